@@ -1,0 +1,1 @@
+//! Judges and performs the calls that the walls cannot judge.

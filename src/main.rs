@@ -1,0 +1,5 @@
+//! The `cordon` binary.
+
+fn main() -> std::process::ExitCode {
+    cordon::cli::main()
+}

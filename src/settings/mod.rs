@@ -1,0 +1,1 @@
+//! Finds, parses and validates the settings layers.

@@ -1,0 +1,1 @@
+//! Runs sessions from outside every sandbox.

@@ -1,0 +1,1 @@
+//! Thin wrappers over system calls: the only `unsafe` code.

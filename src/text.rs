@@ -1,0 +1,51 @@
+//! Keeps other people's text harmless when it is shown.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+
+/// Spells out whatever a terminal would act on, or would use to reorder or hide text, and every
+/// byte that is not UTF-8. The result is a single line.
+pub fn printable(text: impl AsRef<OsStr>) -> String {
+    let mut shown = String::new();
+    for chunk in text.as_ref().as_bytes().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if c.is_control() || is_layout_mark(c) {
+                shown.extend(c.escape_default());
+            } else {
+                shown.push(c);
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(shown, "\\x{byte:02x}");
+        }
+    }
+    shown
+}
+
+/// Bidirectional controls, invisible spaces, and the line and paragraph separators.
+fn is_layout_mark(c: char) -> bool {
+    matches!(
+        c,
+        '\u{061c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{2069}' | '\u{feff}'
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_text_is_unchanged() {
+        assert_eq!(printable(r#"naïve "file" [1]\"#), r#"naïve "file" [1]\"#);
+    }
+
+    #[test]
+    fn controls_and_stray_bytes_are_spelt_out() {
+        assert_eq!(
+            printable(OsStr::from_bytes(b"a\x1b[2J\n\xff\xe2\x80\xaeb")),
+            r"a\u{1b}[2J\n\xff\u{202e}b"
+        );
+    }
+}
