@@ -1,0 +1,152 @@
+//! Recognises git directories and follows their pointer files, by the rules of git's `setup.c`.
+//!
+//! These functions only read, and they follow symbolic links because git does.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use bstr::ByteSlice;
+use rustix::fs::{Access, Mode, OFlags};
+
+/// Git refuses a larger `.git` file.
+pub const MAX_POINTER: u64 = 1 << 20;
+
+/// A git directory, by its real paths.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GitDir {
+    pub path: PathBuf,
+    /// Where its configuration, hooks, objects and refs are.
+    pub common: PathBuf,
+}
+
+impl GitDir {
+    /// The git directory at `path`, if git would take it for one.
+    pub fn open(path: &Path) -> Option<Self> {
+        if !is_head(&path.join("HEAD")) {
+            return None;
+        }
+        let dir = Self::assume(path)?;
+        let has = |name| rustix::fs::access(dir.common.join(name), Access::EXEC_OK).is_ok();
+        (has("objects") && has("refs")).then_some(dir)
+    }
+
+    /// What `path` would be as a git directory, whether or not it is complete.
+    pub fn assume(path: &Path) -> Option<Self> {
+        let path = fs::canonicalize(path).ok()?;
+        let common = match read_regular(&path.join("commondir"), MAX_POINTER) {
+            Ok(text) => resolve(&path.join(line(&text))),
+            Err(_) => path.clone(),
+        };
+        Some(Self { path, common })
+    }
+
+    /// The working tree that a linked worktree's directory names as its own.
+    pub fn linked_tree(&self) -> Option<PathBuf> {
+        if self.path.parent()? != self.common.join("worktrees") {
+            return None;
+        }
+        let text = read_regular(&self.path.join("gitdir"), MAX_POINTER).ok()?;
+        let pointer = self.path.join(line(&text));
+        // The last step is not resolved: a `.git` that links elsewhere lends no other tree its name.
+        (pointer.file_name()? == ".git").then(|| pointer.parent().map(resolve))?
+    }
+}
+
+/// Where the `.git` in `tree` leads: to itself, or to what it links or points to.
+pub fn dot_git_target(tree: &Path) -> Option<PathBuf> {
+    let dot_git = tree.join(".git");
+    if fs::metadata(&dot_git).is_ok_and(|metadata| metadata.is_file()) {
+        let text = read_regular(&dot_git, MAX_POINTER).ok()?;
+        return Some(resolve(&tree.join(pointer_target(&text)?)));
+    }
+    fs::symlink_metadata(&dot_git).ok()?;
+    Some(resolve(&dot_git))
+}
+
+/// The path in the text of a `.git` file.
+pub fn pointer_target(text: &[u8]) -> Option<&Path> {
+    Some(line(text.strip_prefix(b"gitdir: ")?)).filter(|path| !path.as_os_str().is_empty())
+}
+
+/// A path as git reads it from a file: less the line ends that close it, and up to a NUL.
+pub fn line(text: &[u8]) -> &Path {
+    let end = text.rfind_not_byteset(b"\r\n").map_or(0, |last| last + 1);
+    let end = text[..end].find_byte(0).unwrap_or(end);
+    Path::new(OsStr::from_bytes(&text[..end]))
+}
+
+/// Whether `path` names a branch or a commit, as `HEAD` must.
+pub fn is_head(path: &Path) -> bool {
+    if let Ok(target) = fs::read_link(path) {
+        return target.as_os_str().as_bytes().starts_with(b"refs/");
+    }
+    let mut text = Vec::new();
+    if open_regular(path)
+        .and_then(|file| file.take(255).read_to_end(&mut text))
+        .is_err()
+    {
+        return false;
+    }
+    match text.strip_prefix(b"ref:") {
+        Some(name) => name.trim_ascii_start().starts_with(b"refs/"),
+        None => text.len() >= 40 && text[..40].iter().all(u8::is_ascii_hexdigit),
+    }
+}
+
+/// The real path that `path` has, or will have once its missing parts are made.
+pub fn resolve(path: &Path) -> PathBuf {
+    resolve_noting(path, &mut |_| ())
+}
+
+/// As [`resolve`], and tells `passed` of each symbolic link on the way.
+pub fn resolve_noting(path: &Path, passed: &mut dyn FnMut(&Path)) -> PathBuf {
+    fn walk(real: &mut PathBuf, path: &Path, links: &mut u32, passed: &mut dyn FnMut(&Path)) {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(real.pop()),
+                other => {
+                    real.push(other);
+                    if *links > 0
+                        && let Ok(target) = fs::read_link(&*real)
+                    {
+                        *links -= 1;
+                        passed(real);
+                        real.pop();
+                        walk(real, &target, links, passed);
+                    }
+                }
+            }
+        }
+    }
+    let mut real = PathBuf::new();
+    // The kernel gives up after as many.
+    walk(&mut real, path, &mut 40, passed);
+    real
+}
+
+/// Opens a regular file. A FIFO in its place does not block.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(file)
+}
+
+/// Reads a regular file of at most `limit` bytes.
+pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    read_limited(open_regular(path)?, limit)
+}
+
+pub fn read_limited(file: File, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(1024);
+    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is over {limit} bytes long")));
+    }
+    Ok(bytes)
+}
