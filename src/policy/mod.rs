@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod network;
 mod rule;
 
 pub use rule::{Decision, Layer, Origin, Rule};
