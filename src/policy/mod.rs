@@ -2,7 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+mod files;
+mod matcher;
 pub mod network;
+mod pattern;
 mod rule;
 
+pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
+pub use pattern::Pattern;
 pub use rule::{Decision, Layer, Origin, Rule};

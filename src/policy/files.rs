@@ -1,0 +1,354 @@
+//! What a confined command may read and write.
+//!
+//! Everything is readable until a deny says otherwise, and nothing is writable until an allow
+//! does. A read deny yields to a narrower allow of at least its [`Standing`]. A write deny yields
+//! to no allow. Either yields to a later `!pattern` in its own list.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::matcher::{Case, Hit, Matcher};
+use super::pattern::{Pattern, names};
+use super::{Layer, Rule};
+
+/// How closely reads are watched. A greater level is stricter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reads {
+    /// Masks alone: only what existed at the start is hidden, and no event is made.
+    Walls,
+    /// The broker looks at each open, then refuses it or lets it continue.
+    Logged,
+    /// The broker performs each open.
+    Exact,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Effect {
+    AllowRead,
+    DenyRead,
+    AllowWrite,
+    DenyWrite,
+    /// A write deny to which the broker may make vetted exceptions.
+    GitControl,
+}
+
+/// Who stands behind a rule. An allow reopens only denies of its own standing or a lower one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Standing {
+    Untrusted,
+    Ordinary,
+    Managed,
+    /// Cordon's protection of itself.
+    Absolute,
+}
+
+/// The answer for one path.
+#[derive(Debug, Clone, Copy)]
+pub struct Verdict<'a> {
+    pub allowed: bool,
+    /// The rule that decided, or the default one where none matched.
+    pub rule: &'a Rule,
+    /// The write is denied by the `cordon.gitControl` list and by nothing else.
+    pub git_control: bool,
+    /// No rule matched.
+    pub by_default: bool,
+}
+
+/// One rule in outline. Whether it prevails at `base` is for [`FileRules::read`] and
+/// [`FileRules::write`] to say: an allow may be overruled there, and a deny reopened.
+#[derive(Debug, Clone, Copy)]
+pub struct PathRule<'a> {
+    pub effect: Effect,
+    /// The literal prefix, in its written case.
+    pub base: &'a Path,
+    pub is_glob: bool,
+    pub rule: &'a Rule,
+}
+
+/// A rule as it is added.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileRule {
+    pub effect: Effect,
+    pub pattern: Pattern,
+    pub rule: Rule,
+    pub standing: Standing,
+    /// Identifies the list that the rule was written in.
+    pub list: u32,
+    /// A `!pattern`, which cuts a hole in the denies before it in the same list.
+    pub is_exception: bool,
+}
+
+impl FileRule {
+    /// A rule of ordinary standing that belongs to no list.
+    pub fn new(effect: Effect, pattern: Pattern, rule: Rule) -> Self {
+        Self {
+            effect,
+            pattern,
+            rule,
+            standing: Standing::Ordinary,
+            list: u32::MAX,
+            is_exception: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Entry {
+    rule: FileRule,
+    base_depth: u32,
+    /// Written as `dir/**`, so that an exception may name something inside.
+    is_contents: bool,
+}
+
+/// All path rules. Paths given to it are absolute, and free of symlinks and dots.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileRules {
+    entries: Vec<Entry>,
+    allow_read: Matcher,
+    deny_read: Matcher,
+    except_read: Matcher,
+    allow_write: Matcher,
+    deny_write: Matcher,
+    except_write: Matcher,
+    readable: Rule,
+    unwritable: Rule,
+}
+
+impl Default for FileRules {
+    fn default() -> Self {
+        Self::with_allows(Case::Exact)
+    }
+}
+
+impl FileRules {
+    /// Denies always ignore letter case, since the volume may.
+    pub(super) fn with_allows(case: Case) -> Self {
+        Self {
+            entries: Vec::new(),
+            allow_read: Matcher::new(case),
+            deny_read: Matcher::new(Case::Ignored),
+            except_read: Matcher::new(Case::Ignored),
+            allow_write: Matcher::new(case),
+            deny_write: Matcher::new(Case::Ignored),
+            except_write: Matcher::new(Case::Ignored),
+            readable: Rule::built_in("default", "what no rule hides is readable"),
+            unwritable: Rule::built_in("default", "only the workspace is writable"),
+        }
+    }
+
+    pub fn add(&mut self, mut rule: FileRule) {
+        // An exception keeps its `**`, to match at each depth at which a deny might.
+        let is_contents = !rule.is_exception && rule.pattern.drop_final_any_depth();
+        let matcher = match (rule.effect, rule.is_exception) {
+            (Effect::AllowRead | Effect::AllowWrite, true) => return,
+            (Effect::AllowRead, false) => &mut self.allow_read,
+            (Effect::AllowWrite, false) => &mut self.allow_write,
+            (Effect::DenyRead, false) => &mut self.deny_read,
+            (Effect::DenyRead, true) => &mut self.except_read,
+            (Effect::DenyWrite | Effect::GitControl, false) => &mut self.deny_write,
+            (Effect::DenyWrite | Effect::GitControl, true) => &mut self.except_write,
+        };
+        matcher.insert(&rule.pattern, self.entries.len() as u32);
+        self.entries.push(Entry {
+            base_depth: rule.pattern.base_depth() as u32,
+            is_contents,
+            rule,
+        });
+    }
+
+    /// Adds a literal deny that nothing reopens.
+    pub fn deny_too(&mut self, effect: Effect, real_path: &Path, rule: Rule) {
+        self.add(FileRule {
+            standing: Standing::Absolute,
+            ..FileRule::new(effect, Pattern::literal(real_path), rule)
+        });
+    }
+
+    pub fn read(&self, path: &Path) -> Verdict<'_> {
+        let denies = self.deny_read.hits(path);
+        let mut rule = &self.readable;
+        if !denies.is_empty() {
+            let allows = self.allow_read.hits(path);
+            let exceptions = self.except_read.hits(path);
+            let mut prevailing = None;
+            for &deny in &denies {
+                let allow = allows.iter().find(|&&allow| self.reopens(allow, deny));
+                match allow.or_else(|| exceptions.iter().find(|&&e| self.excepts(e, deny))) {
+                    Some(opening) => rule = &self.entry(*opening).rule,
+                    None => prevailing = self.weightier(prevailing, deny),
+                }
+            }
+            if let Some(deny) = prevailing {
+                return self.denial(deny);
+            }
+        }
+        Verdict {
+            allowed: true,
+            rule,
+            git_control: false,
+            by_default: denies.is_empty(),
+        }
+    }
+
+    /// What cannot be read cannot be written.
+    pub fn write(&self, path: &Path) -> Verdict<'_> {
+        let read = self.read(path);
+        if !read.allowed {
+            return read;
+        }
+        let allow = self.write_allow(path);
+        match self.write_deny(path) {
+            Some(deny) if !deny.git_control || allow.is_some() => deny,
+            Some(deny) => Verdict {
+                git_control: false,
+                ..deny
+            },
+            None => Verdict {
+                allowed: allow.is_some(),
+                rule: allow.unwrap_or(&self.unwritable),
+                git_control: false,
+                by_default: allow.is_none(),
+            },
+        }
+    }
+
+    /// The write deny that prevails at `path`, whatever the allows and the read rules say.
+    pub(super) fn write_deny(&self, path: &Path) -> Option<Verdict<'_>> {
+        let denies = self.deny_write.hits(path);
+        if denies.is_empty() {
+            return None;
+        }
+        let exceptions = self.except_write.hits(path);
+        let holding = denies
+            .into_iter()
+            .filter(|&deny| !exceptions.iter().any(|&e| self.excepts(e, deny)));
+        let prevailing = holding.fold(None, |best, deny| self.weightier(best, deny));
+        prevailing.map(|deny| self.denial(deny))
+    }
+
+    pub(super) fn write_allow(&self, path: &Path) -> Option<&Rule> {
+        let allows = self.allow_write.hits(path);
+        allows.first().map(|&allow| &self.entry(allow).rule)
+    }
+
+    /// The read allow that covers `path`, whatever the denies say.
+    pub fn read_allow(&self, path: &Path) -> Option<&Rule> {
+        let allows = self.allow_read.hits(path);
+        allows.first().map(|&allow| &self.entry(allow).rule)
+    }
+
+    /// Every rule. An exception to a read deny counts as an allow here.
+    pub fn rules(&self) -> impl Iterator<Item = PathRule<'_>> {
+        self.as_added().filter_map(|rule| {
+            let effect = match (rule.effect, rule.is_exception) {
+                (effect, false) => effect,
+                (Effect::DenyRead, true) => Effect::AllowRead,
+                (_, true) => return None,
+            };
+            Some(PathRule {
+                effect,
+                base: rule.pattern.base(),
+                is_glob: rule.pattern.is_glob(),
+                rule: &rule.rule,
+            })
+        })
+    }
+
+    /// Every rule in full, in the order of adding.
+    pub fn as_added(&self) -> impl Iterator<Item = &FileRule> {
+        self.entries.iter().map(|entry| &entry.rule)
+    }
+
+    /// Whether something beneath `dir` could get another read verdict than `dir` does.
+    pub fn reads_vary_beneath(&self, dir: &Path) -> bool {
+        if self.read(dir).allowed {
+            self.deny_read.goes_beneath(dir)
+        } else {
+            self.allow_read.goes_beneath(dir) || self.except_read.goes_beneath(dir)
+        }
+    }
+
+    /// The deny that names `path` as an ancestor of what it protects: `.claude` for
+    /// `**/.claude/settings.json`, but not just any directory under a `**`. A symlink there would
+    /// lead the protected name to an unprotected place.
+    pub fn guards_beneath(&self, path: &Path) -> Option<Verdict<'_>> {
+        let depth = names(path).count() as u32;
+        let mut prevailing = None;
+        for (denies, exceptions) in [
+            (&self.deny_write, &self.except_write),
+            (&self.deny_read, &self.except_read),
+        ] {
+            let mut denies = denies.naming_as_ancestor(path).peekable();
+            if denies.peek().is_none() {
+                continue;
+            }
+            // Only an exception for a whole tree covers all that could lie beneath.
+            let mut exceptions = exceptions.hits(path);
+            exceptions.retain(|e| self.entry(*e).pattern.ends_at_any_depth());
+            for deny in denies.map(|id| Hit { id, depth }) {
+                if !exceptions.iter().any(|&e| self.excepts(e, deny)) {
+                    prevailing = self.weightier(prevailing, deny);
+                }
+            }
+        }
+        prevailing.map(|deny| self.denial(deny))
+    }
+
+    fn entry(&self, hit: Hit) -> &FileRule {
+        &self.entries[hit.id as usize].rule
+    }
+
+    fn denial(&self, deny: Hit) -> Verdict<'_> {
+        Verdict {
+            allowed: false,
+            rule: &self.entry(deny).rule,
+            git_control: self.entry(deny).effect == Effect::GitControl,
+            by_default: false,
+        }
+    }
+
+    /// Of two denies that hold, the one to report: that which is harder to lift.
+    fn weightier(&self, best: Option<Hit>, other: Hit) -> Option<Hit> {
+        let weight = |hit: Hit| {
+            let entry = self.entry(hit);
+            let is_firm = entry.effect != Effect::GitControl;
+            (is_firm, entry.standing, entry.rule.origin.layer)
+        };
+        best.filter(|&best| weight(best) >= weight(other))
+            .or(Some(other))
+    }
+
+    /// An allow is narrower if it names something inside what the deny matched, or gives one name
+    /// where the deny has a glob. A default deny also yields to an allow of the very same path.
+    fn reopens(&self, allow: Hit, deny: Hit) -> bool {
+        let (allowing, denying) = (self.entry(allow), self.entry(deny));
+        let starts_inside = self.entries[allow.id as usize].base_depth >= deny.depth;
+        let is_narrower = if allow.depth == deny.depth {
+            allowing.pattern.ends_in_a_name() && !denying.pattern.ends_in_a_name()
+                || starts_inside && denying.pattern.is_glob()
+                || starts_inside && denying.rule.origin.layer == Layer::Default
+        } else {
+            starts_inside
+        };
+        is_narrower && allowing.standing >= denying.standing
+    }
+
+    fn excepts(&self, exception: Hit, deny: Hit) -> bool {
+        let excepting = &self.entries[exception.id as usize];
+        let denying = &self.entries[deny.id as usize];
+        let reaches = exception.depth == deny.depth
+            || denying.is_contents
+                && (exception.depth == deny.depth + 1 || excepting.base_depth > deny.depth);
+        reaches && exception.id > deny.id && excepting.rule.list == denying.rule.list
+    }
+}
