@@ -1,0 +1,23 @@
+//! The harness that every integration test uses.
+//!
+//! A [`World`] is one test's own machine: a home, a state folder, a git project and a folder
+//! outside it. Its commands get a clean environment and a deadline, and never run as the real
+//! root, whoever starts the suite.
+//!
+//! ```ignore
+//! let world = World::new();
+//! world.unconfined("touch ../outside/control").run().ok();
+//! world.confined("touch ../outside/file").run().fails();
+//! assert_eq!(world.events_of("fs_write").len(), 1);
+//! ```
+
+// Each test binary uses a part of this.
+#![allow(dead_code, unused_imports)]
+
+mod command;
+mod namespaces;
+mod tools;
+mod world;
+
+pub use command::{Cmd, Output, Running, wait_until};
+pub use world::World;

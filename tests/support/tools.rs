@@ -1,0 +1,71 @@
+//! Puts programs where a world's user can run them.
+//!
+//! Under root, the checkout and the Rust toolchain may lie in a home that nobody else can enter.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::World;
+use super::world::other_user;
+
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
+impl World {
+    /// Compiles a C program, and returns its path. It is on `PATH` under this name.
+    #[track_caller]
+    pub fn compile_c(&self, name: &str, source: &str) -> PathBuf {
+        let program = self.bin.join(name);
+        let flags = ["-D_GNU_SOURCE", "-Wall", "-pthread", "-xc", "-", "-o"];
+        let gcc = self.command("gcc").args(flags).arg(&program);
+        gcc.stdin(source).run().ok();
+        program
+    }
+
+    /// Puts the `cargo` and `rustc` that built the suite on `PATH`.
+    pub fn add_rust(&self) {
+        let rustc = Command::new("rustc").args(["--print", "sysroot"]).output();
+        let sysroot = String::from_utf8(rustc.unwrap().stdout).unwrap();
+        let mut sysroot = PathBuf::from(sysroot.trim_end());
+        if !is_reachable(&sysroot) {
+            let copy = self.mkdir(self.root.join("rust"));
+            for part in ["bin", "lib"] {
+                share(&sysroot.join(part), &copy.join(part));
+            }
+            sysroot = copy;
+        }
+        for tool in ["cargo", "rustc"] {
+            symlink(sysroot.join("bin").join(tool), self.bin.join(tool)).unwrap();
+        }
+    }
+}
+
+/// The world's own programs, the system's, and what else of ours the user can reach.
+pub(super) fn search_path(bin: &Path) -> OsString {
+    let ours = env::var_os("PATH").unwrap_or_default();
+    let ours = env::split_paths(&ours).filter(|dir| dir.is_absolute() && is_reachable(dir));
+    let system = env::split_paths(SYSTEM_PATH);
+    env::join_paths([bin.to_owned()].into_iter().chain(system).chain(ours)).unwrap()
+}
+
+/// Links a file or a tree, or copies it where links would not do.
+pub(super) fn share(from: &Path, to: &Path) {
+    let succeeds = |command: &mut Command| command.output().unwrap().status.success();
+    if is_open_to_user(from) && succeeds(Command::new("cp").arg("-al").args([from, to])) {
+        return;
+    }
+    let _ = fs::remove_dir_all(to);
+    assert!(succeeds(Command::new("cp").arg("-a").args([from, to])));
+    assert!(succeeds(Command::new("chmod").args(["-R", "a+rX"]).arg(to)));
+}
+
+fn is_reachable(path: &Path) -> bool {
+    path.ancestors().all(is_open_to_user)
+}
+
+fn is_open_to_user(path: &Path) -> bool {
+    other_user().is_none() || path.metadata().is_ok_and(|file| file.mode() & 0o001 != 0)
+}
