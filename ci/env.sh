@@ -1,0 +1,4 @@
+# shellcheck shell=bash
+# Where ci/setup puts what it installs for the user.
+export PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH"
+export LINTERS="${XDG_CACHE_HOME:-$HOME/.cache}/cordon-ci/linters"
