@@ -1,0 +1,151 @@
+//! Starting processes, and looking into them.
+
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::io::{Errno, FdFlags, Result};
+use rustix::process::{Pid, Signal};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use super::check;
+
+/// The descriptor on which a re-executed process finds its channel.
+const CHANNEL: RawFd = 3;
+
+/// Runs this program again as pid 1 of new user and pid namespaces, with `argument`, no
+/// environment, and no descriptors but stdio and `channel`. It holds `capabilities` there, and is
+/// killed when the calling thread ends. If it cannot start, it exits with the error number.
+pub fn reexecute_as_init(
+    argument: &CStr,
+    channel: BorrowedFd<'_>,
+    capabilities: CapabilitySet,
+) -> Result<Pid> {
+    let argv = [
+        c"sandbox-init".as_ptr(),
+        argument.as_ptr(),
+        std::ptr::null(),
+    ];
+    let envp = [std::ptr::null::<libc::c_char>()];
+    let flags = (libc::CLONE_NEWUSER | libc::CLONE_NEWPID | libc::SIGCHLD) as libc::c_ulong;
+    // SAFETY: with no new stack, `clone` acts as `fork`. The child only makes system calls, which
+    // take no lock and allocate nothing, until it executes or exits.
+    let pid =
+        check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
+    if let Some(child) = Pid::from_raw(pid as i32) {
+        return Ok(child);
+    }
+    let failure = prepare_for_exec(channel, capabilities).and_then(|()| {
+        // SAFETY: both arrays end in a null pointer, and hold only pointers to live C strings.
+        check(unsafe { libc::execve(c"/proc/self/exe".as_ptr(), argv.as_ptr(), envp.as_ptr()) })
+    });
+    // SAFETY: `_exit` runs none of the parent's destructors or exit handlers.
+    unsafe { libc::_exit(failure.err().map_or(1, Errno::raw_os_error)) }
+}
+
+fn prepare_for_exec(channel: BorrowedFd<'_>, capabilities: CapabilitySet) -> Result<()> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if channel.as_raw_fd() == CHANNEL {
+        rustix::io::fcntl_setfd(channel, FdFlags::empty())?;
+    } else {
+        // SAFETY: whatever owned this number in the parent is never used again in this process.
+        check(unsafe { libc::dup2(channel.as_raw_fd(), CHANNEL) })?;
+    }
+    // SAFETY: likewise for every higher number.
+    check(unsafe { libc::syscall(libc::SYS_close_range, CHANNEL + 1, libc::c_uint::MAX, 0) })?;
+    // Only ambient capabilities survive `execve` for a user who is not root in the namespace.
+    let sets = rustix::thread::capabilities(None)?;
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets {
+            inheritable: capabilities,
+            ..sets
+        },
+    )?;
+    capabilities.iter().try_for_each(|capability| {
+        rustix::thread::configure_capability_in_ambient_set(capability, true)
+    })
+}
+
+/// Takes the channel that [`reexecute_as_init`] left. Call it before anything is opened.
+pub fn take_channel() -> Result<OwnedFd> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.swap(true, Ordering::Relaxed) {
+        return Err(Errno::BADF);
+    }
+    // SAFETY: `fcntl` touches no memory, and fails if the descriptor is not open.
+    check(unsafe { libc::fcntl(CHANNEL, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+    // SAFETY: it is open, it was inherited and so has no other owner, and it is taken only once.
+    Ok(unsafe { OwnedFd::from_raw_fd(CHANNEL) })
+}
+
+/// Moves the calling thread into new namespaces, or gives it its own umask and directory.
+pub fn unshare(flags: UnshareFlags) -> Result<()> {
+    if flags.contains(UnshareFlags::FILES) {
+        return Err(Errno::INVAL);
+    }
+    // SAFETY: only a private descriptor table, refused above, could invalidate others' descriptors.
+    unsafe { rustix::thread::unshare_unsafe(flags) }
+}
+
+/// Spawns `command`, running `confine` in the child first. Refuses if this process has a second
+/// thread.
+pub fn spawn_confined(
+    command: &mut Command,
+    confine: impl FnMut() -> std::io::Result<()> + Send + Sync + 'static,
+) -> std::io::Result<Child> {
+    // A thread that was joined stays in the kernel's list for a moment.
+    let alone = (0..1000).any(|_| {
+        let alone = rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3);
+        if !alone {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        alone
+    });
+    if !alone {
+        return Err(std::io::Error::other("a second thread is running"));
+    }
+    // SAFETY: the process has one thread, so the child inherits no lock that another holds, and
+    // `confine` may allocate.
+    unsafe { command.pre_exec(confine) }.spawn()
+}
+
+/// Copies memory from `address` in `thread`, and returns how much. It stops at an unmapped page.
+pub fn read_memory(thread: Pid, address: u64, buffer: &mut [u8]) -> Result<usize> {
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut libc::c_void,
+        iov_len: buffer.len(),
+    };
+    // SAFETY: `local` is exactly `buffer`. `remote` is used only in the other process, by the kernel.
+    check(unsafe {
+        libc::process_vm_readv(
+            thread.as_raw_pid(),
+            &raw const local,
+            1,
+            &raw const remote,
+            1,
+            0,
+        )
+    })
+    .map(|count| count as usize)
+}
+
+/// The newest Landlock ABI that the kernel has.
+pub fn landlock_abi() -> Result<i32> {
+    const VERSION: libc::c_uint = 1;
+    // SAFETY: asked for the version, the call reads no memory.
+    check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) })
+        .map(|abi| abi as i32)
+}
+
+/// The process group of `pid` (0 for the caller), or `None` if it is outside this pid namespace.
+pub fn visible_group(pid: i32) -> Result<Option<Pid>> {
+    // SAFETY: `getpgid` touches no memory.
+    check(unsafe { libc::getpgid(pid) }).map(Pid::from_raw)
+}
