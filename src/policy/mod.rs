@@ -7,7 +7,9 @@ mod matcher;
 pub mod network;
 mod pattern;
 mod rule;
+mod view;
 
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
 pub use pattern::Pattern;
 pub use rule::{Decision, Layer, Origin, Rule};
+pub use view::{Backing, DEVICES, Place, View};

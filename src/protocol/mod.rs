@@ -1,1 +1,6 @@
 //! Messages between Cordon's processes.
+
+pub mod broker;
+mod channel;
+
+pub use channel::Channel;

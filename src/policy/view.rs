@@ -1,0 +1,247 @@
+//! The file rules as they hold inside a sandbox, which has a few places of its own.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Effect, FileRules, Layer, Rule, Verdict};
+
+/// Each sandbox gets its own of these, unless a rule makes the host's writable.
+const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
+
+/// The host's devices that a sandbox has.
+pub const DEVICES: [&str; 6] = [
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+];
+
+/// What a place is made of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backing {
+    /// Memory that starts empty and is gone with the session.
+    Temporary,
+    /// A folder that Cordon keeps for this workspace.
+    Cache,
+    /// Devices, terminals and `/proc`, where the kernel's own checks are enough.
+    Kernel,
+}
+
+/// A place that belongs to the sandbox, and is open although no rule allows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Place {
+    path: OsString,
+    pub backing: Backing,
+    /// Entries that are the host's after all, because the workspace or a rule lies in them.
+    shared: Vec<OsString>,
+    /// No rule can match inside, so the walls may grant all of it.
+    pub is_plain: bool,
+}
+
+impl Place {
+    pub fn path(&self) -> &Path {
+        Path::new(&self.path)
+    }
+
+    pub fn shared(&self) -> impl Iterator<Item = &Path> {
+        self.shared.iter().map(Path::new)
+    }
+
+    fn holds(&self, path: &Path) -> bool {
+        is_within(path, self.path()) && !self.shared().any(|shared| is_within(path, shared))
+    }
+}
+
+/// `Path::starts_with` for paths that are already normal, several times faster.
+fn is_within(path: &Path, dir: &Path) -> bool {
+    let (path, dir) = (
+        path.as_os_str().as_encoded_bytes(),
+        dir.as_os_str().as_encoded_bytes(),
+    );
+    path.strip_prefix(dir)
+        .is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+}
+
+/// What a confined command may read and write.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct View {
+    pub files: FileRules,
+    places: Vec<Place>,
+    own: Rule,
+}
+
+impl View {
+    /// `needed` are host paths that must stay visible even if they lie in a temporary folder.
+    pub fn new(files: FileRules, cache: &Path, needed: &[PathBuf]) -> Self {
+        let plain = |path: &Path, backing| Place {
+            path: path.into(),
+            backing,
+            shared: Vec::new(),
+            is_plain: true,
+        };
+        let mut places = vec![plain(cache, Backing::Cache)];
+        for dir in TEMPORARY.map(Path::new) {
+            if !files.write(dir).allowed {
+                places.push(temporary(dir, &files, cache, needed));
+            }
+        }
+        for path in DEVICES
+            .into_iter()
+            .chain(["/dev/ptmx", "/dev/pts", "/proc"])
+        {
+            places.push(Place {
+                is_plain: !may_deny_within(&files, Path::new(path)),
+                ..plain(Path::new(path), Backing::Kernel)
+            });
+        }
+        let own = Rule::built_in(
+            "default",
+            "the sandbox's own temporary folders, cache and devices",
+        );
+        Self { files, places, own }
+    }
+
+    pub fn places(&self) -> &[Place] {
+        &self.places
+    }
+
+    /// The sandbox's own place that `path` lies in.
+    pub fn place_of(&self, path: &Path) -> Option<&Place> {
+        self.places.iter().find(|place| place.holds(path))
+    }
+
+    pub fn read(&self, path: &Path) -> Verdict<'_> {
+        self.decide(Access::Read, path)
+    }
+
+    pub fn write(&self, path: &Path) -> Verdict<'_> {
+        self.decide(Access::Write, path)
+    }
+
+    pub fn decide(&self, access: Access, path: &Path) -> Verdict<'_> {
+        let by_rules = |path| match access {
+            Access::Read => self.files.read(path),
+            Access::Write => self.files.write(path),
+        };
+        let Some(place) = self.place_of(path) else {
+            return by_rules(path);
+        };
+        if !place.is_plain {
+            // The built-in rules protect the host, and so does one that covers the whole parent.
+            let verdict = by_rules(path);
+            let around = place.path().parent().map(by_rules);
+            let is_aimed_here = verdict.rule.origin.layer != Layer::Default
+                && around.is_none_or(|around| around.allowed || around.rule != verdict.rule);
+            if !verdict.allowed && is_aimed_here {
+                return verdict;
+            }
+        }
+        Verdict {
+            allowed: true,
+            rule: &self.own,
+            git_control: false,
+            by_default: false,
+        }
+    }
+
+    /// See [`FileRules::guards_beneath`].
+    pub fn guards_beneath(&self, path: &Path) -> Option<Verdict<'_>> {
+        let verdict = self.files.guards_beneath(path)?;
+        let applies =
+            |place: &Place| !place.is_plain && verdict.rule.origin.layer != Layer::Default;
+        self.place_of(path).is_none_or(applies).then_some(verdict)
+    }
+
+    /// Whether `dir` has to be made before an allowed path that does not exist yet can be.
+    pub fn leads_to_a_grant(&self, dir: &Path) -> bool {
+        self.files
+            .rules()
+            .any(|rule| rule.effect == Effect::AllowWrite && rule.base.starts_with(dir))
+    }
+}
+
+fn temporary(dir: &Path, files: &FileRules, cache: &Path, needed: &[PathBuf]) -> Place {
+    let mut shared: Vec<OsString> = files
+        .rules()
+        .map(|rule| rule.base)
+        .chain(needed.iter().map(PathBuf::as_path))
+        .chain([cache])
+        .filter_map(|path| path.ancestors().find(|entry| entry.parent() == Some(dir)))
+        .map(OsString::from)
+        .collect();
+    shared.sort();
+    shared.dedup();
+    Place {
+        path: dir.into(),
+        backing: Backing::Temporary,
+        // A Landlock grant on the folder would reach into the host's entries too.
+        is_plain: shared.is_empty() && !may_deny_within(files, dir),
+        shared,
+    }
+}
+
+fn may_deny_within(files: &FileRules, dir: &Path) -> bool {
+    files.rules().any(|rule| {
+        matches!(rule.effect, Effect::DenyRead | Effect::DenyWrite)
+            && rule.rule.origin.layer != Layer::Default
+            && (is_within(rule.base, dir) || rule.is_glob && dir.starts_with(rule.base))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{FileRule, Pattern};
+
+    fn view(rules: &[(Effect, &str)]) -> View {
+        let mut files = FileRules::default();
+        for &(effect, glob) in rules {
+            let mut rule = Rule::built_in("test", glob);
+            rule.origin.layer = Layer::User;
+            files.add(FileRule::new(
+                effect,
+                Pattern::new(Path::new("/"), glob),
+                rule,
+            ));
+        }
+        View::new(files, Path::new("/state/cache"), &[])
+    }
+
+    fn writable(view: &View, path: &str) -> bool {
+        view.write(Path::new(path)).allowed
+    }
+
+    #[test]
+    fn the_sandboxs_own_places_are_writable_without_a_rule() {
+        let view = view(&[(Effect::DenyRead, "/state")]);
+        for path in ["/tmp/a", "/dev/shm/a", "/dev/null", "/state/cache/a"] {
+            assert!(writable(&view, path), "{path}");
+        }
+        for path in ["/tmpx", "/dev/sda", "/state/cache2", "/state/log"] {
+            assert!(!writable(&view, path), "{path}");
+        }
+    }
+
+    #[test]
+    fn the_neighbours_of_a_workspace_under_tmp_follow_the_rules() {
+        let view = view(&[(Effect::AllowWrite, "/tmp/a/project")]);
+        assert!(writable(&view, "/tmp/a/project/file"));
+        assert!(!writable(&view, "/tmp/a/file"));
+        assert!(writable(&view, "/tmp/b"));
+        assert!(!view.place_of(Path::new("/tmp/b")).unwrap().is_plain);
+    }
+
+    #[test]
+    fn a_deny_holds_in_an_own_place_only_if_it_is_aimed_there() {
+        assert!(!writable(
+            &view(&[(Effect::DenyWrite, "/**/*.key")]),
+            "/tmp/a.key"
+        ));
+        assert!(!writable(&view(&[(Effect::DenyWrite, "/tmp")]), "/tmp/a"));
+        assert!(writable(&view(&[(Effect::DenyRead, "/")]), "/tmp/a"));
+    }
+}

@@ -1,0 +1,70 @@
+//! What a supervisor and a sandbox's first process tell each other, after the plan.
+
+use serde::{Deserialize, Serialize};
+
+use crate::audit::Event;
+
+/// The signals that the supervisor passes on to the command.
+pub const FORWARDED: [i32; 12] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGWINCH,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGCONT,
+];
+
+/// From the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Deliver this signal, unless it went to the whole process group and so has been delivered.
+    Signal(i32),
+}
+
+/// To the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The sandbox could not be built, and the command did not run.
+    Failed(Failure),
+    /// The program could not be executed, with this error number.
+    NotStarted(i32),
+    /// The program is running.
+    Started,
+    Event(Box<Event>),
+    /// The command's first process was stopped by this signal.
+    Stopped(i32),
+    /// The command's first process has ended.
+    Ended(Exit),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(i32),
+}
+
+impl Exit {
+    /// The number that a shell gives.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+/// Why there is no sandbox.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    /// This system lacks something, whatever the policy.
+    #[error("cannot confine the command: {cause}. {remedy}")]
+    Unavailable { cause: String, remedy: String },
+    #[error("cannot build the sandbox: {0}")]
+    Setup(String),
+}
