@@ -1,0 +1,74 @@
+//! Making and removing names.
+
+use rustix::fs::{AtFlags, FileType};
+use rustix::io::{Errno, Result};
+
+use super::Reply;
+use super::call::{Name, Node};
+use super::pool::Request;
+use super::resolve::Entry;
+use crate::policy::Access;
+
+pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
+    let kind = match node {
+        Node::Directory(_) => FileType::Directory,
+        Node::Symlink(_) => FileType::Symlink,
+        Node::Special(kind, _) => *kind,
+    };
+    let _held = request.hold_names()?;
+    let entry = vacancy(request, name, kind)?;
+    if matches!(kind, FileType::BlockDevice | FileType::CharacterDevice) {
+        return Err(Errno::PERM);
+    }
+    request.permit_arrival(&entry, kind)?;
+    if kind != FileType::Symlink {
+        request.adopt_umask()?;
+    }
+    request.check_waiting()?;
+    let (dir, name) = (&entry.dir, &entry.name[..]);
+    match node {
+        Node::Directory(mode) => rustix::fs::mkdirat(dir, name, *mode),
+        Node::Symlink(target) => rustix::fs::symlinkat(&target[..], dir, name),
+        Node::Special(_, mode) => rustix::fs::mknodat(dir, name, kind, *mode, 0),
+    }?;
+    Ok(Reply::Done)
+}
+
+pub fn remove(request: &Request<'_>, name: &Name, flags: AtFlags) -> Result<Reply> {
+    let _held = request.hold_names()?;
+    let entry = request.entry(name, Access::Write)?;
+    if name.path.iter().all(|&byte| byte == b'/') && flags.contains(AtFlags::REMOVEDIR) {
+        return Err(Errno::BUSY);
+    }
+    if !entry.is_dots() {
+        let stat = occupant(request, &entry)?.ok_or(Errno::NOENT)?;
+        request.permit_departure(&entry, &stat)?;
+    }
+    request.check_waiting()?;
+    rustix::fs::unlinkat(&entry.dir, entry.spelt(), flags)?;
+    Ok(Reply::Done)
+}
+
+/// Resolves a name that something of type `kind` is to be made under. A name that is taken is no
+/// refusal, wherever it is: `mkdir -p` tries every ancestor.
+pub fn vacancy(request: &Request<'_>, name: &Name, kind: FileType) -> Result<Entry> {
+    let entry = request.entry(name, Access::Write)?;
+    if occupant(request, &entry)?.is_some() {
+        Err(Errno::EXIST)
+    } else if entry.slash && kind != FileType::Directory {
+        Err(Errno::NOENT)
+    } else {
+        Ok(entry)
+    }
+}
+
+/// What has the name. Under a mask nothing seems to, and that is a refusal: `rm -f` would take
+/// "no such file" for success.
+pub fn occupant(request: &Request<'_>, entry: &Entry) -> Result<Option<rustix::fs::Stat>> {
+    let parent = entry.path.parent().unwrap_or(&entry.path);
+    let at_dead_end = |errno| request.dead_end(Access::Write, parent, &entry.path, errno);
+    match entry.occupant().map_err(at_dead_end)? {
+        None if at_dead_end(Errno::NOENT) != Errno::NOENT => Err(Errno::ACCESS),
+        occupant => Ok(occupant),
+    }
+}

@@ -1,0 +1,192 @@
+//! Where every access is decided, and every refusal reported.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Stat};
+use rustix::io::{Errno, Result};
+
+use super::pool::Request;
+use super::resolve::{Entry, Object, Tie, kind_of};
+use crate::audit::{Event, Kind};
+use crate::policy::{Access, Decision, Rule, Verdict};
+use crate::protocol::broker::Report;
+
+/// What is about to happen to a name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// Something of this type is made or linked there.
+    Arrive(FileType),
+    /// Something of this type is moved there.
+    Move(FileType),
+    /// Something of this type loses it: removed, replaced or moved away.
+    Leave(FileType),
+    /// The file that has it is written, or its metadata changed.
+    Alter,
+}
+
+impl Request<'_> {
+    /// Decides on a change to the name `path`. `aliases` are the other paths that the caller
+    /// reached it by: a rule that names one of those refuses too.
+    pub fn permit(&self, change: Change, path: &Path, aliases: &[PathBuf]) -> Result<()> {
+        let view = &self.broker.view;
+        let verdict = view.write(path);
+        let is_on_the_way = || {
+            change == Change::Arrive(FileType::Directory)
+                && verdict.by_default
+                && view.leads_to_a_grant(path)
+        };
+        if !verdict.allowed && !is_on_the_way() {
+            return Err(self.refuse(Access::Write, path, verdict.rule));
+        }
+        self.check_aliases(Access::Write, aliases)?;
+        if let Change::Arrive(FileType::Symlink)
+        | Change::Move(FileType::Symlink)
+        | Change::Leave(FileType::Symlink) = change
+            && let Some(verdict) = view.guards_beneath(path)
+        {
+            return Err(self.refuse(Access::Write, path, verdict.rule));
+        }
+        Ok(())
+    }
+
+    /// Decides on giving `entry`, which is vacant, to something of type `kind`.
+    pub fn permit_arrival(&self, entry: &Entry, kind: FileType) -> Result<()> {
+        self.permit(Change::Arrive(kind), &entry.path, &entry.aliases)
+    }
+
+    /// Decides on taking `entry` from the file that `stat` describes.
+    pub fn permit_departure(&self, entry: &Entry, stat: &Stat) -> Result<()> {
+        self.permit(Change::Leave(kind_of(stat)), &entry.path, &entry.aliases)
+    }
+
+    /// Decides on changing the content or the metadata of an existing file.
+    pub fn permit_alteration(&self, object: &Object) -> Result<()> {
+        match object.tie {
+            Tie::Nameless => return Ok(()),
+            // Nothing that anyone can find by name is changed.
+            Tie::Unlinked if object.stat.st_nlink == 0 => return Ok(()),
+            // The host's `/tmp` is not the sandbox's.
+            Tie::Foreign => self.require(
+                Access::Write,
+                &object.path,
+                self.broker.view.files.write(&object.path),
+            )?,
+            Tie::Named | Tie::Unlinked => {
+                self.permit(Change::Alter, &object.path, &object.aliases)?
+            }
+        }
+        // One name that the file has lost does not count among its links.
+        let other_names = object.stat.st_nlink as u64 - u64::from(object.tie != Tie::Unlinked);
+        if other_names > 0
+            && object.kind() == FileType::RegularFile
+            && let Some(rule) = self
+                .broker
+                .aliases
+                .protecting(&object.stat, &self.broker.view)
+        {
+            return Err(self.refuse(Access::Write, &object.path, rule));
+        }
+        Ok(())
+    }
+
+    /// Decides on reading an existing file.
+    pub fn permit_read(&self, object: &Object) -> Result<()> {
+        let broker = self.broker;
+        let (stand_ins, device) = &broker.stand_ins;
+        let verdict = match object.tie {
+            Tie::Nameless => return Ok(()),
+            Tie::Foreign
+                if broker
+                    .stdio
+                    .find(&object.stat)
+                    .is_some_and(|stream| stream.readable) =>
+            {
+                return Ok(());
+            }
+            Tie::Foreign => broker.view.files.read(&object.path),
+            _ if object.stat.st_dev == *device && stand_ins.contains(&object.path) => return Ok(()),
+            _ => broker.view.read(&object.path),
+        };
+        self.require(Access::Read, &object.path, verdict)?;
+        self.check_aliases(Access::Read, &object.aliases)?;
+        match broker.aliases.hiding(&object.stat) {
+            Some(rule) => Err(self.refuse(Access::Read, &object.path, rule)),
+            None => Ok(()),
+        }
+    }
+
+    /// Reports a lookup of `goal` that failed in the directory `reached`, if that is because the
+    /// directory is masked. Returns the error for the caller.
+    pub fn dead_end(&self, access: Access, reached: &Path, goal: &Path, errno: Errno) -> Errno {
+        let view = &self.broker.view;
+        if !view.read(reached).allowed {
+            let verdict = view.read(goal);
+            if !verdict.allowed {
+                let refusal = self.refuse(access, goal, verdict.rule);
+                // Programs look for optional files in every parent folder, and stop at `EACCES`.
+                return if access == Access::Read {
+                    errno
+                } else {
+                    refusal
+                };
+            }
+        }
+        errno
+    }
+
+    /// Reports a refusal, and returns the error for the caller.
+    pub fn refuse(&self, access: Access, path: &Path, rule: &Rule) -> Errno {
+        let kind = match access {
+            Access::Read => Kind::FsRead,
+            Access::Write => Kind::FsWrite,
+        };
+        self.report(Event {
+            path: Some(path.into()),
+            ..Event::new(kind, Decision::Deny, rule.clone())
+        });
+        Errno::ACCESS
+    }
+
+    /// Sends `event` to the log, with the caller and the call filled in.
+    pub fn report(&self, event: Event) {
+        let (pid, process) = self.identity();
+        let event = Event {
+            pid: Some(pid),
+            process,
+            operation: Some(self.operation.into()),
+            ..event
+        };
+        // This fails only if the supervisor is gone, which ends the sandbox.
+        let _ = self
+            .broker
+            .supervisor
+            .send(&Report::Event(Box::new(event)), &[]);
+    }
+
+    fn require(&self, access: Access, path: &Path, verdict: Verdict<'_>) -> Result<()> {
+        if verdict.allowed {
+            Ok(())
+        } else {
+            Err(self.refuse(access, path, verdict.rule))
+        }
+    }
+
+    fn check_aliases(&self, access: Access, aliases: &[PathBuf]) -> Result<()> {
+        let view = &self.broker.view;
+        for alias in aliases {
+            let verdict = view.decide(access, alias);
+            // A symlink that merely lies in a hidden tree, such as `/lib` in `/`, hides nothing.
+            let lies_in_hidden_root = || {
+                !view.read(Path::new("/")).allowed && view.read(Path::new("/")).rule == verdict.rule
+            };
+            if !verdict.allowed
+                && !verdict.by_default
+                && !verdict.git_control
+                && !lies_in_hidden_root()
+            {
+                return Err(self.refuse(access, alias, verdict.rule));
+            }
+        }
+        Ok(())
+    }
+}

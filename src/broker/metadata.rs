@@ -1,0 +1,62 @@
+//! Changing a file without opening it: modes, owners, times, attributes and length.
+//!
+//! None of these is ever resumed, because Landlock would allow it on any file.
+
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid};
+use rustix::io::{Errno, Result};
+
+use super::Reply;
+use super::call::{Alteration, Subject};
+use super::pool::Request;
+use super::resolve::Object;
+use crate::sys;
+
+pub fn alter(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Result<Reply> {
+    let held = request.hold_names()?;
+    let object = request.object(subject)?;
+    match (change, object.kind()) {
+        (Alteration::Length(_), FileType::Directory) => return Err(Errno::ISDIR),
+        (Alteration::Length(_), kind) if kind != FileType::RegularFile => return Err(Errno::INVAL),
+        _ => request.permit_alteration(&object)?,
+    }
+    request.check_waiting()?;
+    // Truncating waits for whoever has a lease on the file.
+    drop(held);
+    perform(&object, matches!(subject, Subject::Open(_)), change)?;
+    Ok(Reply::Done)
+}
+
+/// The descriptor forms are quicker, but need a file that `is_open` and not just found.
+fn perform(object: &Object, is_open: bool, change: &Alteration) -> Result<()> {
+    let fd = &object.fd;
+    match change {
+        Alteration::Mode(mode) if is_open => rustix::fs::fchmod(fd, *mode),
+        Alteration::Mode(_) if object.kind() == FileType::Symlink => Err(Errno::OPNOTSUPP),
+        Alteration::Mode(mode) => rustix::fs::chmod(object.handle(), *mode),
+        &Alteration::Owner(user, group) => {
+            let user = (user != u32::MAX).then(|| Uid::from_raw(user));
+            let group = (group != u32::MAX).then(|| Gid::from_raw(group));
+            // Other users have no number in the sandbox; outside, they are just not permitted.
+            rustix::fs::chownat(fd, c"", user, group, AtFlags::EMPTY_PATH).map_err(|errno| {
+                if errno == Errno::INVAL {
+                    Errno::PERM
+                } else {
+                    errno
+                }
+            })
+        }
+        Alteration::Times(times) if is_open => rustix::fs::futimens(fd, times),
+        Alteration::Times(times) => {
+            rustix::fs::utimensat(CWD, object.handle(), times, AtFlags::empty())
+        }
+        Alteration::SetAttribute { key, value, flags } => {
+            rustix::fs::setxattr(object.handle(), &key[..], value, *flags)
+        }
+        Alteration::RemoveAttribute(key) => rustix::fs::removexattr(object.handle(), &key[..]),
+        Alteration::Flags { request, value } => sys::fs::set_inode_flags(fd, *request, value),
+        Alteration::Length(length) => rustix::fs::ftruncate(
+            rustix::fs::open(object.handle(), OFlags::WRONLY, Mode::empty())?,
+            *length,
+        ),
+    }
+}

@@ -1,0 +1,124 @@
+//! Renames and hard links: the calls that give an existing file another path.
+
+use std::ffi::OsStr;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, RenameFlags, Stat, StatxFlags};
+use rustix::io::{Errno, Result};
+
+use super::Reply;
+use super::call::{Name, Subject};
+use super::entries::{occupant, vacancy};
+use super::judge::Change;
+use super::pool::Request;
+use super::resolve::{Entry, Tie, kind_of};
+use super::walk::{self, Unlistable};
+use crate::policy::{Access, Layer, Verdict};
+
+pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags) -> Result<Reply> {
+    let _held = request.hold_names_alone()?;
+    let (from, to) = (
+        request.entry(from, Access::Write)?,
+        request.entry(to, Access::Write)?,
+    );
+    if !from.is_dots() && !to.is_dots() {
+        let moved = occupant(request, &from)?.ok_or(Errno::NOENT)?;
+        let replaced = occupant(request, &to)?;
+        match &replaced {
+            Some(_) if flags.contains(RenameFlags::NOREPLACE) => return Err(Errno::EXIST),
+            None if flags.contains(RenameFlags::EXCHANGE) => return Err(Errno::NOENT),
+            // It would leave a device node behind.
+            _ if flags.contains(RenameFlags::WHITEOUT) => return Err(Errno::PERM),
+            _ => permit_move(request, &from, &moved, &to)?,
+        }
+        match &replaced {
+            Some(other) if flags.contains(RenameFlags::EXCHANGE) => {
+                permit_move(request, &to, other, &from)?
+            }
+            Some(other) => request.permit_departure(&to, other)?,
+            None => {}
+        }
+    }
+    request.check_waiting()?;
+    rustix::fs::renameat_with(&from.dir, from.spelt(), &to.dir, to.spelt(), flags)?;
+    Ok(Reply::Done)
+}
+
+pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {
+    let _held = request.hold_names_alone()?;
+    let object = request.object(from)?;
+    let entry = vacancy(request, to, FileType::RegularFile)?;
+    request.permit_read(&object)?;
+    request.permit_arrival(&entry, object.kind())?;
+    // No refusal: package managers try to link from a read-only store, and copy when they can't.
+    if mount_of(&object.fd)? != mount_of(&entry.dir)? {
+        return Err(Errno::XDEV);
+    }
+    // A write through the new name would be a write to the old one.
+    if object.tie != Tie::Unlinked || object.stat.st_nlink > 0 {
+        request.permit(Change::Alter, &object.path, &object.aliases)?;
+    }
+    request.check_waiting()?;
+    rustix::fs::linkat(
+        CWD,
+        object.handle(),
+        &entry.dir,
+        &entry.name[..],
+        AtFlags::SYMLINK_FOLLOW,
+    )?;
+    Ok(Reply::Done)
+}
+
+fn mount_of(file: impl AsFd) -> Result<u64> {
+    Ok(rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
+}
+
+fn permit_move(request: &Request<'_>, from: &Entry, moved: &Stat, to: &Entry) -> Result<()> {
+    request.permit_departure(from, moved)?;
+    request.permit(Change::Move(kind_of(moved)), &to.path, &to.aliases)?;
+    let view = &request.broker.view;
+    let is_plain = |entry: &Entry| {
+        view.place_of(&entry.path)
+            .is_some_and(|place| place.is_plain)
+    };
+    if kind_of(moved) == FileType::Directory && !(is_plain(from) && is_plain(to)) {
+        permit_contents(request, from, to)?;
+    }
+    Ok(())
+}
+
+/// A directory is judged by what lies beneath it, at both ends.
+fn permit_contents(request: &Request<'_>, from: &Entry, to: &Entry) -> Result<()> {
+    let view = &request.broker.view;
+    let denial = |path: &Path, kind| {
+        let verdict = view.write(path);
+        match kind {
+            _ if !verdict.allowed => Some(verdict),
+            FileType::Symlink => view.guards_beneath(path),
+            _ => None,
+        }
+    };
+    // A project with a `.git` or `.vscode` of its own may move as a whole, since a built-in rule
+    // that holds at any depth goes on protecting those. They may not move to another project.
+    let moves_whole =
+        view.guards_beneath(&from.path).is_none() && view.guards_beneath(&to.path).is_none();
+    let stays_protected = |before: Verdict<'_>, after: Verdict<'_>| {
+        moves_whole && before.rule == after.rule && before.rule.origin.layer == Layer::Default
+    };
+    walk::beneath(
+        from.dir.as_fd(),
+        OsStr::from_bytes(&from.name),
+        Unlistable::Fail,
+        |found| {
+            let (old, new) = (from.path.join(found.relative), to.path.join(found.relative));
+            match (denial(&old, found.kind), denial(&new, found.kind)) {
+                (None, None) => Ok(true),
+                (Some(before), Some(after)) if stays_protected(before, after) => Ok(true),
+                (Some(before), _) => Err(request.refuse(Access::Write, &old, before.rule)),
+                (None, Some(after)) => Err(request.refuse(Access::Write, &new, after.rule)),
+            }
+        },
+    )
+}

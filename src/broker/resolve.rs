@@ -1,0 +1,463 @@
+//! Turns a caller's names into descriptors, each with the real path that it is judged by.
+//!
+//! Most names hold no symlink. For those, one `openat2` that refuses symlinks proves that the name
+//! as written is the real path. The others are walked a component at a time, as the kernel would,
+//! because `/proc/self` must mean the caller and not the broker.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::{Errno, Result};
+
+use super::call::{Name, Subject};
+use super::pool::Request;
+use crate::policy::Access;
+
+/// The kernel's `MAXSYMLINKS`.
+const MOST_SYMLINKS: u32 = 40;
+/// What the kernel appends to the path of an open file that has lost its name.
+const DELETED: &[u8] = b" (deleted)";
+const DIRECTORY: OFlags = OFlags::PATH
+    .union(OFlags::DIRECTORY)
+    .union(OFlags::NOFOLLOW);
+
+/// A name in a directory, whether or not anything has it.
+pub struct Entry {
+    pub dir: OwnedFd,
+    /// One component, which may be `.` or `..`.
+    pub name: Vec<u8>,
+    /// The name was written with a slash after it.
+    pub slash: bool,
+    pub path: PathBuf,
+    /// The paths that it was reached by through symlinks.
+    pub aliases: Vec<PathBuf>,
+}
+
+/// How an open file relates to its path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tie {
+    Named,
+    /// It had that name.
+    Unlinked,
+    /// The path is one on the host: the file came in as standard input, output or error.
+    Foreign,
+    /// A pipe, a socket or the like.
+    Nameless,
+}
+
+/// A file that exists.
+pub struct Object {
+    pub fd: OwnedFd,
+    pub stat: Stat,
+    pub path: PathBuf,
+    pub tie: Tie,
+    pub aliases: Vec<PathBuf>,
+}
+
+pub enum Lookup {
+    Found(Object),
+    Missing(Entry),
+}
+
+impl Entry {
+    /// No call makes, moves or removes such a name; the kernel says why.
+    pub fn is_dots(&self) -> bool {
+        matches!(&self.name[..], b"." | b"..")
+    }
+
+    /// The name to pass on. Calls on an entry check a final slash, and follow nothing for it.
+    pub fn spelt(&self) -> Vec<u8> {
+        [&self.name[..], if self.slash { b"/" } else { b"" }].concat()
+    }
+
+    /// What has the name now.
+    pub fn occupant(&self) -> Result<Option<Stat>> {
+        match rustix::fs::statat(&self.dir, &self.name[..], AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl Object {
+    pub fn kind(&self) -> FileType {
+        kind_of(&self.stat)
+    }
+
+    /// A path that leads a worker thread to exactly this file.
+    pub fn handle(&self) -> String {
+        self.fd.as_raw_fd().to_string()
+    }
+}
+
+pub fn kind_of(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+/// Opens an absolute path that holds no symlink, without access to the file.
+pub fn open_real(path: &[u8], flags: OFlags) -> Result<OwnedFd> {
+    rustix::fs::openat2(
+        CWD,
+        path,
+        OFlags::PATH | flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+/// Appends `relative` to `path`, taking `..` by the letter.
+pub fn extended(mut path: PathBuf, relative: &[u8]) -> PathBuf {
+    path.reserve(relative.len() + 1);
+    for component in relative.split_str("/") {
+        match component {
+            b"" | b"." => {}
+            b".." => drop(path.pop()),
+            name => path.push(OsStr::from_bytes(name)),
+        }
+    }
+    path
+}
+
+/// Splits off the last component: what precedes it, the component, and whether a slash follows.
+fn split_last(path: &[u8]) -> (&[u8], &[u8], bool) {
+    let end = path
+        .iter()
+        .rposition(|&byte| byte != b'/')
+        .map_or(0, |last| last + 1);
+    let start = path[..end].rfind_byte(b'/').map_or(0, |slash| slash + 1);
+    match end {
+        0 => (path, b".", false),
+        _ => (&path[..start], &path[start..end], end < path.len()),
+    }
+}
+
+impl Request<'_> {
+    /// `name` as an absolute path that may still hold dots and symlinks, if the kernel can say
+    /// where it starts.
+    pub fn absolute(&self, name: &Name) -> Option<Vec<u8>> {
+        if *name.path.first()? == b'/' {
+            return Some(name.path.clone());
+        }
+        let base = self
+            .directory_path(name.base)
+            .ok()?
+            .into_os_string()
+            .into_vec();
+        (base.starts_with(b"/") && !base.ends_with(DELETED))
+            .then(|| [&base[..], b"/", &name.path].concat())
+    }
+
+    /// Resolves all of `name` but its last component.
+    pub fn entry(&self, name: &Name, access: Access) -> Result<Entry> {
+        Walk {
+            request: self,
+            access,
+            symlinks: 0,
+        }
+        .entry(name)
+    }
+
+    /// Resolves all of `name`. With `creating`, a final slash is an error, as for `O_CREAT`.
+    pub fn lookup(
+        &self,
+        name: &Name,
+        follow: bool,
+        creating: bool,
+        access: Access,
+    ) -> Result<Lookup> {
+        let mut walk = Walk {
+            request: self,
+            access,
+            symlinks: 0,
+        };
+        let entry = walk.entry(name)?;
+        walk.finish(entry, follow, creating)
+    }
+
+    /// Finds the existing file that a call is about to change.
+    pub fn object(&self, subject: &Subject) -> Result<Object> {
+        match subject {
+            Subject::Named { name, follow } => {
+                match self.lookup(name, *follow, false, Access::Write)? {
+                    Lookup::Found(object) => Ok(object),
+                    Lookup::Missing(_) => Err(Errno::NOENT),
+                }
+            }
+            Subject::Base(number) => self.describe(self.directory(*number)?),
+            Subject::Open(number) => {
+                let fd = self.descriptor(*number)?;
+                if rustix::fs::fcntl_getfl(&fd)?.contains(OFlags::PATH) {
+                    return Err(Errno::BADF);
+                }
+                self.describe(fd)
+            }
+        }
+    }
+
+    /// Asks the kernel where an open file is now.
+    fn describe(&self, fd: OwnedFd) -> Result<Object> {
+        let mut path = rustix::fs::readlink(fd.as_raw_fd().to_string(), Vec::new())?.into_bytes();
+        let stat = rustix::fs::fstat(&fd)?;
+        let is_really_called_that = |path: &[u8]| {
+            rustix::fs::lstat(path)
+                .is_ok_and(|other| (other.st_dev, other.st_ino) == (stat.st_dev, stat.st_ino))
+        };
+        let mut aliases = Vec::new();
+        let mut tie = if path.starts_with(b"/") {
+            Tie::Named
+        } else {
+            Tie::Nameless
+        };
+        if path.ends_with(DELETED) && !is_really_called_that(&path) {
+            aliases.push(OsStr::from_bytes(&path).into());
+            path.truncate(path.len() - DELETED.len());
+            tie = Tie::Unlinked;
+        }
+        if tie != Tie::Nameless && stat.st_nlink > 0 && self.broker.stdio.find(&stat).is_some() {
+            let is_ours = tie == Tie::Named && is_really_called_that(&path);
+            tie = if is_ours { tie } else { Tie::Foreign };
+        }
+        let path = PathBuf::from(OsString::from_vec(path));
+        self.keep_out_of_broker(&path)?;
+        Ok(Object {
+            fd,
+            stat,
+            path,
+            tie,
+            aliases,
+        })
+    }
+
+    /// The kernel lets the broker into its own `/proc` entries, so the broker must say no itself.
+    fn keep_out_of_broker(&self, path: &Path) -> Result<()> {
+        let Some(rest) = path.as_os_str().as_bytes().strip_prefix(b"/proc/") else {
+            return Ok(());
+        };
+        let own_thread = [
+            b"self/task/",
+            rest.split_str("/").next().unwrap_or_default(),
+        ]
+        .concat();
+        match rustix::fs::statat(&self.broker.proc, own_thread, AtFlags::empty()) {
+            Err(Errno::NOENT) => Ok(()),
+            _ => Err(Errno::ACCESS),
+        }
+    }
+}
+
+pub fn is_procfs(file: impl AsFd) -> Result<bool> {
+    Ok(rustix::fs::fstatfs(file)?.f_type == rustix::fs::PROC_SUPER_MAGIC)
+}
+
+/// Where a symlink leads.
+enum Link {
+    Text(Vec<u8>),
+    /// A link in `/proc/PID`, which leads to a file whatever its text says.
+    Magic(Object),
+}
+
+struct Walk<'a> {
+    request: &'a Request<'a>,
+    access: Access,
+    symlinks: u32,
+}
+
+impl Walk<'_> {
+    fn entry(&mut self, name: &Name) -> Result<Entry> {
+        if let Some(absolute) = self.request.absolute(name) {
+            let (parent, last, slash) = split_last(&absolute);
+            if let Ok(dir) = open_real(parent, OFlags::DIRECTORY) {
+                let path = extended("/".into(), &absolute);
+                self.request.keep_out_of_broker(&path)?;
+                return Ok(Entry {
+                    dir,
+                    name: last.to_vec(),
+                    slash,
+                    path,
+                    aliases: Vec::new(),
+                });
+            }
+        }
+        let (dir, path) = match name.path.first() {
+            None => return Err(Errno::NOENT),
+            Some(b'/') => root()?,
+            Some(_) => {
+                let base = self.request.describe(self.request.directory(name.base)?)?;
+                (base.fd, base.path)
+            }
+        };
+        self.descend(dir, path, &name.path, Vec::new())
+    }
+
+    /// Walks from `dir`, whose real path is `at`, to the last component of `text`.
+    fn descend(
+        &mut self,
+        mut dir: OwnedFd,
+        mut at: PathBuf,
+        text: &[u8],
+        mut aliases: Vec<PathBuf>,
+    ) -> Result<Entry> {
+        let (parents, last, slash) = split_last(text);
+        let mut ahead = parents.to_vec();
+        if text.starts_with(b"/") {
+            (dir, at) = root()?;
+        }
+        let goal = |at: &Path, ahead: &[u8]| extended(extended(at.into(), ahead), last);
+        while let Some(start) = ahead.iter().position(|&byte| byte != b'/') {
+            let end = ahead[start..]
+                .find_byte(b'/')
+                .map_or(ahead.len(), |length| start + length);
+            let component = &ahead[start..end];
+            let link = match rustix::fs::openat(&dir, component, DIRECTORY, Mode::empty()) {
+                Ok(child) => {
+                    (dir, at) = (child, extended(at, component));
+                    ahead.drain(..end);
+                    continue;
+                }
+                Err(Errno::NOTDIR) => self.read_link(&dir, &at, component),
+                Err(errno) => Err(errno),
+            };
+            let link = link.map_err(|errno| {
+                self.request
+                    .dead_end(self.access, &at, &goal(&at, &ahead), errno)
+            })?;
+            if last != b".." && !ahead.split_str("/").any(|component| component == b"..") {
+                aliases.push(goal(&at, &ahead));
+            }
+            match link {
+                Link::Magic(object) => {
+                    (dir, at) = (object.fd, object.path);
+                    ahead.drain(..end);
+                }
+                Link::Text(target) => {
+                    if target.starts_with(b"/") {
+                        (dir, at) = root()?;
+                    }
+                    ahead.splice(..end, target);
+                }
+            }
+        }
+        let path = extended(at, last);
+        self.request.keep_out_of_broker(&path)?;
+        Ok(Entry {
+            dir,
+            name: last.to_vec(),
+            slash,
+            path,
+            aliases,
+        })
+    }
+
+    /// Looks at what has the name, and follows it while it is a symlink.
+    fn finish(&mut self, mut entry: Entry, follow: bool, creating: bool) -> Result<Lookup> {
+        let mut needs_directory = false;
+        let object = loop {
+            let parent = entry.path.parent().unwrap_or(&entry.path).to_owned();
+            if creating && entry.slash && !entry.is_dots() {
+                // The kernel checks first that the directory can be searched.
+                rustix::fs::statat(&entry.dir, c".", AtFlags::empty())?;
+                return Err(Errno::ISDIR);
+            }
+            needs_directory |= entry.slash;
+            let flags = OFlags::PATH | OFlags::NOFOLLOW;
+            let fd = match rustix::fs::openat(&entry.dir, &entry.name[..], flags, Mode::empty()) {
+                Ok(fd) => fd,
+                Err(Errno::NOENT) => return Ok(Lookup::Missing(entry)),
+                Err(errno) => {
+                    return Err(self
+                        .request
+                        .dead_end(self.access, &parent, &entry.path, errno));
+                }
+            };
+            let stat = rustix::fs::fstat(&fd)?;
+            if kind_of(&stat) != FileType::Symlink || !(follow || needs_directory) {
+                break Object {
+                    fd,
+                    stat,
+                    path: entry.path,
+                    tie: Tie::Named,
+                    aliases: entry.aliases,
+                };
+            }
+            let link = self.read_link(&entry.dir, &parent, &entry.name)?;
+            entry.aliases.push(entry.path);
+            match link {
+                Link::Text(target) => {
+                    entry = self.descend(entry.dir, parent, &target, entry.aliases)?
+                }
+                Link::Magic(mut object) => {
+                    object.aliases.append(&mut entry.aliases);
+                    break object;
+                }
+            }
+        };
+        if needs_directory && object.kind() != FileType::Directory {
+            return Err(Errno::NOTDIR);
+        }
+        Ok(Lookup::Found(object))
+    }
+
+    /// Reads the symlink `name` in `dir`, as the caller would see it. `ENOTDIR` if it is none.
+    fn read_link(&mut self, dir: &OwnedFd, at: &Path, name: &[u8]) -> Result<Link> {
+        let request = self.request;
+        let text = rustix::fs::readlinkat(dir, name, Vec::new()).map_err(|errno| {
+            if errno == Errno::INVAL {
+                Errno::NOTDIR
+            } else {
+                errno
+            }
+        })?;
+        self.symlinks += 1;
+        if self.symlinks > MOST_SYMLINKS {
+            return Err(Errno::LOOP);
+        }
+        if !is_procfs(dir)? {
+            return Ok(Link::Text(text.into_bytes()));
+        }
+        if at == Path::new("/proc") {
+            return Ok(Link::Text(match name {
+                b"self" => request.process()?.to_string().into(),
+                b"thread-self" => format!("{}/task/{}", request.process()?, request.thread).into(),
+                _ => text.into_bytes(),
+            }));
+        }
+        // A `/proc` that the host has mounted elsewhere shows the broker under another number.
+        if !at.starts_with("/proc") {
+            return Err(Errno::ACCESS);
+        }
+        request.keep_out_of_broker(at)?;
+        request
+            .describe(rustix::fs::openat(dir, name, OFlags::PATH, Mode::empty())?)
+            .map(Link::Magic)
+    }
+}
+
+fn root() -> Result<(OwnedFd, PathBuf)> {
+    Ok((open_real(b"/", OFlags::DIRECTORY)?, "/".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_component_is_split_off_with_its_slash() {
+        let split = |path: &'static str| {
+            let (parent, last, slash) = split_last(path.as_bytes());
+            (parent.to_str().unwrap(), last.to_str().unwrap(), slash)
+        };
+        assert_eq!(split("a"), ("", "a", false));
+        assert_eq!(split("/a//b//"), ("/a//", "b", true));
+        assert_eq!(split("a/.."), ("a/", "..", false));
+        assert_eq!(split("//"), ("//", ".", false));
+    }
+
+    #[test]
+    fn dots_never_lead_above_the_root() {
+        assert_eq!(extended("/a".into(), b"./b//../../../c/"), Path::new("/c"));
+    }
+}

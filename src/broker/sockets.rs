@@ -1,0 +1,49 @@
+//! `bind` and `connect`, sorted by the kind of socket.
+//!
+//! A `connect` is never resumed: by then the descriptor could be a Unix socket and the address a
+//! path to the host. The broker connects a copy of the caller's socket instead.
+
+use std::os::fd::OwnedFd;
+
+use rustix::fs::OFlags;
+use rustix::io::Result;
+use rustix::net::{AddressFamily, SocketType, sockopt};
+
+use super::pool::Request;
+use super::{Reply, inet, unix};
+use crate::sys;
+
+/// Binding on the caller's behalf would spoil `getsockname`, so this call is checked and then
+/// resumed. A caller that changes the path in between gains an empty socket node at most.
+pub fn bind(request: &Request<'_>, socket: i32, address: &[u8]) -> Result<Reply> {
+    if let Some(name) = unix::name_in(address)
+        && sockopt::socket_domain(request.descriptor(socket)?)? == AddressFamily::UNIX
+    {
+        unix::permit_bind(request, &name)?;
+    }
+    Ok(Reply::Resume)
+}
+
+pub fn connect(request: &Request<'_>, socket: i32, address: &[u8]) -> Result<Reply> {
+    let socket = request.descriptor(socket)?;
+    request.check_waiting()?;
+    match (sockopt::socket_domain(&socket)?, unix::name_in(address)) {
+        (AddressFamily::UNIX, Some(name)) => unix::connect(request, &socket, &name),
+        (AddressFamily::INET | AddressFamily::INET6, _) => inet::connect(request, &socket, address),
+        // Abstract names and netlink belong to the sandbox's network namespace.
+        _ => complete(request, &socket, address),
+    }?;
+    Ok(Reply::Done)
+}
+
+/// Connects `socket`, waiting as long as the caller would have.
+pub fn complete(request: &Request<'_>, socket: &OwnedFd, address: &[u8]) -> Result<()> {
+    let attempt = || sys::net::connect_raw(socket, address);
+    let never_waits = rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK)
+        || ![SocketType::STREAM, SocketType::SEQPACKET].contains(&sockopt::socket_type(socket)?);
+    if never_waits {
+        attempt()
+    } else {
+        request.blocking(attempt)
+    }
+}

@@ -1,0 +1,109 @@
+//! Visits everything beneath a directory, following no symlink.
+
+use std::ffi::OsStr;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+use super::caller::PATH_MAX;
+use super::resolve::kind_of;
+
+/// One thing that a walk came upon.
+pub struct Found<'a> {
+    pub dir: BorrowedFd<'a>,
+    pub name: &'a OsStr,
+    /// From the top of the walk.
+    pub relative: &'a Path,
+    pub kind: FileType,
+}
+
+/// What to do about a directory that belongs to someone else and cannot be listed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unlistable {
+    Fail,
+    Skip,
+}
+
+/// Calls `visit` for all that lies beneath `name` in `dir`, entering the directories for which it
+/// returns true. A command cannot hide anything from this with `chmod`.
+pub fn beneath(
+    dir: BorrowedFd<'_>,
+    name: &OsStr,
+    unlistable: Unlistable,
+    mut visit: impl FnMut(&Found<'_>) -> Result<bool>,
+) -> Result<()> {
+    let _sight = Sight::gain()?;
+    let enter = |dir: BorrowedFd<'_>, name: &OsStr| {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW;
+        match rustix::fs::openat(dir, name, flags, Mode::empty()).and_then(Dir::new::<OwnedFd>) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+            Err(Errno::ACCESS) if unlistable == Unlistable::Skip => Ok(None),
+            other => other.map(Some),
+        }
+    };
+    let mut open: Vec<Dir> = enter(dir, name)?.into_iter().collect();
+    let mut relative = PathBuf::new();
+    while let Some(listing) = open.last_mut() {
+        let Some(entry) = listing.read().transpose()? else {
+            open.pop();
+            relative.pop();
+            continue;
+        };
+        let (dir, name) = (
+            listing.fd()?,
+            OsStr::from_bytes(entry.file_name().to_bytes()),
+        );
+        if name == "." || name == ".." {
+            continue;
+        }
+        let kind = match entry.file_type() {
+            FileType::Unknown => {
+                kind_of(&rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?)
+            }
+            kind => kind,
+        };
+        relative.push(name);
+        if relative.as_os_str().len() >= PATH_MAX {
+            return Err(Errno::NAMETOOLONG);
+        }
+        let descends = visit(&Found {
+            dir,
+            name,
+            relative: &relative,
+            kind,
+        })? && kind == FileType::Directory;
+        match if descends { enter(dir, name)? } else { None } {
+            Some(child) => open.push(child),
+            None => drop(relative.pop()),
+        }
+    }
+    Ok(())
+}
+
+/// While it lives, this thread can list the user's own directories whatever their modes. No call
+/// is performed for a caller meanwhile.
+struct Sight;
+
+impl Sight {
+    fn gain() -> Result<Self> {
+        Self::set(true).map(|()| Self)
+    }
+
+    fn set(on: bool) -> Result<()> {
+        let mut sets = capabilities(None)?;
+        sets.effective.set(CapabilitySet::DAC_READ_SEARCH, on);
+        set_capabilities(None, sets)
+    }
+}
+
+impl Drop for Sight {
+    fn drop(&mut self) {
+        if Self::set(false).is_err() {
+            std::process::abort();
+        }
+    }
+}
