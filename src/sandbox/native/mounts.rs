@@ -1,0 +1,374 @@
+//! The sandbox's file tree.
+//!
+//! 1. The host's whole tree becomes read-only, but for the writable roots.
+//! 2. Whatever must show through a mask or a private folder is cloned while it is still visible.
+//! 3. Masks, stand-in files and `/dev` are made in one small tmpfs, which then becomes read-only.
+//! 4. Everything is attached, parents first, each to a descriptor that no symlink led to.
+//!
+//! Nothing is created on the host: a mount point that is missing is made only in a tmpfs of ours.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags as Attributes, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags,
+};
+
+use super::failure::{FRESH_PROC, Needs, Step, USER_NAMESPACES};
+use super::survey::Survey;
+use crate::policy::{Backing, DEVICES, View};
+use crate::protocol::broker::Failure;
+use crate::sandbox::Plan;
+use crate::sys::{self, errno_of};
+use crate::text::printable;
+
+const INERT: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_NODEV);
+const READ_ONLY: Attributes = Attributes::MOUNT_ATTR_RDONLY;
+const DEV_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+/// What the broker needs of the finished tree.
+pub struct Tree {
+    pub proc: OwnedFd,
+    /// The device of the tmpfs that holds masks and stand-ins.
+    pub stand_in_device: u64,
+}
+
+enum Source<'a> {
+    /// A mount that is not attached yet: part of the host's tree, or a kernel file system.
+    Ready(OwnedFd),
+    /// An empty, writable tmpfs.
+    Private(OwnedFd),
+    /// Nothing but the mount points of what lies beneath, with this mode if there are any.
+    Hollow(u32),
+    Text(&'a [u8]),
+    Symlink(PathBuf),
+}
+
+struct Mount<'a> {
+    source: Source<'a>,
+    is_directory: bool,
+}
+
+type Mounts<'a> = BTreeMap<PathBuf, Mount<'a>>;
+
+pub fn build(plan: &Plan, survey: &Survey) -> std::result::Result<Tree, Failure> {
+    rustix::mount::mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )
+    .needs("cannot change mounts in a user namespace", USER_NAMESPACES)?;
+    let mut mounts = devices().step("preparing /dev")?;
+    let proc = fresh_proc().needs("cannot mount a new /proc", FRESH_PROC)?;
+    let ready = |fd| Mount {
+        source: Source::Ready(fd),
+        is_directory: true,
+    };
+    mounts.insert(
+        "/proc".into(),
+        ready(proc.try_clone().step("preparing /proc")?),
+    );
+    restrict_host(&survey.writable)?;
+    add_temporary(&plan.view, &mut mounts).step("preparing the temporary folders")?;
+    add_edges(&plan.view, survey, &mut mounts)?;
+    for overlay in &plan.overlays {
+        mounts.insert(
+            overlay.path.clone().into(),
+            Mount {
+                source: Source::Text(&overlay.bytes),
+                is_directory: false,
+            },
+        );
+    }
+    let (workshop, made) = furnish(&mounts).step("preparing the masks")?;
+    for ((path, mount), made) in mounts.iter().zip(made) {
+        let attached = match (&mount.source, made) {
+            (Source::Ready(tree) | Source::Private(tree), _) => attach(tree, path),
+            (_, Some(name)) => clone(&workshop, &name).and_then(|tree| attach(&tree, path)),
+            (_, None) => Ok(()),
+        };
+        match attached {
+            // There is nothing to hide, or to stand in for.
+            Err(Errno::NOENT) if matches!(mount.source, Source::Hollow(_) | Source::Text(_)) => {}
+            Err(Errno::NOSPC) => return Err(Failure::Setup(
+                "the read rules match more files than the sysctl fs.mount-max allows mounts; deny their folders instead".into(),
+            )),
+            other => other.step(format_args!("mounting on {}", printable(path)))?,
+        }
+    }
+    Ok(Tree {
+        proc,
+        stand_in_device: rustix::fs::fstat(workshop)
+            .step("preparing the masks")?
+            .st_dev,
+    })
+}
+
+fn restrict_host(writable: &[PathBuf]) -> std::result::Result<(), Failure> {
+    let root = locate(Path::new("/")).step("opening /")?;
+    sys::fs::restrict_mounts(&root, INERT).step("restricting the host's mounts")?;
+    if writable.iter().any(|path| path == Path::new("/")) {
+        return Ok(());
+    }
+    let doing = |path| format!("making {} writable", printable(path));
+    let mut trees = Vec::new();
+    for path in writable {
+        trees.push(clone_host(path).step(doing(path))?);
+    }
+    sys::fs::restrict_mounts(&root, READ_ONLY).step("making the host's mounts read-only")?;
+    writable
+        .iter()
+        .zip(trees)
+        .try_for_each(|(path, tree)| attach(&tree, path).step(doing(path)))
+}
+
+fn devices() -> Result<Mounts<'static>> {
+    let mut mounts = Mounts::new();
+    let mut add = |path: &str, source, is_directory| {
+        mounts.insert(
+            path.into(),
+            Mount {
+                source,
+                is_directory,
+            },
+        )
+    };
+    add("/dev", Source::Hollow(0o755), true);
+    // The user's terminal has a name inside, so that `ttyname` works, but its siblings have none.
+    let streams = [
+        rustix::stdio::stdin(),
+        rustix::stdio::stdout(),
+        rustix::stdio::stderr(),
+    ];
+    let terminal = streams.into_iter().find(|fd| rustix::termios::isatty(fd));
+    let terminal = terminal
+        .and_then(|fd| std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok());
+    let nodes = DEVICES.iter().map(|&path| (path, Path::new(path)));
+    for (path, host) in nodes.chain(terminal.as_deref().map(|host| ("/dev/console", host))) {
+        let node = match clone_host(host) {
+            Err(Errno::NOENT) => continue,
+            node => node?,
+        };
+        sys::fs::restrict_mounts(&node, READ_ONLY)?;
+        add(path, Source::Ready(node), false);
+    }
+    for (path, target) in DEV_LINKS {
+        add(path, Source::Symlink(target.into()), false);
+    }
+    let options = [("ptmxmode", "666"), ("mode", "620")];
+    add(
+        "/dev/pts",
+        Source::Ready(new_file_system(
+            "devpts",
+            &options,
+            Attributes::MOUNT_ATTR_NOSUID,
+        )?),
+        true,
+    );
+    Ok(mounts)
+}
+
+fn fresh_proc() -> Result<OwnedFd> {
+    let proc = new_file_system("proc", &[], INERT | Attributes::MOUNT_ATTR_NOEXEC)?;
+    // Root may write the machine's sysctls with no capability, merely as their owner.
+    if rustix::fs::fstat(&proc)?.st_uid == rustix::process::geteuid().as_raw() {
+        sys::fs::restrict_mounts(&proc, READ_ONLY)?;
+    }
+    Ok(proc)
+}
+
+fn add_temporary(view: &View, mounts: &mut Mounts<'_>) -> Result<()> {
+    for place in view
+        .places()
+        .iter()
+        .filter(|place| place.backing == Backing::Temporary)
+    {
+        let source = Source::Private(new_file_system("tmpfs", &[("mode", "1777")], INERT)?);
+        mounts.insert(
+            place.path().into(),
+            Mount {
+                source,
+                is_directory: true,
+            },
+        );
+    }
+    let shared_memory = Path::new("/dev/shm");
+    if !mounts.contains_key(shared_memory) {
+        let source = Source::Ready(clone_host(shared_memory)?);
+        mounts.insert(
+            shared_memory.into(),
+            Mount {
+                source,
+                is_directory: true,
+            },
+        );
+    }
+    Ok(())
+}
+
+/// Adds a mask where something visible is hidden, and the host's file where something that is
+/// covered is readable.
+fn add_edges(
+    view: &View,
+    survey: &Survey,
+    mounts: &mut Mounts<'_>,
+) -> std::result::Result<(), Failure> {
+    for (path, &kind) in &survey.edges {
+        let cover = path
+            .ancestors()
+            .find_map(|above| Some((above, &mounts.get(above)?.source)));
+        let is_own = view
+            .place_of(path)
+            .is_some_and(|place| place.backing != Backing::Cache);
+        let source = match (view.read(path).allowed, cover) {
+            // The host's other devices are not there, whatever the rules say.
+            (_, Some((above, _))) if above == Path::new("/dev") => continue,
+            (false, Some((_, Source::Hollow(_)))) => continue,
+            (false, _) if kind == FileType::Symlink => continue,
+            (false, _) => Source::Hollow(0o111),
+            (true, None | Some((_, Source::Ready(_)))) => continue,
+            (true, _) if is_own => continue,
+            (true, _) if kind == FileType::Symlink => match std::fs::read_link(path) {
+                Ok(target) => Source::Symlink(target),
+                Err(_) => continue,
+            },
+            (true, _) => match clone_host(path) {
+                Err(Errno::NOENT) => continue,
+                tree => Source::Ready(tree.step(format_args!("showing {}", printable(path)))?),
+            },
+        };
+        mounts.insert(
+            path.clone(),
+            Mount {
+                source,
+                is_directory: kind == FileType::Directory,
+            },
+        );
+    }
+    Ok(())
+}
+
+/// Makes masks, stand-ins and missing mount points. Returns the tmpfs that holds the first two,
+/// and for each mount the name of its source there.
+fn furnish(mounts: &Mounts<'_>) -> Result<(OwnedFd, Vec<Option<PathBuf>>)> {
+    let workshop = new_file_system("tmpfs", &[("mode", "700")], INERT)?;
+    // Only an attached mount can be cloned. The sandbox's own `/dev` will cover it.
+    attach(&workshop, Path::new("/dev"))?;
+    rustix::fs::mkdirat(&workshop, "folder", Mode::empty())?;
+    create_file(&workshop, Path::new("file"), Mode::empty())?;
+
+    let mut homes: BTreeMap<&Path, PathBuf> = BTreeMap::new();
+    let mut made = Vec::new();
+    let mut entries = mounts.iter().enumerate().peekable();
+    while let Some((index, (path, mount))) = entries.next() {
+        let parent = path
+            .ancestors()
+            .skip(1)
+            .find_map(|above| Some((above, &mounts.get(above)?.source)));
+        if let Some((above, cover)) = parent {
+            let relative = path.strip_prefix(above).unwrap_or(path);
+            match (cover, homes.get(above)) {
+                (Source::Private(tree), _) => make_mount_point(tree, relative, mount, 0o755)?,
+                (&Source::Hollow(mode), Some(home)) => {
+                    make_mount_point(&workshop, &home.join(relative), mount, mode)?
+                }
+                _ => {}
+            }
+        }
+        let own_name = PathBuf::from(index.to_string());
+        let has_children = entries
+            .peek()
+            .is_some_and(|(_, (next, _))| next.starts_with(path));
+        made.push(match mount.source {
+            Source::Hollow(mode) if has_children => {
+                rustix::fs::mkdirat(&workshop, &own_name, Mode::from_bits_retain(mode))?;
+                homes.insert(path, own_name.clone());
+                Some(own_name)
+            }
+            Source::Hollow(_) => Some(if mount.is_directory { "folder" } else { "file" }.into()),
+            Source::Text(bytes) => {
+                let mut file = std::fs::File::from(create_file(&workshop, &own_name, Mode::RUSR)?);
+                file.write_all(bytes).map_err(|error| errno_of(&error))?;
+                Some(own_name)
+            }
+            _ => None,
+        });
+    }
+    sys::fs::restrict_mounts(&workshop, READ_ONLY)?;
+    Ok((workshop, made))
+}
+
+/// Makes what `mount` will be attached to at `path` in `tree`, and the folders that lead there.
+fn make_mount_point(tree: &OwnedFd, path: &Path, mount: &Mount<'_>, mode: u32) -> Result<()> {
+    let mut folders: Vec<&Path> = path
+        .ancestors()
+        .skip(usize::from(!mount.is_directory))
+        .collect();
+    folders.pop();
+    for folder in folders.into_iter().rev() {
+        match rustix::fs::mkdirat(tree, folder, Mode::from_bits_retain(mode)) {
+            Err(Errno::EXIST) => {}
+            other => other?,
+        }
+    }
+    match &mount.source {
+        Source::Symlink(target) => rustix::fs::symlinkat(target, tree, path),
+        _ if mount.is_directory => Ok(()),
+        _ => create_file(tree, path, Mode::empty()).map(drop),
+    }
+}
+
+fn create_file(dir: &OwnedFd, path: &Path, mode: Mode) -> Result<OwnedFd> {
+    rustix::fs::openat(
+        dir,
+        path,
+        OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC,
+        mode,
+    )
+}
+
+fn new_file_system(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: Attributes,
+) -> Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for &(key, value) in [("source", kind)].iter().chain(options) {
+        rustix::mount::fsconfig_set_string(&context, key, value)?;
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}
+
+/// Finds `path` itself, following no symlink.
+pub fn locate(path: &Path) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+fn clone_host(path: &Path) -> Result<OwnedFd> {
+    clone(locate(path)?, Path::new(""))
+}
+
+fn clone(dir: impl AsFd, name: &Path) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    rustix::mount::open_tree(dir, name, flags)
+}
+
+fn attach(tree: &OwnedFd, path: &Path) -> Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    rustix::mount::move_mount(tree, "", locate(path)?, "", flags)
+}

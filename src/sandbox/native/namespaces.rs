@@ -1,0 +1,64 @@
+//! The namespaces, and the capabilities that are held in them.
+
+use rustix::io::{Errno, Result};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use super::failure::{Needs, USER_NAMESPACES};
+use crate::protocol::broker::Failure;
+use crate::sys::{self, errno_of};
+
+/// What building the sandbox takes. They count only in its own namespaces and on the user's files.
+pub const FOR_SETUP: CapabilitySet = CapabilitySet::SYS_ADMIN
+    .union(CapabilitySet::NET_ADMIN)
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::DAC_READ_SEARCH)
+    .union(CapabilitySet::SETPCAP)
+    .union(CapabilitySet::SYS_PTRACE);
+
+/// Gives the user the same ids as outside, and adds to the user and pid namespaces that this
+/// process was born in.
+pub fn enter(user: u32, group: u32) -> std::result::Result<(), Failure> {
+    let write = |file, text: String| std::fs::write(file, text).map_err(|error| errno_of(&error));
+    write("/proc/self/uid_map", format!("{user} {user} 1"))
+        .and_then(|()| write("/proc/self/setgroups", "deny".into()))
+        .and_then(|()| write("/proc/self/gid_map", format!("{group} {group} 1")))
+        .needs("cannot map the user into a user namespace", USER_NAMESPACES)?;
+    sys::process::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWNET).needs(
+        "cannot create mount, ipc and network namespaces",
+        USER_NAMESPACES,
+    )
+}
+
+/// Leaves the broker able to look into its callers, and to list directories when it walks one.
+/// No program that is executed from here on gains any capability, even as uid 0.
+pub fn keep_only_the_brokers() -> Result<()> {
+    for number in 0..64 {
+        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(
+            1 << number,
+        )) {
+            Err(Errno::INVAL) => break,
+            other => other?,
+        }
+    }
+    hold(
+        CapabilitySet::SYS_PTRACE,
+        CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH,
+    )
+}
+
+pub fn drop_all() -> Result<()> {
+    hold(CapabilitySet::empty(), CapabilitySet::empty())
+}
+
+/// An empty inheritable set empties the ambient one too.
+fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> Result<()> {
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets {
+            effective,
+            permitted,
+            inheritable: CapabilitySet::empty(),
+        },
+    )
+}

@@ -1,0 +1,126 @@
+//! What a sandbox must be, in terms that name no backend.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{FileRules, Reads, View};
+
+/// Where a sandbox has the files that only it needs.
+pub const SUPPORT_DIR: &str = "/dev/cordon";
+
+/// Variables that name a tool's cache, each with its folder in the workspace's private one. Tools
+/// that follow `XDG_CACHE_HOME` need no line.
+const CACHES: [(&str, &str); 2] = [("XDG_CACHE_HOME", ""), ("npm_config_cache", "npm")];
+
+/// A read-only file shown over one of the host's, or new in [`SUPPORT_DIR`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Overlay {
+    pub path: OsString,
+    pub bytes: Vec<u8>,
+}
+
+/// One confined command. Making a plan does no I/O, and a backend decides nothing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: OsString,
+    pub view: View,
+    pub reads: Reads,
+    pub overlays: Vec<Overlay>,
+}
+
+impl Plan {
+    /// `cache` is the folder that Cordon keeps for this workspace's tools.
+    pub fn new(
+        files: FileRules,
+        reads: Reads,
+        argv: Vec<OsString>,
+        env: BTreeMap<OsString, OsString>,
+        cwd: &Path,
+        cache: &Path,
+    ) -> Self {
+        let program = argv.first().map(|program| cwd.join(program));
+        let search_path = env
+            .get(OsStr::new("PATH"))
+            .into_iter()
+            .flat_map(std::env::split_paths);
+        let needed: Vec<PathBuf> = search_path.chain(program).collect();
+        let view = View::new(files, cache, &needed);
+        let mut plan = Self {
+            argv,
+            env,
+            cwd: cwd.into(),
+            view,
+            reads,
+            overlays: Vec::new(),
+        };
+        for (variable, folder) in CACHES {
+            plan.redirect(
+                variable,
+                &cache.join(folder).components().collect::<PathBuf>(),
+            );
+        }
+        for variable in ["TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"] {
+            if plan.env.contains_key(OsStr::new(variable)) {
+                plan.redirect(variable, Path::new("/tmp"));
+            }
+        }
+        plan
+    }
+
+    /// Points `variable` at `folder`, unless the policy lets the command write where it points now.
+    pub fn redirect(&mut self, variable: &str, folder: &Path) {
+        let current = self.env.get(OsStr::new(variable)).map(Path::new);
+        if !current.is_some_and(|path| path.is_absolute() && self.view.files.write(path).allowed) {
+            self.env.insert(variable.into(), folder.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{Effect, FileRule, Pattern, Rule};
+
+    fn plan(env: &[(&str, &str)]) -> Plan {
+        let mut files = FileRules::default();
+        let workspace = Pattern::literal(Path::new("/w"));
+        files.add(FileRule::new(
+            Effect::AllowWrite,
+            workspace,
+            Rule::built_in("test", "/w"),
+        ));
+        let env = env
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect();
+        Plan::new(
+            files,
+            Reads::Logged,
+            vec!["true".into()],
+            env,
+            Path::new("/w"),
+            Path::new("/cache"),
+        )
+    }
+
+    #[test]
+    fn caches_and_temporary_folders_point_somewhere_writable() {
+        let env = plan(&[("XDG_CACHE_HOME", "/home/u/.cache"), ("TMPDIR", "/scratch")]).env;
+        assert_eq!(env[OsStr::new("XDG_CACHE_HOME")], "/cache");
+        assert_eq!(env[OsStr::new("npm_config_cache")], "/cache/npm");
+        assert_eq!(env[OsStr::new("TMPDIR")], "/tmp");
+    }
+
+    #[test]
+    fn a_variable_that_already_does_is_kept() {
+        assert_eq!(
+            plan(&[("TMPDIR", "/w/tmp")]).env[OsStr::new("TMPDIR")],
+            "/w/tmp"
+        );
+    }
+}
