@@ -1,5 +1,7 @@
 //! Arguments and printing, one file per subcommand.
 
+pub mod flags;
+
 use std::process::ExitCode;
 
 use clap::Parser;

@@ -13,12 +13,15 @@ use super::pattern::{Pattern, names};
 use super::{Layer, Rule};
 
 /// How closely reads are watched. A greater level is stricter.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Reads {
     /// Masks alone: only what existed at the start is hidden, and no event is made.
     Walls,
     /// The broker looks at each open, then refuses it or lets it continue.
+    #[default]
     Logged,
     /// The broker performs each open.
     Exact,

@@ -2,14 +2,36 @@
 
 #![forbid(unsafe_code)]
 
+mod env;
 mod files;
 mod matcher;
 pub mod network;
 mod pattern;
+mod remedy;
 mod rule;
+pub mod tools;
 mod view;
 
+use std::collections::BTreeMap;
+
+pub use env::EnvRules;
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
 pub use pattern::Pattern;
+pub use remedy::Limitations;
 pub use rule::{Decision, Layer, Origin, Rule};
 pub use view::{Backing, DEVICES, Place, View};
+
+/// What all the layers say together. It answers the sandbox, the gateway and the agent's tools.
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    pub files: FileRules,
+    pub reads: Reads,
+    pub env: EnvRules,
+    pub network: network::NetworkPolicy,
+    pub tools: tools::Tools,
+    /// Refusals that the summary leaves out: parts of targets, by part of the command or `*`.
+    pub ignored_violations: BTreeMap<String, Vec<String>>,
+    /// The rule that lets a command run unconfined where no sandbox can be built.
+    pub may_run_bare: Option<Rule>,
+    pub limitations: Limitations,
+}

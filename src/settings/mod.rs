@@ -1,1 +1,199 @@
-//! Finds, parses and validates the settings layers.
+//! Finds, parses and validates the settings layers, and makes one [`Policy`] of them.
+//!
+//! The steps: `source` reads each layer into a [`Document`]; `older` rewrites older spellings;
+//! `validate` takes documents apart into [`Setting`]s by the declared [`Key`]s; `merge` applies
+//! locks and trust; and `compile` has each reader turn what is in force into rules.
+
+#![forbid(unsafe_code)]
+
+mod compile;
+mod credentials;
+pub mod document;
+pub mod embedded;
+mod files;
+mod finding;
+pub mod key;
+mod keys;
+mod links;
+mod locks;
+mod managed;
+mod merge;
+mod network;
+mod older;
+mod paths;
+mod permission_rule;
+mod permissions;
+mod places;
+mod setting;
+mod source;
+pub mod trust;
+mod validate;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+pub use document::{Node, Value};
+pub use finding::{Error, Finding, Findings, Kind, Place, Severity};
+pub use key::Key;
+pub use merge::Merged;
+pub use places::{Places, state_dir};
+pub use setting::{Setting, Status};
+pub use source::{Document, Source};
+
+use crate::policy::{Effect, Layer, Policy, Standing};
+use trust::Trust;
+
+/// The flag layer, as the command line gives it.
+#[derive(Debug, Clone, Default)]
+pub struct Flags {
+    /// Embedded policies' names, or files.
+    pub policies: Vec<OsString>,
+    /// Files, or inline JSON.
+    pub settings: Vec<OsString>,
+    pub given: Vec<Given>,
+}
+
+/// A flag that stands for one key.
+#[derive(Debug, Clone)]
+pub struct Given {
+    pub flag: &'static str,
+    pub key: &'static str,
+    pub value: Value,
+}
+
+/// The layers, and how they were merged.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Lowest first.
+    pub sources: Vec<Arc<Source>>,
+    pub merged: Merged,
+    pub findings: Findings,
+}
+
+/// Reads every layer, and marks the project's files that the user has approved.
+pub fn gather(flags: &Flags, places: &Places) -> Result<Vec<Document>, Error> {
+    let mut documents = source::user(places)?;
+    let mut project = source::project(places)?;
+    if !project.is_empty() {
+        let trust = Trust::load(places)?;
+        for document in project.iter_mut().filter(|d| trust.covers(&d.source)) {
+            document.source.standing = Standing::Ordinary;
+        }
+    }
+    documents.append(&mut project);
+    documents.extend(source::flags(flags, places)?);
+    documents.extend(managed::documents(places)?);
+    Ok(documents)
+}
+
+/// Merges `documents` over the default layer. The findings may hold errors, with which no command
+/// may start: see [`Settings::first_error`].
+pub fn build(mut documents: Vec<Document>, places: &Places) -> Result<(Policy, Settings), Error> {
+    documents.insert(0, source::default(places)?);
+    documents.sort_by_key(|document| document.source.layer);
+    let mut findings = Findings::default();
+    let mut sources = Vec::new();
+    let mut settings = Vec::new();
+    for (number, Document { source, mut root }) in (0..).zip(documents) {
+        let source = Arc::new(Source { number, ..source });
+        older::modernise(&mut root, &source, &mut findings);
+        settings.extend(validate::settings(&source, root, &mut findings)?);
+        sources.push(source);
+    }
+    withdraw_trust(&mut sources, &mut settings);
+    let merged = Merged::new(settings, &mut findings)?;
+    let all = sources.iter().map(Arc::as_ref);
+    let policy = compile::policy(&merged, all, places, &mut findings)?;
+    let mut settings = Settings {
+        sources,
+        merged,
+        findings,
+    };
+    settings.note_distrust(&policy);
+    Ok((policy, settings))
+}
+
+/// `cordon.allowTrust = false` comes from above the project, so it is applied before the merge.
+fn withdraw_trust(sources: &mut [Arc<Source>], settings: &mut [Setting]) {
+    if !settings
+        .iter()
+        .any(|s| s.key.name == "cordon.allowTrust" && !s.is_true())
+    {
+        return;
+    }
+    for source in sources.iter_mut().filter(|source| source.is_project()) {
+        Arc::make_mut(source).standing = Standing::Untrusted;
+    }
+    for setting in settings {
+        setting.source = Arc::clone(&sources[setting.source.number as usize]);
+    }
+}
+
+impl Settings {
+    pub fn first_error(&self) -> Option<Error> {
+        let mut findings = self.findings.iter();
+        let error = findings.find(|finding| finding.kind.severity() == Severity::Error)?;
+        Some(Error::new(error.place.clone(), error.message.clone()))
+    }
+
+    /// One finding for each file whose grants wait for trust. It is only a remark where none of
+    /// them bears on a confined command.
+    fn note_distrust(&mut self, policy: &Policy) {
+        let may_trust = self.merged.list("cordon.allowTrust").all(Setting::is_true);
+        let untrusted = self
+            .sources
+            .iter()
+            .filter(|s| s.standing == Standing::Untrusted);
+        // An untrusted `allowRead` is in force, but only against the project's own denies.
+        let reopenings = policy
+            .files
+            .rules()
+            .filter(|rule| rule.effect == Effect::AllowRead);
+        let stopped = reopenings.filter(|rule| {
+            let verdict = policy.files.read(rule.base);
+            !verdict.allowed && verdict.rule.origin.layer < Layer::Project
+        });
+        let stopped: HashSet<_> = stopped.map(|rule| rule.rule).collect();
+        for source in untrusted {
+            let is_stopped = |setting: &Setting| {
+                setting.key.name == keys::ALLOW_READ && stopped.contains(&setting.rule())
+            };
+            let own = self
+                .merged
+                .all()
+                .filter(|s| s.source.number == source.number);
+            let waiting: Vec<_> = own
+                .filter(|s| s.status == Status::Untrusted || is_stopped(s))
+                .collect();
+            let kind = match waiting.iter().any(|setting| bears_on_commands(setting)) {
+                true => Kind::Untrusted,
+                false => Kind::Remark,
+            };
+            let grants = match waiting.len() {
+                0 => continue,
+                1 => "1 grant is".to_owned(),
+                count => format!("{count} grants are"),
+            };
+            let next = match may_trust {
+                true => "review with `cordon trust`",
+                false => "cordon.allowTrust is false",
+            };
+            let message = format!("not trusted, so {grants} ignored: {next}");
+            self.findings.add(kind, Place::whole(&source.name), message);
+        }
+    }
+}
+
+fn bears_on_commands(setting: &Setting) -> bool {
+    match setting.key.name {
+        "permissions.allow" => {
+            permission_rule::feeds(setting.text()).is_some() && !setting.text().starts_with("Read")
+        }
+        "sandbox.excludedCommands"
+        | "sandbox.allowUnsandboxedCommands"
+        | "sandbox.autoAllowBashIfSandboxed" => false,
+        "env" | "permissions.additionalDirectories" => true,
+        name => name.starts_with("sandbox.") || name.starts_with("cordon."),
+    }
+}

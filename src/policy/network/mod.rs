@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 
 pub use address::Guarded;
 pub use host::{Host, HostError, Name};
-pub use pattern::HostPattern;
+pub use pattern::{HostPattern, wildcard};
 pub use request::{Methods, Request, Requests};
 
 use super::{Decision, Layer, Rule};

@@ -137,7 +137,7 @@ fn parse_wild(text: &str) -> Result<Hosts, HostError> {
 }
 
 /// Matches `text` against a pattern in which `*` stands for any run of characters.
-pub(super) fn wildcard(pattern: &str, text: &str) -> bool {
+pub fn wildcard(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else {
         return pattern == text;
     };

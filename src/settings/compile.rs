@@ -1,0 +1,119 @@
+//! Turns the merged settings into a [`Policy`], by calling each reader in turn.
+
+use std::path::Path;
+
+use super::files::Files;
+use super::finding::{Error, Findings, Kind};
+use super::keys::{ALLOW_READ, ALLOW_WRITE};
+use super::merge::{Merged, report_overridden};
+use super::places::Places;
+use super::setting::Setting;
+use super::source::Source;
+use super::{credentials, managed, network, permissions};
+use crate::policy::{Effect, Layer, Limitations, Policy, Reads};
+
+pub fn policy<'a>(
+    merged: &Merged,
+    sources: impl Iterator<Item = &'a Source>,
+    places: &Places,
+    findings: &mut Findings,
+) -> Result<Policy, Error> {
+    let lock = |key| merged.locks.binding(Layer::Flag, key).cloned();
+    let fails = merged.value("sandbox.failIfUnavailable");
+    let mut policy = Policy {
+        reads: match merged.value("cordon.reads").map(Setting::text) {
+            Some("walls") => Reads::Walls,
+            Some("exact") => Reads::Exact,
+            _ => Reads::Logged,
+        },
+        may_run_bare: fails.filter(|s| !s.is_true()).map(Setting::rule),
+        limitations: Limitations {
+            on_reads: lock(ALLOW_READ).or_else(|| lock(super::keys::DENY_READ)),
+            on_writes: lock(ALLOW_WRITE),
+        },
+        ..Policy::default()
+    };
+    for setting in merged.list("sandbox.ignoreViolations") {
+        let command = setting.member.clone().unwrap_or_default();
+        let targets = policy.ignored_violations.entry(command).or_default();
+        targets.push(setting.text().to_owned());
+    }
+
+    let mut files = Files::new(merged, places);
+    files.read_keys(findings)?;
+    permissions::Reader {
+        merged,
+        places,
+        files: &mut files,
+        policy: &mut policy,
+        findings,
+    }
+    .read()?;
+    network::read(merged, places, &mut policy, findings)?;
+    credentials::read(merged, &mut files, &mut policy, findings)?;
+    environment(merged, &mut policy, findings)?;
+    protect_cordon(&mut files, sources, places);
+    policy.files = files.finish(findings);
+    policy.tools.working_directories = permissions::working_directories(&policy, places);
+    Ok(policy)
+}
+
+fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) -> Result<(), Error> {
+    let env = &mut policy.env;
+    for setting in merged.list("cordon.dropEnv") {
+        env.drop(setting.text().trim(), setting.rule());
+    }
+    for setting in merged.list("cordon.passEnv") {
+        env.pass(setting.text().trim(), setting.rule());
+    }
+    for setting in merged.list("cordon.passEnv") {
+        if let Some(drop) = env.written_drop(setting.text().trim()) {
+            report_overridden(setting, drop, findings);
+        } else if setting.text().contains('=') {
+            let message = "cordon.passEnv takes a name; `env` sets a value";
+            findings.add(Kind::Malformed, setting.place(), message);
+        }
+    }
+    for setting in merged.list("env") {
+        let name = setting.member.as_deref().unwrap_or_default();
+        if name.is_empty() || name.contains(['=', '\0']) {
+            let message = format!("\"{name}\" cannot be a variable's name");
+            return Err(setting.error(&setting.node, message));
+        }
+        let drop = env
+            .written_drop(name)
+            .filter(|drop| drop.origin.layer == Layer::Managed);
+        match drop.filter(|_| setting.layer() != Layer::Managed) {
+            Some(drop) => report_overridden(setting, drop, findings),
+            None => env.set(name, &setting.node.to_string()),
+        }
+    }
+    Ok(())
+}
+
+/// Every place that a layer is read from, whether or not a file is there now, and Cordon's state.
+fn protect_cordon<'a>(
+    files: &mut Files,
+    sources: impl Iterator<Item = &'a Source>,
+    places: &Places,
+) {
+    let managed = managed::DIRECTORIES.map(|[dir, ..]| dir.into());
+    let project = places.project_files().into_iter().map(|(.., path)| path);
+    let named = sources.filter(|source| source.layer == Layer::Flag);
+    let named = named.filter_map(|source| source.path.clone());
+    // A pipe has no name to protect.
+    let is_pipe = |path: &Path| {
+        ["/dev/fd", "/dev/stdin", "/proc"]
+            .iter()
+            .any(|p| path.starts_with(p))
+    };
+    let layers = managed
+        .into_iter()
+        .chain(places.user_files())
+        .chain(project)
+        .chain(named);
+    for path in layers.filter(|path| !is_pipe(path)) {
+        files.protect(Effect::DenyWrite, &path, "a settings layer");
+    }
+    files.protect(Effect::DenyRead, &places.state_dir, "Cordon's state");
+}

@@ -1,0 +1,52 @@
+//! The policies that are part of the binary.
+
+pub const DEFAULT: &str = include_str!("../../policies/default.toml");
+
+/// What `--policy NAME` can name, besides `default`.
+const NAMED: &[(&str, &str)] = &[
+    ("strict", include_str!("../../policies/strict.toml")),
+    (
+        "untrusted-repo",
+        include_str!("../../policies/untrusted-repo.toml"),
+    ),
+];
+
+pub fn named(name: &str) -> Option<&'static str> {
+    let policy = NAMED.iter().find(|policy| policy.0 == name);
+    policy.map(|policy| policy.1)
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    std::iter::once("default").chain(NAMED.iter().map(|policy| policy.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::{Flags, Places, build, source};
+    use crate::workspace::Workspace;
+
+    #[test]
+    fn every_embedded_policy_loads_without_a_finding() {
+        let workspace = Workspace {
+            root: "/home/u/w".into(),
+            git_dir: None,
+            common_dir: None,
+        };
+        let places = Places::new("/home/u/w".into(), workspace, "/home/u".into());
+        for name in names() {
+            let flags = Flags {
+                policies: vec![name.into()],
+                ..Flags::default()
+            };
+            let documents = source::flags(&flags, &places).unwrap();
+            let (policy, settings) = build(documents, &places).unwrap();
+            assert_eq!(settings.findings.iter().next(), None, "{name}");
+            assert!(policy.files.write("/home/u/w/a".as_ref()).allowed, "{name}");
+            assert!(
+                !policy.files.read("/home/u/.ssh".as_ref()).allowed,
+                "{name}"
+            );
+        }
+    }
+}

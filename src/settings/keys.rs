@@ -1,0 +1,141 @@
+//! Every key but those of `sandbox.network` and `sandbox.credentials`, which stand beside their
+//! readers. A new key needs a line here, a reader, and a row in the manual.
+
+use super::document::Node;
+use super::key::Power::{Loosens, LoosensIf, LoosensOver, Reopens, Tightens};
+use super::key::Scope::{ManagedOnly, Personal, UserOrManaged};
+use super::key::Shape::{Any, Choice, Either, Flag, Integer, List, Map, Set, Table, Text};
+use super::key::{Key, Shape, Support};
+use crate::policy::tools::Mode;
+
+pub const ALLOW_READ: &str = "sandbox.filesystem.allowRead";
+pub const DENY_READ: &str = "sandbox.filesystem.denyRead";
+pub const ALLOW_WRITE: &str = "sandbox.filesystem.allowWrite";
+pub const DENY_WRITE: &str = "sandbox.filesystem.denyWrite";
+pub const ALLOWED_DOMAINS: &str = "sandbox.network.allowedDomains";
+
+const PATHS: Shape = Shape::TEXTS_OR_TABLES;
+const NUMBER: Shape = Integer(i64::MIN, i64::MAX);
+/// An empty rule is malformed, which is a warning and no error.
+const RULES: Shape = List(&Shape::String);
+const MODES: Shape = Choice(&[
+    "bypassPermissions",
+    "acceptEdits",
+    "auto",
+    "default",
+    "manual",
+    "plan",
+    "dontAsk",
+]);
+const SOURCES: Shape = Choice(&[
+    "user",
+    "project",
+    "local",
+    "flag",
+    "managed",
+    "userSettings",
+    "projectSettings",
+    "localSettings",
+    "flagSettings",
+    "policySettings",
+]);
+const MACOS_ONLY: &str = "it applies to another sandbox on macOS";
+
+#[rustfmt::skip]
+pub const KEYS: &[Key] = &[
+    // Files
+    Key::new(ALLOW_WRITE, PATHS, Loosens, "Paths that are writable besides the workspace."),
+    Key::new(DENY_WRITE, PATHS, Tightens, "Paths that are not writable, whatever allows them."),
+    Key::new(DENY_READ, PATHS, Tightens, "Paths that are neither readable nor writable."),
+    Key::new(ALLOW_READ, PATHS, Reopens, "Paths that are readable again inside a denied one."),
+    Key::new("sandbox.filesystem.allow", PATHS, Loosens, "The same as allowWrite.").acts_as(&[ALLOW_WRITE]),
+    Key::new("sandbox.filesystem.deny", PATHS, Tightens, "As denyRead, or as denyWrite with access = \"write\"."),
+    Key::new("sandbox.filesystem.ask", PATHS, Tightens, "The same as deny: a running command cannot wait for an answer."),
+    Key::new("sandbox.filesystem.disabled", Flag, Loosens, "Makes everything writable and shows credential stores. Written denies still hold.")
+        .scope(Personal).acts_as(&[ALLOW_WRITE, ALLOW_READ, DENY_READ]),
+    Key::new("cordon.workspaceWritable", Flag, Loosens, "Whether the workspace is writable without a rule."),
+    Key::new("cordon.gitControl", Shape::TEXTS, Tightens, "Git's control files: unwritable, except for changes that Cordon has vetted."),
+    Key::new("cordon.reads", Choice(&["walls", "logged", "exact"]), Tightens, "How closely reads are watched.").scope(Personal),
+
+    // Environment
+    Key::new("env", Map(&Either(&[Shape::String, NUMBER, Flag])), Loosens, "Variables that are set for the command."),
+    Key::new("cordon.dropEnv", Shape::TEXTS, Tightens, "Variables that the command does not inherit. * is a wildcard."),
+    Key::new("cordon.passEnv", Shape::TEXTS, Loosens, "Variables that the command inherits although they look secret."),
+
+    // Tool calls
+    Key::new("permissions.allow", RULES, Loosens, "Tool calls that need no approval."),
+    Key::new("permissions.ask", RULES, Tightens, "Tool calls that need approval, whatever allows them."),
+    Key::new("permissions.deny", RULES, Tightens, "Tool calls that are refused."),
+    Key::new("permissions.defaultMode", MODES, LoosensOver(mode_loosens), "What becomes of tool calls that no rule decides."),
+    Key::new("permissions.additionalDirectories", Shape::TEXTS, Loosens, "Directories that count as part of the workspace.").acts_as(&[ALLOW_WRITE]),
+    Key::new("permissions.disableBypassPermissionsMode", Choice(&["disable"]), Tightens, "Rules out the mode bypassPermissions."),
+    Key::new("permissions.blockReadsOutsideWorkingDirectories", Flag, Tightens, "File tools read only in the working directories."),
+    Key::new("permissions.blockWritesOutsideWorkingDirectories", Flag, Tightens, "File tools write only in the working directories."),
+    Key::new("sandbox.autoAllowBashIfSandboxed", Flag, Loosens, "A confined Bash call needs no approval unless a rule asks for it."),
+
+    // Leaving the sandbox, and reports
+    Key::new("sandbox.excludedCommands", RULES, Loosens, "Bash tool calls that run outside the sandbox. `cordon run` confines them all the same."),
+    Key::new("sandbox.allowUnsandboxedCommands", Flag, Loosens, "A Bash tool call may ask a person to run it outside the sandbox."),
+    Key::new("sandbox.failIfUnavailable", Flag, Tightens, "If false, a command runs unconfined where no sandbox can be built.").scope(UserOrManaged),
+    Key::new("sandbox.enabled", Flag, Tightens, "Cordon always confines, so false is ignored.").support(Support::Ignored("Cordon always confines")),
+    Key::new("sandbox.ignoreViolations", Map(&Shape::TEXTS), Loosens, "Refusals that are left out of the summary, by command. The log keeps them."),
+
+    // Hooks and MCP servers
+    Key::new("hooks", Map(&Shape::TABLES), Loosens, "Hooks, by event."),
+    Key::new("disableAllHooks", Flag, Loosens, "Turns hooks off. Only the managed layer can turn off its own."),
+    Key::new("allowedHttpHookUrls", Set(&Text), Loosens, "The only URLs that HTTP hooks may call."),
+    Key::new("httpHookAllowedEnvVars", Set(&Text), Loosens, "The only variables that HTTP hooks may send."),
+    Key::new("allowedMcpServers", Set(&Either(&[Text, Table])), Loosens, "The only MCP servers that may be used."),
+    Key::new("deniedMcpServers", Shape::TEXTS_OR_TABLES, Tightens, "MCP servers that may not be used."),
+    Key::new("enableAllProjectMcpServers", Flag, Loosens, "Approves every server in .mcp.json."),
+    Key::new("enabledMcpjsonServers", Shape::TEXTS, Loosens, "Servers in .mcp.json that are approved."),
+    Key::new("disabledMcpjsonServers", Shape::TEXTS, Tightens, "Servers in .mcp.json that are not."),
+
+    // Locks
+    Key::new("cordon.locked", Shape::TEXTS, Tightens, "Keys, or tables of keys, by which no lower layer may loosen.").scope(ManagedOnly),
+    Key::new("cordon.allowTrust", Flag, Loosens, "If false, projects only tighten even after `cordon trust`.").scope(Personal),
+    Key::new("allowedSettingSources", Set(&SOURCES), Tightens, "The only layers that may loosen.").scope(ManagedOnly),
+    Key::new("allowManagedPermissionRulesOnly", Flag, Tightens, "Only managed permission rules allow.").scope(ManagedOnly),
+    Key::new("allowManagedHooksOnly", Flag, Tightens, "Only managed hooks count.").scope(ManagedOnly),
+    Key::new("allowManagedMcpServersOnly", Flag, Tightens, "Only the managed allowedMcpServers counts.").scope(ManagedOnly),
+    Key::new("sandbox.allowManagedExcludedCommandsOnly", Flag, Tightens, "Only managed excludedCommands count.").scope(ManagedOnly),
+    Key::new("sandbox.filesystem.allowManagedReadPathsOnly", Flag, Tightens, "Only managed allowRead entries count.").scope(ManagedOnly),
+    Key::new("sandbox.network.allowManagedDomainsOnly", Flag, Tightens, "Only managed rules allow hosts.").scope(ManagedOnly),
+
+    // Other programs' keys
+    Key::unenforced("policyHelper", Any).scope(ManagedOnly),
+    Key::unenforced("forceRemoteSettingsRefresh", Flag).scope(ManagedOnly),
+    Key::ignored("permissions.webFetchAllowRulesSkipAsk", Flag, "ask always beats allow"),
+    Key::ignored("sandbox.filesystem.allowGitConfig", Flag, "git configuration is vetted key by key"),
+    Key::ignored("sandbox.enableWeakerNestedSandbox", Flag, "Cordon has no weaker mode"),
+    Key::ignored("sandbox.allowNestedUserNamespaces", Flag, "a confined command cannot make user namespaces"),
+    Key::ignored("sandbox.enableWeakerNetworkIsolation", Flag, MACOS_ONLY),
+    Key::ignored("sandbox.allowAppleEvents", Flag, MACOS_ONLY),
+    Key::ignored("sandbox.allowNewRepositories", Flag, MACOS_ONLY),
+    Key::ignored("sandbox.git.safeDirectories", Shape::TEXTS, "set safe.directory in git's own configuration"),
+    files_stay_confined("sandbox.default", &["allow", "deny"]),
+    files_stay_confined("sandbox.filesystem.default", &["allow", "deny"]),
+    files_stay_confined("sandbox.limits", &["network", "all"]),
+    Key::irrelevant("permissions.disableAutoMode"),
+    Key::irrelevant("sandbox.allowPty"),
+    Key::irrelevant("sandbox.mandatoryDenySearchDepth"),
+    Key::irrelevant("sandbox.ripgrep"),
+    Key::irrelevant("sandbox.seccomp"),
+    Key::irrelevant("sandbox.bwrapPath"),
+    Key::irrelevant("sandbox.socatPath"),
+    Key::irrelevant("sandbox.javaAgentJarPath"),
+    Key::irrelevant("sandbox.windows"),
+];
+
+const fn files_stay_confined(name: &'static str, words: &'static [&'static str]) -> Key {
+    let why = "files stay confined unless sandbox.filesystem.disabled is set";
+    let lifts = |node: &Node| matches!(node.text(), Some("allow" | "network"));
+    Key::new(name, Choice(words), LoosensIf(lifts), why).support(Support::Ignored(why))
+}
+
+fn mode_loosens(new: &Node, old: &Node) -> bool {
+    let mode = |node: &Node| node.text().and_then(Mode::named);
+    mode(new)
+        .zip(mode(old))
+        .is_none_or(|(new, old)| !new.is_as_strict_as(old))
+}

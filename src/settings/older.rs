@@ -1,0 +1,133 @@
+//! Rewrites older spellings, and sandbox-runtime's file, into today's keys.
+
+use super::document::{Member, Node, Position, Value};
+use super::finding::{Findings, Kind};
+use super::key::Key;
+use super::source::Source;
+
+/// Locks that people write one table too high or too low. They only tighten, so both places count.
+const MOVED: [(&str, &str); 7] = [
+    ("disableBypassPermissionsMode", BYPASS),
+    ("allowManagedDomainsOnly", DOMAINS_LOCK),
+    ("sandbox.allowManagedDomainsOnly", DOMAINS_LOCK),
+    ("allowManagedReadPathsOnly", READ_LOCK),
+    ("sandbox.allowManagedReadPathsOnly", READ_LOCK),
+    (
+        "allowManagedExcludedCommandsOnly",
+        "sandbox.allowManagedExcludedCommandsOnly",
+    ),
+    (
+        "permissions.allowManagedPermissionRulesOnly",
+        "allowManagedPermissionRulesOnly",
+    ),
+];
+const BYPASS: &str = "permissions.disableBypassPermissionsMode";
+const DOMAINS_LOCK: &str = "sandbox.network.allowManagedDomainsOnly";
+const READ_LOCK: &str = "sandbox.filesystem.allowManagedReadPathsOnly";
+
+/// sandbox-runtime's file is the `sandbox` table on its own.
+pub fn is_sandbox_runtime(root: &Node) -> bool {
+    let is_table = |name| root.get(name).is_some_and(Node::is_table);
+    is_table("network") || is_table("filesystem")
+}
+
+pub fn from_sandbox_runtime(root: &mut Node) {
+    // There, nothing is writable that `allowWrite` does not list.
+    let writable = root.get("filesystem").and_then(|f| f.get("allowWrite"));
+    let read_only =
+        writable.map(|list| member("cordon.workspaceWritable", Value::Flag(false), list.at));
+    let Value::Table(members) = &mut root.value else {
+        return;
+    };
+    for member in members.iter_mut() {
+        let is_shared = Key::named(&member.name).is_some()
+            || Key::beneath(&member.name).next().is_some()
+            || member.name.starts_with(['$', '_', '/', '#']);
+        if !is_shared {
+            member.name.insert_str(0, "sandbox.");
+        }
+    }
+    members.splice(0..0, read_only);
+}
+
+/// Each rewritten value goes to the top level under its dotted name, and keeps its position.
+pub fn modernise(root: &mut Node, source: &Source, findings: &mut Findings) {
+    let mut rewritten = Vec::new();
+    visit(root, "", &mut |path, old| {
+        let Some(new) = modern_form(path, old) else {
+            return false;
+        };
+        let show = |m: &Member| format!("{} = {}", m.name, m.node.to_json());
+        let shown: Vec<_> = new.iter().map(show).collect();
+        let reading = match shown.as_slice() {
+            [] => "unset".to_owned(),
+            _ => shown.join(" and "),
+        };
+        let message = format!("{path} is in an older spelling, and is read as {reading}");
+        findings.add(Kind::OlderSpelling, source.place(old.at), message);
+        rewritten.extend(new);
+        true
+    });
+    if let Value::Table(members) = &mut root.value {
+        members.append(&mut rewritten);
+    }
+}
+
+/// Removes the members for which `take` says so.
+fn visit(node: &mut Node, table: &str, take: &mut impl FnMut(&str, &Node) -> bool) {
+    let Value::Table(members) = &mut node.value else {
+        return;
+    };
+    members.retain_mut(|member| {
+        let path = format!("{table}{}", member.name);
+        if matches!(&*path, "sandbox" | "sandbox.network" | "permissions") {
+            visit(&mut member.node, &format!("{path}."), take);
+        }
+        !take(&path, &member.node)
+    });
+}
+
+fn modern_form(path: &str, old: &Node) -> Option<Vec<Member>> {
+    let at = old.at;
+    let moved = MOVED.iter().find(|(from, _)| *from == path);
+    let all = || {
+        let value = Value::Text("*".to_owned());
+        Value::List(vec![Node { value, at }])
+    };
+    let one = |name, value| vec![member(name, value, at)];
+    Some(match (moved.map_or(path, |moved| moved.1), &old.value) {
+        ("sandbox.network", Value::Text(word)) => match word.as_str() {
+            "allow" => vec![
+                member("sandbox.network.allowedDomains", all(), at),
+                member("sandbox.network.allowLocalBinding", Value::Flag(true), at),
+            ],
+            "outbound-only" => one("sandbox.network.allowedDomains", all()),
+            "deny" => one("sandbox.network.deniedDomains", all()),
+            _ => return None,
+        },
+        ("sandbox.filesystem", Value::Text(word)) if word == "allow" => {
+            one("sandbox.filesystem.disabled", Value::Flag(true))
+        }
+        ("sandbox.allowUnsandboxedCommands", list @ Value::List(_)) => {
+            one("sandbox.excludedCommands", list.clone())
+        }
+        ("sandbox.network.allowUnixSockets" | "sandbox.allowUnixSockets", Value::Flag(flag)) => {
+            one("sandbox.network.allowAllUnixSockets", Value::Flag(*flag))
+        }
+        ("sandbox.ignoreViolations", Value::Flag(true)) => {
+            one("sandbox.ignoreViolations", Value::Table(one("*", all())))
+        }
+        (BYPASS, Value::Flag(true)) => one(BYPASS, Value::Text("disable".to_owned())),
+        ("sandbox.ignoreViolations" | BYPASS, Value::Flag(false)) => Vec::new(),
+        (path, value) if moved.is_some() => one(path, value.clone()),
+        _ => return None,
+    })
+}
+
+fn member(name: &str, value: Value, at: Position) -> Member {
+    Member {
+        name: name.to_owned(),
+        at,
+        node: Node { value, at },
+    }
+}

@@ -1,0 +1,125 @@
+//! The directories that settings are found in and that their paths start from.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use uzers::os::unix::UserExt;
+
+use crate::policy::Layer;
+use crate::workspace::Workspace;
+use crate::workspace::git::layout::resolve;
+
+/// Variables that move something out of its usual place in the home directory.
+const MOVERS: [(&str, &str); 13] = [
+    (".config", "XDG_CONFIG_HOME"),
+    (".local/share", "XDG_DATA_HOME"),
+    (".claude", "CLAUDE_CONFIG_DIR"),
+    (".codex", "CODEX_HOME"),
+    (".cargo", "CARGO_HOME"),
+    (".gnupg", "GNUPGHOME"),
+    (".docker", "DOCKER_CONFIG"),
+    (".password-store", "PASSWORD_STORE_DIR"),
+    (".config/gh", "GH_CONFIG_DIR"),
+    (".config/gcloud", "CLOUDSDK_CONFIG"),
+    (".azure", "AZURE_CONFIG_DIR"),
+    (".netrc", "NETRC"),
+    (".aws/credentials", "AWS_SHARED_CREDENTIALS_FILE"),
+];
+
+/// `cwd`, `home` and `state_dir` are real paths.
+#[derive(Debug, Clone)]
+pub struct Places {
+    pub cwd: PathBuf,
+    pub workspace: Workspace,
+    pub home: PathBuf,
+    /// The home directory that the account has, if `HOME` names another.
+    pub account_home: Option<PathBuf>,
+    pub claude_dir: PathBuf,
+    /// `$XDG_CONFIG_HOME/cordon`.
+    pub config_dir: PathBuf,
+    pub state_dir: PathBuf,
+    /// Paths in the home directory, and where variables have moved them.
+    pub moved: Vec<(&'static str, PathBuf)>,
+}
+
+impl Places {
+    /// Everything in its usual place under `home`.
+    pub fn new(cwd: PathBuf, workspace: Workspace, home: PathBuf) -> Self {
+        Self {
+            cwd,
+            workspace,
+            account_home: None,
+            claude_dir: home.join(".claude"),
+            config_dir: home.join(".config/cordon"),
+            state_dir: home.join(".local/state/cordon"),
+            moved: Vec::new(),
+            home,
+        }
+    }
+
+    /// As the process's environment has it. Gives nothing if there is no home directory.
+    pub fn from_environment(cwd: PathBuf, workspace: Workspace) -> Option<Self> {
+        let account_home = account_home();
+        let home = variable("HOME").map(|home| resolve(&home));
+        let home = home.or_else(|| account_home.clone())?;
+        let usual = Self::new(cwd, workspace, home.clone());
+        let moved = MOVERS.iter();
+        let moved = moved.filter_map(|&(path, name)| Some((path, variable(name)?)));
+        Some(Self {
+            claude_dir: variable("CLAUDE_CONFIG_DIR").unwrap_or(usual.claude_dir),
+            config_dir: variable("XDG_CONFIG_HOME").map_or(usual.config_dir, |d| d.join("cordon")),
+            state_dir: state_dir()?,
+            moved: moved.filter(|(path, to)| home.join(path) != *to).collect(),
+            account_home: account_home.filter(|other| *other != home),
+            ..usual
+        })
+    }
+
+    pub fn user_files(&self) -> [PathBuf; 2] {
+        [
+            self.claude_dir.join("settings.json"),
+            self.config_dir.join("policy.toml"),
+        ]
+    }
+
+    /// Every place for a project's file, with its layer and project directory, lowest first: in
+    /// the workspace's root, and in each directory from there down to the start directory.
+    pub fn project_files(&self) -> Vec<(Layer, &Path, PathBuf)> {
+        let inside = |dir: &&Path| dir.starts_with(&self.workspace.root);
+        let mut dirs: Vec<_> = self.cwd.ancestors().take_while(inside).collect();
+        dirs.reverse();
+        let mut files = Vec::new();
+        for &dir in &dirs {
+            // In the home directory, this is the user's file.
+            if dir != self.home && dir.join(".claude") != self.claude_dir {
+                files.push((Layer::Project, dir, dir.join(".claude/settings.json")));
+            }
+            files.push((Layer::Project, dir, dir.join(".cordon.toml")));
+        }
+        for &dir in &dirs {
+            files.push((Layer::Local, dir, dir.join(".claude/settings.local.json")));
+        }
+        files
+    }
+}
+
+/// `$XDG_STATE_HOME/cordon`, as a real path. It need not exist.
+pub fn state_dir() -> Option<PathBuf> {
+    let usual = || Some(variable("HOME").or_else(account_home)?.join(".local/state"));
+    Some(resolve(
+        &variable("XDG_STATE_HOME").or_else(usual)?.join("cordon"),
+    ))
+}
+
+/// A relative path counts as unset, as the XDG specification has it.
+fn variable(name: &str) -> Option<PathBuf> {
+    let path = env::var_os(name).map(PathBuf::from);
+    path.filter(|path| path.is_absolute())
+}
+
+fn account_home() -> Option<PathBuf> {
+    let user = uzers::get_user_by_uid(uzers::get_current_uid())?;
+    let home = user.home_dir().canonicalize().ok()?;
+    // Accounts without a home are often given `/`.
+    home.parent().is_some().then_some(home)
+}

@@ -1,0 +1,227 @@
+//! Finds and reads the files and flags of every layer.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::document::{self, Member, Node, Position, Syntax, Value};
+use super::finding::{Error, Place};
+use super::places::Places;
+use super::{Flags, Given, embedded, older, trust};
+use crate::policy::{Layer, Standing};
+use crate::workspace::git::layout::{read_limited, read_regular};
+
+/// The largest settings file, in bytes.
+pub const MAX_SIZE: u64 = 1 << 20;
+
+/// A file, an embedded policy or a flag.
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub layer: Layer,
+    /// The file's path, or what stands for it in messages.
+    pub name: String,
+    pub path: Option<PathBuf>,
+    pub standing: Standing,
+    /// For a project's file, what `cordon trust` binds to.
+    pub fingerprint: Option<String>,
+    /// Where relative paths start in `sandbox.filesystem`.
+    pub base: PathBuf,
+    /// Where `/x` starts in a permission rule.
+    pub rule_base: PathBuf,
+    /// Tells this source's lists from all others'.
+    pub number: u32,
+}
+
+impl Source {
+    pub fn place(&self, at: Position) -> Place {
+        let file = self.name.clone();
+        Place { file, at }
+    }
+
+    pub fn is_project(&self) -> bool {
+        matches!(self.layer, Layer::Project | Layer::Local)
+    }
+}
+
+/// A source with its content.
+#[derive(Debug, Clone)]
+pub struct Document {
+    pub source: Source,
+    pub root: Node,
+}
+
+impl Document {
+    /// Settings that stand in no file, with paths that start at the workspace.
+    pub fn from_text(
+        layer: Layer,
+        name: &str,
+        text: &[u8],
+        syntax: Syntax,
+        places: &Places,
+    ) -> Result<Self, Error> {
+        let source = new_source(layer, name, &places.workspace.root);
+        let root = document::parse(text, syntax);
+        let mut root = root.map_err(|(at, message)| Error::new(source.place(at), message))?;
+        let mut source = source;
+        if layer == Layer::Flag && older::is_sandbox_runtime(&root) {
+            older::from_sandbox_runtime(&mut root);
+            source.base = places.cwd.clone();
+        }
+        Ok(Self { source, root })
+    }
+
+    pub fn from_file(
+        layer: Layer,
+        path: &Path,
+        bytes: &[u8],
+        places: &Places,
+    ) -> Result<Self, Error> {
+        let is_json = |text: &[u8]| {
+            let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+            matches!(text.trim_ascii_start().first(), Some(b'{' | b'/'))
+        };
+        let syntax = match path.extension().and_then(OsStr::to_str) {
+            Some("json" | "jsonc") => Syntax::Json,
+            Some("toml") => Syntax::Toml,
+            _ if is_json(bytes) => Syntax::Json,
+            _ => Syntax::Toml,
+        };
+        let name = path.to_string_lossy();
+        let mut document = Self::from_text(layer, &name, bytes, syntax, places)?;
+        document.source.path = Some(path.to_owned());
+        if matches!(layer, Layer::User | Layer::Flag) {
+            document.source.rule_base = path.parent().unwrap_or(path).to_owned();
+        }
+        Ok(document)
+    }
+
+    /// A file that the user named, which may be a pipe.
+    pub fn named(layer: Layer, path: &Path, places: &Places) -> Result<Self, Error> {
+        let path: PathBuf = places.cwd.join(path).components().collect();
+        let bytes = File::open(&path).and_then(|file| read_limited(file, MAX_SIZE));
+        let bytes = bytes.map_err(|cause| unreadable(&path, &cause))?;
+        Self::from_file(layer, &path, &bytes, places)
+    }
+}
+
+fn new_source(layer: Layer, name: &str, base: &Path) -> Source {
+    Source {
+        layer,
+        name: name.to_owned(),
+        path: None,
+        standing: match layer {
+            Layer::Project | Layer::Local => Standing::Untrusted,
+            Layer::Managed => Standing::Managed,
+            _ => Standing::Ordinary,
+        },
+        fingerprint: None,
+        base: base.to_owned(),
+        rule_base: base.to_owned(),
+        number: 0,
+    }
+}
+
+pub fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    let place = Place::whole(path.to_string_lossy());
+    Error::new(place, format!("cannot read these settings: {cause}"))
+}
+
+/// A link that leads nowhere is an error: the denies that it led to would be lost in silence.
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    if let Err(cause) = fs::symlink_metadata(path)
+        && matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+    {
+        return Ok(None);
+    }
+    let bytes = read_regular(path, MAX_SIZE);
+    bytes.map(Some).map_err(|cause| unreadable(path, &cause))
+}
+
+pub fn default(places: &Places) -> Result<Document, Error> {
+    let text = embedded::DEFAULT.as_bytes();
+    let name = "built-in default.toml";
+    Document::from_text(Layer::Default, name, text, Syntax::Toml, places)
+}
+
+pub fn user(places: &Places) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    for path in places.user_files() {
+        if let Some(bytes) = read_if_present(&path)? {
+            let mut document = Document::from_file(Layer::User, &path, &bytes, places)?;
+            if path.starts_with(&places.claude_dir) {
+                document.source.base = places.claude_dir.clone();
+            }
+            documents.push(document);
+        }
+    }
+    Ok(documents)
+}
+
+/// The project and local layers, untrusted.
+pub fn project(places: &Places) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    for (layer, dir, path) in places.project_files() {
+        if let Some(bytes) = read_if_present(&path)? {
+            let mut document = Document::from_file(layer, &path, &bytes, places)?;
+            let source = &mut document.source;
+            source.fingerprint = Some(trust::fingerprint(&path, &bytes));
+            source.base = dir.to_owned();
+            source.rule_base = dir.to_owned();
+            documents.push(document);
+        }
+    }
+    Ok(documents)
+}
+
+/// `--policy`, then `--settings`, then the flags that set one key each.
+pub fn flags(flags: &Flags, places: &Places) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    for policy in &flags.policies {
+        documents.extend(named_policy(policy, places)?);
+    }
+    for settings in &flags.settings {
+        let text = settings.as_bytes();
+        documents.push(match text.trim_ascii_start().first() {
+            Some(b'{') => {
+                Document::from_text(Layer::Flag, "--settings", text, Syntax::Json, places)?
+            }
+            _ => Document::named(Layer::Flag, Path::new(settings), places)?,
+        });
+    }
+    documents.extend(flags.given.iter().map(|given| from_flag(given, places)));
+    Ok(documents)
+}
+
+/// An embedded name always means the embedded policy, so that no file in a repository can pose as it.
+fn named_policy(policy: &OsStr, places: &Places) -> Result<Option<Document>, Error> {
+    let name = policy.to_string_lossy();
+    if name == "default" {
+        return Ok(None);
+    }
+    if let Some(text) = embedded::named(&name) {
+        let (name, text) = (format!("built-in {name}.toml"), text.as_bytes());
+        return Document::from_text(Layer::Flag, &name, text, Syntax::Toml, places).map(Some);
+    }
+    if !name.contains(['/', '.']) {
+        let names = embedded::names().collect::<Vec<_>>().join(", ");
+        let message = format!("no policy is named \"{name}\": choose from {names}, or give a path");
+        return Err(Error::new(Place::whole("--policy"), message));
+    }
+    Document::named(Layer::Flag, Path::new(policy), places).map(Some)
+}
+
+fn from_flag(given: &Given, places: &Places) -> Document {
+    let at = Position::default();
+    let node = |value| Node { value, at };
+    let member = Member {
+        name: given.key.to_owned(),
+        at,
+        node: node(given.value.clone()),
+    };
+    Document {
+        source: new_source(Layer::Flag, given.flag, &places.cwd),
+        root: node(Value::Table(vec![member])),
+    }
+}

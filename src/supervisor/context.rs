@@ -1,0 +1,88 @@
+//! Where a command starts, and the policy that holds there.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Context as _;
+
+use crate::policy::{Effect, Policy, Rule};
+use crate::settings::{self, Document, Finding, Flags, Kind, Place, Places, Settings};
+use crate::workspace::Workspace;
+
+const NO_HOME: &str = "cannot find the home directory: set HOME to an absolute path";
+
+/// One line for stderr.
+pub type Notice = Finding;
+
+/// All paths are real.
+#[derive(Debug, Clone)]
+pub struct Context {
+    pub cwd: PathBuf,
+    pub home: PathBuf,
+    pub state_dir: PathBuf,
+    pub workspace: Workspace,
+    pub policy: Policy,
+    /// The few findings that are worth saying before a command runs.
+    pub notices: Vec<Notice>,
+    /// How the policy came about, with every finding.
+    pub settings: Settings,
+}
+
+impl Context {
+    /// Fails if the settings ask for anything that Cordon cannot enforce.
+    pub fn load(flags: &Flags) -> anyhow::Result<Self> {
+        let places = places()?;
+        Self::build(settings::gather(flags, &places)?, places)?.enforceable()
+    }
+
+    /// Makes the policy of these layers, and adds the protections that no layer can lift.
+    pub fn build(documents: Vec<Document>, places: Places) -> anyhow::Result<Self> {
+        let (mut policy, mut settings) = settings::build(documents, &places)?;
+        let files = &mut policy.files;
+        let binary = env::current_exe().context("cannot find Cordon's own binary")?;
+        let rule = Rule::built_in("protected", "Cordon's binary");
+        files.deny_too(Effect::DenyWrite, &binary, rule);
+        for (path, rule) in places.workspace.protected(&places.home) {
+            files.deny_too(Effect::GitControl, &path, rule);
+        }
+
+        let start = files.read(&places.cwd);
+        if !start.allowed {
+            let message = format!(
+                "{} hides the start directory: add it to sandbox.filesystem.allowRead",
+                start.rule
+            );
+            let place = Place::whole(start.rule.origin.to_string());
+            settings.findings.add(Kind::Obstructive, place, message);
+        }
+        Ok(Self {
+            cwd: places.cwd,
+            home: places.home,
+            state_dir: places.state_dir,
+            workspace: places.workspace,
+            policy,
+            notices: settings.findings.in_brief(),
+            settings,
+        })
+    }
+
+    pub fn enforceable(self) -> anyhow::Result<Self> {
+        match self.settings.first_error() {
+            Some(error) => Err(error.into()),
+            None => Ok(self),
+        }
+    }
+}
+
+/// The start directory, its workspace, and the user's directories.
+pub fn places() -> anyhow::Result<Places> {
+    let cwd = env::current_dir();
+    let cwd = cwd.context("cannot find the current directory")?;
+    let workspace = Workspace::discover(&cwd)?;
+    Places::from_environment(cwd, workspace).context(NO_HOME)
+}
+
+/// `$XDG_STATE_HOME/cordon`, as a real path, for commands that need no policy. It need not exist.
+pub fn state_dir() -> anyhow::Result<PathBuf> {
+    settings::state_dir().context(NO_HOME)
+}
