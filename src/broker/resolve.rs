@@ -338,6 +338,16 @@ impl Walk<'_> {
                         (dir, at) = root()?;
                     }
                     ahead.splice(..end, target);
+                    // One symlink is usual, as for `/lib`, and a second is not.
+                    let (rest, how) = (
+                        ahead.trim_start_with(|c| c == '/'),
+                        ResolveFlags::NO_SYMLINKS,
+                    );
+                    let flags = OFlags::PATH | OFlags::DIRECTORY;
+                    if let Ok(parent) = rustix::fs::openat2(&dir, rest, flags, Mode::empty(), how) {
+                        (dir, at) = (parent, extended(at, rest));
+                        break;
+                    }
                 }
             }
         }

@@ -39,6 +39,9 @@ pub struct PolicyFlags {
     /// bypassPermissions
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
+    /// The mechanism that confines the command
+    #[arg(long, value_name = "NAME", value_parser = ["native"])]
+    backend: Option<String>,
 }
 
 impl PolicyFlags {

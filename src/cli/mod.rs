@@ -1,10 +1,23 @@
 //! Arguments and printing, one file per subcommand.
 
-pub mod flags;
+/// Writes one of Cordon's own lines to standard error, which may be closed.
+macro_rules! say {
+    ($($text:tt)*) => {{
+        use std::io::Write as _;
+        let line = format!("cordon: {}\n", format_args!($($text)*));
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }};
+}
 
+pub mod flags;
+mod run;
+
+use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
+
+use crate::sandbox::native;
 
 /// The exit status for a failure of Cordon's own, as `env` and `timeout` have it.
 const FAILURE: u8 = 125;
@@ -12,15 +25,35 @@ const FAILURE: u8 = 125;
 /// A policy-first supervisor that runs coding agents and their commands in a sandbox.
 #[derive(Parser)]
 #[command(name = "cordon", version)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one command, confined by the merged settings
+    Run(run::Args),
+}
 
 /// Runs the subcommand that the process's arguments name.
 pub fn main() -> ExitCode {
-    match Cli::try_parse() {
-        Ok(Cli {}) => ExitCode::SUCCESS,
+    let first = std::env::args_os().nth(1);
+    if first.is_some_and(|first| first.as_bytes() == native::INIT_ARGUMENT.to_bytes()) {
+        return native::init();
+    }
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
         Err(error) => {
             let _ = error.print();
-            ExitCode::from(if error.use_stderr() { FAILURE } else { 0 })
+            return ExitCode::from(if error.use_stderr() { FAILURE } else { 0 });
         }
-    }
+    };
+    let result = match command {
+        Command::Run(args) => run::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        say!("{error:#}");
+        ExitCode::from(FAILURE)
+    })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Effect, FileRules, Layer, Rule, Verdict};
+use super::{Access, Effect, FileRules, Layer, Rule, Standing, Verdict};
 
 /// Each sandbox gets its own of these, unless a rule makes the host's writable.
 const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -36,7 +36,7 @@ pub enum Backing {
 pub struct Place {
     path: OsString,
     pub backing: Backing,
-    /// Entries that are the host's after all, because the workspace or a rule lies in them.
+    /// Entries that are the host's after all, because the workspace or an allowed path lies in them.
     shared: Vec<OsString>,
     /// No rule can match inside, so the walls may grant all of it.
     pub is_plain: bool,
@@ -166,8 +166,13 @@ impl View {
 
 fn temporary(dir: &Path, files: &FileRules, cache: &Path, needed: &[PathBuf]) -> Place {
     let mut shared: Vec<OsString> = files
-        .rules()
-        .map(|rule| rule.base)
+        .as_added()
+        // Showing a host's folder is a grant, which neither a deny nor an untrusted project makes.
+        .filter(|rule| {
+            matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite)
+                && rule.standing > Standing::Untrusted
+        })
+        .map(|rule| rule.pattern.base())
         .chain(needed.iter().map(PathBuf::as_path))
         .chain([cache])
         .filter_map(|path| path.ancestors().find(|entry| entry.parent() == Some(dir)))

@@ -48,7 +48,8 @@ impl Plan {
             .get(OsStr::new("PATH"))
             .into_iter()
             .flat_map(std::env::split_paths);
-        let needed: Vec<PathBuf> = search_path.chain(program).collect();
+        let home = env.get(OsStr::new("HOME")).map(PathBuf::from);
+        let needed: Vec<PathBuf> = search_path.chain(program).chain(home).collect();
         let view = View::new(files, cache, &needed);
         let mut plan = Self {
             argv,

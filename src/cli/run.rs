@@ -1,0 +1,115 @@
+//! `cordon run`: one confined command.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::Context as _;
+
+use super::flags::PolicyFlags;
+use crate::audit::{self, Event, Kind, Log};
+use crate::policy::{Decision, Rule};
+use crate::protocol::broker::Failure;
+use crate::sandbox::native::Sandbox;
+use crate::supervisor::{self, Context, Job, Outcome};
+use crate::sys;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+#[group(id = "what", required = true, multiple = false, args = ["script", "command"])]
+#[command(
+    override_usage = "cordon run [OPTIONS] [--] PROGRAM [ARGS]...\n       cordon run [OPTIONS] -c SCRIPT"
+)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyFlags,
+    /// Run SCRIPT with bash, or with sh where there is none
+    #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true)]
+    script: Option<OsString>,
+    /// The program and its arguments. Cordon's options end at its name
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Children that the parent had reaped automatically would leave no status to read.
+    sys::signal::restore_default(libc::SIGCHLD);
+    // The kernel makes the namespaces while the settings are read.
+    let sandbox = Sandbox::prepare();
+    let argv = match args.script {
+        Some(script) => vec![shell(), "-c".into(), script],
+        None => args.command,
+    };
+    let context = Context::load(&args.policy.into_flags())?;
+    for notice in &context.notices {
+        say!("{notice}");
+    }
+    let log = Log::create(&context.state_dir)?;
+    let mut job = Job::begin().context("cannot catch signals")?;
+    let outcome = match sandbox {
+        Ok(sandbox) => supervisor::run(&context, &log, &mut job, sandbox, &argv),
+        Err(failure) => Ok(Outcome::Unconfinable(failure)),
+    };
+    if let (Ok(Outcome::Unconfinable(failure @ Failure::Unavailable { .. })), Some(rule)) =
+        (&outcome, &context.policy.may_run_bare)
+    {
+        return run_bare(&context, &log, &argv, failure, rule);
+    }
+    let _tally = log.finish()?;
+    match outcome? {
+        Outcome::Ended(exit) => {
+            job.pass_on_interrupt(exit);
+            Ok(exit.status().into())
+        }
+        Outcome::NotStarted(error) => Ok(not_started(&argv, &error)),
+        Outcome::Unconfinable(failure) => Err(failure.into()),
+    }
+}
+
+fn shell() -> OsString {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let has_bash = std::env::split_paths(&path).any(|dir| dir.join("bash").is_file());
+    if has_bash { "bash" } else { "sh" }.into()
+}
+
+/// The user or the admin has asked for this, for systems that can confine nothing.
+fn run_bare(
+    context: &Context,
+    log: &Log,
+    argv: &[OsString],
+    failure: &Failure,
+    rule: &Rule,
+) -> anyhow::Result<ExitCode> {
+    log.record(Event {
+        command: Some(audit::command_line(argv)),
+        path: Some(context.cwd.clone()),
+        detail: Some(format!("ran unconfined: {failure}")),
+        ..Event::new(Kind::Command, Decision::Allow, rule.clone())
+    });
+    log.finish()?;
+    say!("{failure}");
+    say!(
+        "WARNING: running with NO sandbox, because of {} ({})",
+        printable(rule.to_string()),
+        printable(rule.origin.to_string())
+    );
+    sys::signal::unblock_all();
+    let env = context.policy.env.apply(std::env::vars_os());
+    let error = Command::new(&argv[0])
+        .args(&argv[1..])
+        .env_clear()
+        .envs(env)
+        .exec();
+    Ok(not_started(argv, &error))
+}
+
+/// The statuses that `env` gives.
+fn not_started(argv: &[OsString], error: &std::io::Error) -> ExitCode {
+    say!("cannot run {}: {error}", printable(&argv[0]));
+    ExitCode::from(if error.kind() == ErrorKind::NotFound {
+        127
+    } else {
+        126
+    })
+}

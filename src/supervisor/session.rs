@@ -1,0 +1,141 @@
+//! One confined command, from its plan to its exit status.
+
+use std::ffi::OsString;
+use std::fs::{DirBuilder, File};
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+
+use anyhow::{Context as _, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+use super::Context;
+use super::job::Job;
+use crate::audit::{self, Event, Kind, Log};
+use crate::policy::{Access, Decision, Rule};
+use crate::protocol::broker::{Exit, Failure, Order, Report};
+use crate::sandbox::Plan;
+use crate::sandbox::native::Sandbox;
+use crate::text::printable;
+
+/// How a session ended.
+pub enum Outcome {
+    Ended(Exit),
+    /// The program could not be executed.
+    NotStarted(std::io::Error),
+    /// There was no sandbox, and the command did not run.
+    Unconfinable(Failure),
+}
+
+impl Context {
+    /// The plan for running `argv` here.
+    pub fn plan(&self, argv: Vec<OsString>) -> Plan {
+        let policy = &self.policy;
+        let env = policy.env.apply(std::env::vars_os());
+        Plan::new(
+            policy.files.clone(),
+            policy.reads,
+            argv,
+            env,
+            &self.cwd,
+            &self.cache_dir(),
+        )
+    }
+
+    /// Where this workspace's tools keep their caches, apart from the user's and from other
+    /// workspaces'.
+    pub fn cache_dir(&self) -> std::path::PathBuf {
+        self.workspace.store(&self.state_dir).join("cache")
+    }
+}
+
+/// Runs `argv` in `sandbox`. When this returns, no process of the sandbox is left.
+pub fn run(
+    context: &Context,
+    log: &Log,
+    job: &mut Job,
+    mut sandbox: Sandbox,
+    argv: &[OsString],
+) -> anyhow::Result<Outcome> {
+    let cache = context.cache_dir();
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&cache);
+    made.with_context(|| format!("cannot create {}", printable(&cache)))?;
+    let names_lock = File::open(&context.state_dir).context("cannot open the state folder")?;
+    let mut plan = context.plan(argv.to_vec());
+    plan.env
+        .insert("CORDON_SESSION".into(), log.session().into());
+
+    sandbox.start(&plan, names_lock.as_fd())?;
+    log.record(Event {
+        command: Some(audit::command_line(argv)),
+        path: Some(context.cwd.clone()),
+        ..Event::new(
+            Kind::Command,
+            Decision::Allow,
+            Rule::built_in("default", "a command runs confined"),
+        )
+    });
+    let outcome = attend(context, log, job, &sandbox);
+    let status = sandbox.end();
+    job.reclaim_terminal();
+    match (outcome?, status) {
+        (Some(outcome), _) => Ok(outcome),
+        (None, Some(status)) if status.exit_status().is_some_and(|code| code > 1) => {
+            let errno = std::io::Error::from_raw_os_error(status.exit_status().unwrap_or_default());
+            bail!("cannot start the sandbox's first process: {errno}")
+        }
+        (None, _) => bail!("the broker died, and the command was ended with it"),
+    }
+}
+
+/// Logs the sandbox's reports and passes on signals, until the command ends or the broker dies.
+fn attend(
+    context: &Context,
+    log: &Log,
+    job: &mut Job,
+    sandbox: &Sandbox,
+) -> anyhow::Result<Option<Outcome>> {
+    loop {
+        let mut sources = [
+            PollFd::new(sandbox, PollFlags::IN),
+            PollFd::new(&*job, PollFlags::IN),
+        ];
+        retry_on_intr(|| poll(&mut sources, None))?;
+        let has_report = !sources[0].revents().is_empty();
+        while let Some(signal) = job.next_signal() {
+            sandbox.order(&Order::Signal(signal));
+        }
+        if !has_report {
+            continue;
+        }
+        let Some((report, _)) = sandbox.report().context("cannot hear the broker")? else {
+            return Ok(None);
+        };
+        match report {
+            Report::Started => job
+                .release_stdio()
+                .context("cannot let go of standard input and output")?,
+            Report::Event(event) => log.record(with_remedy(context, *event)),
+            Report::Stopped(signal) => job.stop_too(signal),
+            Report::Ended(exit) => return Ok(Some(Outcome::Ended(exit))),
+            Report::NotStarted(errno) => {
+                return Ok(Some(Outcome::NotStarted(
+                    std::io::Error::from_raw_os_error(errno),
+                )));
+            }
+            Report::Failed(failure) => return Ok(Some(Outcome::Unconfinable(failure))),
+        }
+    }
+}
+
+fn with_remedy(context: &Context, mut event: Event) -> Event {
+    let access = match event.kind {
+        Kind::FsRead => Access::Read,
+        Kind::FsWrite => Access::Write,
+        _ => return event,
+    };
+    if let (None, Some(path)) = (&event.remedy, &event.path) {
+        event.remedy = Some(context.policy.remedy(access, path));
+    }
+    event
+}
