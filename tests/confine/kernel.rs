@@ -1,0 +1,186 @@
+//! The other ways out, and what happens on a kernel that lacks something.
+
+use rustix::process::{Pid, Signal};
+
+use crate::support::{World, wait_until};
+use crate::{LEVELS, reads};
+
+fn world() -> World {
+    let world = World::new();
+    world.compile_c("kernel", include_str!("kernel.c"));
+    world
+}
+
+#[test]
+fn calls_that_would_pass_the_broker_are_refused() {
+    let world = world();
+    for (call, errno) in [
+        ("io_uring", "ENOSYS"),
+        ("openat2", "ENOSYS"),
+        ("clone3", "ENOSYS"),
+        ("keyctl", "ENOSYS"),
+        ("unshare-user", "EPERM"),
+        ("clone-user", "EPERM"),
+        ("open_tree", "EPERM"),
+        ("listener", "EBUSY"),
+    ] {
+        let script = format!("kernel try {call}");
+        world.confined(&script).run().prints(&format!("{errno}\n"));
+        let control = world.unconfined(&script).run().ok();
+        assert_ne!(control.stdout.trim(), errno, "{call}");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_32_bit_table_does_not_exist() {
+    let world = world();
+    world.unconfined("kernel try i386").run().prints("ok\n");
+    world.confined("kernel try i386").run().prints("ENOSYS\n");
+}
+
+#[test]
+fn the_command_has_no_privilege_and_no_descriptor_but_stdio() {
+    let world = World::new();
+    let script = "cordon run sh -c 'grep -E \"^(Cap|NoNewPrivs)\" /proc/self/status | cut -f2 | sort -u; ls /proc/$$/fd' 7< .";
+    world
+        .unconfined(script)
+        .run()
+        .prints("0000000000000000\n1\n0\n1\n2\n");
+}
+
+#[test]
+fn the_broker_cannot_be_inspected_not_even_with_its_own_help() {
+    let world = world();
+    for level in LEVELS {
+        let run = |script: &str| {
+            world
+                .confined_with(&["--settings", &reads(level)], script)
+                .run()
+        };
+        run("cat /proc/self/maps > /dev/null && ls /proc/self/fd/ && touch /proc/self/cwd/file")
+            .ok();
+        for script in [
+            "cat /proc/1/maps",
+            "cd /proc/1 && cat ./maps",
+            "cat /proc/$(ls /proc/1/task | sort -n | tail -1)/maps",
+            "exec 3<> /proc/1/mem",
+            "ls /proc/1/fd/",
+            "touch /proc/1/root$PWD/file",
+            "touch /proc/1/fd/4/file",
+            "python3 -c \"import os; open('/proc/self/fd/%d' % os.open('/proc/1/maps', os.O_PATH))\"",
+        ] {
+            run(script).fails();
+        }
+    }
+    world
+        .confined("kernel try trace-init")
+        .run()
+        .prints("EPERM\n");
+    world
+        .confined("kernel try trace-child")
+        .run()
+        .prints("ok\n");
+}
+
+#[test]
+fn a_signal_to_the_process_group_stays_inside() {
+    let world = world();
+    // With Landlock's scopes, and on a kernel whose Landlock is too old to have them.
+    for (runner, reached) in [
+        ("", true),
+        ("cordon run", false),
+        ("kernel abi 4 cordon run", false),
+    ] {
+        let script = format!(
+            "trap 'echo outside' USR1; {runner} sh -c \"trap 'echo inside' USR1; kill -USR1 0; sleep 0.1\""
+        );
+        let output = world.unconfined(&script).run().stdout_has("inside");
+        assert_eq!(output.stdout.contains("outside"), reached, "{output}");
+    }
+}
+
+#[test]
+fn rules_hold_with_the_oldest_landlock_that_is_accepted() {
+    let world = world();
+    world.write("locked", "old");
+    let run = |script: &str| {
+        world
+            .command("kernel")
+            .args([
+                "abi",
+                "2",
+                "cordon",
+                "run",
+                "--deny-write",
+                "locked",
+                "-c",
+                script,
+            ])
+            .run()
+    };
+    run("mkdir a && echo x > a/b && mv a/b c && truncate -s 0 c").ok();
+    run("python3 -c \"import os; os.open('locked', os.O_RDONLY | os.O_TRUNC)\"").fails();
+    run("python3 -c 'from socket import *; socket(AF_UNIX, SOCK_DGRAM)'").fails();
+    assert_eq!(world.read("locked"), "old");
+}
+
+#[test]
+fn a_kernel_that_lacks_something_stops_the_start_with_the_remedy() {
+    let world = world();
+    for (lack, remedy) in [
+        ("without namespaces", "user.max_user_namespaces"),
+        ("without landlock", "lsm="),
+        ("without listener", "seccomp user notification"),
+        ("without inspection", "ptrace_scope"),
+    ] {
+        world
+            .unconfined(&format!("kernel {lack} cordon run touch ran"))
+            .run()
+            .exits(125)
+            .stderr_has(remedy);
+        assert!(!world.exists("ran"), "{lack}");
+    }
+    world
+        .unconfined("kernel without nothing cordon run touch ran")
+        .run()
+        .ok();
+}
+
+#[test]
+fn a_command_runs_bare_only_on_the_users_word_loudly_and_logged() {
+    let world = world();
+    let setting = r#"{"sandbox": {"failIfUnavailable": false}}"#;
+    let script = "kernel without landlock cordon run touch ../outside/ran";
+    world.project_settings(setting);
+    world.unconfined(script).run().exits(125);
+    world.user_settings(setting);
+    world.confined("touch ../outside/ran").run().fails();
+    world.unconfined(script).run().ok().stderr_has("NO sandbox");
+    let events = world.events_of("command");
+    assert!(
+        events.last().unwrap()["detail"]
+            .as_str()
+            .unwrap()
+            .contains("unconfined")
+    );
+}
+
+#[test]
+fn the_command_dies_with_its_broker() {
+    let world = World::new();
+    let mut running = world
+        .confined("echo ready; read _; touch ../outside/file late")
+        .spawn();
+    running.wait_for("ready");
+    let children = format!("/proc/{0}/task/{0}/children", running.pid());
+    let broker = std::fs::read_to_string(children)
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
+    rustix::process::kill_process(Pid::from_raw(broker).unwrap(), Signal::KILL).unwrap();
+    wait_until("Cordon exits", || running.has_exited());
+    running.wait().exits(125).stderr_has("broker");
+    assert!(!world.exists("late") && !world.exists("../outside/file"));
+}
