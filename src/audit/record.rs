@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::redact::redact;
 use super::{Event, Kind};
 use crate::policy::{Decision, Layer};
+use crate::text::printable;
 
 /// Goes up only when a field changes its meaning. New fields and types leave it alone.
 pub(super) const VERSION: u32 = 1;
@@ -85,6 +86,19 @@ impl Record {
             remedy: event.remedy,
             count: event.count,
         }
+    }
+
+    /// The path, or the host and port, fit for a terminal.
+    pub fn target(&self) -> Option<String> {
+        let host = self.domain.as_ref().map(|host| match self.port {
+            Some(port) if host.contains(':') && !host.starts_with('[') => {
+                format!("[{host}]:{port}")
+            }
+            Some(port) => format!("{host}:{port}"),
+            None => host.clone(),
+        });
+        host.map(printable)
+            .or_else(|| self.exact_path().map(printable))
     }
 
     /// The path, byte for byte.

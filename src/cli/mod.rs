@@ -9,8 +9,10 @@ macro_rules! say {
     }};
 }
 
+mod audit;
 pub mod flags;
 mod run;
+mod summary;
 
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
@@ -34,6 +36,9 @@ struct Cli {
 enum Command {
     /// Run one command, confined by the merged settings
     Run(run::Args),
+    /// Read the event log
+    #[command(subcommand)]
+    Audit(audit::Command),
 }
 
 /// Runs the subcommand that the process's arguments name.
@@ -51,6 +56,7 @@ pub fn main() -> ExitCode {
     };
     let result = match command {
         Command::Run(args) => run::run(args),
+        Command::Audit(command) => audit::run(command),
     };
     result.unwrap_or_else(|error| {
         say!("{error:#}");

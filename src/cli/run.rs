@@ -10,7 +10,7 @@ use anyhow::Context as _;
 use super::flags::PolicyFlags;
 use crate::audit::{self, Event, Kind, Log};
 use crate::policy::{Decision, Rule};
-use crate::protocol::broker::Failure;
+use crate::protocol::broker::{Exit, Failure};
 use crate::sandbox::native::Sandbox;
 use crate::supervisor::{self, Context, Job, Outcome};
 use crate::sys;
@@ -56,7 +56,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     {
         return run_bare(&context, &log, &argv, failure, rule);
     }
-    let _tally = log.finish()?;
+    let failed = !matches!(outcome, Ok(Outcome::Ended(Exit::Code(0))));
+    super::summary::print(&log.finish()?, &context, &argv, failed);
     match outcome? {
         Outcome::Ended(exit) => {
             job.pass_on_interrupt(exit);

@@ -1,0 +1,211 @@
+//! What `cordon run` says after the command: each rule that was met, and what would allow it.
+//!
+//! The session's log is read back a record at a time, so the summary can say nothing that the log
+//! does not, and a flood costs no memory.
+
+mod noise;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::io::{self, Write};
+use std::path::Path;
+
+use self::noise::Noise;
+use crate::audit::{Kind, Reader, Record, Tally};
+use crate::policy::{Decision, Layer};
+use crate::supervisor::context::Context;
+use crate::text::printable;
+
+/// Rules shown with their refusals. Scrubs and limits are shown besides.
+const MAX_RULES: usize = 6;
+const MAX_TARGETS: usize = 3;
+
+/// Prints the summary to stderr, or nothing if there is nothing to say.
+pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: bool) {
+    if tally.notable == 0 {
+        return;
+    }
+    let noise = Noise::new(context, command);
+    let mut summary = Summary {
+        failed,
+        ..Summary::default()
+    };
+    let lines = Reader::open(&tally.file).into_iter().flatten();
+    for line in lines.map_while(Result::ok) {
+        let Ok(record) = line.record() else { continue };
+        if !is_refusal(&record) {
+            if matches!(record.kind, Kind::Scrub | Kind::Limit) {
+                summary.add(record, &context.workspace.root);
+            }
+        } else if noise.is_ignored(&record) {
+            summary.ignored += record.count;
+        } else if noise.is_routine(&record) {
+            summary.routine += record.count;
+            summary.routine_example.get_or_insert(record);
+        } else {
+            summary.add(record, &context.workspace.root);
+        }
+    }
+    let text = if summary.is_empty() {
+        let file = printable(&tally.file);
+        format!(
+            "cordon: {} event(s) are missing from {file}\n",
+            tally.notable
+        )
+    } else {
+        summary.to_string()
+    };
+    // The command's status must survive a closed stderr.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+fn is_refusal(record: &Record) -> bool {
+    record.decision == Decision::Deny && !matches!(record.kind, Kind::Scrub | Kind::Limit)
+}
+
+#[derive(Default)]
+struct Summary {
+    /// By type, rule and source.
+    groups: BTreeMap<(Kind, String, String), Group>,
+    refusing_rules: usize,
+    /// Refusals by rules for which there was no room.
+    unlisted: u64,
+    ignored: u64,
+    routine: u64,
+    routine_example: Option<Record>,
+    failed: bool,
+}
+
+#[derive(Default)]
+struct Group {
+    /// The first record for each target, with the counts of the later ones added.
+    targets: Vec<Record>,
+    unlisted: u64,
+    interrupted_git: bool,
+}
+
+impl Summary {
+    fn add(&mut self, record: Record, workspace: &Path) {
+        let key = (record.kind, record.rule.clone(), record.source.clone());
+        if is_refusal(&record) && !self.groups.contains_key(&key) {
+            if self.refusing_rules == MAX_RULES {
+                self.unlisted += record.count;
+                return;
+            }
+            self.refusing_rules += 1;
+        }
+        let group = self.groups.entry(key).or_default();
+        group.interrupted_git |= interrupts_git(&record, workspace);
+        let targets = &mut group.targets;
+        match targets.iter().position(|seen| same_target(seen, &record)) {
+            Some(seen) => targets[seen].count += record.count,
+            None if targets.len() < MAX_TARGETS => targets.push(record),
+            None => group.unlisted += record.count,
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.routine + self.ignored == 0
+    }
+}
+
+fn same_target(a: &Record, b: &Record) -> bool {
+    a.target() == b.target() && (a.target().is_some() || a.detail == b.detail)
+}
+
+/// Whether a built-in rule kept git from updating a file of the working tree.
+fn interrupts_git(record: &Record, workspace: &Path) -> bool {
+    let in_working_tree = |path: &Path| {
+        let inside = path.strip_prefix(workspace);
+        inside.is_ok_and(|inside| !inside.iter().any(|name| name == ".git"))
+    };
+    record.kind == Kind::FsWrite
+        && record.layer == Layer::Default
+        && record.process.as_deref() == Some("git")
+        && record
+            .exact_path()
+            .is_some_and(|path| in_working_tree(&path))
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for ((kind, rule, source), group) in &self.groups {
+            let (rule, source) = (printable(rule), printable(source));
+            writeln!(f, "cordon: {} {rule} ({source})", heading(*kind))?;
+            write!(f, "{group}")?;
+        }
+        if self.groups.values().any(|group| group.interrupted_git) {
+            f.write_str(FINISH_CHECKOUT)?;
+        }
+        if self.unlisted > 0 {
+            let more = self.unlisted;
+            writeln!(
+                f,
+                "cordon: {more} more refused by other rules: see `cordon audit list`"
+            )?;
+        }
+        // A probe is seldom the cause of a failure, but with no other lead it is worth a line.
+        let example = self.routine_example.as_ref().and_then(Record::target);
+        if let Some(example) = example.filter(|_| self.failed && self.groups.is_empty()) {
+            writeln!(
+                f,
+                "cordon: only routine probes were refused, such as {example}: \
+                 see `cordon audit list`"
+            )?;
+        }
+        Ok(())
+    }
+}
+
+const FINISH_CHECKOUT: &str = "\
+cordon: git could not update a protected file, so its work may be half done. To finish it, read the
+  new version (`git show REVISION:FILE`), then outside Cordon run the same git command again, and
+  `git restore FILE` or `rm FILE` if `git status` still lists the file.
+";
+
+fn heading(kind: Kind) -> &'static str {
+    match kind {
+        Kind::FsRead => "read refused by",
+        Kind::FsWrite => "write refused by",
+        Kind::Network => "connection refused by",
+        Kind::Scrub => "scrubbed under",
+        Kind::Limit => "limit reached:",
+        Kind::Command | Kind::Permission | Kind::Hook | Kind::Policy => "refused by",
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut remedies = Vec::new();
+        for record in &self.targets {
+            writeln!(f, "  {}", printable(describe(record)))?;
+            if !remedies.contains(&&record.remedy) {
+                remedies.push(&record.remedy);
+            }
+        }
+        if self.unlisted > 0 {
+            writeln!(f, "  and {} more: see `cordon audit list`", self.unlisted)?;
+        }
+        let label = match self.targets.first().map(|record| record.kind) {
+            Some(Kind::Scrub) => "to restore",
+            _ => "to allow",
+        };
+        for remedy in remedies.into_iter().flatten() {
+            writeln!(f, "  {label}: {}", printable(remedy))?;
+        }
+        Ok(())
+    }
+}
+
+fn describe(record: &Record) -> String {
+    let times = (record.count > 1).then(|| format!("{} times", record.count));
+    let notes: Vec<_> = record.process.iter().cloned().chain(times).collect();
+    let target = record.target().or(record.command.clone());
+    let what: Vec<_> = target.into_iter().chain(record.detail.clone()).collect();
+    if notes.is_empty() {
+        what.join(": ")
+    } else {
+        format!("{} ({})", what.join(": "), notes.join(", "))
+    }
+}
