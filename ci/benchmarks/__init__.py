@@ -1,0 +1,1 @@
+"""The benchmarks. `ci/bench` sets them up and starts them."""
