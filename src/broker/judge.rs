@@ -76,8 +76,8 @@ impl Request<'_> {
             }
         }
         // One name that the file has lost does not count among its links.
-        let other_names = object.stat.st_nlink as u64 - u64::from(object.tie != Tie::Unlinked);
-        if other_names > 0
+        let has_another_name = object.stat.st_nlink > 1 || object.tie == Tie::Unlinked;
+        if has_another_name
             && object.kind() == FileType::RegularFile
             && let Some(rule) = self
                 .broker

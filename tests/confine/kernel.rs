@@ -135,7 +135,7 @@ fn a_kernel_that_lacks_something_stops_the_start_with_the_remedy() {
         ("without inspection", "ptrace_scope"),
     ] {
         world
-            .unconfined(&format!("kernel {lack} cordon run touch ran"))
+            .unconfined(format!("kernel {lack} cordon run touch ran"))
             .run()
             .exits(125)
             .stderr_has(remedy);
@@ -169,7 +169,7 @@ fn a_command_runs_bare_only_on_the_users_word_loudly_and_logged() {
 #[test]
 fn the_command_dies_with_its_broker() {
     let world = World::new();
-    let mut running = world
+    let running = world
         .confined("echo ready; read _; touch ../outside/file late")
         .spawn();
     running.wait_for("ready");

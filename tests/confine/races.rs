@@ -28,7 +28,7 @@ fn swapping_a_path_or_a_symlink_never_changes_a_denied_file() {
     for target in ["locked", "../outside/file"] {
         for swap in ["path", "symlink"] {
             for call in ["write", "truncate", "chmod"] {
-                world.sh(&format!(
+                world.sh(format!(
                     "echo plain > open; echo SECRET > {target}; chmod 644 {target}"
                 ));
                 never_wins(

@@ -72,7 +72,7 @@ socket(AF_UNIX).connect('own.sock')",
         .stderr_has("ConnectionRefusedError");
     assert!(listener.accept().is_err());
     world
-        .unconfined(&python("socket(AF_UNIX).connect('own.sock')"))
+        .unconfined(python("socket(AF_UNIX).connect('own.sock')"))
         .run()
         .ok();
 }
@@ -115,9 +115,9 @@ fn a_server_on_the_hosts_loopback_is_unreachable_and_ones_own_is_not() {
         "create_connection(('127.0.0.1', {}))",
         listener.local_addr().unwrap().port()
     );
-    world.confined(&python(&connect)).run().fails();
+    world.confined(python(&connect)).run().fails();
     assert!(listener.accept().is_err());
-    world.unconfined(&python(&connect)).run().ok();
+    world.unconfined(python(&connect)).run().ok();
     let own = python(
         "server = create_server(('127.0.0.1', 0)); create_connection(server.getsockname()); server.accept()",
     );

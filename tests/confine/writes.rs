@@ -46,7 +46,7 @@ const CHANGES: [(&str, &str); 15] = [
 fn every_change_is_refused(world: &World, dir: &str, flags: &[&str]) {
     for (operation, change) in CHANGES {
         let script = format!("d={dir}; {change}");
-        world.sh(&format!(
+        world.sh(format!(
             "rm -rf {dir}; mkdir -p {dir}; echo old > {dir}/file"
         ));
         let (before, logged) = (snapshot(world, dir), world.events_of("fs_write").len());
@@ -141,10 +141,7 @@ fn a_protected_name_that_does_not_exist_cannot_be_made_in_any_way() {
         world.confined(way).run().fails();
         world.unconfined(planted).run().fails();
         tidy();
-        world
-            .unconfined(&format!("({way}) && {planted}"))
-            .run()
-            .ok();
+        world.unconfined(format!("({way}) && {planted}")).run().ok();
         tidy();
     }
 }
@@ -270,7 +267,7 @@ fn a_file_given_as_input_cannot_be_reopened_for_writing() {
         for change in ["echo x > /dev/stdin", "chmod 777 /dev/stdin"] {
             let run = |runner: &str| {
                 world
-                    .unconfined(&format!("{runner} sh -c '{change}' < {}", input.display()))
+                    .unconfined(format!("{runner} sh -c '{change}' < {}", input.display()))
                     .run()
             };
             run("cordon run").fails();
