@@ -1,1 +1,178 @@
 //! The only way out of the network namespace.
+//!
+//! The gateway runs in the supervisor, in the host's network namespace, and accepts on sockets
+//! that were made inside the sandbox's. A connection passes these steps:
+//!
+//! 1. `control` learns from the broker who connected, and where to.
+//! 2. `proxy` or `socks` reads the target from a client that asks for a proxy. For any other,
+//!    `dns` knows which name the synthetic address stood for.
+//! 3. `gate` judges the target, before any DNS query leaves the machine.
+//! 4. `dial` resolves it, judges the address, and connects to that same address.
+//! 5. `tunnel` judges the TLS server name. Then `relay` moves the bytes, or `tls` and `http`
+//!    read each request, judge it and put `credentials` in.
+//!
+//! `publish` is the way in. Until the first connection there is one sleeping thread and no runtime.
+
+#![forbid(unsafe_code)]
+
+mod control;
+mod credentials;
+mod dial;
+mod dns;
+mod environment;
+mod gate;
+mod http;
+mod limits;
+mod proxy;
+mod publish;
+mod relay;
+mod serve;
+mod socks;
+mod stream;
+mod tls;
+mod tunnel;
+mod upstream;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use rustix::net::{Shutdown, shutdown};
+
+use crate::audit::Log;
+use crate::policy::Rule;
+use crate::policy::network::NetworkPolicy;
+use crate::protocol::net::{Needs, Sockets};
+use crate::text::printable;
+use credentials::Secrets;
+use tls::Authority;
+use upstream::Routes;
+
+type Environment = BTreeMap<OsString, OsString>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: cannot publish port {port} on 127.0.0.1: {cause}", printable(rule.origin.to_string()))]
+    Publish {
+        port: u16,
+        rule: Box<Rule>,
+        cause: io::Error,
+    },
+    #[error("{}: cannot mask {}: {reason}", printable(rule.origin.to_string()), printable(&rule.text))]
+    Mask { rule: Box<Rule>, reason: String },
+    #[error("cannot make the session's certificate authority")]
+    Authority(#[from] rcgen::Error),
+    #[error("the gateway failed")]
+    Io(#[from] io::Error),
+}
+
+/// What the sandbox must show its command, beside the environment.
+#[derive(Debug, Default)]
+pub struct Furnishings {
+    /// Contents to show at these real paths.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub needs: Needs,
+    /// For the user.
+    pub warnings: Vec<String>,
+}
+
+/// The gateway of one network namespace.
+pub struct Gateway {
+    /// Until the start.
+    setup: Option<Setup>,
+    /// After it: the thread, and its socket to the broker.
+    running: Option<(JoinHandle<io::Result<()>>, Arc<OwnedFd>)>,
+}
+
+struct Setup {
+    policy: NetworkPolicy,
+    routes: Routes,
+    secrets: Secrets,
+    authority: Option<Authority>,
+    published: Vec<publish::Port>,
+}
+
+impl Gateway {
+    /// Does all that can stop the start. Points the command's `env` at the gateway, and takes
+    /// every masked secret out of `env` and `argv`.
+    pub fn prepare(
+        policy: &NetworkPolicy,
+        env: &mut Environment,
+        argv: &mut [OsString],
+    ) -> Result<(Self, Furnishings), Error> {
+        let options = &policy.options;
+        let named = options
+            .unix_sockets
+            .iter()
+            .map(|(path, rule)| (path.into(), rule.clone()));
+        let all = options
+            .all_unix_sockets
+            .clone()
+            .map(|rule| ("/".into(), rule));
+        let mut furnishings = Furnishings {
+            files: environment::resolver_files(),
+            needs: Needs {
+                unix_sockets: named.chain(all).collect(),
+                inward: options.local_binding.is_some() || !options.publish.is_empty(),
+                listens: options.local_binding.is_some(),
+            },
+            ..Furnishings::default()
+        };
+        environment::point_at_proxy(env);
+        let secrets = credentials::mask(&options.credentials, env, argv, &mut furnishings)?;
+        let mut authority = None;
+        if let Some(termination) = &options.termination {
+            let authority = authority.insert(Authority::new()?);
+            let stores =
+                tls::trust::install(authority.certificate(), &termination.extra_roots, env);
+            furnishings.files.extend(stores);
+        }
+        let setup = Some(Setup {
+            policy: policy.clone(),
+            routes: Routes::new(&options.upstreams, |name| std::env::var(name).ok()),
+            secrets,
+            authority,
+            published: publish::bind_all(&options.publish)?,
+        });
+        Ok((
+            Self {
+                setup,
+                running: None,
+            },
+            furnishings,
+        ))
+    }
+
+    /// Serves on the sockets that the sandbox has sent.
+    pub fn start(&mut self, sockets: Vec<OwnedFd>, log: &Log) -> Result<(), Error> {
+        let (setup, sockets) = (self.setup.take().zip(Sockets::from_list(sockets)))
+            .ok_or_else(|| io::Error::other("the sandbox sent the wrong sockets"))?;
+        let control = Arc::new(sockets.control.try_clone()?);
+        let (log, broker) = (log.clone(), Arc::clone(&control));
+        let thread = std::thread::Builder::new()
+            .name("gateway".into())
+            .spawn(move || {
+                let served = serve::run(setup, sockets, log);
+                // After a failure, the broker must not wait for answers.
+                let _ = shutdown(broker, Shutdown::Both);
+                served
+            })?;
+        self.running = Some((thread, control));
+        Ok(())
+    }
+
+    /// Passes on what the command sent before it exited, then closes every connection.
+    pub fn stop(self) -> Result<(), Error> {
+        let Some((thread, control)) = self.running else {
+            return Ok(());
+        };
+        let _ = shutdown(control, Shutdown::Read);
+        Ok(thread
+            .join()
+            .map_err(|_| io::Error::other("its thread panicked"))??)
+    }
+}

@@ -34,7 +34,7 @@ pub enum Report {
     Failed(Failure),
     /// The program could not be executed, with this error number.
     NotStarted(i32),
-    /// The program is running.
+    /// The program is running. The gateway's sockets come with this.
     Started,
     Event(Box<Event>),
     /// The command's first process was stopped by this signal.

@@ -2,5 +2,6 @@
 
 pub mod broker;
 mod channel;
+pub mod net;
 
 pub use channel::Channel;

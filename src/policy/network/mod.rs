@@ -6,6 +6,7 @@
 
 mod address;
 mod host;
+mod options;
 mod pattern;
 mod request;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::sync::LazyLock;
 
 pub use address::Guarded;
 pub use host::{Host, HostError, Name};
+pub use options::{Credential, Extract, NoMatch, Options, Source, Termination, Upstreams};
 pub use pattern::{HostPattern, wildcard};
 pub use request::{Methods, Request, Requests};
 
@@ -35,6 +37,7 @@ static GUARDED: LazyLock<[(Guarded, Rule); 5]> = LazyLock::new(|| {
 /// The default allows nothing.
 #[derive(Debug, Clone, Default)]
 pub struct NetworkPolicy {
+    pub options: Options,
     entries: Vec<Entry>,
     /// Where allowed names may not lead.
     closed_ranges: Vec<(HostPattern, Rule)>,
@@ -129,7 +132,9 @@ impl NetworkPolicy {
     pub fn rules(&self) -> impl Iterator<Item = NetVerdict<'_>> {
         let closed = self.closed_ranges.iter();
         let closed = closed.map(|(_, rule)| NetVerdict::deny(rule));
-        self.entries.iter().map(Entry::verdict).chain(closed)
+        // One rule may have several entries.
+        let rules = self.entries.chunk_by(|one, next| one.rule == next.rule);
+        rules.map(|entries| entries[0].verdict()).chain(closed)
     }
 
     /// Judges a connection: deny beats ask beats allow, and an unlisted host is denied. With no
@@ -184,12 +189,6 @@ impl NetworkPolicy {
         self.matching(host, port)
             .find(|e| !e.requests.is_all() && (e.decision != Decision::Allow || !open))
             .map(|entry| &entry.rule)
-    }
-
-    /// The rules that look at methods or paths.
-    pub fn request_rules(&self) -> impl Iterator<Item = &Rule> {
-        let narrow = self.entries.iter().filter(|e| !e.requests.is_all());
-        narrow.map(|entry| &entry.rule)
     }
 
     /// Why the allowed `host` may not be reached at `address`, if it may not. `is_own` tells
@@ -253,15 +252,19 @@ impl NetworkPolicy {
             Some(port) if guarded || !matches!(port, 80 | 443) => host.authority(port),
             _ => host.to_string(),
         };
+        let is_localhost = ["localhost", "127.0.0.1", "::1"].contains(&&*host.to_string());
         match &self.lock {
+            None if is_localhost && let Some(port) = port => {
+                format!(
+                    "--allow-domain {}, or add {port} to sandbox.network.allowLocalPorts",
+                    quoted(&entry)
+                )
+            }
             Some(lock) => format!(
                 "an administrator must add \"{entry}\" to {ALLOWED}: {} allows managed domains only",
                 lock.origin
             ),
-            None if entry.contains('[') => {
-                format!("--allow-domain '{entry}', or add it to {ALLOWED}")
-            }
-            None => format!("--allow-domain {entry}, or add it to {ALLOWED}"),
+            None => format!("--allow-domain {}, or add it to {ALLOWED}", quoted(&entry)),
         }
     }
 
@@ -282,5 +285,13 @@ impl NetworkPolicy {
             .filter(|entry| applies(entry))
             .max_by_key(|entry| (entry.decision, entry.rule.origin.layer))
             .map_or(NetVerdict::deny(&UNLISTED), Entry::verdict)
+    }
+}
+
+/// Brackets mean something to a shell.
+fn quoted(entry: &str) -> String {
+    match entry.contains('[') {
+        true => format!("'{entry}'"),
+        false => entry.to_owned(),
     }
 }

@@ -1,0 +1,252 @@
+//! The gateway's side of its talk with the broker: who connects, and where to.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpStream, UnixDatagram};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::dial;
+use super::gate::{Attempt, Gate, Target, Via, lock};
+use super::publish::Publisher;
+use crate::policy::network::Host;
+use crate::protocol::net::{
+    Answer, Caller, DNS_PORT, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
+};
+
+/// The broker reports a connection right after making it. One with no report did not pass it.
+const REPORT_TIME: Duration = Duration::from_secs(5);
+/// For a report that only adds a name to the log.
+const SHORT_TIME: Duration = Duration::from_millis(50);
+/// Above this many, reports that nobody claimed in time are dropped.
+const UNCLAIMED: usize = 8192;
+/// How long a `connect` waits to learn whether a port of the host is open.
+const LOOPBACK_TIME: Duration = Duration::from_millis(200);
+/// How long the list of the host's servers is trusted.
+const SERVERS_TIME: Duration = Duration::from_secs(1);
+
+pub struct Arrival {
+    pub caller: Caller,
+    /// For the transparent path.
+    pub granted: Option<Granted>,
+    at: Instant,
+}
+
+pub struct Granted {
+    pub target: Target,
+    /// Set if the server had to be reached to answer the broker.
+    pub server: Option<TcpStream>,
+}
+
+/// The broker's reports, by source address and gateway port.
+#[derive(Default)]
+pub struct Arrivals {
+    reported: Mutex<HashMap<(SocketAddr, u16), Arrival>>,
+    changed: Notify,
+}
+
+impl Arrivals {
+    pub async fn claim(&self, source: SocketAddr, port: u16, patient: bool) -> Option<Arrival> {
+        self.wait(if patient { REPORT_TIME } else { SHORT_TIME }, || {
+            lock(&self.reported).remove(&key(source, port))
+        })
+        .await
+    }
+
+    /// Who sent a DNS question. One socket may send several, so the report stays.
+    pub async fn asker(&self, source: SocketAddr) -> Option<Caller> {
+        let find = || {
+            Some(
+                lock(&self.reported)
+                    .get(&key(source, DNS_PORT))?
+                    .caller
+                    .clone(),
+            )
+        };
+        self.wait(SHORT_TIME, find).await
+    }
+
+    async fn wait<T>(&self, time: Duration, find: impl Fn() -> Option<T>) -> Option<T> {
+        let found = async {
+            loop {
+                let changed = self.changed.notified();
+                match find() {
+                    Some(found) => return found,
+                    None => changed.await,
+                }
+            }
+        };
+        timeout(time, found).await.ok()
+    }
+
+    fn add(&self, source: SocketAddr, port: u16, arrival: Arrival) {
+        let mut reported = lock(&self.reported);
+        if reported.len() >= UNCLAIMED {
+            reported.retain(|key, old| key.1 != DNS_PORT && old.at.elapsed() < REPORT_TIME);
+        }
+        reported.insert(key(source, port), arrival);
+        self.changed.notify_waiters();
+    }
+}
+
+fn key(source: SocketAddr, port: u16) -> (SocketAddr, u16) {
+    (
+        SocketAddr::new(source.ip().to_canonical(), source.port()),
+        port,
+    )
+}
+
+/// Serves the broker until it is gone.
+pub async fn serve(gate: &Gate, socket: OwnedFd, publisher: &Publisher) -> io::Result<()> {
+    let socket = UnixDatagram::from_std(socket.into())?;
+    let mut buffer = [0; MAX_MESSAGE];
+    let mut servers = HostServers::default();
+    // The broker follows a `Wants` that may proceed with its `Connected`, and nothing between.
+    let mut granted = None;
+    loop {
+        let length = match socket.recv(&mut buffer).await {
+            Ok(0) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Ok(()),
+            other => other?,
+        };
+        let answer = match postcard::from_bytes(&buffer[..length]).map_err(io::Error::other)? {
+            Report::Connected {
+                source,
+                port,
+                caller,
+            } => {
+                let granted = granted.take_if(|_| port == TRANSPARENT_PORT);
+                let at = Instant::now();
+                gate.arrivals.add(
+                    source,
+                    port,
+                    Arrival {
+                        caller,
+                        granted,
+                        at,
+                    },
+                );
+                continue;
+            }
+            Report::Wants {
+                destination,
+                caller,
+            } => {
+                let judged = if is_sandbox_local(destination.ip()) {
+                    let own = publisher.publishes(destination.port());
+                    reach_loopback(gate, destination, &caller, own, &mut servers).await
+                } else {
+                    judge(gate, destination, &caller)
+                };
+                let answer = judged.as_ref().err().copied();
+                granted = judged.ok();
+                answer.unwrap_or(Answer::Proceed)
+            }
+            Report::Listening { address, caller } => {
+                publisher.listening(address, caller);
+                Answer::Proceed
+            }
+        };
+        let answer = postcard::to_slice(&answer, &mut buffer).map_err(io::Error::other)?;
+        // If the broker has died, the next read says so.
+        let _ = socket.send(answer).await;
+    }
+}
+
+fn judge(gate: &Gate, destination: SocketAddr, caller: &Caller) -> Result<Granted, Answer> {
+    let named = lock(&gate.names).name_of(destination.ip());
+    let target = Target {
+        host: named.unwrap_or_else(|| destination.ip().into()),
+        port: destination.port(),
+    };
+    attempt(gate, caller, &target)
+        .admit()
+        .map_err(|_| Answer::Denied)?;
+    Ok(Granted {
+        target,
+        server: None,
+    })
+}
+
+/// Nothing in the sandbox listens at `destination`, so the program may have meant the host.
+/// A granted port is dialled at once, so that a loop that waits for a database sees the truth.
+async fn reach_loopback(
+    gate: &Gate,
+    destination: SocketAddr,
+    caller: &Caller,
+    published: bool,
+    servers: &mut HostServers,
+) -> Result<Granted, Answer> {
+    let (address, port) = (destination.ip().to_canonical(), destination.port());
+    let is_localhost = [
+        IpAddr::from(Ipv4Addr::LOCALHOST),
+        Ipv6Addr::LOCALHOST.into(),
+    ]
+    .contains(&address);
+    let by_name = "localhost".parse().ok().filter(|_| is_localhost);
+    let spellings = [Host::from(address)].into_iter().chain(by_name);
+    let spellings: Vec<_> = spellings.map(|host| Target { host, port }).collect();
+    let verdict = |target: &Target| gate.policy.decide(&target.host, Some(port));
+    if published || !address.is_loopback() {
+        return Err(Answer::Unserved);
+    }
+    if let Some(target) = spellings.iter().find(|target| verdict(target).allowed()) {
+        let server = timeout(LOOPBACK_TIME, dial::open(attempt(gate, caller, target))).await;
+        let server = server.ok().transpose().map_err(|_| Answer::Unserved)?;
+        return Ok(Granted {
+            target: target.clone(),
+            server,
+        });
+    }
+    // Programs try closed ports all the time. It is a refusal only if the host has a server there.
+    if servers.listen_on(port) {
+        let _ = attempt(gate, caller, &spellings[0]).admit();
+    }
+    Err(Answer::Unserved)
+}
+
+fn attempt<'a>(gate: &'a Gate, caller: &'a Caller, target: &'a Target) -> Attempt<'a> {
+    let (caller, via) = (Some(caller), Via::Transparent);
+    Attempt {
+        gate,
+        caller,
+        target,
+        via,
+    }
+}
+
+/// The TCP ports that the host listens on, learnt without touching any of them.
+#[derive(Default)]
+struct HostServers {
+    ports: Vec<u16>,
+    read: Option<Instant>,
+}
+
+impl HostServers {
+    fn listen_on(&mut self, port: u16) -> bool {
+        if self.read.is_none_or(|read| read.elapsed() > SERVERS_TIME) {
+            let tables = ["/proc/self/net/tcp", "/proc/self/net/tcp6"].map(std::fs::File::open);
+            // The kernel lists the listeners first.
+            let listeners = tables.into_iter().flatten().flat_map(|table| {
+                let rows = io::BufReader::new(table).lines().skip(1);
+                rows.map_while(|row| listening_port(&row.ok()?))
+            });
+            self.ports = listeners.collect();
+            self.read = Some(Instant::now());
+        }
+        self.ports.contains(&port)
+    }
+}
+
+fn listening_port(row: &str) -> Option<u16> {
+    const LISTEN: &str = "0A";
+    let mut columns = row.split_whitespace();
+    let (local, state) = (columns.nth(1)?, columns.nth(1)?);
+    let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
+    (state == LISTEN).then_some(port)
+}

@@ -1,0 +1,167 @@
+//! The DNS stub. It forwards nothing: an allowed name gets a synthetic address, and is really
+//! resolved only when a program connects to that address.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use tokio::net::UdpSocket;
+use tokio::sync::Semaphore;
+
+use super::gate::{Attempt, Gate, Target, Via, lock};
+use crate::policy::network::Host;
+use crate::protocol::net::{SYNTHETIC_BASE, SYNTHETIC_PREFIX};
+
+/// The addresses after the base, less the broadcast address.
+const ADDRESSES: u32 = (1 << (32 - SYNTHETIC_PREFIX)) - 3;
+/// Beyond this many the oldest name is forgotten. Its address is not reused for a long time.
+const NAMES: usize = 16 * 1024;
+const QUESTIONS_AT_ONCE: usize = 256;
+const MAX_QUESTION: usize = 1232;
+const TTL_SECONDS: u32 = 60;
+
+/// Which synthetic address stands for which name.
+#[derive(Default)]
+pub struct Names {
+    by_name: HashMap<Host, u32>,
+    /// The names of consecutive addresses, starting at `first`.
+    in_order: VecDeque<Host>,
+    first: u32,
+}
+
+impl Names {
+    fn address_of(&mut self, host: &Host) -> Ipv4Addr {
+        let index = self.by_name.get(host).copied();
+        let index = index.unwrap_or_else(|| self.add(host));
+        (SYNTHETIC_BASE.to_bits() + 1 + index).into()
+    }
+
+    fn add(&mut self, host: &Host) -> u32 {
+        if self.in_order.len() == NAMES
+            && let Some(oldest) = self.in_order.pop_front()
+        {
+            self.by_name.remove(&oldest);
+            self.first = (self.first + 1) % ADDRESSES;
+        }
+        let index = (self.first + self.in_order.len() as u32) % ADDRESSES;
+        self.in_order.push_back(host.clone());
+        self.by_name.insert(host.clone(), index);
+        index
+    }
+
+    pub fn name_of(&self, address: IpAddr) -> Option<Host> {
+        let IpAddr::V4(address) = address.to_canonical() else {
+            return None;
+        };
+        let index = address.to_bits().wrapping_sub(SYNTHETIC_BASE.to_bits() + 1);
+        let position = (index < ADDRESSES).then(|| (index + ADDRESSES - self.first) % ADDRESSES)?;
+        self.in_order.get(position as usize).cloned()
+    }
+}
+
+pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
+    let socket = Arc::new(socket);
+    let turns = Arc::new(Semaphore::new(QUESTIONS_AT_ONCE));
+    let mut buffer = [0; MAX_QUESTION];
+    while let Ok(turn) = Arc::clone(&turns).acquire_owned().await {
+        let Ok((length, source)) = socket.recv_from(&mut buffer).await else {
+            continue;
+        };
+        let (gate, socket, query) = (
+            Arc::clone(&gate),
+            Arc::clone(&socket),
+            buffer[..length].to_vec(),
+        );
+        tokio::spawn(async move {
+            if let Some(reply) = reply(&gate, &query, source).await {
+                let _ = socket.send_to(&reply, source).await;
+            }
+            drop(turn);
+        });
+    }
+}
+
+async fn reply(gate: &Gate, query: &[u8], source: SocketAddr) -> Option<Vec<u8>> {
+    let query = Packet::parse(query).ok()?;
+    if query.has_flags(PacketFlag::RESPONSE) {
+        return None;
+    }
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    match &query.questions[..] {
+        [question] if query.opcode() == OPCODE::StandardQuery => {
+            reply.questions.push(question.clone());
+            match look_up(gate, &question.qname.to_string(), question.qtype, source).await {
+                Ok(data) => reply.answers.extend(data.map(|data| {
+                    ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data)
+                })),
+                Err(code) => *reply.rcode_mut() = code,
+            }
+        }
+        _ => *reply.rcode_mut() = RCODE::NotImplemented,
+    }
+    // Compression keeps the longest answer within 512 bytes, so no client turns to TCP.
+    reply.build_bytes_vec_compressed().ok()
+}
+
+async fn look_up(
+    gate: &Gate,
+    name: &str,
+    kind: QTYPE,
+    source: SocketAddr,
+) -> Result<Option<RData<'static>>, RCODE> {
+    let (v4, v6) = (kind == TYPE::A.into(), kind == TYPE::AAAA.into());
+    let host = match name.parse() {
+        Ok(Host::Name(name)) if name.is_localhost() => {
+            let v6 = v6.then(|| RData::AAAA(Ipv6Addr::LOCALHOST.into()));
+            return Ok(v4.then(|| RData::A(Ipv4Addr::LOCALHOST.into())).or(v6));
+        }
+        Ok(Host::Name(name)) if !name.as_str().ends_with(".arpa") || v4 || v6 => Host::Name(name),
+        _ => return Err(RCODE::NameError),
+    };
+    // A resolver that never connects its socket, such as musl's, is unknown to the broker. It
+    // gets an address even for a denied name, and is refused, by name, when it connects.
+    if !gate.policy.decide(&host, None).allowed()
+        && let Some(caller) = gate.arrivals.asker(source).await
+    {
+        // Most lookups ask for both kinds of address, and that is one refusal.
+        if !v6 {
+            let (caller, target) = (Some(&caller), &Target { host, port: 0 });
+            let _ = Attempt {
+                gate,
+                caller,
+                target,
+                via: Via::Dns,
+            }
+            .admit();
+        }
+        return Err(RCODE::NameError);
+    }
+    Ok(v4.then(|| RData::A(lock(&gate.names).address_of(&host).into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_names_keeps_the_table_bounded_and_every_answer_right() {
+        let host = |n: u32| format!("n{n}.test").parse::<Host>().unwrap();
+        let mut names = Names::default();
+        let first = names.address_of(&host(0));
+        assert_eq!(names.address_of(&host(0)), first);
+        let range = ipnet::Ipv4Net::new(SYNTHETIC_BASE, SYNTHETIC_PREFIX).unwrap();
+        for n in 1..ADDRESSES + 10 {
+            let address = names.address_of(&host(n));
+            assert!(SYNTHETIC_BASE < address && address < range.broadcast());
+            assert_eq!(names.name_of(address.into()), Some(host(n)));
+            if n as usize == NAMES {
+                assert_eq!(names.name_of(first.into()), None);
+            }
+        }
+        assert_eq!((names.by_name.len(), names.in_order.len()), (NAMES, NAMES));
+        assert_eq!(names.name_of(SYNTHETIC_BASE.into()), None);
+    }
+}

@@ -1,0 +1,80 @@
+//! The variables and files that lead confined programs to the gateway.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::Environment;
+use crate::protocol::net::PROXY_PORT;
+
+/// Settings of single tools that beat the common variables, and would name the operator's proxy.
+const OVERRIDING: [&str; 9] = [
+    "CARGO_HTTP_PROXY",
+    "FTP_PROXY",
+    "GRPC_PROXY",
+    "NPM_CONFIG_HTTPS_PROXY",
+    "NPM_CONFIG_NOPROXY",
+    "NPM_CONFIG_PROXY",
+    "PIP_PROXY",
+    "YARN_HTTPS_PROXY",
+    "YARN_HTTP_PROXY",
+];
+
+pub fn point_at_proxy(env: &mut Environment) {
+    env.retain(|name, _| !OVERRIDING.iter().any(|o| name.eq_ignore_ascii_case(o)));
+    let http = format!("http://127.0.0.1:{PROXY_PORT}");
+    let socks = format!("socks5h://127.0.0.1:{PROXY_PORT}");
+    for (name, value) in [
+        ("HTTP_PROXY", http.as_str()),
+        ("HTTPS_PROXY", &http),
+        ("ALL_PROXY", &socks),
+        ("NO_PROXY", "localhost,.localhost,127.0.0.1,::1,0.0.0.0"),
+    ] {
+        env.insert(name.into(), value.into());
+        env.insert(name.to_ascii_lowercase().into(), value.into());
+    }
+}
+
+/// Sends every lookup but the sandbox's own names to the DNS stub. An entry of the host's
+/// `/etc/hosts` would give programs an address where the rules want a name, so the gateway alone
+/// reads that file.
+///
+/// A file that is absent needs no stand-in: resolvers then ask 127.0.0.1.
+pub fn resolver_files() -> Vec<(PathBuf, Vec<u8>)> {
+    let system = rustix::system::uname();
+    let hostname = system.nodename().to_string_lossy();
+    let hosts = format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {hostname}\n");
+    let switch = fs::read_to_string("/etc/nsswitch.conf").ok();
+    let files = [
+        ("/etc/hosts", Some(hosts)),
+        (
+            "/etc/resolv.conf",
+            Some("nameserver 127.0.0.1\nsearch .\n".to_owned()),
+        ),
+        (
+            "/etc/nsswitch.conf",
+            switch.as_deref().and_then(plain_switch),
+        ),
+    ];
+    let real = |(path, text): (&str, Option<String>)| {
+        let bytes = text?.into_bytes();
+        Some((fs::canonicalize(path).ok()?, bytes))
+    };
+    files.into_iter().filter_map(real).collect()
+}
+
+/// The name-service configuration with host lookups kept from daemons such as systemd-resolved,
+/// which are out of reach. `None` if it is so already.
+fn plain_switch(text: &str) -> Option<String> {
+    let is_plain = |line: &str| match line.trim_start().strip_prefix("hosts:") {
+        Some(sources) => sources.split_whitespace().eq(["files", "dns"]),
+        None => true,
+    };
+    let lines = text.lines().map(|line| {
+        if is_plain(line) {
+            line
+        } else {
+            "hosts: files dns"
+        }
+    });
+    (!text.lines().all(is_plain)).then(|| lines.flat_map(|line| [line, "\n"]).collect())
+}

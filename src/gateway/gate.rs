@@ -1,0 +1,206 @@
+//! What all connections share, and the one place where a decision is logged and worded.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::control::Arrivals;
+use super::credentials::Secrets;
+use super::dial::Resolver;
+use super::dns::Names;
+use super::relay::{Outflow, Pipes};
+use super::stream::Activity;
+use super::tls::Tls;
+use super::upstream::Routes;
+use crate::audit::{Event, Kind, Log};
+use crate::policy::network::{Host, NetVerdict, NetworkPolicy};
+use crate::policy::{Decision, Rule};
+use crate::protocol::net::Caller;
+use crate::text::printable;
+
+pub struct Gate {
+    pub policy: NetworkPolicy,
+    pub log: Log,
+    pub routes: Routes,
+    pub secrets: Secrets,
+    pub tls: Tls,
+    pub resolver: Resolver,
+    pub names: Mutex<Names>,
+    pub arrivals: Arrivals,
+    pub pipes: Pipes,
+    pub outflow: Outflow,
+    pub capacity: usize,
+    pub slots: Arc<Semaphore>,
+}
+
+/// One accepted connection.
+pub struct Client {
+    pub gate: Arc<Gate>,
+    pub caller: Option<Caller>,
+    pub activity: Activity,
+    pub _slot: OwnedSemaphorePermit,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    pub host: Host,
+    pub port: u16,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.host.authority(self.port))
+    }
+}
+
+/// How the client asked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Via {
+    Http,
+    Connect,
+    Socks,
+    Transparent,
+    Dns,
+    Listen,
+}
+
+/// Who wants to reach what.
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub gate: &'a Gate,
+    pub caller: Option<&'a Caller>,
+    pub target: &'a Target,
+    pub via: Via,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{what} is refused by {rule}")]
+    Refused {
+        what: String,
+        rule: String,
+        remedy: String,
+    },
+    #[error("cannot reach {target}: {cause}")]
+    Unreachable {
+        target: Target,
+        cause: std::io::Error,
+    },
+}
+
+/// No critical section here can leave its data half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Gate {
+    /// A place for one more connection.
+    pub fn slot(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.slots).try_acquire_owned().ok()
+    }
+
+    pub fn record_full(&self, caller: Option<&Caller>) {
+        let text = format!("at most {} open connections", self.capacity);
+        self.log.record(Event {
+            process: caller.map(|caller| caller.process.clone()),
+            pid: caller.map(|caller| caller.pid),
+            ..Event::new(
+                Kind::Limit,
+                Decision::Deny,
+                Rule::built_in("gateway", &text),
+            )
+        });
+    }
+}
+
+impl Client {
+    pub fn attempt<'a>(&'a self, target: &'a Target, via: Via) -> Attempt<'a> {
+        Attempt {
+            gate: &self.gate,
+            caller: self.caller.as_ref(),
+            target,
+            via,
+        }
+    }
+}
+
+impl<'a> Attempt<'a> {
+    /// Judges the target by its name, and gives the rule that allows it.
+    pub fn admit(&self) -> Result<&'a Rule, Failure> {
+        let verdict = self.gate.policy.decide(&self.target.host, self.port());
+        if verdict.allowed() {
+            return Ok(verdict.rule);
+        }
+        Err(self.refuse_by(verdict, &self.target.host, None))
+    }
+
+    /// Logs and words the policy's refusal of `host`, which is the target or where it leads.
+    pub fn refuse_by(
+        &self,
+        verdict: NetVerdict<'_>,
+        host: &Host,
+        detail: Option<String>,
+    ) -> Failure {
+        let remedy = self.gate.policy.remedy(host, self.port(), verdict);
+        let unasked =
+            (verdict.decision == Decision::Ask).then(|| "nobody is there to ask".to_owned());
+        self.refuse(verdict.rule, detail.or(unasked), remedy)
+    }
+
+    pub fn refuse(&self, rule: &Rule, detail: Option<String>, remedy: String) -> Failure {
+        let mut reasons = self.gate.policy.options.reasons.iter();
+        let reason = reasons.find(|(text, _)| *text == rule.text);
+        let reason = reason.map_or(String::new(), |(_, reason)| format!(": {reason}"));
+        let what = match &detail {
+            Some(detail) => format!("{} ({detail})", self.target),
+            None => self.target.to_string(),
+        };
+        let failure = Failure::Refused {
+            what: printable(what),
+            rule: printable(format!("{rule} ({}){reason}", rule.origin)),
+            remedy: printable(&remedy),
+        };
+        self.gate.log.record(Event {
+            detail,
+            remedy: Some(remedy),
+            ..self.event(Decision::Deny, rule)
+        });
+        failure
+    }
+
+    pub fn record_allowed(&self, rule: &Rule, detail: Option<String>) {
+        self.gate.log.record(Event {
+            detail,
+            ..self.event(Decision::Allow, rule)
+        });
+    }
+
+    pub fn unreachable(&self, cause: std::io::Error) -> Failure {
+        let target = self.target.clone();
+        Failure::Unreachable { target, cause }
+    }
+
+    fn port(&self) -> Option<u16> {
+        (self.via != Via::Dns).then_some(self.target.port)
+    }
+
+    fn event(&self, decision: Decision, rule: &Rule) -> Event {
+        let operation = match self.via {
+            Via::Http => "HTTP",
+            Via::Connect => "CONNECT",
+            Via::Socks => "SOCKS",
+            Via::Transparent => "connect",
+            Via::Dns => "resolve",
+            Via::Listen => "listen",
+        };
+        Event {
+            domain: Some(self.target.host.to_string()),
+            port: self.port(),
+            process: self.caller.map(|caller| caller.process.clone()),
+            pid: self.caller.map(|caller| caller.pid),
+            operation: Some(operation.to_owned()),
+            ..Event::new(Kind::Network, decision, rule.clone())
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The gateway's thread: it sleeps until first use, then accepts until the broker is gone.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+
+use super::gate::{Client, Gate, Via};
+use super::publish::Publisher;
+use super::relay::{self, Unflushed};
+use super::stream::Activity;
+use super::tls::Tls;
+use super::{Setup, control, dial, dns, limits, proxy, tunnel};
+use crate::audit::Log;
+use crate::protocol::net::{PROXY_PORT, Sockets, TRANSPARENT_PORT};
+
+/// Descriptors that connections leave to the supervisor, the resolver and the pipes.
+const SPARE_DESCRIPTORS: u64 = 192;
+/// Lookups at once. Each holds a thread, since `getaddrinfo` blocks.
+const RESOLVER_THREADS: usize = 64;
+
+pub fn run(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
+    if !wait_for_first_use(&setup, &sockets)? {
+        return Ok(());
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(RESOLVER_THREADS)
+        .build()?;
+    let served = runtime.block_on(serve(setup, sockets, log));
+    // A lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    served
+}
+
+/// False if the sandbox ended without having used the network.
+fn wait_for_first_use(setup: &Setup, sockets: &Sockets) -> io::Result<bool> {
+    let inside = [&sockets.control, &sockets.proxy, &sockets.dns].map(AsFd::as_fd);
+    let outside = setup.published.iter().flat_map(|port| port.descriptors());
+    let all = inside.into_iter().chain(outside);
+    let mut fds: Vec<_> = all
+        .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+        .collect();
+    rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+    let ended = !fds[0].revents().is_empty() && rustix::io::ioctl_fionread(&sockets.control)? == 0;
+    Ok(!ended)
+}
+
+async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
+    let capacity = capacity();
+    let gate = Arc::new(Gate {
+        tls: Tls::new(setup.authority, setup.policy.options.termination.as_ref()),
+        policy: setup.policy,
+        log,
+        routes: setup.routes,
+        secrets: setup.secrets,
+        resolver: Default::default(),
+        names: Mutex::default(),
+        arrivals: Default::default(),
+        pipes: Default::default(),
+        outflow: Default::default(),
+        capacity,
+        slots: Arc::new(Semaphore::new(capacity)),
+    });
+    let transparent = [sockets.transparent]
+        .into_iter()
+        .chain(sockets.transparent_v6);
+    let listeners = transparent.map(|socket| (socket, TRANSPARENT_PORT));
+    for (socket, port) in listeners.chain([(sockets.proxy, PROXY_PORT)]) {
+        let listener = TcpListener::from_std(nonblocking(socket)?.into())?;
+        tokio::spawn(accept_all(Arc::clone(&gate), listener, port));
+    }
+    let stub = UdpSocket::from_std(nonblocking(sockets.dns)?.into())?;
+    tokio::spawn(dns::serve(Arc::clone(&gate), stub));
+    let publisher = Publisher::new(&gate, nonblocking(sockets.inward)?, setup.published)?;
+    control::serve(&gate, nonblocking(sockets.control)?, &publisher).await?;
+    // Lets the listeners take what is still in their queues.
+    tokio::task::yield_now().await;
+    gate.outflow.flush().await;
+    Ok(())
+}
+
+/// How many connections the descriptor limit allows, once it is as high as it goes. The sandbox
+/// exists by now, so the command keeps the user's limit.
+fn capacity() -> usize {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let pairs = descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2;
+    pairs.clamp(16, limits::CONNECTIONS as u64) as usize
+}
+
+fn nonblocking(socket: OwnedFd) -> io::Result<OwnedFd> {
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    Ok(socket)
+}
+
+/// The next connection. A shortage of descriptors or memory passes, so it is waited out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, source)) => {
+                let _ = stream.set_nodelay(true);
+                return (stream, source);
+            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+async fn accept_all(gate: Arc<Gate>, listener: TcpListener, port: u16) {
+    loop {
+        let (stream, source) = accept(&listener).await;
+        tokio::spawn(handle(
+            Arc::clone(&gate),
+            stream,
+            source,
+            port,
+            gate.outflow.hold(),
+        ));
+    }
+}
+
+async fn handle(
+    gate: Arc<Gate>,
+    stream: TcpStream,
+    source: SocketAddr,
+    port: u16,
+    unflushed: Unflushed,
+) {
+    let slot = gate.slot();
+    let arrival = gate.arrivals.claim(source, port, slot.is_some()).await;
+    let (caller, granted) = arrival.map_or((None, None), |arrival| {
+        (Some(arrival.caller), arrival.granted)
+    });
+    let Some(slot) = slot else {
+        gate.record_full(caller.as_ref());
+        return relay::reset(&stream);
+    };
+    let client = Arc::new(Client {
+        gate,
+        caller,
+        activity: Activity::default(),
+        _slot: slot,
+    });
+    if port == PROXY_PORT {
+        return Box::pin(proxy::serve(client, stream, unflushed)).await;
+    }
+    let Some(granted) = granted else {
+        return relay::reset(&stream);
+    };
+    let server = match granted.server {
+        Some(server) => Ok(server),
+        None => {
+            Box::pin(dial::open(
+                client.attempt(&granted.target, Via::Transparent),
+            ))
+            .await
+        }
+    };
+    let Ok(server) = server else {
+        return relay::reset(&stream);
+    };
+    let tunnel = tunnel::Tunnel {
+        client,
+        target: granted.target,
+        via: Via::Transparent,
+        early: Vec::new(),
+        inside: stream,
+        server,
+        unflushed,
+    };
+    tunnel.run().await;
+}

@@ -1,0 +1,195 @@
+//! What becomes of a connection once its server is reached: it is relayed, or it is read.
+
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+
+use super::gate::{Attempt, Client, Failure, Target, Via};
+use super::http::{self, Origin};
+use super::relay::{self, Unflushed};
+use super::stream::Watched;
+use super::tls::{self, Hello, Opening};
+use crate::policy::Rule;
+use crate::policy::network::Host;
+
+pub struct Tunnel {
+    pub client: Arc<Client>,
+    pub target: Target,
+    pub via: Via,
+    /// What the client sent along with its request for the tunnel.
+    pub early: Vec<u8>,
+    pub inside: TcpStream,
+    pub server: TcpStream,
+    pub unflushed: Unflushed,
+}
+
+impl Tunnel {
+    pub async fn run(self) {
+        let options = &self.client.gate.policy.options;
+        if options.termination.is_some()
+            || options.plaintext_inject
+            || must_read(self.attempt()).is_some()
+        {
+            let activity = self.client.activity.clone();
+            Box::pin(activity.unless_idle(self.read_if_possible())).await;
+        } else {
+            self.relay().await;
+        }
+    }
+
+    pub fn attempt(&self) -> Attempt<'_> {
+        self.client.attempt(&self.target, self.via)
+    }
+
+    /// Relays the bytes unread, but for the name in a TLS hello.
+    async fn relay(self) {
+        let Self {
+            client,
+            target,
+            via,
+            mut early,
+            inside,
+            server,
+            unflushed,
+        } = self;
+        let attempt = client.attempt(&target, via);
+        let opening = async {
+            let opening = Box::pin(tls::read_opening(&inside, &mut early, &client.gate.tls)).await;
+            let name = judge_opening(attempt, &opening).and_then(|name| {
+                let named = Attempt {
+                    target: &name,
+                    ..attempt
+                };
+                refuse_unread(attempt).and_then(|()| refuse_unread(named))
+            });
+            if name.is_err() && matches!(opening, Opening::Tls(_)) {
+                let _ = relay::write_all(&inside, &tls::ACCESS_DENIED).await;
+            }
+            name.ok().map(|()| early)
+        };
+        relay::relay(
+            &client.gate,
+            &client.activity,
+            [&inside, &server],
+            opening,
+            unflushed,
+        )
+        .await;
+    }
+
+    async fn read_if_possible(mut self) {
+        if self.early.is_empty() {
+            let mut greeting = [0];
+            tokio::select! {
+                biased;
+                first = relay::read_some(&self.inside) => self.early = first.unwrap_or_default(),
+                // HTTP and TLS servers never speak first.
+                _ = self.server.peek(&mut greeting) => return self.relay_if_allowed().await,
+            }
+        }
+        let opening = tls::read_opening(&self.inside, &mut self.early, &self.client.gate.tls).await;
+        let Ok(name) = judge_opening(self.attempt(), &opening) else {
+            let _ = relay::write_all(&self.inside, &tls::ACCESS_DENIED).await;
+            return;
+        };
+        match opening {
+            Opening::Tls(hello) if self.wants_terminating(&name, &hello) => {
+                tls::terminate(self, name, hello).await
+            }
+            Opening::Other if http::is_request(&mut self.inside, &mut self.early).await => {
+                let Self {
+                    client,
+                    target,
+                    via,
+                    early,
+                    inside,
+                    server,
+                    unflushed,
+                } = self;
+                drop(unflushed);
+                let inside = Watched::new(inside, early, &client.activity);
+                let origin = Origin::new(client, target, via, false);
+                origin.offer_plain(server);
+                http::serve(origin, inside).await;
+            }
+            _ => self.relay().await,
+        }
+    }
+
+    async fn relay_if_allowed(self) {
+        match refuse_unread(self.attempt()) {
+            Ok(()) => self.relay().await,
+            Err(_) => relay::reset(&self.inside),
+        }
+    }
+
+    fn wants_terminating(&self, name: &Target, hello: &Hello) -> bool {
+        let gate = &self.client.gate;
+        let Some(termination) = &gate.policy.options.termination else {
+            return false;
+        };
+        let needed = [&self.target, name].into_iter().any(|target| {
+            must_read(self.client.attempt(target, self.via)).is_some()
+                || gate.secrets.may_go_to(target)
+        });
+        hello.may_carry_http()
+            && !termination
+                .exclude
+                .iter()
+                .any(|hosts| hosts.matches(&name.host, name.port))
+            && (needed || !termination.only_where_needed)
+    }
+}
+
+/// The rule, if any, that holds only while every request to the target is read.
+fn must_read<'a>(attempt: Attempt<'a>) -> Option<&'a Rule> {
+    let Attempt { gate, target, .. } = attempt;
+    let for_all = gate.policy.options.refuse_opaque.as_ref();
+    gate.policy
+        .needs_reading(&target.host, target.port)
+        .or(for_all)
+}
+
+/// Refuses traffic that the gateway cannot read, where a rule needs it read.
+pub fn refuse_unread(attempt: Attempt<'_>) -> Result<(), Failure> {
+    let Some(rule) = must_read(attempt) else {
+        return Ok(());
+    };
+    let detail = "the rule is about HTTP requests, and the gateway cannot read this traffic";
+    let remedy = format!("change or remove \"{}\" in {}", rule.text, rule.origin);
+    Err(attempt.refuse(rule, Some(detail.to_owned()), remedy))
+}
+
+/// The server that the client really asks for. One address often serves many names, so the name
+/// in a TLS hello must be allowed as well.
+fn judge_opening(attempt: Attempt<'_>, opening: &Opening) -> Result<Target, Failure> {
+    let Attempt { gate, target, .. } = attempt;
+    let host = match opening {
+        Opening::Tls(Hello {
+            name: Some(name), ..
+        }) if *name != target.host => name,
+        Opening::Tls(_) | Opening::Other => return Ok(target.clone()),
+        Opening::Unreadable(why) => {
+            let rule = Rule::built_in("gateway", "a TLS hello must show its server name");
+            let remedy = "no setting allows it: the client must send a well-formed hello of TLS 1.2 or later";
+            return Err(attempt.refuse(&rule, Some(why.clone()), remedy.to_owned()));
+        }
+    };
+    let name = Target {
+        host: Host::clone(host),
+        port: target.port,
+    };
+    let named = Attempt {
+        target: &name,
+        ..attempt
+    };
+    let detail = Some(format!("the TLS server name in a tunnel to {target}"));
+    let verdict = gate.policy.decide(host, Some(target.port));
+    if !verdict.allowed() {
+        return Err(named.refuse_by(verdict, host, detail));
+    }
+    if let Some(rule) = &gate.policy.options.require_host_match {
+        return Err(named.refuse(rule, detail, format!("connect to {name} itself")));
+    }
+    Ok(name)
+}
