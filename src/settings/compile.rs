@@ -49,11 +49,13 @@ pub fn policy<'a>(
         findings,
     }
     .read()?;
-    network::read(merged, places, &mut policy, findings)?;
+    network::read(merged, places, &mut files, &mut policy, findings)?;
     credentials::read(merged, &mut files, &mut policy, findings)?;
     environment(merged, &mut policy, findings)?;
     protect_cordon(&mut files, sources, places);
     policy.files = files.finish(findings);
+    network::settle(&mut policy);
+    credentials::settle(merged, places, &mut policy, findings)?;
     policy.tools.working_directories = permissions::working_directories(&policy, places);
     Ok(policy)
 }

@@ -1,72 +1,193 @@
 //! Reads `sandbox.network`.
 
+mod requests;
+
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use super::document::Node;
+use super::files::Files;
 use super::finding::{Error, Findings, Kind};
-use super::key::Power::{Loosens, Tightens};
-use super::key::Shape::{Any, Flag};
+use super::key::Power::{Loosens, LoosensIf, Tightens};
+use super::key::Scope::Personal;
+use super::key::Shape::{Any, Either, Flag, Table};
 use super::key::{Key, Shape};
-use super::keys::ALLOWED_DOMAINS;
+use super::keys::{ALLOW_READ, ALLOWED_DOMAINS};
 use super::merge::Merged;
 use super::places::Places;
-use crate::policy::{Decision, Policy};
+use super::setting::Setting;
+use crate::policy::network::{HostPattern, Termination, Upstreams};
+use crate::policy::{Decision, Effect, FileRules, Policy};
 
-const NOT_OFFERED: &str = "the gateway does not offer it";
+const DENIED_DOMAINS: &str = "sandbox.network.deniedDomains";
+const CLOSED_RANGES: &str = "sandbox.network.deniedResolvedAddresses";
+const REASONS: &str = "sandbox.network.deniedDomainReasons";
+const PUBLISH: &str = "cordon.publish";
+const LOCAL_BINDING: &str = "sandbox.network.allowLocalBinding";
+const LOCAL_PORTS: &str = "sandbox.network.allowLocalPorts";
+const UNIX_SOCKETS: &str = "sandbox.network.allowUnixSockets";
+const ALL_UNIX_SOCKETS: &str = "sandbox.network.allowAllUnixSockets";
+const HTTP_PORT: &str = "sandbox.network.httpProxyPort";
+const SOCKS_PORT: &str = "sandbox.network.socksProxyPort";
+const PARENT_PROXY: &str = "sandbox.network.parentProxy";
+const STRIP_HEADERS: &str = "sandbox.network.stripResponseHeaders";
+const REFUSE_OPAQUE: &str = "sandbox.network.refuseOpaqueTunnels";
+const HOST_MATCH: &str = "sandbox.network.requireHostMatch";
+pub const TERMINATE: &str = "sandbox.network.tlsTerminate";
+
+const RULES: Shape = Shape::TEXTS_OR_TABLES;
+/// A confined program cannot listen on a lower one.
+const UNPRIVILEGED_PORTS: Shape = Shape::List(&Shape::Integer(1024, 65535));
 
 #[rustfmt::skip]
 pub const KEYS: &[Key] = &[
     Key::new(ALLOWED_DOMAINS, Shape::TEXTS, Loosens, "Hosts that may be reached."),
-    Key::new("sandbox.network.deniedDomains", Shape::TEXTS, Tightens, "Hosts that may not be reached, whatever allows them."),
-    Key::ignored("cordon.publish", Shape::PORTS, NOT_OFFERED),
-    Key::ignored("sandbox.network.allowLocalBinding", Flag, NOT_OFFERED),
-    Key::ignored("sandbox.network.allowLocalPorts", Shape::PORTS, NOT_OFFERED).acts_as(&[ALLOWED_DOMAINS]),
-    Key::ignored("sandbox.network.allowUnixSockets", Shape::TEXTS, NOT_OFFERED),
-    Key::ignored("sandbox.network.allowAllUnixSockets", Flag, NOT_OFFERED),
-    Key::ignored("sandbox.network.allow", Shape::TEXTS_OR_TABLES, NOT_OFFERED).acts_as(&[ALLOWED_DOMAINS]),
-    Key::ignored("sandbox.network.allowRead", Shape::TEXTS_OR_TABLES, NOT_OFFERED).acts_as(&[ALLOWED_DOMAINS]),
-    Key::ignored("sandbox.network.allowWrite", Shape::TEXTS_OR_TABLES, NOT_OFFERED).acts_as(&[ALLOWED_DOMAINS]),
-    Key::ignored("sandbox.network.allowMachLookup", Shape::TEXTS, NOT_OFFERED),
-    Key::ignored("sandbox.network.trustGitOverSsh", Any, NOT_OFFERED),
-    Key::ignored("sandbox.network.allowPlaintextHeaderSet", Flag, NOT_OFFERED),
-    Key::ignored("sandbox.network.tlsTerminate", Shape::Table, NOT_OFFERED),
-    Key::unenforced("sandbox.network.ask", Shape::TEXTS_OR_TABLES),
-    Key::unenforced("sandbox.network.askRead", Shape::TEXTS_OR_TABLES),
-    Key::unenforced("sandbox.network.askWrite", Shape::TEXTS_OR_TABLES),
-    Key::unenforced("sandbox.network.deny", Shape::TEXTS_OR_TABLES),
-    Key::unenforced("sandbox.network.denyRead", Shape::TEXTS_OR_TABLES),
-    Key::unenforced("sandbox.network.denyWrite", Shape::TEXTS_OR_TABLES),
-    Key::unenforced("sandbox.network.deniedResolvedAddresses", Shape::TEXTS),
-    Key::unenforced("sandbox.network.httpProxyPort", Shape::PORT),
-    Key::unenforced("sandbox.network.socksProxyPort", Shape::PORT),
-    Key::unenforced("sandbox.network.parentProxy", Shape::Table),
-    Key::unenforced("sandbox.network.mitmProxy", Shape::Table),
-    Key::unenforced("sandbox.network.stripResponseHeaders", Shape::TEXTS),
-    Key::unenforced("sandbox.network.refuseOpaqueTunnels", Flag),
-    Key::unenforced("sandbox.network.requireHostMatch", Flag),
+    Key::new(DENIED_DOMAINS, Shape::TEXTS, Tightens, "Hosts that may not be reached, whatever allows them."),
+    Key::new(CLOSED_RANGES, Shape::TEXTS, Tightens, "Addresses and ranges that allowed names may not resolve to."),
+    Key::new(REASONS, Shape::Map(&Shape::String), Tightens, "What to tell a client that an entry of deniedDomains refuses."),
+    Key::new("sandbox.network.allow", RULES, Loosens, "Hosts or requests that are allowed.").acts_as(&[ALLOWED_DOMAINS]),
+    Key::new("sandbox.network.allowRead", RULES, Loosens, "Where GET and HEAD are allowed.").acts_as(&[ALLOWED_DOMAINS]),
+    Key::new("sandbox.network.allowWrite", RULES, Loosens, "Where every method is allowed.").acts_as(&[ALLOWED_DOMAINS]),
+    Key::new("sandbox.network.ask", RULES, Tightens, "Hosts or requests that need a person's yes."),
+    Key::new("sandbox.network.askRead", RULES, Tightens, "Where every request needs a person's yes."),
+    Key::new("sandbox.network.askWrite", RULES, Tightens, "Where all but GET and HEAD need a person's yes."),
+    Key::new("sandbox.network.deny", RULES, Tightens, "Hosts or requests that are refused."),
+    Key::new("sandbox.network.denyRead", RULES, Tightens, "Where every request is refused."),
+    Key::new("sandbox.network.denyWrite", RULES, Tightens, "Where all but GET and HEAD are refused."),
+    Key::new(PUBLISH, UNPRIVILEGED_PORTS, Loosens, "Ports of confined servers to put on the host's loopback.").acts_as(&[LOCAL_BINDING]),
+    Key::new(LOCAL_BINDING, Flag, Loosens, "Put every confined server on the host's loopback."),
+    Key::new(LOCAL_PORTS, Shape::PORTS, Loosens, "Ports of the host's loopback that may be reached.").acts_as(&[ALLOWED_DOMAINS]),
+    Key::new(UNIX_SOCKETS, Shape::TEXTS, Loosens, "The host's Unix sockets that may be reached, or folders of them."),
+    Key::new(ALL_UNIX_SOCKETS, Flag, Loosens, "Every Unix socket with a readable path may be reached.").acts_as(&[UNIX_SOCKETS]),
+    Key::new(HTTP_PORT, Shape::PORT, Loosens, "An HTTP proxy on the host's loopback to chain to.").scope(Personal),
+    Key::new(SOCKS_PORT, Shape::PORT, Loosens, "A SOCKS5 proxy on the host's loopback to chain to.").scope(Personal),
+    Key::new(PARENT_PROXY, Table, Loosens, "The proxy to chain to: http, https and noProxy.").scope(Personal),
+    Key::new(TERMINATE, Either(&[Flag, Table]), LoosensIf(|_| true), "Read HTTPS traffic, for request rules and masked credentials.").scope(Personal),
+    Key::new(STRIP_HEADERS, Shape::TEXTS, Tightens, "Headers to remove from responses."),
+    Key::new(REFUSE_OPAQUE, Flag, Tightens, "Refuse all traffic but HTTP that the gateway can read."),
+    Key::new(HOST_MATCH, Flag, Tightens, "A TLS server name must be the tunnel's own host."),
+    Key::ignored("sandbox.network.allowMachLookup", Shape::TEXTS, "it is for macOS"),
+    Key::ignored("sandbox.network.trustGitOverSsh", Any, "SSH follows the same rules as any other connection"),
+    Key::ignored("sandbox.network.allowPlaintextHeaderSet", Flag, "there are no request callbacks"),
+    Key::unenforced("sandbox.network.mitmProxy", Table),
     Key::irrelevant("sandbox.network.strictAllowlist"),
     Key::irrelevant("sandbox.network.default"),
     Key::irrelevant("sandbox.network.covers"),
-    Key::irrelevant("sandbox.network.deniedDomainReasons"),
     Key::irrelevant("sandbox.network.ambiguousRequestTarget"),
 ];
 
-pub fn read(
-    merged: &Merged,
-    _places: &Places,
+pub fn read<'a>(
+    merged: &'a Merged,
+    places: &Places,
+    files: &mut Files<'a>,
     policy: &mut Policy,
     findings: &mut Findings,
 ) -> Result<(), Error> {
+    read_hosts(merged, policy, findings)?;
+    requests::read(merged, &mut policy.network, findings)?;
+    let options = &mut policy.network.options;
+    let switch = |key| merged.switched_on(key).map(Setting::rule);
+    options.publish.extend(
+        merged
+            .list(PUBLISH)
+            .filter_map(|s| Some((port(s)?, s.rule()))),
+    );
+    options.local_binding = switch(LOCAL_BINDING);
+    options.all_unix_sockets = switch(ALL_UNIX_SOCKETS);
+    options.refuse_opaque = switch(REFUSE_OPAQUE);
+    options.require_host_match = switch(HOST_MATCH);
+    options.upstreams = upstreams(merged)?;
+    let headers = merged.list(STRIP_HEADERS);
+    options
+        .strip_response_headers
+        .extend(headers.map(|s| s.text().trim().to_ascii_lowercase()));
+    let reasons = merged.list(REASONS);
+    options
+        .reasons
+        .extend(reasons.filter_map(|s| Some((s.member.clone()?, s.text().to_owned()))));
+    for setting in merged.list(UNIX_SOCKETS) {
+        let path = setting.path(
+            setting
+                .text()
+                .trim_end_matches("/**")
+                .trim_end_matches("/*"),
+            places,
+        );
+        // The socket must also be there to see: the host's /tmp is not, nor is a hidden folder.
+        let may_show = merged.locks.binding(setting.layer(), ALLOW_READ).is_none();
+        if may_show && (path.starts_with("/tmp") || !path.is_dir()) {
+            files.add_path(
+                Effect::AllowRead,
+                &path.to_string_lossy(),
+                true,
+                setting,
+                findings,
+            )?;
+        }
+        options.unix_sockets.push((path, setting.rule()));
+    }
+    match merged
+        .value(TERMINATE)
+        .filter(|s| s.node.flag() != Some(false))
+    {
+        Some(setting) => options.termination = Some(termination(setting, places, files, findings)?),
+        None => {
+            if let Some(setting) = merged.list(STRIP_HEADERS).next() {
+                needs_termination(setting, findings);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Follows the socket grants through symlinks, once it is known which a command could have planted.
+pub fn settle(policy: &mut Policy) {
+    for (path, _) in &mut policy.network.options.unix_sockets {
+        if let Some(real) = follow_fixed_links(path, &policy.files, &mut 40) {
+            *path = real;
+        }
+    }
+}
+
+fn follow_fixed_links(path: &Path, files: &FileRules, links_left: &mut u32) -> Option<PathBuf> {
+    let mut real = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(real.pop()),
+            _ => real.push(component),
+        }
+        if let Ok(target) = real.read_link() {
+            *links_left = links_left
+                .checked_sub(1)
+                .filter(|_| !files.write(&real).allowed)?;
+            real = follow_fixed_links(&real.parent()?.join(target), files, links_left)?;
+        }
+    }
+    Some(real)
+}
+
+fn read_hosts(merged: &Merged, policy: &mut Policy, findings: &mut Findings) -> Result<(), Error> {
+    let network = &mut policy.network;
     if let Some(lock) = merged.locks.on(ALLOWED_DOMAINS) {
-        policy.network.lock_to_managed(lock.clone());
+        network.lock_to_managed(lock.clone());
     }
     for setting in merged.list(ALLOWED_DOMAINS) {
         match setting.text().parse() {
-            Ok(hosts) => policy.network.add(Decision::Allow, hosts, setting.rule()),
+            Ok(hosts) => network.add(Decision::Allow, hosts, setting.rule()),
             Err(error) => {
                 let message = format!("\"{}\" is ignored: {error}", setting.text());
                 findings.add(Kind::Malformed, setting.place(), message);
             }
         }
     }
-    for setting in merged.list("sandbox.network.deniedDomains") {
+    for setting in merged.list(LOCAL_PORTS) {
+        for host in ["localhost", "127.0.0.1", "[::1]"] {
+            let hosts = format!("{host}:{}", setting.node).parse();
+            let hosts = hosts.map_err(|error| setting.error(&setting.node, error))?;
+            network.add(Decision::Allow, hosts, setting.rule());
+        }
+    }
+    for setting in merged.list(DENIED_DOMAINS) {
         let hosts = setting.text().parse().or_else(|error| {
             let host = super::permissions::evident_host(setting.text());
             let hosts = host
@@ -76,7 +197,128 @@ pub fn read(
             findings.add(Kind::Malformed, setting.place(), message);
             Ok(hosts)
         })?;
-        policy.network.add(Decision::Deny, hosts, setting.rule());
+        network.add(Decision::Deny, hosts, setting.rule());
+    }
+    for setting in merged.list(CLOSED_RANGES) {
+        let range = setting
+            .text()
+            .parse()
+            .ok()
+            .filter(|range: &HostPattern| range.range().is_some());
+        let wrong = || {
+            setting.error(
+                &setting.node,
+                "write an address or a range, such as 10.0.0.0/8",
+            )
+        };
+        network.close_range(range.ok_or_else(wrong)?, setting.rule());
     }
     Ok(())
+}
+
+/// The highest layer that names a proxy decides alone, so no lower one can lead around it.
+fn upstreams(merged: &Merged) -> Result<Upstreams, Error> {
+    let settings = [HTTP_PORT, SOCKS_PORT, PARENT_PROXY].map(|key| merged.value(key));
+    let highest = settings.iter().flatten().map(|s| s.layer()).max();
+    let [http, socks, parent] = settings.map(|s| s.filter(|s| Some(s.layer()) == highest));
+    let mut upstreams = Upstreams {
+        http_port: http.and_then(port),
+        socks_port: socks.and_then(port),
+        ..Upstreams::default()
+    };
+    if let Some(parent) = parent {
+        parent.expect_members(&["http", "https", "noProxy"])?;
+        let text = |name| Ok(member(parent, name, "a string", Node::text)?.map(str::to_owned));
+        (upstreams.http, upstreams.https, upstreams.no_proxy) =
+            (text("http")?, text("https")?, text("noProxy")?);
+    }
+    Ok(upstreams)
+}
+
+fn termination<'a>(
+    setting: &'a Setting,
+    places: &Places,
+    files: &mut Files<'a>,
+    findings: &mut Findings,
+) -> Result<Termination, Error> {
+    setting.expect_members(&[
+        "caCertPath",
+        "caKeyPath",
+        "excludeDomains",
+        "extraCaCertPaths",
+        "handshakeTimeoutMs",
+        "maxTunnels",
+        "onlyWhereNeeded",
+    ])?;
+    if let Some(key) = member(setting, "caKeyPath", "a string", Node::text)? {
+        files.add_path(Effect::DenyRead, key, true, setting, findings)?;
+        let message = "caCertPath and caKeyPath are ignored: each session makes its own authority";
+        findings.add(Kind::Ignored, setting.place(), message);
+    }
+    let number = |name, least: i64, most: i64| {
+        let in_range = |node: &Node| node.integer().filter(|n| (least..=most).contains(n));
+        member(
+            setting,
+            name,
+            &format!("a whole number from {least} to {most}"),
+            in_range,
+        )
+    };
+    let roots = member(setting, "extraCaCertPaths", "a list of strings", texts)?;
+    Ok(Termination {
+        exclude: host_list(setting, "excludeDomains")?.unwrap_or_default(),
+        only_where_needed: member(setting, "onlyWhereNeeded", "true or false", Node::flag)?
+            == Some(true),
+        extra_roots: roots
+            .into_iter()
+            .flatten()
+            .map(|path| setting.path(path, places))
+            .collect(),
+        max_tunnels: number("maxTunnels", 1, 65536)?.map(|n| n as usize),
+        handshake_timeout: number("handshakeTimeoutMs", 100, 600_000)?
+            .map(|n| Duration::from_millis(n as u64)),
+    })
+}
+
+fn needs_termination(setting: &Setting, findings: &mut Findings) {
+    let message = format!(
+        "{} needs HTTPS to be read: set {TERMINATE} to {{}} in the user, flag or managed layer",
+        setting.rule()
+    );
+    findings.add(Kind::Unenforced, setting.place(), message);
+}
+
+fn port(setting: &Setting) -> Option<u16> {
+    setting.node.integer()?.try_into().ok()
+}
+
+/// An optional member of a setting that is a table, which must be `kind`.
+pub fn member<'a, T>(
+    setting: &'a Setting,
+    name: &str,
+    kind: &str,
+    read: impl FnOnce(&'a Node) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    let checked =
+        |node| read(node).ok_or_else(|| setting.error(node, format!("\"{name}\" must be {kind}")));
+    setting.node.get(name).map(checked).transpose()
+}
+
+/// A list of strings, or one string for a list of one.
+fn texts(node: &Node) -> Option<Vec<&str>> {
+    match &node.value {
+        super::Value::List(items) => items.iter().map(Node::text).collect(),
+        _ => Some(vec![node.text()?]),
+    }
+}
+
+pub fn host_list(setting: &Setting, name: &str) -> Result<Option<Vec<HostPattern>>, Error> {
+    let parse = |text: &str| {
+        let wrong =
+            |error| setting.error(&setting.node, format!("\"{text}\" in \"{name}\": {error}"));
+        text.parse().map_err(wrong)
+    };
+    let list = member(setting, name, "a list of strings", texts)?;
+    list.map(|list| list.into_iter().map(parse).collect())
+        .transpose()
 }
