@@ -89,6 +89,10 @@ pub enum Call {
         socket: i32,
         address: Vec<u8>,
     },
+    Listen {
+        socket: i32,
+        backlog: i32,
+    },
     TakeTerminal {
         group: i32,
     },
@@ -127,6 +131,7 @@ impl Call {
             },
             Self::Bind { .. } => "bind",
             Self::Connect { .. } => "connect",
+            Self::Listen { .. } => "listen",
             Self::TakeTerminal { .. } => "tcsetpgrp",
             Self::SignalOwnGroup { .. } => "kill",
             Self::Nothing => "",
@@ -201,6 +206,10 @@ pub fn decode(request: &Request<'_>, notification: &Notification) -> Result<Call
         Sysno::connect => Ok(Call::Connect {
             socket: a as i32,
             address: args.address(b, c)?,
+        }),
+        Sysno::listen => Ok(Call::Listen {
+            socket: a as i32,
+            backlog: b as i32,
         }),
         Sysno::kill => Ok(Call::SignalOwnGroup { signal: b as i32 }),
         #[cfg(target_arch = "x86_64")]

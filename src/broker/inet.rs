@@ -1,13 +1,239 @@
 //! Connections over IP.
+//!
+//! The namespace has only loopback, so nothing here is a wall: a socket that gets past this code
+//! reaches nothing. It leads TCP connections to the gateway, and tells the gateway who made each
+//! one and where it was meant to go.
 
-use std::os::fd::OwnedFd;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rustix::io::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::net::{
+    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+    sockopt,
+};
 
 use super::pool::Request;
-use super::sockets;
+use super::{Reply, sockets};
+use crate::protocol::net::{
+    Answer, Caller, DNS_PORT, INWARD_V6, MAX_MESSAGE, PROXY_PORT, Report, TRANSPARENT_PORT,
+    is_sandbox_local,
+};
 
-/// The namespace has only loopback, so no other address has a route.
+/// Loopback answers within the call, unless the server's queue is full.
+const LOOPBACK_PATIENCE: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 2_000_000,
+};
+
+/// The broker's ends of its sockets to the gateway.
+pub struct Uplink {
+    control: Mutex<OwnedFd>,
+    inward: OwnedFd,
+}
+
+/// One thread's turn to talk to the gateway.
+struct Turn<'a>(MutexGuard<'a, OwnedFd>);
+
+impl Uplink {
+    pub fn new(control: OwnedFd, inward: OwnedFd) -> Self {
+        Self {
+            control: Mutex::new(control),
+            inward,
+        }
+    }
+
+    /// Starts a thread that makes sockets for the gateway, to reach published servers with.
+    pub fn serve_inward(&self) -> std::io::Result<()> {
+        let gateway = self.inward.try_clone()?;
+        let serve = move || while hand_over_socket(&gateway).is_ok() {};
+        std::thread::Builder::new().spawn(serve).map(drop)
+    }
+
+    fn turn(&self) -> Turn<'_> {
+        Turn(self.control.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+fn hand_over_socket(gateway: &OwnedFd) -> Result<()> {
+    let mut wanted = [0];
+    let family = match (
+        retry_on_intr(|| rustix::io::read(gateway, &mut wanted))?,
+        wanted,
+    ) {
+        (0, _) => return Err(Errno::PIPE),
+        (_, [INWARD_V6]) => AddressFamily::INET6,
+        _ => AddressFamily::INET,
+    };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None);
+    let sockets: Vec<_> = socket.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&sockets));
+    rustix::net::sendmsg(
+        gateway,
+        &[IoSlice::new(&wanted)],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )
+    .map(drop)
+}
+
+impl Turn<'_> {
+    /// With the gateway gone, there is no network.
+    fn tell(&self, report: &Report) -> Result<()> {
+        let mut buffer = [0; MAX_MESSAGE];
+        let message = postcard::to_slice(report, &mut buffer).map_err(|_| Errno::NETDOWN)?;
+        let sent = retry_on_intr(|| rustix::net::send(&*self.0, message, SendFlags::NOSIGNAL));
+        sent.map(drop).map_err(|_| Errno::NETDOWN)
+    }
+
+    fn ask(&self, report: &Report) -> Result<Answer> {
+        self.tell(report)?;
+        let mut buffer = [0; MAX_MESSAGE];
+        let length = retry_on_intr(|| rustix::io::read(&*self.0, &mut buffer)).unwrap_or(0);
+        postcard::from_bytes(&buffer[..length]).map_err(|_| Errno::NETDOWN)
+    }
+
+    /// Reports `socket` if `outcome`, that of connecting it to the gateway's `port`, is good.
+    fn register(
+        &self,
+        socket: &OwnedFd,
+        port: u16,
+        caller: Caller,
+        outcome: Result<()>,
+    ) -> Result<()> {
+        if matches!(outcome, Ok(()) | Err(Errno::INPROGRESS)) {
+            let source = rustix::net::getsockname(socket)?.try_into()?;
+            self.tell(&Report::Connected {
+                source,
+                port,
+                caller,
+            })?;
+        }
+        outcome
+    }
+}
+
 pub fn connect(request: &Request<'_>, socket: &OwnedFd, address: &[u8]) -> Result<()> {
-    sockets::complete(request, socket, address)
+    let as_asked = || sockets::complete(request, socket, address);
+    let Some(destination) = parse(address, sockopt::socket_domain(socket)?) else {
+        return as_asked();
+    };
+    let uplink = &request.broker.uplink;
+    let is_gateways = |port| {
+        (destination.ip().to_canonical(), destination.port()) == (Ipv4Addr::LOCALHOST.into(), port)
+    };
+    let to_gateway = |port| {
+        let (caller, outcome) = (caller(request), rustix::net::connect(socket, &destination));
+        uplink.turn().register(socket, port, caller, outcome)
+    };
+    if sockopt::socket_type(socket)? != SocketType::STREAM {
+        return if is_gateways(DNS_PORT) {
+            to_gateway(DNS_PORT)
+        } else {
+            as_asked()
+        };
+    }
+    // Programs call `connect` again to learn how the first call ended.
+    if destination.port() == 0 || rustix::net::getpeername(socket).is_ok() {
+        return as_asked();
+    }
+    if is_gateways(PROXY_PORT) {
+        return to_gateway(PROXY_PORT);
+    }
+    if is_sandbox_local(destination.ip()) {
+        if destination.port() == TRANSPARENT_PORT {
+            return Err(Errno::CONNREFUSED);
+        }
+        // The sandbox's own servers come before the host's.
+        match as_asked() {
+            Err(Errno::CONNREFUSED) => {}
+            // The second call collects the error, and leaves the socket fit for another attempt.
+            Err(Errno::INPROGRESS) if has_failed(socket) => match as_asked() {
+                Err(Errno::CONNREFUSED) => {}
+                outcome => return outcome,
+            },
+            outcome => return outcome,
+        }
+    }
+    let caller = caller(request);
+    let turn = uplink.turn();
+    match turn.ask(&Report::Wants {
+        destination,
+        caller: caller.clone(),
+    })? {
+        Answer::Proceed => {
+            let outcome = rustix::net::connect(socket, &transparent_port(destination));
+            turn.register(socket, TRANSPARENT_PORT, caller, outcome)
+        }
+        Answer::Denied => Err(Errno::ACCESS),
+        Answer::Unserved => {
+            drop(turn);
+            as_asked()
+        }
+    }
+}
+
+/// Under `allowLocalBinding`, a TCP server is on the host's loopback when its `listen` returns.
+pub fn listen(request: &Request<'_>, socket: i32, backlog: i32) -> Result<Reply> {
+    let socket = request.descriptor(socket)?;
+    request.check_waiting()?;
+    // A Unix socket records who called. Whatever the descriptor has become, listening is harmless.
+    if ![AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(&socket)?) {
+        return Ok(Reply::Resume);
+    }
+    rustix::net::listen(&socket, backlog)?;
+    let address = rustix::net::getsockname(&socket)?.try_into()?;
+    let report = Report::Listening {
+        address,
+        caller: caller(request),
+    };
+    request
+        .broker
+        .uplink
+        .turn()
+        .ask(&report)
+        .map(|_| Reply::Done)
+}
+
+fn caller(request: &Request<'_>) -> Caller {
+    let (pid, process) = request.identity();
+    Caller {
+        pid,
+        process: process.unwrap_or_default(),
+    }
+}
+
+fn has_failed(socket: &OwnedFd) -> bool {
+    let mut fds = [PollFd::new(socket, PollFlags::OUT)];
+    poll(&mut fds, Some(&LOOPBACK_PATIENCE)).is_ok() && fds[0].revents().contains(PollFlags::ERR)
+}
+
+/// The gateway, in the form of address that the socket can connect to.
+fn transparent_port(destination: SocketAddr) -> SocketAddr {
+    let address: IpAddr = match destination.ip() {
+        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(v6) if v6.to_ipv4_mapped().is_some() => {
+            Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
+        }
+        IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+    };
+    SocketAddr::new(address, TRANSPARENT_PORT)
+}
+
+/// A `sockaddr_in` or `sockaddr_in6` of the socket's own family. The kernel judges any other.
+fn parse(address: &[u8], family: AddressFamily) -> Option<SocketAddr> {
+    let rest = address.strip_prefix(&family.as_raw().to_ne_bytes())?;
+    let (port, rest) = rest.split_first_chunk()?;
+    let address = match family {
+        AddressFamily::INET => IpAddr::from(*rest.get(..12)?.first_chunk::<4>()?),
+        _ => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?),
+    };
+    Some(SocketAddr::new(address, u16::from_be_bytes(*port)))
 }

@@ -30,6 +30,7 @@ mod stdio;
 mod unix;
 mod walk;
 
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,9 +38,10 @@ use std::sync::Arc;
 use rustix::io::Result;
 
 pub use aliases::{Aliases, Inode};
+pub use inet::Uplink;
 pub use stdio::Stdio;
 
-use crate::policy::{Reads, View};
+use crate::policy::{Reads, Rule, View};
 use crate::protocol::Channel;
 use crate::sys::seccomp::Listener;
 use call::Call;
@@ -55,6 +57,9 @@ pub struct Broker {
     pub proc: OwnedFd,
     /// The directory that all of this user's brokers lock.
     pub names_lock: OwnedFd,
+    pub uplink: Uplink,
+    /// The host's sockets that rules grant, or folders of them.
+    pub unix_sockets: Vec<(OsString, Rule)>,
     pub stdio: Stdio,
     pub aliases: Aliases,
     /// Files that Cordon shows in place of the host's, with the device that they are on.
@@ -90,6 +95,7 @@ fn handle(request: &Request<'_>, call: Call) -> Result<Reply> {
         Call::Alter { subject, change } => metadata::alter(request, &subject, &change),
         Call::Bind { socket, address } => sockets::bind(request, socket, &address),
         Call::Connect { socket, address } => sockets::connect(request, socket, &address),
+        Call::Listen { socket, backlog } => inet::listen(request, socket, backlog),
         Call::TakeTerminal { group } => job::take_terminal(request, group),
         Call::SignalOwnGroup { signal } => job::signal_own_group(request, signal),
         Call::Nothing => Ok(Reply::Done),

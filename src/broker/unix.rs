@@ -53,10 +53,19 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<(
     let is_private = view
         .place_of(&object.path)
         .is_some_and(|place| place.backing == Backing::Temporary);
-    if !is_private && !is_bound_here(request, &object)? {
+    let mut grants = request.broker.unix_sockets.iter();
+    if let Some((_, rule)) =
+        grants.find(|(granted, _)| !is_private && object.path.starts_with(granted))
+    {
+        request.report(Event {
+            path: Some(object.path.clone()),
+            ..Event::new(Kind::Network, Decision::Allow, rule.clone())
+        });
+    } else if !is_private && !is_bound_here(request, &object)? {
         let rule = Rule::built_in("default", "the host's Unix sockets are unreachable");
         request.report(Event {
             path: Some(object.path.clone()),
+            remedy: Some("add the path to sandbox.network.allowUnixSockets".to_owned()),
             ..Event::new(Kind::Network, Decision::Deny, rule)
         });
         // It may be one that an earlier run left, which a server removes only if it is "refused".

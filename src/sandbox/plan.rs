@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{FileRules, Reads, View};
+use crate::protocol::net;
 
 /// Where a sandbox has the files that only it needs.
 pub const SUPPORT_DIR: &str = "/dev/cordon";
@@ -31,6 +32,7 @@ pub struct Plan {
     pub view: View,
     pub reads: Reads,
     pub overlays: Vec<Overlay>,
+    pub network: net::Needs,
 }
 
 impl Plan {
@@ -58,6 +60,7 @@ impl Plan {
             view,
             reads,
             overlays: Vec::new(),
+            network: net::Needs::default(),
         };
         for (variable, folder) in CACHES {
             plan.redirect(

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 
@@ -12,10 +13,11 @@ use rustix::io::retry_on_intr;
 use super::Context;
 use super::job::Job;
 use crate::audit::{self, Event, Kind, Log};
+use crate::gateway::Gateway;
 use crate::policy::{Access, Decision, Rule};
 use crate::protocol::broker::{Exit, Failure, Order, Report};
-use crate::sandbox::Plan;
 use crate::sandbox::native::Sandbox;
+use crate::sandbox::{Overlay, Plan};
 use crate::text::printable;
 
 /// How a session ended.
@@ -64,10 +66,11 @@ pub fn run(
     let mut plan = context.plan(argv.to_vec());
     plan.env
         .insert("CORDON_SESSION".into(), log.session().into());
+    let mut gateway = prepare_gateway(context, &mut plan)?;
 
     sandbox.start(&plan, names_lock.as_fd())?;
     log.record(Event {
-        command: Some(audit::command_line(argv)),
+        command: Some(audit::command_line(&plan.argv)),
         path: Some(context.cwd.clone()),
         ..Event::new(
             Kind::Command,
@@ -75,9 +78,11 @@ pub fn run(
             Rule::built_in("default", "a command runs confined"),
         )
     });
-    let outcome = attend(context, log, job, &sandbox);
+    let outcome = attend(context, log, job, &mut gateway, &sandbox);
     let status = sandbox.end();
     job.reclaim_terminal();
+    let stopped = gateway.stop();
+    stopped?;
     match (outcome?, status) {
         (Some(outcome), _) => Ok(outcome),
         (None, Some(status)) if status.exit_status().is_some_and(|code| code > 1) => {
@@ -88,11 +93,29 @@ pub fn run(
     }
 }
 
+/// Adds to `plan` what leads its command to the gateway, and takes the masked secrets out of it.
+fn prepare_gateway(context: &Context, plan: &mut Plan) -> anyhow::Result<Gateway> {
+    let (gateway, furnishings) =
+        Gateway::prepare(&context.policy.network, &mut plan.env, &mut plan.argv)?;
+    for warning in furnishings.warnings {
+        let _ = writeln!(std::io::stderr(), "cordon: {}", printable(warning));
+    }
+    let overlay = |(path, bytes): (std::path::PathBuf, _)| Overlay {
+        path: path.into(),
+        bytes,
+    };
+    plan.overlays
+        .extend(furnishings.files.into_iter().map(overlay));
+    plan.network = furnishings.needs;
+    Ok(gateway)
+}
+
 /// Logs the sandbox's reports and passes on signals, until the command ends or the broker dies.
 fn attend(
     context: &Context,
     log: &Log,
     job: &mut Job,
+    gateway: &mut Gateway,
     sandbox: &Sandbox,
 ) -> anyhow::Result<Option<Outcome>> {
     loop {
@@ -108,13 +131,16 @@ fn attend(
         if !has_report {
             continue;
         }
-        let Some((report, _)) = sandbox.report().context("cannot hear the broker")? else {
+        let Some((report, descriptors)) = sandbox.report().context("cannot hear the broker")?
+        else {
             return Ok(None);
         };
         match report {
-            Report::Started => job
-                .release_stdio()
-                .context("cannot let go of standard input and output")?,
+            Report::Started => {
+                gateway.start(descriptors, log)?;
+                job.release_stdio()
+                    .context("cannot let go of standard input and output")?;
+            }
             Report::Event(event) => log.record(with_remedy(context, *event)),
             Report::Stopped(signal) => job.stop_too(signal),
             Report::Ended(exit) => return Ok(Some(Outcome::Ended(exit))),

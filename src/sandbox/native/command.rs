@@ -41,6 +41,7 @@ impl Command {
     ) -> Result<Started, Failure> {
         let conditions = [
             (plan.reads == Reads::Walls).then_some(Condition::UnwatchedReads),
+            plan.network.listens.then_some(Condition::PublishedServers),
             (!abi.scopes_signals()).then_some(Condition::UnscopedSignals),
             (!abi.scopes_socket_paths()).then_some(Condition::UnscopedDatagrams),
         ];

@@ -25,6 +25,7 @@ pub enum Condition {
     UnwatchedReads,
     UnscopedSignals,
     UnscopedDatagrams,
+    PublishedServers,
 }
 
 #[derive(Deserialize)]

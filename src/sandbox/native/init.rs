@@ -8,7 +8,7 @@
 //!   command's domain nests inside its own.
 //! - Its threads start last: they inherit all of that, and a fork must find none.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -48,7 +48,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     let _ = rustix::thread::set_name(c"sandbox-init");
     let ((user, group), _) = receive(supervisor)?;
     namespaces::enter(user, group)?;
-    network::raise()?;
+    let (for_gateway, uplink) = network::raise()?;
     let abi = Abi::probe()?;
     let stdio = inspect_stdio()?;
     let (mut plan, descriptors): (Plan, _) = receive(supervisor)?;
@@ -83,7 +83,12 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
         .into_iter()
         .map(|overlay| PathBuf::from(overlay.path))
         .collect();
+    if plan.network.inward {
+        uplink.serve_inward().step("starting the broker")?;
+    }
     let broker = Broker {
+        uplink,
+        unix_sockets: plan.network.unix_sockets,
         view: plan.view,
         reads: plan.reads,
         listener,
@@ -94,9 +99,12 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
         aliases: Aliases::new(survey.hidden_inodes, survey.writable),
         stand_ins: (stand_ins, tree.stand_in_device),
     };
+    let for_gateway = for_gateway.into_list();
+    let sockets: Vec<_> = for_gateway.iter().map(AsFd::as_fd).collect();
     supervisor
-        .send(&Report::Started, &[])
+        .send(&Report::Started, &sockets)
         .step("reporting the start")?;
+    drop(for_gateway);
     broker.start().step("starting the broker")?;
     command
         .attend(supervisor, &signals)
