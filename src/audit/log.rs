@@ -36,7 +36,10 @@ struct State {
     torn: bool,
     lost: u64,
     first_failure: Option<io::Error>,
+    observers: Vec<Observer>,
 }
+
+type Observer = Box<dyn Fn(&Record) + Send>;
 
 /// What a finished session logged. The summary reads the particulars back from the file.
 #[derive(Debug, Clone)]
@@ -69,6 +72,7 @@ impl Log {
             torn: false,
             lost: 0,
             first_failure: None,
+            observers: Vec::new(),
         });
         Ok(Self(Arc::new(Shared {
             session,
@@ -80,6 +84,11 @@ impl Log {
     /// The session's name. It is safe as a file name, and names sort by starting time.
     pub fn session(&self) -> &str {
         &self.0.session
+    }
+
+    /// Shows `observer` each record as it is written. It must not wait, nor use this log.
+    pub fn observe(&self, observer: impl Fn(&Record) + Send + 'static) {
+        self.state().observers.push(Box::new(observer));
     }
 
     /// Logs an event. A failure to write is reported by [`finish`](Self::finish).
@@ -132,6 +141,7 @@ impl State {
         self.seq += 1;
         let record = Record::new(session, self.seq, event);
         let outcome = self.append(&record);
+        self.observers.iter().for_each(|observer| observer(&record));
         self.torn = outcome.is_err();
         if let Err(error) = outcome {
             self.lost = self.lost.saturating_add(record.count);

@@ -12,6 +12,7 @@ macro_rules! say {
 mod audit;
 pub mod flags;
 mod run;
+mod serve;
 mod summary;
 
 use std::os::unix::ffi::OsStrExt;
@@ -36,6 +37,8 @@ struct Cli {
 enum Command {
     /// Run one command, confined by the merged settings
     Run(run::Args),
+    /// Offer the control protocol on a Unix socket, for a program that embeds Cordon
+    Serve(serve::Args),
     /// Read the event log
     #[command(subcommand)]
     Audit(audit::Command),
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
     };
     let result = match command {
         Command::Run(args) => run::run(args),
+        Command::Serve(args) => serve::run(args),
         Command::Audit(command) => audit::run(command),
     };
     result.unwrap_or_else(|error| {

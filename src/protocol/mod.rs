@@ -2,6 +2,7 @@
 
 pub mod broker;
 mod channel;
+pub mod control;
 pub mod net;
 
 pub use channel::Channel;

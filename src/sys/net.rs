@@ -34,3 +34,25 @@ pub fn raise_loopback() -> Result<()> {
         .map(drop)
     }
 }
+
+/// The pid and the user of the process that connected. The pid is 0 if this pid namespace has none
+/// for it, which rustix's type cannot hold.
+pub fn peer_of(socket: impl AsFd) -> Result<(u32, u32)> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    // SAFETY: the kernel writes at most `length` bytes, and `peer` holds only integers.
+    check(unsafe {
+        libc::getsockopt(
+            socket.as_fd().as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &raw mut length,
+        )
+    })?;
+    Ok((peer.pid as u32, peer.uid))
+}

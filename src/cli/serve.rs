@@ -1,0 +1,56 @@
+//! `cordon serve`: the control protocol, for a program that embeds Cordon.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+use super::flags::PolicyFlags;
+use crate::policy::Rule;
+use crate::protocol::control::Role;
+use crate::supervisor::control::Listener;
+use crate::supervisor::{Context, Live};
+use crate::sys::{self, signal::Signals};
+use crate::text::printable;
+use crate::workspace::git::layout::resolve;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to make the Unix socket
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    sys::signal::restore_default(libc::SIGCHLD);
+    let stop = Signals::catch(&[libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
+    let stop = stop.context("cannot catch signals")?;
+    let flags = args.policy.into_flags();
+    let context = Context::load(&flags)?;
+    for notice in &context.notices {
+        say!("{notice}");
+    }
+    let socket = resolve(&context.cwd.join(&args.socket));
+    let hidden = (
+        socket.clone(),
+        Rule::built_in("protected", "the control socket"),
+    );
+    let listener = Listener::bind(&socket)?;
+    let served = Live::open(flags, context, vec![hidden]).and_then(|live| {
+        let served = listener.serve(&live, Role::Operator).and_then(|()| {
+            say!("listening on {}", printable(&socket));
+            retry_on_intr(|| poll(&mut [PollFd::new(&stop, PollFlags::IN)], None))?;
+            Ok(())
+        });
+        live.close();
+        live.log.finish()?;
+        served
+    });
+    let _ = fs::remove_file(&socket);
+    served.map(|()| ExitCode::SUCCESS)
+}

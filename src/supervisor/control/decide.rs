@@ -1,0 +1,66 @@
+//! `policy.decide`: what the policy says of an action, without doing it.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Answer, Call};
+use crate::policy::network::Host;
+use crate::policy::{Access, Decision, Rule};
+use crate::protocol::control::Fault;
+use crate::supervisor::Context;
+use crate::workspace::git::layout::resolve;
+
+#[derive(Deserialize)]
+#[serde(tag = "action", rename_all = "lowercase", deny_unknown_fields)]
+enum Question {
+    Read { path: PathBuf },
+    Write { path: PathBuf },
+    Net { host: String },
+}
+
+pub fn decide(mut call: Call) -> Answer {
+    let context = call.live.context();
+    match call.params()? {
+        Question::Read { path } => file(&context, Access::Read, path),
+        Question::Write { path } => file(&context, Access::Write, path),
+        Question::Net { host } => {
+            let (host, port) = Host::with_port(&host).map_err(Fault::params)?;
+            let network = &context.policy.network;
+            let verdict = network.decide(&host, port);
+            let remedy = (!verdict.allowed()).then(|| network.remedy(&host, port, verdict));
+            Ok(answer(verdict.decision, verdict.rule, remedy))
+        }
+    }
+}
+
+fn file(context: &Context, access: Access, path: PathBuf) -> Answer {
+    if path.as_os_str().len() >= libc::PATH_MAX as usize {
+        return Err(Fault::params("the path is too long"));
+    }
+    let path = resolve(&context.cwd.join(path));
+    let view = context.plan(Vec::new()).view;
+    let verdict = view.decide(access, &path);
+    Ok(match verdict.allowed {
+        true => answer(Decision::Allow, verdict.rule, None),
+        false => {
+            let remedy = context.policy.remedy(access, &path);
+            answer(Decision::Deny, verdict.rule, Some(remedy))
+        }
+    })
+}
+
+/// The members are named as in the log.
+pub(super) fn answer(decision: Decision, rule: &Rule, remedy: Option<String>) -> Value {
+    let mut answer = json!({
+        "decision": decision,
+        "rule": rule.to_string(),
+        "source": rule.origin.to_string(),
+        "layer": rule.origin.layer,
+    });
+    if let Some(remedy) = remedy {
+        answer["remedy"] = remedy.into();
+    }
+    answer
+}

@@ -1,0 +1,105 @@
+//! A control socket, and the check of each peer.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use serde_json::Value;
+
+use super::{MOST_CLIENTS, Peer, connection};
+use crate::audit::{Event, Kind};
+use crate::policy::{Decision, Rule};
+use crate::protocol::control::{self, Fault, Role};
+use crate::supervisor::Live;
+use crate::sys;
+use crate::text::printable;
+
+pub struct Listener(UnixListener);
+
+impl Listener {
+    /// Replaces a socket that nobody listens on, and nothing else.
+    pub fn bind(path: &Path) -> anyhow::Result<Self> {
+        let name = printable(path);
+        if let Ok(existing) = path.symlink_metadata() {
+            if !existing.file_type().is_socket() {
+                bail!("{name} exists and is no socket: choose another path");
+            }
+            match control::connect(path) {
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                    fs::remove_file(path).with_context(|| format!("cannot replace {name}"))?;
+                }
+                _ => bail!("{name} is in use: choose another path"),
+            }
+        }
+        let listener = control::listen(path).with_context(|| format!("cannot listen on {name}"));
+        listener.map(Self)
+    }
+
+    /// From now on, whoever connects and passes the check has this role.
+    pub fn serve(self, live: &Arc<Live>, role: Role) -> anyhow::Result<()> {
+        let live = Arc::clone(live);
+        let accepting = thread::Builder::new().spawn(move || {
+            for stream in self.0.incoming() {
+                match stream {
+                    Ok(stream) => welcome(&live, stream, role),
+                    // Out of descriptors or memory, until some command ends.
+                    Err(_) => thread::sleep(Duration::from_millis(10)),
+                }
+            }
+        });
+        accepting.map(drop).context("cannot start a thread")
+    }
+}
+
+fn welcome(live: &Arc<Live>, stream: UnixStream, role: Role) {
+    let turn_away = |stream: &UnixStream, fault| {
+        let _ = control::send_line(stream, &control::response(&Value::Null, Err(fault)), &[]);
+    };
+    let pid = match check(&stream, role) {
+        Ok(pid) => pid,
+        Err(reason) => {
+            let rule = Rule::built_in("protected", "the control socket");
+            live.log.record(Event {
+                operation: Some("connect".to_owned()),
+                detail: Some(reason.to_owned()),
+                ..Event::new(Kind::Permission, Decision::Deny, rule)
+            });
+            return turn_away(&stream, Fault::new(Fault::FORBIDDEN, reason));
+        }
+    };
+    let peer = Arc::new(Peer::new(stream, role, pid));
+    if !live.clients.admit(&peer) {
+        let message = format!("a session takes {MOST_CLIENTS} connections at once");
+        return turn_away(&peer.stream, Fault::new(Fault::OVER_LIMIT, message));
+    }
+    let (theirs, their_peer) = (Arc::clone(live), Arc::clone(&peer));
+    let serving = thread::Builder::new().spawn(move || {
+        connection::serve(&theirs, &their_peer);
+        theirs.clients.forget(&their_peer);
+    });
+    if let Err(error) = serving {
+        live.clients.forget(&peer);
+        turn_away(&peer.stream, Fault::new(Fault::FAILED, error));
+    }
+}
+
+/// The peer's pid. Every sandbox has its own pid namespace, so no command of any session passes as
+/// an operator, even if a rule lets it reach the socket.
+fn check(stream: &UnixStream, role: Role) -> Result<u32, &'static str> {
+    let (pid, uid) = sys::net::peer_of(stream).map_err(|_| "the peer is unknown")?;
+    if uid != rustix::process::geteuid().as_raw() {
+        return Err("the peer is another user");
+    }
+    let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
+    let is_beside_us = || namespace(&pid.to_string()).is_some_and(|n| Some(n) == namespace("self"));
+    if role == Role::Operator && !is_beside_us() {
+        return Err("the peer is in a sandbox or another container");
+    }
+    Ok(pid)
+}

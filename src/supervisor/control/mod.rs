@@ -1,0 +1,87 @@
+//! The control protocol's server.
+//!
+//! Each connection has a thread that reads and one that writes, and each call that waits has its
+//! own. So a client that is slow, silent or wrong holds up nobody else.
+
+mod clients;
+mod connection;
+mod decide;
+mod listener;
+mod peer;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use clients::Clients;
+pub use listener::Listener;
+pub use peer::Peer;
+
+use super::Live;
+use crate::protocol::control::{Fault, Role};
+
+/// Connections of one role.
+const MOST_CLIENTS: usize = 512;
+/// Calls of one connection that have not been answered yet.
+const MOST_CALLS: usize = 256;
+
+/// Every method but `initialize`.
+#[rustfmt::skip]
+const METHODS: &[Method] = &[
+    Method::quick("policy.decide", Role::Agent, decide::decide),
+    Method::quick("events.subscribe", Role::Operator, clients::subscribe),
+];
+
+pub type Answer = Result<Value, Fault>;
+
+struct Method {
+    name: &'static str,
+    /// The least role that may call it.
+    role: Role,
+    waits: bool,
+    handler: fn(Call) -> Answer,
+}
+
+impl Method {
+    /// Runs on the connection's thread, so it is done before the next line is read.
+    const fn quick(name: &'static str, role: Role, handler: fn(Call) -> Answer) -> Self {
+        Self {
+            name,
+            role,
+            waits: false,
+            handler,
+        }
+    }
+
+    /// Runs on a thread of its own.
+    #[allow(dead_code)]
+    const fn waiting(name: &'static str, role: Role, handler: fn(Call) -> Answer) -> Self {
+        Self {
+            waits: true,
+            ..Self::quick(name, role, handler)
+        }
+    }
+}
+
+/// One request, as its handler gets it.
+pub struct Call {
+    pub live: Arc<Live>,
+    pub peer: Arc<Peer>,
+    pub descriptors: Vec<OwnedFd>,
+    params: Value,
+}
+
+impl Call {
+    /// Takes the parameters. Their type should deny unknown fields: a misspelt one must not pass.
+    pub fn params<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
+        serde_json::from_value(self.params.take()).map_err(Fault::params)
+    }
+}
+
+/// A lock's data stays usable after a panic elsewhere: each change under one is a single step.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    let locked = mutex.lock();
+    locked.unwrap_or_else(std::sync::PoisonError::into_inner)
+}
