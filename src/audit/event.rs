@@ -34,6 +34,8 @@ pub struct Event {
     /// The name of the program that asked.
     pub process: Option<String>,
     pub pid: Option<u32>,
+    /// Which command of a live session it comes from. Each has its own pids.
+    pub command_id: Option<u64>,
     /// See [`command_line`](super::command_line). The log redacts secrets in it.
     pub command: Option<String>,
     /// What was tried, such as `open`, `rename` or `CONNECT`.
@@ -57,6 +59,7 @@ impl Event {
             port: None,
             process: None,
             pid: None,
+            command_id: None,
             command: None,
             operation: None,
             detail: None,

@@ -48,6 +48,8 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub command_id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,
@@ -80,6 +82,7 @@ impl Record {
             port: event.port,
             process: event.process,
             pid: event.pid,
+            command_id: event.command_id,
             command: event.command.as_deref().map(loggable),
             operation: event.operation,
             detail: event.detail.as_deref().map(loggable),

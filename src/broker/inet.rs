@@ -30,28 +30,37 @@ const LOOPBACK_PATIENCE: Timespec = Timespec {
     tv_nsec: 2_000_000,
 };
 
-/// The broker's ends of its sockets to the gateway.
+/// The broker's end of its socket to the gateway.
 pub struct Uplink {
     control: Mutex<OwnedFd>,
-    inward: OwnedFd,
+    command_id: Option<u64>,
 }
+
+/// The socket on which the gateway asks for sockets, to reach published servers with.
+pub struct Inward(pub OwnedFd);
 
 /// One thread's turn to talk to the gateway.
 struct Turn<'a>(MutexGuard<'a, OwnedFd>);
 
-impl Uplink {
-    pub fn new(control: OwnedFd, inward: OwnedFd) -> Self {
-        Self {
-            control: Mutex::new(control),
-            inward,
-        }
+impl Inward {
+    /// Answers every request, on a thread.
+    pub fn serve(self) -> std::io::Result<()> {
+        let serve = move || while self.answer().is_ok() {};
+        std::thread::Builder::new().spawn(serve).map(drop)
     }
 
-    /// Starts a thread that makes sockets for the gateway, to reach published servers with.
-    pub fn serve_inward(&self) -> std::io::Result<()> {
-        let gateway = self.inward.try_clone()?;
-        let serve = move || while hand_over_socket(&gateway).is_ok() {};
-        std::thread::Builder::new().spawn(serve).map(drop)
+    /// Waits for one request and answers it. Fails once the gateway is gone.
+    pub fn answer(&self) -> Result<()> {
+        hand_over_socket(&self.0)
+    }
+}
+
+impl Uplink {
+    pub fn new(control: OwnedFd, command_id: Option<u64>) -> Self {
+        Self {
+            control: Mutex::new(control),
+            command_id,
+        }
     }
 
     fn turn(&self) -> Turn<'_> {
@@ -207,6 +216,7 @@ fn caller(request: &Request<'_>) -> Caller {
     Caller {
         pid,
         process: process.unwrap_or_default(),
+        command_id: request.broker.uplink.command_id,
     }
 }
 

@@ -38,7 +38,7 @@ use std::sync::Arc;
 use rustix::io::Result;
 
 pub use aliases::{Aliases, Inode};
-pub use inet::Uplink;
+pub use inet::{Inward, Uplink};
 pub use stdio::Stdio;
 
 use crate::policy::{Reads, Rule, View};

@@ -198,6 +198,7 @@ impl<'a> Attempt<'a> {
             domain: Some(self.target.host.to_string()),
             port: self.port(),
             process: self.caller.map(|caller| caller.process.clone()),
+            command_id: self.caller.and_then(|caller| caller.command_id),
             pid: self.caller.map(|caller| caller.pid),
             operation: Some(operation.to_owned()),
             ..Event::new(Kind::Network, decision, rule.clone())

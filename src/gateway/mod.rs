@@ -42,11 +42,12 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use rustix::net::{Shutdown, shutdown};
+use tokio::sync::mpsc;
 
 use crate::audit::Log;
 use crate::policy::Rule;
 use crate::policy::network::NetworkPolicy;
-use crate::protocol::net::{Needs, Sockets};
+use crate::protocol::net::{Needs, Sockets, socket_pair};
 use crate::text::printable;
 use credentials::Secrets;
 use tls::Authority;
@@ -88,12 +89,28 @@ pub struct Gateway {
     running: Option<(JoinHandle<io::Result<()>>, Arc<OwnedFd>)>,
 }
 
+/// Where a broker joins a gateway that is running.
+pub struct Lobby(mpsc::UnboundedSender<OwnedFd>);
+
+impl Lobby {
+    /// A `control` socket for one more broker.
+    pub fn join(&self) -> io::Result<OwnedFd> {
+        let (ours, theirs) = socket_pair()?;
+        self.0
+            .send(ours)
+            .map_err(|_| io::Error::other("the gateway has stopped"))?;
+        Ok(theirs)
+    }
+}
+
 struct Setup {
     policy: NetworkPolicy,
     routes: Routes,
     secrets: Secrets,
     authority: Option<Authority>,
     published: Vec<publish::Port>,
+    /// Further brokers' `control` sockets, if there will be any.
+    joining: Option<mpsc::UnboundedReceiver<OwnedFd>>,
 }
 
 impl Gateway {
@@ -137,6 +154,7 @@ impl Gateway {
             secrets,
             authority,
             published: publish::bind_all(&options.publish)?,
+            joining: None,
         });
         Ok((
             Self {
@@ -145,6 +163,15 @@ impl Gateway {
             },
             furnishings,
         ))
+    }
+
+    /// Lets the brokers of sibling sandboxes share this gateway. Call it before the start.
+    pub fn lobby(&mut self) -> Lobby {
+        let (lobby, joining) = mpsc::unbounded_channel();
+        if let Some(setup) = &mut self.setup {
+            setup.joining = Some(joining);
+        }
+        Lobby(lobby)
     }
 
     /// Serves on the sockets that the sandbox has sent.

@@ -26,7 +26,7 @@ const SPARE_DESCRIPTORS: u64 = 192;
 const RESOLVER_THREADS: usize = 64;
 
 pub fn run(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
-    if !wait_for_first_use(&setup, &sockets)? {
+    if setup.joining.is_none() && !wait_for_first_use(&setup, &sockets)? {
         return Ok(());
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -79,6 +79,19 @@ async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
     let stub = UdpSocket::from_std(nonblocking(sockets.dns)?.into())?;
     tokio::spawn(dns::serve(Arc::clone(&gate), stub));
     let publisher = Publisher::new(&gate, nonblocking(sockets.inward)?, setup.published)?;
+    let publisher = Arc::new(publisher);
+    if let Some(mut joining) = setup.joining {
+        let shared = (Arc::clone(&gate), Arc::clone(&publisher));
+        tokio::spawn(async move {
+            while let Some(socket) = joining.recv().await {
+                let (gate, publisher) = shared.clone();
+                // A failure closes the socket, which leaves that one sandbox without a network.
+                tokio::spawn(async move {
+                    control::serve(&gate, nonblocking(socket)?, &publisher).await
+                });
+            }
+        });
+    }
     control::serve(&gate, nonblocking(sockets.control)?, &publisher).await?;
     // Lets the listeners take what is still in their queues.
     tokio::task::yield_now().await;

@@ -36,6 +36,17 @@ pub fn is_sandbox_local(address: IpAddr) -> bool {
     address.is_loopback() || address.is_unspecified() || address == SYNTHETIC_BASE
 }
 
+/// Both ends of a `control` or an `inward` socket.
+pub fn socket_pair() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+    socketpair(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC,
+        None,
+    )
+}
+
 /// The gateway's ends. The listeners belong to the sandbox's network namespace.
 #[derive(Debug)]
 pub struct Sockets {
@@ -88,6 +99,8 @@ pub struct Needs {
 pub struct Caller {
     pub pid: u32,
     pub process: String,
+    /// In a live session, the command whose sandbox it is in.
+    pub command_id: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

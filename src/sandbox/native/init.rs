@@ -48,7 +48,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     let _ = rustix::thread::set_name(c"sandbox-init");
     let ((user, group), _) = receive(supervisor)?;
     namespaces::enter(user, group)?;
-    let (for_gateway, uplink) = network::raise()?;
+    let (for_gateway, uplink, inward) = network::raise()?;
     let abi = Abi::probe()?;
     let stdio = inspect_stdio()?;
     let (mut plan, descriptors): (Plan, _) = receive(supervisor)?;
@@ -84,7 +84,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
         .map(|overlay| PathBuf::from(overlay.path))
         .collect();
     if plan.network.inward {
-        uplink.serve_inward().step("starting the broker")?;
+        inward.serve().step("starting the broker")?;
     }
     let broker = Broker {
         uplink,

@@ -7,10 +7,10 @@ use rustix::io::Result;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 
 use super::failure::{Needs, Step, USER_NAMESPACES};
-use crate::broker::Uplink;
+use crate::broker::{Inward, Uplink};
 use crate::protocol::broker::Failure;
 use crate::protocol::net::{
-    DNS_PORT, PROXY_PORT, SYNTHETIC_BASE, SYNTHETIC_PREFIX, Sockets, TRANSPARENT_PORT,
+    DNS_PORT, PROXY_PORT, SYNTHETIC_BASE, SYNTHETIC_PREFIX, Sockets, TRANSPARENT_PORT, socket_pair,
 };
 use crate::sys;
 
@@ -19,7 +19,7 @@ const BACKLOG: i32 = 4096;
 
 /// Brings up loopback, the only interface that there is. Gives the gateway's sockets and the
 /// broker's. The ports are privileged, so this needs the capabilities of the set-up.
-pub fn raise() -> std::result::Result<(Sockets, Uplink), Failure> {
+pub fn raise() -> std::result::Result<(Sockets, Uplink, Inward), Failure> {
     sys::net::raise_loopback()
         .and_then(|()| add_synthetic_range())
         .needs(
@@ -29,16 +29,8 @@ pub fn raise() -> std::result::Result<(Sockets, Uplink), Failure> {
     sockets().step("making the gateway's sockets")
 }
 
-fn sockets() -> Result<(Sockets, Uplink)> {
-    let pair = || {
-        rustix::net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )
-    };
-    let ((control, our_control), (inward, our_inward)) = (pair()?, pair()?);
+fn sockets() -> Result<(Sockets, Uplink, Inward)> {
+    let ((control, our_control), (inward, our_inward)) = (socket_pair()?, socket_pair()?);
     let v4 = Ipv4Addr::LOCALHOST.into();
     let sockets = Sockets {
         control,
@@ -48,7 +40,7 @@ fn sockets() -> Result<(Sockets, Uplink)> {
         transparent: listener(v4, TRANSPARENT_PORT)?,
         transparent_v6: listener(Ipv6Addr::LOCALHOST.into(), TRANSPARENT_PORT).ok(),
     };
-    Ok((sockets, Uplink::new(our_control, our_inward)))
+    Ok((sockets, Uplink::new(our_control, None), Inward(our_inward)))
 }
 
 fn bound(address: IpAddr, port: u16, kind: SocketType) -> Result<OwnedFd> {
