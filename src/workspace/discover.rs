@@ -64,14 +64,12 @@ impl Workspace {
     }
 }
 
-fn is_worktree_of(root: &Path, git: &GitDir) -> bool {
+pub(super) fn is_worktree_of(root: &Path, git: &GitDir) -> bool {
     // The far end has to be out of the tree's own reach, or it proves nothing.
-    !git.path.starts_with(root)
-        && git.linked_tree().is_some_and(|tree| tree == root)
-        && GitDir::open(&git.common).is_some()
+    !git.path.starts_with(root) && git.linked_tree().is_some_and(|tree| tree == root)
 }
 
-fn is_submodule_of(root: &Path, git: &GitDir) -> bool {
+pub(super) fn is_submodule_of(root: &Path, git: &GitDir) -> bool {
     // Sparse checkouts move the key to `config.worktree`.
     let entries = ["config", "config.worktree"].map(|name| config::load(&git.path.join(name)));
     let mut entries = entries.iter().flatten();

@@ -4,7 +4,18 @@
 
 mod discover;
 pub mod git;
+pub mod history;
+mod journal;
+mod notable;
 mod protect;
+pub mod quarantine;
+mod scrub;
+mod session;
+pub mod state;
+mod stored;
+mod survey;
+mod tree;
+pub mod undo;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -12,6 +23,12 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+pub use self::journal::{Header, Intent, Journal, Loss};
+pub use self::notable::why_notable;
+pub use self::protect::guarded;
+pub use self::session::{Ending, Session, Start, recover};
+pub use self::survey::{Armed, Survey};
+pub use self::tree::Tree;
 use crate::text::printable;
 
 /// The tree that a command may change. All paths are real.
@@ -37,11 +54,15 @@ impl Workspace {
 
     /// Where Cordon keeps what it knows of this workspace. It need not exist.
     pub fn store(&self, state_dir: &Path) -> PathBuf {
-        let digest = Sha256::digest(self.root.as_os_str().as_bytes());
-        state_dir
-            .join("workspaces")
-            .join(hex::encode(&digest[..16]))
+        store_of(&self.root, state_dir)
     }
+}
+
+fn store_of(root: &Path, state_dir: &Path) -> PathBuf {
+    let digest = Sha256::digest(root.as_os_str().as_bytes());
+    state_dir
+        .join("workspaces")
+        .join(hex::encode(&digest[..16]))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +73,12 @@ pub enum Error {
         path: PathBuf,
         cause: io::Error,
     },
+    #[error("{} is damaged, or from a later version of Cordon", printable(.0))]
+    Format(PathBuf),
+    #[error("this workspace remembers no session \"{}\"; `cordon changes --sessions` lists those that changed something", printable(.0))]
+    NoSession(String),
+    #[error("\"{}\" fits several sessions; `cordon changes --sessions` lists them", printable(.0))]
+    Ambiguous(String),
 }
 
 /// Says what was being done, and to what, when a call failed.

@@ -10,34 +10,22 @@ use std::{env, fs};
 use super::Workspace;
 use super::git::config;
 use super::git::layout::{GitDir, dot_git_target, resolve, resolve_noting};
-use crate::policy::Rule;
+use crate::policy::{Effect, FileRules, Rule};
 
 /// The setting under which these files are refused.
-pub const KEY: &str = "cordon.gitControl";
+pub(super) const KEY: &str = "cordon.gitControl";
 
 /// How deep git follows includes.
-const MAX_INCLUDE_DEPTH: u32 = 10;
+pub(super) const MAX_INCLUDE_DEPTH: u32 = 10;
 
 impl Workspace {
     /// The real paths that no command may change as it likes, whether or not they exist. Each is
     /// meant for the `cordon.gitControl` list, and covers whatever lies beneath it.
     pub fn protected(&self, home: &Path) -> Vec<(PathBuf, Rule)> {
         let mut list = List::new(home, &self.root);
-        let config_home = env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty());
-        let config_home = config_home.map_or_else(|| home.join(".config"), PathBuf::from);
-        let chosen = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].map(env::var_os);
-        let usual = [
-            PathBuf::from("/etc/gitconfig"),
-            config_home.join("git/config"),
-            home.join(".gitconfig"),
-        ];
-        for file in chosen.into_iter().flatten().map(PathBuf::from).chain(usual) {
-            // `/dev/null` is a common choice, and has to stay writable.
-            if file.is_absolute() && !file.starts_with("/dev") {
-                list.configuration(&file, "the user's git configuration", 0);
-            }
+        for file in user_files(home) {
+            list.configuration(&file, "the user's git configuration", 0);
         }
-
         let dot_git = self.root.join(".git");
         if fs::symlink_metadata(&dot_git).is_ok_and(|metadata| !metadata.is_dir()) {
             let why = "the pointer to the git directory";
@@ -53,6 +41,53 @@ impl Workspace {
         }
         list.into_rules()
     }
+}
+
+/// The paths among `files` that came from here or from a survey, and not from a name pattern.
+pub fn guarded(files: &FileRules) -> Vec<PathBuf> {
+    let built_in = Rule::built_in(KEY, "").origin;
+    let rules = files
+        .rules()
+        .filter(|rule| rule.effect == Effect::GitControl && rule.rule.origin == built_in);
+    rules.map(|rule| rule.base.to_owned()).collect()
+}
+
+/// The files that configure git for all of the user's repositories.
+fn user_files(home: &Path) -> impl Iterator<Item = PathBuf> {
+    let config_home = env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty());
+    let config_home = config_home.map_or_else(|| home.join(".config"), PathBuf::from);
+    let chosen = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].map(env::var_os);
+    let usual = [
+        PathBuf::from("/etc/gitconfig"),
+        config_home.join("git/config"),
+        home.join(".gitconfig"),
+    ];
+    let files = chosen.into_iter().flatten().map(PathBuf::from).chain(usual);
+    files.filter(|file| file.is_absolute())
+}
+
+/// The entries of those files, and of what they include.
+pub(super) fn user_config(home: &Path) -> Vec<config::Entry> {
+    let mut files: Vec<_> = user_files(home).collect();
+    let mut read = std::collections::HashSet::new();
+    let mut entries = Vec::new();
+    while let Some(file) = files.pop() {
+        let loaded = config::load(&file);
+        if !loaded.is_empty() && read.insert(resolve(&file)) {
+            let includes = loaded.iter().filter(|entry| entry.is_include());
+            files.extend(
+                includes.map(|entry| file.with_file_name("").join(in_home(entry.path(), home))),
+            );
+            entries.extend(loaded);
+        }
+    }
+    entries
+}
+
+/// Expands a leading `~`, as git does in a path.
+pub(super) fn in_home(path: &Path, home: &Path) -> PathBuf {
+    path.strip_prefix("~")
+        .map_or_else(|_| path.to_owned(), |rest| home.join(rest))
 }
 
 pub(super) struct List<'a> {
@@ -84,6 +119,9 @@ impl<'a> List<'a> {
         self.add(&git.path.join("commondir"), why);
         if git.path != git.common {
             self.add(&git.path.join("gitdir"), why);
+            self.add(&git.common.join("commondir"), why);
+            let main = git.common.join("config.worktree");
+            self.configuration(&main, "the main worktree's git configuration", 0);
         }
         self.hooks(&git.common.join("hooks"), "the repository's git hooks");
     }
@@ -113,10 +151,7 @@ impl<'a> List<'a> {
             if entry.bytes().is_empty() {
                 continue;
             }
-            let path = match entry.path().strip_prefix("~") {
-                Ok(rest) => self.home.join(rest),
-                Err(_) => entry.path().to_owned(),
-            };
+            let path = in_home(entry.path(), self.home);
             // A command can make a condition true, by changing the branch, so none is weighed.
             if entry.is_include() {
                 let included = file.with_file_name("").join(path);

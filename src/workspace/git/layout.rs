@@ -43,9 +43,15 @@ impl GitDir {
         Some(Self { path, common })
     }
 
+    /// Whether this is a linked worktree's directory, in its place within a whole repository.
+    pub fn is_linked(&self) -> bool {
+        self.path.parent() == Some(&self.common.join("worktrees"))
+            && Self::open(&self.common).is_some_and(|main| main.common == self.common)
+    }
+
     /// The working tree that a linked worktree's directory names as its own.
     pub fn linked_tree(&self) -> Option<PathBuf> {
-        if self.path.parent()? != self.common.join("worktrees") {
+        if !self.is_linked() {
             return None;
         }
         let text = read_regular(&self.path.join("gitdir"), MAX_POINTER).ok()?;
@@ -83,11 +89,12 @@ pub fn is_head(path: &Path) -> bool {
     if let Ok(target) = fs::read_link(path) {
         return target.as_os_str().as_bytes().starts_with(b"refs/");
     }
+    open_regular(path).is_ok_and(names_a_head)
+}
+
+pub fn names_a_head(file: File) -> bool {
     let mut text = Vec::new();
-    if open_regular(path)
-        .and_then(|file| file.take(255).read_to_end(&mut text))
-        .is_err()
-    {
+    if file.take(255).read_to_end(&mut text).is_err() {
         return false;
     }
     match text.strip_prefix(b"ref:") {

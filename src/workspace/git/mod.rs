@@ -2,6 +2,10 @@
 //! runs whatever that repository has configured.
 
 pub mod config;
+pub mod content;
+pub mod guard;
+pub mod index;
+pub mod keys;
 pub mod layout;
 
 use std::ffi::OsStr;
@@ -41,5 +45,6 @@ pub const HOOKS: [&str; 28] = [
 /// Whether a file of this name in a hooks directory could be run. Later versions of git add
 /// hooks, and hook managers run further files, so only the samples are known to be idle.
 pub fn is_hook(name: &OsStr) -> bool {
-    !name.as_encoded_bytes().ends_with(b".sample")
+    let name = name.as_encoded_bytes();
+    !name.ends_with(b".sample") && !name.ends_with(super::quarantine::SUFFIX.as_bytes())
 }

@@ -1,0 +1,481 @@
+//! Finished sessions: what each changed in the end, and how long that is remembered.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::journal::record::{Header, Loss, Recorded};
+use super::state::{self, Inode, Node, State, Time};
+use super::stored::{self, Format};
+use super::tree::{SEARCH, Tree, open_file_at, state_at};
+use super::{Doing, Error};
+
+const FORMAT: Format = Format("cordon outcome 1\n");
+const OUTCOME: &str = "outcome";
+
+/// A workspace keeps this many sessions, for this many seconds, in this many bytes. The latest is
+/// subject to the age alone.
+pub const MAX_SESSIONS: usize = 50;
+pub const MAX_AGE: i64 = 14 * DAY;
+pub const MAX_BYTES: u64 = 2 << 30;
+
+const DAY: i64 = 24 * 60 * 60;
+
+/// Where the content is that a path had before.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    /// It was no regular file.
+    Nothing,
+    Kept,
+    /// The session left the file itself unwritten, at this path.
+    At(#[serde(with = "stored::path")] PathBuf),
+    Lost(Loss),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    #[serde(with = "stored::path")]
+    pub path: PathBuf,
+    pub before: State,
+    pub after: State,
+    pub content: Content,
+    /// Git ignores it. It is listed only so that it can go along with its directory.
+    pub ignored: bool,
+    /// It changed after the last sign of life of a session that crashed, perhaps by the user's hand.
+    pub doubtful: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub header: Header,
+    pub ended: Time,
+    pub crashed: bool,
+    /// In order of path, so that a directory comes before what it holds.
+    pub changes: Vec<Change>,
+    /// Names that did not change, of files that lost another name.
+    pub bystanders: Vec<Change>,
+}
+
+impl Outcome {
+    /// Compares each path in the journal with what stands there now. `taken` is the scrub's work.
+    pub(super) fn observe(
+        recorded: &Recorded,
+        kept: &Path,
+        tree: &mut Tree,
+        last_alive: Option<Time>,
+        taken: &HashSet<&Path>,
+    ) -> Self {
+        let mut paths: Vec<_> = recorded.before.iter().collect();
+        if paths.iter().all(|(_, before)| before.ignored) {
+            paths.clear();
+        }
+        // Bytes compare faster than components do, and put a directory before its contents too.
+        paths.sort_unstable_by_key(|(path, _)| path.as_os_str());
+        let kept_names: HashSet<_> = fs::read_dir(kept)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name())
+            .collect();
+        let is_kept = |inode: Inode| kept_names.contains(std::ffi::OsStr::new(&inode.kept_name()));
+        let mut looker = Looker { tree, dir: None };
+        let (mut changes, mut bystanders) = (Vec::new(), Vec::new());
+        let mut places = HashMap::new();
+        for (path, before) in paths {
+            let Ok(after) = looker.state(path) else {
+                continue;
+            };
+            let (mut content, mut same) =
+                (Content::Nothing, state::look_alike(&before.state, &after));
+            if let Some(old) = before.state.as_ref().filter(|old| old.is_file()) {
+                content = match recorded.lost.get(&old.inode) {
+                    Some(&loss) => Content::Lost(loss),
+                    None if is_kept(old.inode) => Content::Kept,
+                    None => Content::At(path.clone()),
+                };
+                same = after
+                    .as_ref()
+                    .is_some_and(|new| looker.is_same(path, old, new, &content, kept));
+            }
+            let node = after
+                .as_ref()
+                .filter(|_| !same && !taken.contains(path.as_path()));
+            let doubtful = node
+                .zip(last_alive)
+                .is_some_and(|(node, alive)| !node.is_dir() && node.changed > with_grace(alive));
+            let stays = before
+                .state
+                .as_ref()
+                .zip(after.as_ref())
+                .is_some_and(|(old, new)| old.inode == new.inode);
+            if let Some(node) = after.as_ref().filter(|node| node.is_file())
+                && (stays || !places.contains_key(&node.inode))
+            {
+                places.insert(node.inode, path);
+            }
+            let change = Change {
+                path: path.clone(),
+                before: before.state.clone(),
+                after,
+                content,
+                ignored: before.ignored,
+                doubtful,
+            };
+            if !same {
+                changes.push(change);
+            } else if stays && change.content != Content::Nothing {
+                bystanders.push(change);
+            }
+        }
+        let mut needed = HashSet::new();
+        for change in &mut changes {
+            let Some(old) = &change.before else { continue };
+            needed.insert(old.inode);
+            if let Content::At(_) = change.content {
+                let place = places
+                    .get(&old.inode)
+                    .map(|&path| Content::At(path.clone()));
+                change.content = place.unwrap_or(Content::Lost(Loss::CopyFailed));
+            }
+        }
+        bystanders.retain(|change| {
+            change
+                .before
+                .as_ref()
+                .is_some_and(|old| needed.contains(&old.inode))
+        });
+        Self {
+            header: recorded.header.clone(),
+            ended: last_alive.unwrap_or_else(state::now),
+            crashed: last_alive.is_some(),
+            changes,
+            bystanders,
+        }
+    }
+
+    /// Whether the session is not worth remembering. Even `git status` rewrites the index.
+    pub(super) fn is_empty(&self) -> bool {
+        let is_refresh = |change: &Change| {
+            let sizes = change.before.as_ref().zip(change.after.as_ref());
+            self.header
+                .own
+                .first()
+                .is_some_and(|git_dir| change.path == git_dir.join("index"))
+                && sizes.is_some_and(|(old, new)| (old.mode, old.size) == (new.mode, new.size))
+        };
+        self.changes
+            .iter()
+            .all(|change| change.ignored || is_refresh(change))
+    }
+
+    /// The changes that cannot be undone for want of the old content.
+    pub fn unkept(&self) -> impl Iterator<Item = (&Path, Loss)> {
+        self.changes
+            .iter()
+            .filter_map(|change| match change.content {
+                Content::Lost(loss) if !change.ignored => Some((change.path.as_path(), loss)),
+                _ => None,
+            })
+    }
+
+    /// What the session did at `path`, or that it left a file there that it took another name from.
+    pub fn change_at(&self, path: &Path) -> Option<&Change> {
+        [&self.changes, &self.bystanders]
+            .into_iter()
+            .find_map(|list| {
+                let at =
+                    list.binary_search_by_key(&path.as_os_str(), |change| change.path.as_os_str());
+                list.get(at.ok()?)
+            })
+    }
+
+    /// The git directory that holds `path`, or is `path`. Undo treats each as one whole.
+    pub fn git_dir_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let root = &self.header.root;
+        let is_git = |dir: &&Path| {
+            let is_named_so =
+                !root.starts_with(dir) && dir.as_os_str().as_encoded_bytes().ends_with(b".git");
+            is_named_so || self.header.own.last().is_some_and(|common| common == dir)
+        };
+        let is_dir = |dir: &&Path| {
+            let states = |change: &'_ Change| {
+                [&change.before, &change.after]
+                    .into_iter()
+                    .flatten()
+                    .all(Node::is_dir)
+            };
+            *dir != path || self.change_at(dir).is_some_and(states)
+        };
+        path.ancestors().filter(is_git).filter(is_dir).last()
+    }
+}
+
+/// Allows for a sign of life that came late on a busy machine, and for a sandbox's time to die.
+fn with_grace((seconds, nanos): Time) -> Time {
+    const GRACE_NANOS: u32 = 20_000_000;
+    let nanos = nanos + GRACE_NANOS;
+    (
+        seconds + i64::from(nanos / 1_000_000_000),
+        nanos % 1_000_000_000,
+    )
+}
+
+/// Looks at paths in sorted order, keeping the last directory open.
+struct Looker<'a> {
+    tree: &'a mut Tree,
+    dir: Option<(&'a Path, Option<OwnedFd>)>,
+}
+
+impl<'a> Looker<'a> {
+    fn state(&mut self, path: &'a Path) -> io::Result<State> {
+        let Some((parent, name)) = path
+            .parent()
+            .zip(path.file_name())
+            .filter(|(parent, _)| self.tree.covers(parent))
+        else {
+            return self.tree.state(path);
+        };
+        if self
+            .dir
+            .as_ref()
+            .is_none_or(|(open, _)| open.as_os_str() != parent.as_os_str())
+        {
+            self.dir = match self.tree.dir(parent, SEARCH) {
+                Err(error) if super::tree::is_absent(&error) => Some((parent, None)),
+                dir => Some((parent, Some(dir?))),
+            };
+        }
+        let Some((_, Some(dir))) = &self.dir else {
+            return Ok(None);
+        };
+        match state_at(dir.as_fd(), name)? {
+            // Only the tree knows the true mode of a directory that it has opened up.
+            Some(node) if node.is_dir() => self.tree.state(path),
+            state => Ok(state),
+        }
+    }
+
+    /// Whether the file that [`Self::state`] just found is, but for its times, the one from before.
+    fn is_same(&self, path: &Path, old: &Node, new: &Node, content: &Content, kept: &Path) -> bool {
+        if (old.mode, old.size) != (new.mode, new.size) {
+            return false;
+        }
+        match (content, &self.dir, path.file_name()) {
+            _ if old.is_untouched(new) => true,
+            // Another file with the same bytes has other names, which undo must part it from.
+            _ if old.inode != new.inode && old.links.max(new.links) > 1 => false,
+            (Content::At(_), ..) => old.inode == new.inode,
+            (Content::Kept, Some((_, Some(dir))), Some(name)) => {
+                let files = open_kept(kept, old.inode)
+                    .and_then(|old| Ok((old, open_file_at(dir.as_fd(), name)?)));
+                files
+                    .and_then(|(old, new)| have_same_bytes(old, new))
+                    .unwrap_or(false)
+            }
+            _ => false,
+        }
+    }
+}
+
+fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
+    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
+    loop {
+        let (these, those) = (one.fill_buf()?, other.fill_buf()?);
+        let length = these.len().min(those.len());
+        if length == 0 || these[..length] != those[..length] {
+            return Ok(these.is_empty() && those.is_empty());
+        }
+        one.consume(length);
+        other.consume(length);
+    }
+}
+
+fn open_kept(dir: &Path, inode: Inode) -> io::Result<File> {
+    open_file_at(File::open(dir)?.as_fd(), inode.kept_name().as_ref())
+}
+
+/// A session in the history.
+pub struct Past {
+    dir: PathBuf,
+    pub outcome: Outcome,
+}
+
+impl Past {
+    /// The content that `change` had before, from wherever it is now.
+    pub fn old_content(&self, tree: &mut Tree, change: &Change) -> io::Result<File> {
+        let gone = || io::Error::other("its old content is gone");
+        let old = change.before.as_ref().ok_or_else(gone)?;
+        let file = match &change.content {
+            Content::Kept => open_kept(&self.dir, old.inode)?,
+            Content::At(path) if self.is_as_left(tree, path) => tree.open_file(path)?,
+            _ => return Err(gone()),
+        };
+        if file.metadata()?.len() == old.size {
+            Ok(file)
+        } else {
+            Err(gone())
+        }
+    }
+
+    /// Whether `path` is as the session left it.
+    pub fn is_as_left(&self, tree: &mut Tree, path: &Path) -> bool {
+        let change = self.outcome.change_at(path);
+        change.is_some_and(|change| {
+            !change.doubtful
+                && tree
+                    .state(path)
+                    .is_ok_and(|now| state::look_alike(&now, &change.after))
+        })
+    }
+
+    pub fn tree(&self) -> Tree {
+        Tree::open(&self.outcome.header.trees)
+    }
+}
+
+/// One workspace's finished sessions. A folder's name is its session's end, its size and its name.
+pub struct History {
+    dir: PathBuf,
+}
+
+struct Filed {
+    dir: PathBuf,
+    ended: i64,
+    size: u64,
+    session: String,
+}
+
+impl History {
+    pub fn new(store: &Path) -> Self {
+        Self {
+            dir: store.join("history"),
+        }
+    }
+
+    /// Moves a session's folder into the history, and forgets what is past the retention.
+    pub(super) fn file(&self, dir: &Path, outcome: &Outcome) -> Result<(), Error> {
+        FORMAT.write(&dir.join(OUTCOME), outcome)?;
+        stored::make_dir(&self.dir)?;
+        let kept = outcome
+            .changes
+            .iter()
+            .filter(|change| change.content == Content::Kept);
+        let size: u64 = kept
+            .filter_map(|change| Some(change.before.as_ref()?.size))
+            .sum();
+        // The fine clock, since two sessions can end within one tick of the coarse one.
+        let now = jiff::Timestamp::now();
+        let (seconds, nanos) = if outcome.crashed {
+            outcome.ended
+        } else {
+            (now.as_second(), now.subsec_nanosecond() as u32)
+        };
+        let filed = self.dir.join(format!(
+            "{seconds:012}.{nanos:09}_{size}_{}",
+            outcome.header.session
+        ));
+        fs::rename(dir, &filed).doing("create", &filed)?;
+        let _ = fs::remove_file(filed.join("journal"));
+        self.prune();
+        self.prune_others();
+        Ok(())
+    }
+
+    /// Newest first.
+    fn filed(&self) -> Result<Vec<Filed>, Error> {
+        let parse = |dir: PathBuf| {
+            let name = dir.file_name()?.to_str()?;
+            let (ended, rest) = name.split_once('_')?;
+            let (size, session) = rest.split_once('_')?;
+            let ended = ended.split_once('.')?.0.parse().ok()?;
+            Some(Filed {
+                ended,
+                size: size.parse().ok()?,
+                session: session.to_owned(),
+                dir,
+            })
+        };
+        Ok(stored::entries(&self.dir)?
+            .into_iter()
+            .rev()
+            .filter_map(parse)
+            .collect())
+    }
+
+    fn prune(&self) {
+        let (now, mut total) = (state::now().0, 0u64);
+        for (rank, filed) in self.filed().unwrap_or_default().iter().enumerate() {
+            total = total.saturating_add(filed.size);
+            if now - filed.ended > MAX_AGE || rank >= MAX_SESSIONS || rank > 0 && total > MAX_BYTES
+            {
+                // With the outcome gone first, no half-emptied folder is ever offered.
+                let _ = fs::remove_file(filed.dir.join(OUTCOME));
+                let _ = fs::remove_dir_all(&filed.dir);
+            }
+        }
+    }
+
+    /// Once a day, for the sake of workspaces in which nothing runs any more.
+    fn prune_others(&self) {
+        let Some(stores) = self.dir.ancestors().nth(2) else {
+            return;
+        };
+        let stamp = stores.join("pruned");
+        let age = fs::metadata(&stamp)
+            .and_then(|stamp| stamp.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age.is_none_or(|age| age.as_secs() > DAY as u64) && File::create(&stamp).is_ok() {
+            for store in stored::entries(stores).unwrap_or_default() {
+                Self::new(&store).prune();
+            }
+        }
+    }
+
+    /// Newest first, each read when it is reached.
+    pub fn sessions(&self) -> Result<impl Iterator<Item = Result<Past, Error>>, Error> {
+        self.matching(|_| true)
+    }
+
+    /// The latest session, or the one whose name starts or ends with `name`.
+    pub fn find(&self, name: Option<&str>) -> Result<Option<Past>, Error> {
+        let Some(name) = name else {
+            return self.sessions()?.next().transpose();
+        };
+        let mut found =
+            self.matching(|session| session.starts_with(name) || session.ends_with(name))?;
+        match (found.next(), found.next()) {
+            (Some(past), None) => past.map(Some),
+            (None, _) => Err(Error::NoSession(name.to_owned())),
+            _ => Err(Error::Ambiguous(name.to_owned())),
+        }
+    }
+
+    fn matching(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<impl Iterator<Item = Result<Past, Error>>, Error> {
+        let filed = self
+            .filed()?
+            .into_iter()
+            .filter(move |filed| wanted(&filed.session) && filed.dir.join(OUTCOME).exists());
+        Ok(filed.map(|Filed { dir, .. }| {
+            Ok(Past {
+                outcome: FORMAT.read(&dir.join(OUTCOME))?,
+                dir,
+            })
+        }))
+    }
+
+    /// Keeps other undos out for as long as the result lives.
+    pub fn lock(&self) -> Result<File, Error> {
+        stored::make_dir(&self.dir)?;
+        let lock = File::open(&self.dir).doing("open", &self.dir)?;
+        lock.lock().doing("lock", &self.dir)?;
+        Ok(lock)
+    }
+}

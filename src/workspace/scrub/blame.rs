@@ -1,0 +1,166 @@
+//! Tells what a session did from what the user had there before.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use crate::workspace::git::content::{Mark, VALID_HEAD};
+use crate::workspace::journal::record::Recorded;
+use crate::workspace::state::{Inode, Node};
+use crate::workspace::tree::Tree;
+
+pub struct Blame<'a> {
+    recorded: &'a Recorded,
+    /// The session's folder, with the content that it kept.
+    kept: &'a Path,
+    unknown: HashSet<&'a Path>,
+    /// Where a session that overlapped this one made or armed a repository. This session may have
+    /// taken that one's work for the user's, or hold a descriptor of a file that was moved there.
+    distrusted: HashSet<&'a Path>,
+    /// Files that Cordon itself has put back as the user had them.
+    vouched: HashSet<PathBuf>,
+    /// The files in git directories that the session found at some path, and that path.
+    in_git: OnceCell<HashMap<Inode, (&'a Path, &'a Node)>>,
+    /// All that differs now, by inode.
+    altered: Option<HashSet<Inode>>,
+}
+
+impl<'a> Blame<'a> {
+    pub fn new(
+        recorded: &'a Recorded,
+        kept: &'a Path,
+        distrusted: &'a [PathBuf],
+        vouched: HashSet<PathBuf>,
+    ) -> Self {
+        Self {
+            recorded,
+            kept,
+            unknown: recorded.unknown.iter().map(PathBuf::as_path).collect(),
+            distrusted: distrusted.iter().map(PathBuf::as_path).collect(),
+            vouched,
+            in_git: OnceCell::new(),
+            altered: None,
+        }
+    }
+
+    pub fn vouch_for(&mut self, path: &Path) {
+        self.vouched.insert(path.to_owned());
+    }
+
+    /// Whether what stands at the real path `path` is the session's doing.
+    pub fn changed(&mut self, tree: &mut Tree, path: &Path) -> bool {
+        let guarded = &self.recorded.header.guarded;
+        if !tree.covers(path)
+            || self.vouched.contains(path)
+            || guarded.iter().any(|guarded| path.starts_with(guarded))
+        {
+            return false;
+        }
+        let now = match tree.state(path) {
+            Ok(Some(now)) => now,
+            state => return state.is_err(),
+        };
+        if is_within(&self.unknown, path) {
+            true
+        } else if is_within(&self.distrusted, path) && !now.is_dir() {
+            now.changed >= self.recorded.header.settled || self.differs(path, &now)
+        } else if self.recorded.before.contains_key(path) {
+            self.differs(path, &now)
+        } else {
+            // The session may have reached it by another link, or in another letter case.
+            self.altered(tree).contains(&now.inode)
+        }
+    }
+
+    fn differs(&self, path: &Path, now: &Node) -> bool {
+        match self.recorded.before.get(path).map(|before| &before.state) {
+            None => false,
+            Some(Some(old)) if old.is_untouched(now) || self.is_intact(old, now) => false,
+            Some(_) => !self.rode_along(path, now),
+        }
+    }
+
+    /// Whether only such things as a file's times have changed.
+    fn is_intact(&self, old: &Node, now: &Node) -> bool {
+        old.is_file()
+            && (old.inode, old.links, old.mode & 0o111) == (now.inode, now.links, now.mode & 0o111)
+            && !self.recorded.lost.contains_key(&old.inode)
+            && !self.kept.join(old.inode.kept_name()).exists()
+    }
+
+    /// Whether the file at `path` is still `old`, with the content that it had.
+    pub fn is_unwritten(&self, tree: &mut Tree, path: &Path, old: &Node) -> bool {
+        let now = tree.state(path).ok().flatten();
+        now.is_some_and(|now| now.inode == old.inode) && self.is_intact(old, old)
+    }
+
+    /// Whether it is the user's own, and has only been moved with its whole `.git`.
+    fn rode_along(&self, path: &Path, now: &Node) -> bool {
+        let in_git = self.in_git.get_or_init(|| {
+            let found = self
+                .recorded
+                .before
+                .iter()
+                .filter(|(path, _)| from_dot_git(path).is_some());
+            let nodes =
+                found.filter_map(|(path, before)| Some((path.as_path(), before.state.as_ref()?)));
+            nodes
+                .map(|(path, node)| (node.inode, (path, node)))
+                .collect()
+        });
+        in_git.get(&now.inode).is_some_and(|(origin, old)| {
+            from_dot_git(origin) == from_dot_git(path)
+                && old.is_untouched(now)
+                && (old.is_dir() || old.changed < self.recorded.header.settled)
+        })
+    }
+
+    fn altered(&mut self, tree: &mut Tree) -> &HashSet<Inode> {
+        let altered = self.altered.take().unwrap_or_else(|| {
+            let paths = self.recorded.before.keys();
+            let nodes = paths.filter_map(|path| Some((path, tree.state(path).ok()??)));
+            let altered = nodes.filter(|(path, now)| !now.is_dir() && self.differs(path, now));
+            altered.map(|(_, now)| now.inode).collect()
+        });
+        self.altered.insert(altered)
+    }
+
+    /// What stood at `path` at the start, if that is known and was the user's.
+    pub fn original(&self, path: &Path) -> Option<(&'a Node, &'a [Mark])> {
+        let before = self.recorded.before.get(path)?;
+        let node = before.state.as_ref()?;
+        let is_suspect =
+            is_within(&self.distrusted, path) && node.changed >= self.recorded.header.settled;
+        (!is_suspect && !is_within(&self.unknown, path)).then_some((node, &before.marks))
+    }
+
+    /// The piece with which the session made a repository of `git_dir`, if it did.
+    pub fn new_piece(&mut self, tree: &mut Tree, git_dir: &Path) -> Option<PathBuf> {
+        let has_moved = self
+            .recorded
+            .before
+            .get(git_dir)
+            .is_some_and(|before| before.state.is_none());
+        if self.recorded.header.own.iter().any(|own| own == git_dir)
+            || has_moved && !self.changed(tree, git_dir)
+        {
+            return None;
+        }
+        let pieces = ["HEAD", "commondir", "refs", "objects"].map(|name| git_dir.join(name));
+        pieces.into_iter().find(|piece| {
+            let was_there =
+                |(_, marks): (_, &[Mark])| !piece.ends_with("HEAD") || marks.contains(&VALID_HEAD);
+            !self.original(piece).is_some_and(was_there) && self.changed(tree, piece)
+        })
+    }
+}
+
+fn is_within(tops: &HashSet<&Path>, path: &Path) -> bool {
+    !tops.is_empty() && path.ancestors().any(|dir| tops.contains(dir))
+}
+
+/// The end of `path` from its last `.git` on.
+fn from_dot_git(path: &Path) -> Option<&Path> {
+    let dot_git = path.ancestors().find(|dir| dir.ends_with(".git"))?;
+    path.strip_prefix(dot_git.parent()?).ok()
+}

@@ -1,0 +1,332 @@
+//! A session's folder, from its start to its place in the history, and recovery after a crash.
+//!
+//! A session lives in `running/` of the state folder until its scrub is done. Its supervisor holds
+//! a lock on that folder, and the broker one on the journal. The kernel drops each lock when its
+//! holder dies, so a folder that can be locked belongs to nobody, whatever became of process ids.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::history::{self, History, Outcome};
+use super::journal::record::{FORMAT, Header, Recorded, push_frame};
+use super::quarantine::{Item, Quarantine};
+use super::scrub::scrub;
+use super::state::{self, Time};
+use super::tree::Tree;
+use super::undo::Obstacle;
+use super::{Doing, Error, Workspace, stored};
+
+const JOURNAL: &str = "journal";
+/// Paths that end in NUL, from the sessions that ended during this one. See `scrub::Scrubbed`.
+const SUSPECTS: &str = "suspects";
+
+/// How long recovery waits for the sandbox of a dead supervisor to follow it.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a session starts from.
+pub struct Start<'a> {
+    pub workspace: &'a Workspace,
+    pub state_dir: &'a Path,
+    pub home: &'a Path,
+    /// Safe as a file name.
+    pub name: &'a str,
+    pub command: String,
+    /// The host's directories in which the command may write.
+    pub trees: Vec<PathBuf>,
+    /// See [`Header`].
+    pub grants: Vec<PathBuf>,
+    pub guarded: Vec<PathBuf>,
+    pub nested: Vec<PathBuf>,
+}
+
+/// Dropping it unfinished leaves the work to the next start.
+pub struct Session {
+    header: Header,
+    state_dir: PathBuf,
+    dir: PathBuf,
+    _lock: File,
+    journal: File,
+    /// The journal's length without any record.
+    empty: u64,
+    tree: Tree,
+}
+
+/// What finishing a session came to.
+#[derive(Debug, Default)]
+pub struct Ending {
+    pub session: String,
+    pub root: PathBuf,
+    pub quarantined: Vec<Item>,
+    /// What the scrub could not inspect or disarm.
+    pub failures: Vec<Error>,
+    /// Why the session cannot be undone at all.
+    pub unrecorded: Option<Error>,
+    /// The files whose old content was past the budget, or could not be copied.
+    pub unkept: Vec<(PathBuf, Obstacle)>,
+}
+
+impl Session {
+    pub fn begin(start: Start<'_>) -> Result<Self, Error> {
+        let running = start.state_dir.join("running");
+        let dir = running.join(start.name);
+        let lock = claim(&dir)?;
+        let started = state::now();
+        let others = stored::entries(&running)?
+            .into_iter()
+            .filter(|other| *other != dir);
+        let settled = others
+            .filter_map(|other| start_of(&other))
+            .fold(started, Time::min);
+        let workspace = start.workspace;
+        let tree = Tree::open(&start.trees);
+        let header = Header {
+            session: start.name.to_owned(),
+            command: start.command,
+            started,
+            settled,
+            root: workspace.root.clone(),
+            home: start.home.to_owned(),
+            own: workspace
+                .git_dir
+                .iter()
+                .chain(&workspace.common_dir)
+                .cloned()
+                .collect(),
+            trees: tree.roots().iter().map(|(path, _)| path.clone()).collect(),
+            grants: start.grants,
+            guarded: start.guarded,
+            nested: start.nested,
+        };
+        let path = dir.join(JOURNAL);
+        let mut bytes = FORMAT.0.as_bytes().to_vec();
+        let mut create = || {
+            push_frame(&mut bytes, &header)?;
+            let mut journal = OpenOptions::new()
+                .append(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&path)?;
+            journal.lock()?;
+            journal.write_all(&bytes)?;
+            io::Result::Ok(journal)
+        };
+        Ok(Self {
+            journal: create().doing("create", &path)?,
+            empty: bytes.len() as u64,
+            header,
+            state_dir: start.state_dir.to_owned(),
+            dir,
+            _lock: lock,
+            tree,
+        })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// What [`Journal::new`](super::Journal::new) needs: the journal, the folder for old content,
+    /// and each tree. They are of the host's mounts, so that a file can be linked from one to another.
+    pub fn descriptors(&self) -> Result<Vec<OwnedFd>, Error> {
+        let open = || {
+            // Opened anew, or the folder's lock would go along.
+            let mut all = vec![
+                self.journal.try_clone()?.into(),
+                File::open(&self.dir)?.into(),
+            ];
+            for (_, tree) in self.tree.roots() {
+                all.push(tree.try_clone()?);
+            }
+            io::Result::Ok(all)
+        };
+        open().doing("open", &self.dir)
+    }
+
+    /// Scrubs, and files the session for `undo`. Nothing confined may be running any more.
+    pub fn finish(self) -> Result<Ending, Error> {
+        self.finish_vouching(HashSet::new())
+    }
+
+    pub(super) fn finish_vouching(mut self, vouched: HashSet<PathBuf>) -> Result<Ending, Error> {
+        if self
+            .journal
+            .metadata()
+            .is_ok_and(|journal| journal.len() == self.empty)
+        {
+            discard(&self.dir)?;
+            return Ok(Ending::default());
+        }
+        let path = self.dir.join(JOURNAL);
+        let recorded = Recorded::read(&path)?.ok_or(Error::Format(path))?;
+        conclude(
+            &self.state_dir,
+            &self.dir,
+            &recorded,
+            &mut self.tree,
+            vouched,
+            None,
+        )
+    }
+}
+
+/// Finishes every session whose supervisor died, in whichever workspace.
+pub fn recover(state_dir: &Path) -> Vec<Result<Ending, Error>> {
+    match stored::entries(&state_dir.join("running")) {
+        Ok(dirs) => dirs
+            .iter()
+            .filter_map(|dir| recover_one(state_dir, dir).transpose())
+            .collect(),
+        Err(error) => vec![Err(error)],
+    }
+}
+
+fn recover_one(state_dir: &Path, dir: &Path) -> Result<Option<Ending>, Error> {
+    let Some(_lock) = File::open(dir)
+        .ok()
+        .filter(|lock| lock.try_lock().is_ok() && dir.exists())
+    else {
+        return Ok(None);
+    };
+    let path = dir.join(JOURNAL);
+    let journal = match File::open(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return discard(dir).map(|()| None);
+        }
+        journal => journal.doing("open", &path)?,
+    };
+    let waiting = Instant::now();
+    while journal.try_lock().is_err() {
+        if waiting.elapsed() > PATIENCE {
+            return Err(io::Error::other("its sandbox is still running"))
+                .doing("finish the session", dir);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    let Some(recorded) = Recorded::read(&path)? else {
+        return discard(dir).map(|()| None);
+    };
+    let last_alive = journal.metadata().doing("inspect", &path)?;
+    let last_alive = (last_alive.mtime(), last_alive.mtime_nsec() as u32);
+    // The workspace may be on a disk that is not mounted yet.
+    if !recorded.header.root.exists() && state::now().0 - last_alive.0 < history::MAX_AGE {
+        return Ok(None);
+    }
+    let mut tree = Tree::open(&recorded.header.trees);
+    conclude(
+        state_dir,
+        dir,
+        &recorded,
+        &mut tree,
+        HashSet::new(),
+        Some(last_alive),
+    )
+    .map(Some)
+}
+
+/// Each step can be done twice, so a kill in here is one more crash to recover from.
+fn conclude(
+    state_dir: &Path,
+    dir: &Path,
+    recorded: &Recorded,
+    tree: &mut Tree,
+    vouched: HashSet<PathBuf>,
+    last_alive: Option<Time>,
+) -> Result<Ending, Error> {
+    let header = &recorded.header;
+    let store = super::store_of(&header.root, state_dir);
+    let suspects = fs::read(dir.join(SUSPECTS)).unwrap_or_default();
+    let suspects = suspects
+        .split(|&byte| byte == 0)
+        .map(|path| PathBuf::from(OsStr::from_bytes(path)));
+    let suspects: Vec<_> = suspects.filter(|path| tree.covers(path)).collect();
+    let scrubbed = scrub(
+        recorded,
+        dir,
+        tree,
+        &Quarantine::new(&store),
+        &suspects,
+        vouched,
+    );
+    hand_over(dir, &scrubbed.suspects);
+
+    let taken = scrubbed
+        .items
+        .iter()
+        .map(|item| item.path.as_path())
+        .collect();
+    let outcome = Outcome::observe(recorded, dir, tree, last_alive, &taken);
+    tree.relock();
+    let filed = if outcome.is_empty() {
+        discard(dir)
+    } else {
+        History::new(&store).file(dir, &outcome)
+    };
+    Ok(Ending {
+        session: header.session.clone(),
+        root: header.root.clone(),
+        unkept: outcome
+            .unkept()
+            .map(|(path, loss)| (path.to_owned(), Obstacle::Unkept(loss)))
+            .collect(),
+        quarantined: scrubbed.items,
+        failures: scrubbed.failures,
+        unrecorded: filed.err(),
+    })
+}
+
+fn hand_over(dir: &Path, suspects: &[PathBuf]) {
+    if suspects.is_empty() {
+        return;
+    }
+    let paths = suspects
+        .iter()
+        .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]);
+    let bytes = paths.collect::<Vec<_>>().concat();
+    let others = dir
+        .parent()
+        .and_then(|running| stored::entries(running).ok());
+    for other in others.into_iter().flatten().filter(|other| other != dir) {
+        // It fails for a session that has just ended.
+        let file = OpenOptions::new()
+            .append(true)
+            .create(true)
+            .open(other.join(SUSPECTS));
+        let _ = file.and_then(|mut file| file.write_all(&bytes));
+    }
+}
+
+/// Makes and locks a session's folder. Until it is locked, recovery may take it for a leftover.
+fn claim(dir: &Path) -> Result<File, Error> {
+    loop {
+        stored::make_dir(dir)?;
+        let lock = match File::open(dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            lock => lock.doing("open", dir)?,
+        };
+        lock.lock().doing("lock", dir)?;
+        if dir.exists() {
+            return Ok(lock);
+        }
+    }
+}
+
+fn start_of(dir: &Path) -> Option<Time> {
+    Header::read(&dir.join(JOURNAL)).map(|header| header.started)
+}
+
+fn discard(dir: &Path) -> Result<(), Error> {
+    // With the journal gone first, no half-emptied folder is ever taken for a session.
+    let _ = fs::remove_file(dir.join(JOURNAL));
+    let removed = fs::remove_dir(dir).or_else(|_| fs::remove_dir_all(dir));
+    // Another session may have handed over its suspects just then.
+    removed
+        .or_else(|_| fs::remove_dir_all(dir))
+        .doing("remove", dir)
+}

@@ -1,0 +1,94 @@
+//! The framing of every file that this module stores: a line that names the format and its
+//! version, then postcard.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Doing, Error};
+
+pub struct Format(pub &'static str);
+
+impl Format {
+    /// The bytes after the first line, if that line is this format's.
+    pub fn body<'a>(&self, bytes: &'a [u8], path: &Path) -> Result<&'a [u8], Error> {
+        let body = bytes.strip_prefix(self.0.as_bytes());
+        body.ok_or_else(|| Error::Format(path.to_owned()))
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<T, Error> {
+        let bytes = fs::read(path).doing("read", path)?;
+        postcard::from_bytes(self.body(&bytes, path)?).map_err(|_| Error::Format(path.to_owned()))
+    }
+
+    /// Writes the whole file or, if killed, none of it.
+    pub fn write(&self, path: &Path, value: &impl Serialize) -> Result<(), Error> {
+        let bytes = postcard::to_extend(value, self.0.as_bytes().to_vec());
+        let bytes = bytes.map_err(io::Error::other).doing("write", path)?;
+        let draft = path.with_extension(random_name());
+        let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
+        if written.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        written.doing("write", path)
+    }
+}
+
+/// Makes a directory of the state folder, which only the user may enter.
+pub fn make_dir(dir: &Path) -> Result<(), Error> {
+    let mut builder = DirBuilder::new();
+    builder.recursive(true).mode(0o700);
+    builder.create(dir).doing("create", dir)
+}
+
+/// The entries of a directory, in order of name. One that is missing has none.
+pub fn entries(dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    let listing = match fs::read_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        listing => listing.doing("list", dir)?,
+    };
+    let paths: io::Result<Vec<_>> = listing.map(|entry| Ok(entry?.path())).collect();
+    let mut paths = paths.doing("list", dir)?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Eight hexadecimal digits.
+pub fn random_name() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:08x}", RandomState::new().hash_one(0) as u32)
+}
+
+/// Serde refuses a `PathBuf` that is not UTF-8, but takes any `OsString`.
+pub mod path {
+    use super::*;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(from).map(PathBuf::from)
+    }
+}
+
+/// As [`path`], for a list.
+pub mod paths {
+    use super::*;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(paths.iter().map(|path| path.as_os_str()))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<PathBuf>, D::Error> {
+        let paths = Vec::<OsString>::deserialize(from)?;
+        Ok(paths.into_iter().map(PathBuf::from).collect())
+    }
+}

@@ -1,0 +1,12 @@
+//! Takes a session's changes back.
+//!
+//! `plan` decides, path by path, without changing anything. `apply` then works as a session of its
+//! own, through a journal and with a scrub at the end. So an undo can be undone, survives a kill,
+//! and cannot leave a repository armed unannounced. It writes only at paths that the sandbox let
+//! the command change, and through no symbolic link.
+
+mod apply;
+mod plan;
+
+pub use apply::{Undone, apply};
+pub use plan::{Obstacle, Plan};
