@@ -8,6 +8,7 @@ use super::call::{Name, Node};
 use super::pool::Request;
 use super::resolve::Entry;
 use crate::policy::Access;
+use crate::workspace::Intent;
 
 pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
     let kind = match node {
@@ -26,11 +27,15 @@ pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
     }
     request.check_waiting()?;
     let (dir, name) = (&entry.dir, &entry.name[..]);
-    match node {
+    let intent = match node {
+        Node::Directory(_) => Intent::CreateDir(&entry.path),
+        _ => Intent::Create(&entry.path),
+    };
+    request.recorded(intent, || match node {
         Node::Directory(mode) => rustix::fs::mkdirat(dir, name, *mode),
         Node::Symlink(target) => rustix::fs::symlinkat(&target[..], dir, name),
         Node::Special(_, mode) => rustix::fs::mknodat(dir, name, kind, *mode, 0),
-    }?;
+    })?;
     Ok(Reply::Done)
 }
 
@@ -45,7 +50,12 @@ pub fn remove(request: &Request<'_>, name: &Name, flags: AtFlags) -> Result<Repl
         request.permit_departure(&entry, &stat)?;
     }
     request.check_waiting()?;
-    rustix::fs::unlinkat(&entry.dir, entry.spelt(), flags)?;
+    let unlink = || rustix::fs::unlinkat(&entry.dir, entry.spelt(), flags);
+    if entry.is_dots() {
+        unlink()?
+    } else {
+        request.recorded(Intent::Remove(&entry.path), unlink)?
+    }
     Ok(Reply::Done)
 }
 

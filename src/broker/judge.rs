@@ -10,6 +10,7 @@ use super::resolve::{Entry, Object, Tie, kind_of};
 use crate::audit::{Event, Kind};
 use crate::policy::{Access, Decision, Rule, Verdict};
 use crate::protocol::broker::Report;
+use crate::workspace::git::guard::Act;
 
 /// What is about to happen to a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,8 +21,24 @@ pub enum Change {
     Move(FileType),
     /// Something of this type loses it: removed, replaced or moved away.
     Leave(FileType),
+    /// An open makes a regular file there.
+    Create { exclusive: bool },
     /// The file that has it is written, or its metadata changed.
+    Edit(Act),
+    /// The file that has it is opened to change in some other way, as by a second name.
     Alter,
+}
+
+impl Change {
+    fn act(self) -> Act {
+        match self {
+            Self::Arrive(FileType::Directory) => Act::MakeDir,
+            Self::Arrive(_) | Self::Move(_) | Self::Alter => Act::Place,
+            Self::Leave(_) => Act::Leave,
+            Self::Create { exclusive } => Act::Create { exclusive },
+            Self::Edit(act) => act,
+        }
+    }
 }
 
 impl Request<'_> {
@@ -35,9 +52,10 @@ impl Request<'_> {
                 && verdict.by_default
                 && view.leads_to_a_grant(path)
         };
-        if !verdict.allowed && !is_on_the_way() {
+        if !verdict.allowed && !is_on_the_way() && !self.is_excepted(verdict, change.act(), path) {
             return Err(self.refuse(Access::Write, path, verdict.rule));
         }
+        self.check_reserved(path)?;
         self.check_aliases(Access::Write, aliases)?;
         if let Change::Arrive(FileType::Symlink)
         | Change::Move(FileType::Symlink)
@@ -60,7 +78,7 @@ impl Request<'_> {
     }
 
     /// Decides on changing the content or the metadata of an existing file.
-    pub fn permit_alteration(&self, object: &Object) -> Result<()> {
+    pub fn permit_alteration(&self, object: &Object, act: Act) -> Result<()> {
         match object.tie {
             Tie::Nameless => return Ok(()),
             // Nothing that anyone can find by name is changed.
@@ -72,7 +90,7 @@ impl Request<'_> {
                 self.broker.view.files.write(&object.path),
             )?,
             Tie::Named | Tie::Unlinked => {
-                self.permit(Change::Alter, &object.path, &object.aliases)?
+                self.permit(Change::Edit(act), &object.path, &object.aliases)?
             }
         }
         // One name that the file has lost does not count among its links.
@@ -171,7 +189,7 @@ impl Request<'_> {
         }
     }
 
-    fn check_aliases(&self, access: Access, aliases: &[PathBuf]) -> Result<()> {
+    pub fn check_aliases(&self, access: Access, aliases: &[PathBuf]) -> Result<()> {
         let view = &self.broker.view;
         for alias in aliases {
             let verdict = view.decide(access, alias);

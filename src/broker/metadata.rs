@@ -10,19 +10,35 @@ use super::call::{Alteration, Subject};
 use super::pool::Request;
 use super::resolve::Object;
 use crate::sys;
+use crate::workspace::Intent;
+use crate::workspace::git::guard::Act;
 
 pub fn alter(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Result<Reply> {
     let held = request.hold_names()?;
     let object = request.object(subject)?;
+    let act = match change {
+        Alteration::Length(_) => Act::Write,
+        Alteration::Mode(mode) => Act::Chmod {
+            flipped: (mode.bits() ^ object.stat.st_mode) & 0o7777,
+        },
+        _ => Act::Retouch,
+    };
     match (change, object.kind()) {
         (Alteration::Length(_), FileType::Directory) => return Err(Errno::ISDIR),
         (Alteration::Length(_), kind) if kind != FileType::RegularFile => return Err(Errno::INVAL),
-        _ => request.permit_alteration(&object)?,
+        _ => request.permit_alteration(&object, act)?,
     }
     request.check_waiting()?;
-    // Truncating waits for whoever has a lease on the file.
-    drop(held);
-    perform(&object, matches!(subject, Subject::Open(_)), change)?;
+    let intent = if act == Act::Write {
+        Intent::Write
+    } else {
+        Intent::Metadata
+    };
+    request.recorded_on(&object, intent, || {
+        // Truncating waits for whoever has a lease on the file.
+        drop(held);
+        perform(&object, matches!(subject, Subject::Open(_)), change)
+    })?;
     Ok(Reply::Done)
 }
 

@@ -16,8 +16,10 @@ mod aliases;
 mod call;
 mod caller;
 mod entries;
+mod git;
 mod inet;
 mod job;
+mod journal;
 mod judge;
 mod lock;
 mod metadata;
@@ -44,6 +46,8 @@ pub use stdio::Stdio;
 use crate::policy::{Reads, Rule, View};
 use crate::protocol::Channel;
 use crate::sys::seccomp::Listener;
+use crate::workspace::Journal;
+use crate::workspace::git::guard::Guard;
 use call::Call;
 use pool::{Pool, Request};
 
@@ -62,6 +66,8 @@ pub struct Broker {
     pub unix_sockets: Vec<(OsString, Rule)>,
     pub stdio: Stdio,
     pub aliases: Aliases,
+    pub journal: Journal,
+    pub guard: Guard,
     /// Files that Cordon shows in place of the host's, with the device that they are on.
     pub stand_ins: (Vec<PathBuf>, u64),
 }

@@ -16,6 +16,8 @@ use super::pool::Request;
 use super::resolve::{Entry, Tie, kind_of};
 use super::walk::{self, Unlistable};
 use crate::policy::{Access, Layer, Verdict};
+use crate::workspace::Intent;
+use crate::workspace::git::guard::Act;
 
 pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags) -> Result<Reply> {
     let _held = request.hold_names_alone()?;
@@ -23,7 +25,11 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
         request.entry(from, Access::Write)?,
         request.entry(to, Access::Write)?,
     );
-    if !from.is_dots() && !to.is_dots() {
+    let are_names = !from.is_dots() && !to.is_dots();
+    if are_names && request.save_configuration(&from, &to, flags)? {
+        return Ok(Reply::Done);
+    }
+    if are_names {
         let moved = occupant(request, &from)?.ok_or(Errno::NOENT)?;
         let replaced = occupant(request, &to)?;
         match &replaced {
@@ -42,7 +48,18 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
         }
     }
     request.check_waiting()?;
-    rustix::fs::renameat_with(&from.dir, from.spelt(), &to.dir, to.spelt(), flags)?;
+    let rename = || rustix::fs::renameat_with(&from.dir, from.spelt(), &to.dir, to.spelt(), flags);
+    let intent = Intent::Rename {
+        from: &from.path,
+        to: &to.path,
+        exchange: flags.contains(RenameFlags::EXCHANGE),
+    };
+    // The kernel refuses all others, and noting a tree that stays where it is would be wasted.
+    if are_names && mount_of(&from.dir)? == mount_of(&to.dir)? {
+        request.recorded(intent, rename)?
+    } else {
+        rename()?
+    }
     Ok(Reply::Done)
 }
 
@@ -61,12 +78,22 @@ pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {
         request.permit(Change::Alter, &object.path, &object.aliases)?;
     }
     request.check_waiting()?;
-    rustix::fs::linkat(
-        CWD,
-        object.handle(),
-        &entry.dir,
-        &entry.name[..],
-        AtFlags::SYMLINK_FOLLOW,
+    request.keep_apart(&object)?;
+    let from = (object.tie == Tie::Named).then_some(object.path.as_path());
+    request.recorded(
+        Intent::Link {
+            from,
+            to: &entry.path,
+        },
+        || {
+            rustix::fs::linkat(
+                CWD,
+                object.handle(),
+                &entry.dir,
+                &entry.name[..],
+                AtFlags::SYMLINK_FOLLOW,
+            )
+        },
     )?;
     Ok(Reply::Done)
 }
@@ -113,7 +140,19 @@ fn permit_contents(request: &Request<'_>, from: &Entry, to: &Entry) -> Result<()
         Unlistable::Fail,
         |found| {
             let (old, new) = (from.path.join(found.relative), to.path.join(found.relative));
-            match (denial(&old, found.kind), denial(&new, found.kind)) {
+            let (before, after) = (denial(&old, found.kind), denial(&new, found.kind));
+            // Another repository's control files may move, and land where they stay protected.
+            let arrival = if before.is_some_and(|before| before.git_control) {
+                Act::Ride
+            } else {
+                Act::Place
+            };
+            let may_leave =
+                before.is_none_or(|before| request.is_excepted(before, Act::Leave, &old));
+            if may_leave && after.is_none_or(|after| request.is_excepted(after, arrival, &new)) {
+                return Ok(true);
+            }
+            match (before, after) {
                 (None, None) => Ok(true),
                 (Some(before), Some(after)) if stays_protected(before, after) => Ok(true),
                 (Some(before), _) => Err(request.refuse(Access::Write, &old, before.rule)),

@@ -12,6 +12,8 @@ use super::judge::Change;
 use super::pool::Request;
 use super::resolve::{self, Entry, Lookup, Object, Tie};
 use crate::policy::{Access, Backing, Reads};
+use crate::workspace::Intent;
+use crate::workspace::git::guard::Act;
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that is part of it.
 const UNNAMED: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);
@@ -91,8 +93,15 @@ pub fn open(request: &Request<'_>, name: &Name, flags: OFlags, mode: Mode) -> Re
                 if let Some(reply) = admit(request, &object, how)? {
                     return Ok(reply);
                 }
-                drop(held);
-                return reopen(request, &object, how).map(|file| how.reply(file));
+                let open = || {
+                    drop(held);
+                    reopen(request, &object, how).map(|file| how.reply(file))
+                };
+                return if how.alters() && object.kind() == FileType::RegularFile {
+                    request.recorded_on(&object, Intent::Write, open)
+                } else {
+                    open()
+                };
             }
         }
     }
@@ -140,13 +149,16 @@ fn is_granted(request: &Request<'_>, path: &Path) -> bool {
 }
 
 fn create(request: &Request<'_>, entry: &Entry, how: How, mode: Mode) -> Result<Reply> {
-    request.permit_arrival(entry, FileType::RegularFile)?;
+    let exclusive = how.is_exclusive();
+    request.permit(Change::Create { exclusive }, &entry.path, &entry.aliases)?;
     if how.is_for_writing() && is_granted(request, &entry.path) {
         return Ok(Reply::Resume);
     }
     request.adopt_umask()?;
     // `O_EXCL` opens nothing that has appeared since the lookup, and follows no symlink.
-    rustix::fs::openat(&entry.dir, &entry.name[..], how.0 | OFlags::EXCL, mode)
+    let open = || rustix::fs::openat(&entry.dir, &entry.name[..], how.0 | OFlags::EXCL, mode);
+    request
+        .recorded(Intent::Create(&entry.path), open)
         .map(|file| how.reply(file))
 }
 
@@ -185,7 +197,7 @@ fn admit(request: &Request<'_>, object: &Object, how: How) -> Result<Option<Repl
         if how.is_for_writing() && is_output() {
             return Ok(Some(Reply::Resume));
         }
-        request.permit_alteration(object)?;
+        request.permit_alteration(object, Act::Write)?;
         if how.is_for_writing() && object.tie == Tie::Named && is_granted(request, &object.path) {
             return Ok(Some(Reply::Resume));
         }

@@ -14,6 +14,7 @@ use super::{entries, sockets};
 use crate::audit::{Event, Kind};
 use crate::policy::{Backing, Decision, Rule};
 use crate::sys::errno_of;
+use crate::workspace::Intent;
 
 const FAMILY: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 
@@ -36,7 +37,8 @@ pub fn permit_bind(request: &Request<'_>, name: &Name) -> Result<()> {
             errno
         }
     })?;
-    request.permit_arrival(&entry, FileType::Socket)
+    request.permit_arrival(&entry, FileType::Socket)?;
+    request.recorded(Intent::Create(&entry.path), || Ok(()))
 }
 
 pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<()> {

@@ -9,11 +9,15 @@ macro_rules! say {
     }};
 }
 
+mod aftermath;
 mod audit;
+mod changes;
 pub mod flags;
+mod quarantine;
 mod run;
 mod serve;
 mod summary;
+mod undo;
 
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
@@ -36,9 +40,15 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run one command, confined by the merged settings
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Offer the control protocol on a Unix socket, for a program that embeds Cordon
     Serve(serve::Args),
+    /// Show what the last session changed in this workspace
+    Changes(changes::Args),
+    /// Take back what the last session changed in this workspace
+    Undo(undo::Args),
+    /// List or restore what the scrub took from this workspace
+    Quarantine(quarantine::Args),
     /// Read the event log
     #[command(subcommand)]
     Audit(audit::Command),
@@ -58,8 +68,12 @@ pub fn main() -> ExitCode {
         }
     };
     let result = match command {
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => run::run(*args),
         Command::Serve(args) => serve::run(args),
+        Command::Run(args) => run::run(*args),
+        Command::Changes(args) => changes::run(args),
+        Command::Undo(args) => undo::run(args),
+        Command::Quarantine(args) => quarantine::run(args),
         Command::Audit(command) => audit::run(command),
     };
     result.unwrap_or_else(|error| {

@@ -41,6 +41,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(script) => vec![shell(), "-c".into(), script],
         None => args.command,
     };
+    // Before the repository is read, which a crashed session may have left armed.
+    super::aftermath::recover(&supervisor::state_dir()?)?;
     let context = Context::load(&args.policy.into_flags())?;
     for notice in &context.notices {
         say!("{notice}");

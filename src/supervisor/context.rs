@@ -7,7 +7,7 @@ use anyhow::Context as _;
 
 use crate::policy::{Effect, Policy, Rule};
 use crate::settings::{self, Document, Finding, Flags, Kind, Place, Places, Settings};
-use crate::workspace::Workspace;
+use crate::workspace::{Survey, Workspace};
 
 const NO_HOME: &str = "cannot find the home directory: set HOME to an absolute path";
 
@@ -21,6 +21,8 @@ pub struct Context {
     pub home: PathBuf,
     pub state_dir: PathBuf,
     pub workspace: Workspace,
+    /// The other repositories in the workspace.
+    pub survey: Survey,
     pub policy: Policy,
     /// The few findings that are worth saying before a command runs.
     pub notices: Vec<Notice>,
@@ -46,6 +48,11 @@ impl Context {
             files.deny_too(Effect::GitControl, &path, rule);
         }
 
+        let survey = places.workspace.survey(&places.state_dir, &places.home);
+        for (path, rule) in survey.armed.iter().flat_map(|armed| &armed.protected) {
+            files.deny_too(Effect::GitControl, path, rule.clone());
+        }
+
         let start = files.read(&places.cwd);
         if !start.allowed {
             let message = format!(
@@ -60,6 +67,7 @@ impl Context {
             home: places.home,
             state_dir: places.state_dir,
             workspace: places.workspace,
+            survey,
             policy,
             notices: settings.findings.in_brief(),
             settings,

@@ -1,5 +1,6 @@
 //! Runs sessions from outside every sandbox.
 
+pub mod changes;
 pub mod context;
 pub mod control;
 mod job;

@@ -68,6 +68,8 @@ pub fn run(
         .insert("CORDON_SESSION".into(), log.session().into());
     let mut gateway = prepare_gateway(context, &mut plan)?;
 
+    let session = context.begin_session(log, audit::command_line(argv))?;
+    sandbox.record_to(&session)?;
     sandbox.start(&plan, names_lock.as_fd())?;
     log.record(Event {
         command: Some(audit::command_line(&plan.argv)),
@@ -82,6 +84,7 @@ pub fn run(
     let status = sandbox.end();
     job.reclaim_terminal();
     let stopped = gateway.stop();
+    super::changes::finish(log, session)?;
     stopped?;
     match (outcome?, status) {
         (Some(outcome), _) => Ok(outcome),

@@ -27,6 +27,8 @@ use crate::protocol::broker::{FORWARDED, Failure, Report};
 use crate::sandbox::Plan;
 use crate::sys::{self, signal::Signals};
 use crate::text::printable;
+use crate::workspace::git::guard::Guard;
+use crate::workspace::{Header, Journal};
 
 pub fn main() -> ExitCode {
     let channel = match sys::process::take_channel() {
@@ -51,6 +53,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     let (for_gateway, uplink, inward) = network::raise()?;
     let abi = Abi::probe()?;
     let stdio = inspect_stdio()?;
+    let (header, journal_files): (Header, _) = receive(supervisor)?;
     let (mut plan, descriptors): (Plan, _) = receive(supervisor)?;
     let [names_lock] = descriptors
         .try_into()
@@ -60,7 +63,9 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     let inherited = Inherited::set_aside();
     let survey = survey::take(&mut plan.view)?;
     let tree = mounts::build(&plan, &survey)?;
-    let own_domain = Domain::for_broker(abi, &plan.view, &survey.writable, &stdio)?;
+    let mut own_domain = Domain::for_broker(abi, &plan.view, &survey.writable, &stdio)?;
+    let journal = Journal::new(&header, journal_files).step("taking up the journal")?;
+    own_domain.grant_changes(abi, journal.folder().step("taking up the journal")?)?;
     let command_domain = Domain::for_command(abi, &plan.view, &survey.writable, &stdio)?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .step("shielding the broker")?;
@@ -96,6 +101,8 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
         proc: tree.proc,
         names_lock,
         stdio,
+        journal,
+        guard: Guard::new(&header),
         aliases: Aliases::new(survey.hidden_inodes, survey.writable),
         stand_ins: (stand_ins, tree.stand_in_device),
     };

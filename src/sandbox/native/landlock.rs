@@ -131,6 +131,11 @@ impl Domain {
         Ok(domain)
     }
 
+    /// Grants every change beneath `dir`.
+    pub fn grant_changes(&mut self, abi: Abi, dir: impl AsFd) -> Result<(), Failure> {
+        self.grant(dir, abi.writing() | MAKE_AND_REMOVE)
+    }
+
     /// Grants `rights` on `file`, or on all that lies beneath it.
     pub fn grant(&mut self, file: impl AsFd, rights: BitFlags<AccessFs>) -> Result<(), Failure> {
         (&mut self.0)

@@ -27,6 +27,7 @@ use super::Plan;
 use crate::protocol::Channel;
 use crate::protocol::broker::{Failure, Order, Report};
 use crate::sys;
+use crate::workspace::Session;
 use failure::{Needs, Step};
 
 /// The argument that makes the binary a sandbox's first process.
@@ -56,6 +57,23 @@ impl Sandbox {
         // If it has failed already, its report says why.
         let _ = sandbox.channel.send(&identity, &[]);
         Ok(sandbox)
+    }
+
+    /// Gives the broker its journal. This comes before [`Self::start`].
+    pub fn record_to(&self, session: &Session) -> Result<(), Failure> {
+        let files = session.descriptors().step("opening the journal")?;
+        let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
+        match self.channel.send(session.header(), &files) {
+            // If it has failed already, its report says why.
+            Err(error)
+                if error
+                    .raw_os_error()
+                    .is_some_and(|code| [libc::EPIPE, libc::ECONNRESET].contains(&code)) =>
+            {
+                Ok(())
+            }
+            sent => sent.step("sending the journal"),
+        }
     }
 
     /// Builds the sandbox and runs the plan's command. All brokers that are given the directory

@@ -1,0 +1,67 @@
+//! Asks the guard for exceptions to `cordon.gitControl`, and saves git configuration by content.
+
+use std::ffi::OsStr;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::RenameFlags;
+use rustix::io::{Errno, Result};
+
+use super::journal::errno;
+use super::pool::Request;
+use super::resolve::Entry;
+use crate::audit::{Event, Kind};
+use crate::policy::{Access, Decision, Rule, Verdict};
+use crate::workspace::Intent;
+use crate::workspace::git::guard::{Act, Guard, Refusal};
+
+impl Request<'_> {
+    /// Whether `act` may happen at `path` although `verdict` denies it.
+    pub fn is_excepted(&self, verdict: Verdict<'_>, act: Act, path: &Path) -> bool {
+        verdict.git_control && self.broker.guard.allows(act, path, &self.broker.journal)
+    }
+
+    /// Refuses the names under which vetted configuration waits to be installed.
+    pub fn check_reserved(&self, path: &Path) -> Result<()> {
+        if Guard::is_reserved(path) {
+            let rule = Rule::built_in("protected", "the names of Cordon's own drafts");
+            return Err(self.refuse(Access::Write, path, &rule));
+        }
+        Ok(())
+    }
+
+    /// If this rename is git saving its configuration, does that or refuses, and returns true.
+    pub fn save_configuration(&self, from: &Entry, to: &Entry, flags: RenameFlags) -> Result<bool> {
+        let guard = &self.broker.guard;
+        if !flags.is_empty() || from.slash || to.slash || !guard.vets(&from.path, &to.path) {
+            return Ok(false);
+        }
+        let verdict = self.broker.view.write(&to.path);
+        if !verdict.git_control {
+            return Ok(false);
+        }
+        self.permit_departure(from, &from.occupant()?.ok_or(Errno::NOENT)?)?;
+        self.check_aliases(Access::Write, &to.aliases)?;
+        self.check_waiting()?;
+        let install =
+            || match guard.install(to.dir.as_fd(), OsStr::from_bytes(&from.name), &to.path) {
+                Ok(()) => Ok(true),
+                Err(Refusal::Io(error)) => Err(errno(error)),
+                Err(Refusal::Content(why)) => {
+                    self.report(Event {
+                        path: Some(to.path.clone()),
+                        remedy: Some(format!(
+                            "none, since {why}; make that change outside Cordon if you want it"
+                        )),
+                        detail: Some(why),
+                        ..Event::new(Kind::FsWrite, Decision::Deny, verdict.rule.clone())
+                    });
+                    Err(Errno::ACCESS)
+                }
+            };
+        self.recorded(Intent::Remove(&from.path), || {
+            self.recorded(Intent::Remove(&to.path), install)
+        })
+    }
+}

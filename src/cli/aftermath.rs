@@ -1,0 +1,133 @@
+//! What the commands that deal with a session's changes have in common.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, bail};
+
+use crate::audit::Log;
+use crate::supervisor::{self, changes};
+use crate::text::printable;
+use crate::workspace::state::Time;
+use crate::workspace::{self, Ending, Workspace};
+
+/// How many paths of one kind are named before the rest are counted.
+const NAMED: usize = 10;
+
+/// The workspace around the current directory, with no crashed session left unfinished.
+pub struct Here {
+    pub workspace: Workspace,
+    pub state_dir: PathBuf,
+    pub store: PathBuf,
+}
+
+impl Here {
+    pub fn find() -> anyhow::Result<Self> {
+        let state_dir = supervisor::state_dir()?;
+        recover(&state_dir)?;
+        let cwd = std::env::current_dir().context("cannot find the current directory")?;
+        let workspace = Workspace::discover(&cwd)?;
+        Ok(Self {
+            store: workspace.store(&state_dir),
+            workspace,
+            state_dir,
+        })
+    }
+
+    pub fn show(&self, path: &Path) -> String {
+        show(&self.workspace.root, path)
+    }
+}
+
+/// A path from the workspace's root, where it lies in there.
+pub fn relative<'a>(root: &Path, path: &'a Path) -> &'a Path {
+    match path.strip_prefix(root) {
+        Ok(rest) if rest.as_os_str().is_empty() => Path::new("."),
+        rest => rest.unwrap_or(path),
+    }
+}
+
+fn show(root: &Path, path: &Path) -> String {
+    printable(relative(root, path))
+}
+
+/// RFC 3339, in UTC.
+pub fn timestamp((seconds, _): Time) -> String {
+    jiff::Timestamp::from_second(seconds)
+        .unwrap_or_default()
+        .to_string()
+}
+
+/// Finishes the sessions whose supervisors died.
+pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
+    for ending in workspace::recover(state_dir) {
+        match ending {
+            Ok(ending) if ending.quarantined.is_empty() && ending.failures.is_empty() => {}
+            Ok(ending) => {
+                say!(
+                    "session {} in {} was cut short, and has been scrubbed now",
+                    ending.session,
+                    printable(&ending.root)
+                );
+                let log = Log::create(state_dir)?;
+                report(&log, &ending);
+                log.finish()?;
+            }
+            Err(error) => say!("WARNING: an earlier session is not scrubbed: {error}"),
+        }
+    }
+    Ok(())
+}
+
+/// Logs and tells how a session ended.
+pub fn report(log: &Log, ending: &Ending) {
+    changes::log_scrub(log, ending);
+    let show = |path| show(&ending.root, path);
+    for item in ending.quarantined.iter().take(NAMED) {
+        say!("quarantined {}: {}", show(&item.path), item.why);
+    }
+    match &ending.quarantined[..] {
+        [] => {}
+        [item] => say!("if you trust it: cordon quarantine restore {}", item.id),
+        items => say!("{} files in all; see `cordon quarantine list`", items.len()),
+    }
+    for failure in ending.failures.iter().take(NAMED) {
+        say!("WARNING: the scrub is incomplete, so do not run git there unconfined: {failure}");
+    }
+    if let Some(error) = &ending.unrecorded {
+        say!("this session cannot be undone: {error}");
+    }
+    match &ending.unkept[..] {
+        [] => {}
+        [(path, why)] => say!("{} cannot be undone: {why}", show(path)),
+        [(path, why), more @ ..] => say!(
+            "{} cannot be undone: {why}. Nor can {} more; see `cordon changes`",
+            show(path),
+            more.len()
+        ),
+    }
+}
+
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal()
+}
+
+/// Stops unless the person at the terminal says yes.
+pub fn confirm(question: &str) -> anyhow::Result<()> {
+    write!(io::stderr(), "cordon: {question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        bail!("nothing was changed");
+    }
+    Ok(())
+}
+
+/// Prints data. A reader that has seen enough, as `head` does, is no failure.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}

@@ -1,0 +1,244 @@
+//! `cordon changes`: what a session did to the workspace.
+
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::aftermath::{self, Here, relative, timestamp};
+use crate::text::printable;
+use crate::workspace::history::{Change, Content, History, Outcome, Past};
+use crate::workspace::state::{Node, State};
+use crate::workspace::undo::Obstacle;
+use crate::workspace::{Tree, why_notable};
+
+/// Larger files are said to differ, and not compared.
+const MAX_DIFF: u64 = 8 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A session's name, or its start or end. By default, the last that changed something here
+    session: Option<String>,
+    /// Show the changed lines too
+    #[arg(long)]
+    diff: bool,
+    /// List the sessions that can be undone, newest first
+    #[arg(long, conflicts_with_all = ["session", "diff"])]
+    sessions: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+/// One line of a listing.
+pub struct Row<'a> {
+    pub path: &'a Path,
+    /// `None` where the row stands for all the changes in a git directory.
+    pub change: Option<&'a Change>,
+    pub notable: Option<&'static str>,
+}
+
+impl Row<'_> {
+    fn kind(&self) -> &'static str {
+        let Some(change) = self.change else {
+            return "git";
+        };
+        match change.after.as_ref().or(change.before.as_ref()) {
+            Some(node) if node.is_file() => "file",
+            Some(node) if node.is_dir() => "directory",
+            Some(node) if node.target.is_some() => "symlink",
+            _ => "special",
+        }
+    }
+
+    pub fn verb(&self) -> &'static str {
+        match self.change {
+            Some(Change { before: None, .. }) => "added",
+            Some(Change { after: None, .. }) => "deleted",
+            _ => "modified",
+        }
+    }
+
+    pub fn label(&self, here: &Here) -> String {
+        let end = match self.kind() {
+            "git" => "/ (git's own files)",
+            "directory" => "/",
+            _ => "",
+        };
+        format!("{}{end}", here.show(self.path))
+    }
+
+    fn loss(&self) -> Option<Obstacle> {
+        match self.change?.content {
+            Content::Lost(loss) => Some(Obstacle::Unkept(loss)),
+            _ => None,
+        }
+    }
+}
+
+/// Leaves out ignored output, and folds each git directory into one row and its notable files.
+pub fn rows<'a>(outcome: &Outcome, changes: impl IntoIterator<Item = &'a Change>) -> Vec<Row<'a>> {
+    let (mut rows, mut folded) = (Vec::new(), HashSet::new());
+    for change in changes.into_iter().filter(|change| !change.ignored) {
+        let path = &change.path;
+        let is_dir = [&change.before, &change.after]
+            .into_iter()
+            .flatten()
+            .all(Node::is_dir);
+        let notable = why_notable(relative(&outcome.header.root, path)).filter(|_| !is_dir);
+        let git_dir = outcome.git_dir_of(path);
+        if let Some(path) = git_dir.filter(|git_dir| folded.insert(*git_dir)) {
+            rows.push(Row {
+                path,
+                change: None,
+                notable: None,
+            });
+        }
+        if git_dir.is_none() || notable.is_some() {
+            rows.push(Row {
+                path,
+                change: Some(change),
+                notable,
+            });
+        }
+    }
+    rows
+}
+
+/// One line that says which session this is.
+pub fn describe(outcome: &Outcome) -> String {
+    let header = &outcome.header;
+    let crashed = if outcome.crashed { " (cut short)" } else { "" };
+    format!(
+        "{}{crashed}: {}",
+        header.session,
+        printable(&header.command)
+    )
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let here = Here::find()?;
+    let history = History::new(&here.store);
+    if args.sessions {
+        for past in history.sessions()? {
+            let outcome = past?.outcome;
+            aftermath::print(|out| print_session(out, &outcome, args.json))?;
+        }
+    } else if let Some(past) = history.find(args.session.as_deref())? {
+        if !args.json {
+            say!("session {}", describe(&past.outcome));
+        }
+        aftermath::print(|out| print_changes(out, &here, &past, &args))?;
+    } else {
+        say!("no session has changed anything in this workspace");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_session(out: &mut dyn Write, outcome: &Outcome, json: bool) -> io::Result<()> {
+    let count = rows(outcome, &outcome.changes).len();
+    if !json {
+        return writeln!(out, "{count:>6} changed  {}", describe(outcome));
+    }
+    let header = &outcome.header;
+    let object = json!({
+        "v": 1, "session": header.session, "command": header.command, "changes": count,
+        "started": timestamp(header.started), "ended": timestamp(outcome.ended), "crashed": outcome.crashed,
+    });
+    writeln!(out, "{object}")
+}
+
+fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> io::Result<()> {
+    let mut tree = past.tree();
+    for row in rows(&past.outcome, &past.outcome.changes) {
+        let name = here.show(row.path);
+        let diff = row
+            .change
+            .filter(|_| args.diff)
+            .map(|change| diff(past, &mut tree, change, &name));
+        if args.json {
+            let mut object = json!({
+                "v": 1, "session": past.outcome.header.session, "change": row.verb(), "type": row.kind(),
+                "path": relative(&here.workspace.root, row.path).to_str().unwrap_or(&name),
+                "flag": row.notable, "undoable": row.loss().is_none(),
+                "reason": row.loss().map(|loss| loss.to_string()),
+            });
+            if let Some(diff) = diff {
+                object["diff"] = diff.into();
+            }
+            writeln!(out, "{object}")?;
+            continue;
+        }
+        write!(out, "{:<9}{}", row.verb(), row.label(here))?;
+        if let Some(why) = row.notable {
+            write!(out, "  [review: {why}]")?;
+        }
+        if let Some(loss) = row.loss() {
+            write!(out, "  [cannot be undone: {loss}]")?;
+        }
+        writeln!(out)?;
+        for line in diff.iter().flat_map(|diff| diff.split_terminator('\n')) {
+            let parts: Vec<_> = line.split('\t').map(printable).collect();
+            writeln!(out, "{}", parts.join("\t"))?;
+        }
+    }
+    Ok(())
+}
+
+/// A unified diff, or a line that says why there is none.
+fn diff(past: &Past, tree: &mut Tree, change: &Change, name: &str) -> String {
+    let mut text = String::new();
+    if let Some((old, new)) = change.before.as_ref().zip(change.after.as_ref())
+        && old.mode != new.mode
+    {
+        text = format!("old mode {:06o}\nnew mode {:06o}\n", old.mode, new.mode);
+    }
+    let old = side(&change.before, || past.old_content(tree, change));
+    let new = side(&change.after, || {
+        match past.is_as_left(tree, &change.path) {
+            true => tree.open_file(&change.path),
+            false => Err(io::Error::other("it has changed since")),
+        }
+    });
+    match old.and_then(|old| Ok((old, new?))) {
+        Ok((old, new)) => {
+            let label = |state: &State, side| {
+                state
+                    .as_ref()
+                    .map_or("/dev/null".to_owned(), |_| format!("{side}/{name}"))
+            };
+            let lines = similar::TextDiff::configure()
+                .timeout(Duration::from_secs(1))
+                .diff_lines(&old, &new);
+            text + &lines
+                .unified_diff()
+                .header(&label(&change.before, "a"), &label(&change.after, "b"))
+                .to_string()
+        }
+        Err(why) => format!("{text}(no diff: {why})\n"),
+    }
+}
+
+fn side(state: &State, open: impl FnOnce() -> io::Result<std::fs::File>) -> io::Result<String> {
+    match state {
+        Some(Node {
+            target: Some(target),
+            ..
+        }) => Ok(format!("link to {}\n", printable(target))),
+        Some(node) if node.is_file() && node.size > MAX_DIFF => {
+            Err(io::Error::other("it is too large"))
+        }
+        Some(node) if node.is_file() => {
+            let mut bytes = Vec::new();
+            open()?.take(MAX_DIFF).read_to_end(&mut bytes)?;
+            if bytes.contains(&0) {
+                return Err(io::Error::other("it is binary"));
+            }
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        }
+        _ => Ok(String::new()),
+    }
+}

@@ -1,0 +1,133 @@
+//! `cordon quarantine`: what the scrub took from this workspace, and putting it back.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use serde_json::json;
+
+use super::aftermath::{self, Here, timestamp};
+use crate::audit::{Event, Kind, Log};
+use crate::policy::{Decision, Rule};
+use crate::text::printable;
+use crate::workspace::quarantine::{Item, Quarantine};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List what was taken, oldest first
+    List {
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Put items back, so that git may run what they name
+    Restore {
+        /// An item's id or old path, or the name of a session for all of its items
+        #[arg(required = true, value_name = "ITEM")]
+        items: Vec<OsString>,
+        /// Do not ask first, even at a terminal
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let here = Here::find()?;
+    let quarantine = Quarantine::new(&here.store);
+    let items = quarantine.list()?;
+    match args.action {
+        Action::List { json } => list(&here, &quarantine, &items, json)?,
+        Action::Restore { items: names, yes } => {
+            let mut chosen: Vec<&Item> = Vec::new();
+            for name in &names {
+                chosen.extend(choose(&here, &items, name)?);
+            }
+            chosen.sort_by_key(|item| (&item.path, &item.id));
+            chosen.dedup();
+            restore(&here, &quarantine, &chosen, yes)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(here: &Here, quarantine: &Quarantine, items: &[Item], json: bool) -> anyhow::Result<()> {
+    if items.is_empty() && !json {
+        say!("nothing from this workspace is in quarantine");
+    }
+    let text = |path: &Path| path.to_str().map_or_else(|| printable(path), str::to_owned);
+    aftermath::print(|out| {
+        items.iter().try_for_each(|item| {
+            let time = timestamp(item.time);
+            if !json {
+                return writeln!(out, "{}  {time}  {}: {}", item.id, here.show(&item.path), item.why);
+            }
+            let object = json!({
+                "v": 1, "id": item.id, "time": time, "session": item.session, "path": text(&item.path),
+                "reason": item.why, "location": quarantine.location(item).as_deref().map(text),
+            });
+            writeln!(out, "{object}")
+        })
+    })
+}
+
+fn choose<'a>(here: &Here, items: &'a [Item], name: &OsStr) -> anyhow::Result<Vec<&'a Item>> {
+    let paths = [
+        std::path::absolute(name).unwrap_or_default(),
+        here.workspace.root.join(name),
+    ];
+    let by_name: Vec<_> = items
+        .iter()
+        .filter(|item| *name == *item.id || *name == *item.session)
+        .collect();
+    let by_path: Vec<_> = items
+        .iter()
+        .filter(|item| paths.contains(&item.path))
+        .collect();
+    match (by_name.len(), by_path.len()) {
+        (0, 0) => bail!(
+            "\"{}\" is not in this workspace's quarantine; see `cordon quarantine list`",
+            printable(name)
+        ),
+        (0, 1) => Ok(by_path),
+        (0, _) => bail!(
+            "several items were taken from {}; name one by its id",
+            printable(name)
+        ),
+        _ => Ok(by_name),
+    }
+}
+
+fn restore(here: &Here, quarantine: &Quarantine, items: &[&Item], yes: bool) -> anyhow::Result<()> {
+    for item in items {
+        say!(
+            "WARNING: restoring {} arms it again: {}",
+            here.show(&item.path),
+            item.why
+        );
+    }
+    if !yes && aftermath::can_ask() {
+        aftermath::confirm("restore?")?;
+    }
+    let log = Log::create(&here.state_dir)?;
+    let restored = items.iter().try_for_each(|item| {
+        quarantine.restore(item)?;
+        let rule = Rule::built_in("scrub", "the user may restore what was quarantined");
+        log.record(Event {
+            path: Some(item.path.clone()),
+            operation: Some("restore".into()),
+            detail: Some(item.why.clone()),
+            ..Event::new(Kind::Scrub, Decision::Allow, rule)
+        });
+        say!("restored {}", here.show(&item.path));
+        anyhow::Ok(())
+    });
+    log.finish()?;
+    restored
+}

@@ -1,0 +1,135 @@
+//! Begins a session's journal, and logs what its scrub found.
+
+use std::path::{Path, PathBuf};
+
+use super::Context;
+use crate::audit::{Event, Kind, Log};
+use crate::policy::{Decision, Effect, Rule};
+use crate::workspace::{self, Armed, Ending, Session, Start};
+
+impl Context {
+    /// Starts recording the changes of the session that `log` is for.
+    pub fn begin_session(&self, log: &Log, command: String) -> Result<Session, workspace::Error> {
+        for armed in self.survey.to_report() {
+            log_armed(log, armed);
+        }
+        let files = &self.policy.files;
+        let allowed = files
+            .rules()
+            .filter(|rule| rule.effect == Effect::AllowWrite);
+        let grants: Vec<_> = allowed.map(|rule| rule.base.to_owned()).collect();
+        Session::begin(Start {
+            workspace: &self.workspace,
+            state_dir: &self.state_dir,
+            home: &self.home,
+            name: log.session(),
+            command,
+            trees: trees_around(&grants),
+            grants,
+            guarded: workspace::guarded(files),
+            nested: self.survey.nested.clone(),
+        })
+    }
+}
+
+/// The outermost existing directories that hold `grants`, which may be files or yet to be made.
+fn trees_around(grants: &[PathBuf]) -> Vec<PathBuf> {
+    let nearest = |grant: &'_ PathBuf| {
+        let is_there = |path: &&Path| {
+            path.symlink_metadata()
+                .is_ok_and(|node| node.is_dir() || node.is_symlink())
+        };
+        grant.ancestors().find(is_there).map(Path::to_owned)
+    };
+    let is_kernels = |path: &Path| {
+        path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm")
+    };
+    let mut trees: Vec<_> = grants
+        .iter()
+        .filter(|grant| !is_kernels(grant))
+        .filter_map(nearest)
+        .collect();
+    trees.sort();
+    trees.dedup_by(|inner, outer| inner.starts_with(outer));
+    trees
+}
+
+/// Scrubs after a sandbox of which no process is left. Fails if something may still be armed.
+pub fn finish(log: &Log, session: Session) -> anyhow::Result<()> {
+    let ending = session.finish()?;
+    log_scrub(log, &ending);
+    let limit = |path: &Path, detail| {
+        log.record(Event {
+            path: Some(path.to_owned()),
+            detail: Some(detail),
+            ..Event::new(
+                Kind::Limit,
+                Decision::Allow,
+                Rule::built_in("undo", "what cannot be kept cannot be undone"),
+            )
+        })
+    };
+    for (path, why) in &ending.unkept {
+        limit(path, why.to_string());
+    }
+    if let Some(error) = &ending.unrecorded {
+        limit(&ending.root, error.to_string());
+    }
+    match ending.failures.first() {
+        Some(failure) => {
+            anyhow::bail!("the scrub is incomplete, so do not run git there unconfined: {failure}")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Logs each file that a scrub took, and each that it could not.
+pub fn log_scrub(log: &Log, ending: &Ending) {
+    let event = || {
+        let rule = Rule::built_in(
+            "scrub",
+            "nothing that a command plants may make git run a program",
+        );
+        Event::new(Kind::Scrub, Decision::Deny, rule)
+    };
+    for item in &ending.quarantined {
+        let earlier =
+            (item.session != log.session()).then(|| format!(" (session {})", item.session));
+        log.record(Event {
+            path: Some(item.path.clone()),
+            operation: Some("quarantine".into()),
+            detail: Some(format!(
+                "quarantined, since {}{}",
+                item.why,
+                earlier.unwrap_or_default()
+            )),
+            remedy: Some(format!("cordon quarantine restore {}", item.id)),
+            ..event()
+        });
+    }
+    for failure in &ending.failures {
+        log.record(Event {
+            path: Some(ending.root.clone()),
+            operation: Some("fail".into()),
+            detail: Some(failure.to_string()),
+            ..event()
+        });
+    }
+}
+
+/// Logs a repository that came with the checkout and runs programs.
+fn log_armed(log: &Log, armed: &Armed) {
+    let rule = Rule::built_in(
+        "scrub",
+        "a repository that runs programs is write-protected",
+    );
+    log.record(Event {
+        path: Some(armed.dir.clone()),
+        operation: Some("protect".into()),
+        detail: Some(format!(
+            "a git repository where {}; run git in it unconfined only if it is yours",
+            armed.why
+        )),
+        ..Event::new(Kind::Scrub, Decision::Deny, rule)
+    });
+}
