@@ -70,6 +70,9 @@ impl Request<'_> {
 
     /// A copy of one of the caller's descriptors, sharing its open file.
     pub fn descriptor(&self, number: i32) -> Result<OwnedFd> {
+        if number < 0 {
+            return Err(Errno::BADF);
+        }
         let copy = |pidfd: &OwnedFd| pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
         let mut last = self.worker.last_caller.borrow_mut();
         if let Some((thread, pidfd)) = &*last
