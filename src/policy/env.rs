@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::LazyLock;
+
+use bstr::ByteSlice;
 
 use super::network::wildcard;
 use super::{Decision, Layer, Rule};
@@ -18,6 +22,8 @@ pub struct EnvRules {
     drops: Vec<(String, Rule)>,
     passes: Vec<(String, Rule)>,
     values: BTreeMap<OsString, OsString>,
+    /// Values that hold `{cache}` or `{inherited}`.
+    for_cache: BTreeMap<OsString, String>,
 }
 
 impl EnvRules {
@@ -32,6 +38,28 @@ impl EnvRules {
 
     pub fn set(&mut self, name: &str, value: &str) {
         self.values.insert(name.into(), value.into());
+    }
+
+    pub fn set_for_cache(&mut self, name: &str, template: &str) {
+        self.for_cache.insert(name.into(), template.to_owned());
+    }
+
+    /// Points tools at the workspace's own `cache`, but for variables that `env` sets outright.
+    pub fn lead_to_cache(&self, env: &mut BTreeMap<OsString, OsString>, cache: &Path) {
+        for (name, template) in &self.for_cache {
+            if !self.values.contains_key(name) {
+                let inherited = env.remove(name).unwrap_or_default();
+                let fill = |part: &str| {
+                    part.as_bytes()
+                        .replace("{cache}", cache.as_os_str().as_bytes())
+                };
+                let value = bstr::join(
+                    inherited.as_bytes(),
+                    template.split("{inherited}").map(fill),
+                );
+                env.insert(name.clone(), OsStr::from_bytes(value.trim_ascii()).into());
+            }
+        }
     }
 
     /// Whether the host's variable is inherited. A pass lifts the default's drops, and those of

@@ -7,12 +7,14 @@ mod files;
 mod matcher;
 pub mod network;
 mod pattern;
+pub mod presets;
 mod remedy;
 mod rule;
 pub mod tools;
 mod view;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 pub use env::EnvRules;
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
@@ -34,4 +36,6 @@ pub struct Policy {
     /// The rule that lets a command run unconfined where no sandbox can be built.
     pub may_run_bare: Option<Rule>,
     pub limitations: Limitations,
+    /// Where the user's real caches are, for naming the preset that stands in for one.
+    pub home: PathBuf,
 }

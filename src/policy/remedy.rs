@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Access, Layer, Policy, Rule};
+use super::{Access, Layer, Policy, Rule, presets};
 use crate::text::printable;
 
 /// The locks that keep the user from granting what the default withholds.
@@ -44,7 +44,10 @@ impl Policy {
             };
         }
         if verdict.by_default {
-            return grant_write();
+            return match presets::for_cache(&self.home, path) {
+                Some(name) => format!("--policy {name}, which keeps a cache apart from this one"),
+                None => grant_write(),
+            };
         }
         if rule.origin.layer != Layer::Default || read.allowed || rule.key == "protected" {
             return change(rule);

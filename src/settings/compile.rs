@@ -31,6 +31,7 @@ pub fn policy<'a>(
             on_reads: lock(ALLOW_READ).or_else(|| lock(super::keys::DENY_READ)),
             on_writes: lock(ALLOW_WRITE),
         },
+        home: places.home.clone(),
         ..Policy::default()
     };
     for setting in merged.list("sandbox.ignoreViolations") {
@@ -76,7 +77,7 @@ fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) ->
             findings.add(Kind::Malformed, setting.place(), message);
         }
     }
-    for setting in merged.list("env") {
+    for setting in merged.list("cordon.cacheEnv").chain(merged.list("env")) {
         let name = setting.member.as_deref().unwrap_or_default();
         if name.is_empty() || name.contains(['=', '\0']) {
             let message = format!("\"{name}\" cannot be a variable's name");
@@ -87,7 +88,8 @@ fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) ->
             .filter(|drop| drop.origin.layer == Layer::Managed);
         match drop.filter(|_| setting.layer() != Layer::Managed) {
             Some(drop) => report_overridden(setting, drop, findings),
-            None => env.set(name, &setting.node.to_string()),
+            None if setting.key.name == "env" => env.set(name, &setting.node.to_string()),
+            None => env.set_for_cache(name, setting.text()),
         }
     }
     Ok(())

@@ -1,8 +1,10 @@
 //! The policies that are part of the binary.
 
+use crate::policy::presets::PRESETS;
+
 pub const DEFAULT: &str = include_str!("../../policies/default.toml");
 
-/// What `--policy NAME` can name, besides `default`.
+/// What `--policy NAME` can name, besides `default` and the toolchain presets.
 const NAMED: &[(&str, &str)] = &[
     ("strict", include_str!("../../policies/strict.toml")),
     (
@@ -12,12 +14,16 @@ const NAMED: &[(&str, &str)] = &[
 ];
 
 pub fn named(name: &str) -> Option<&'static str> {
-    let policy = NAMED.iter().find(|policy| policy.0 == name);
-    policy.map(|policy| policy.1)
+    all().find(|policy| policy.0 == name).map(|policy| policy.1)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    std::iter::once("default").chain(NAMED.iter().map(|policy| policy.0))
+    std::iter::once("default").chain(all().map(|policy| policy.0))
+}
+
+fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let presets = PRESETS.iter().map(|preset| (preset.name, preset.toml));
+    NAMED.iter().copied().chain(presets)
 }
 
 #[cfg(test)]

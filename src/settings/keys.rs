@@ -59,6 +59,7 @@ pub const KEYS: &[Key] = &[
 
     // Environment
     Key::new("env", Map(&Either(&[Shape::String, NUMBER, Flag])), Loosens, "Variables that are set for the command."),
+    Key::new("cordon.cacheEnv", Map(&Text), Loosens, "Variables that point a tool at {cache}, the workspace's own cache folder. {inherited} is the old value.").acts_as(&["env"]),
     Key::new("cordon.dropEnv", Shape::TEXTS, Tightens, "Variables that the command does not inherit. * is a wildcard."),
     Key::new("cordon.passEnv", Shape::TEXTS, Loosens, "Variables that the command inherits although they look secret."),
 

@@ -34,14 +34,10 @@ impl Context {
     pub fn plan(&self, argv: Vec<OsString>) -> Plan {
         let policy = &self.policy;
         let env = policy.env.apply(std::env::vars_os());
-        Plan::new(
-            policy.files.clone(),
-            policy.reads,
-            argv,
-            env,
-            &self.cwd,
-            &self.cache_dir(),
-        )
+        let (files, cache) = (policy.files.clone(), self.cache_dir());
+        let mut plan = Plan::new(files, policy.reads, argv, env, &self.cwd, &cache);
+        policy.env.lead_to_cache(&mut plan.env, &cache);
+        plan
     }
 
     /// Where this workspace's tools keep their caches, apart from the user's and from other

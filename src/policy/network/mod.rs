@@ -264,6 +264,9 @@ impl NetworkPolicy {
                 "an administrator must add \"{entry}\" to {ALLOWED}: {} allows managed domains only",
                 lock.origin
             ),
+            None if let Some(name) = super::presets::for_host(host, port.unwrap_or(443)) => {
+                format!("--policy {name}, or --allow-domain {entry}, or add it to {ALLOWED}")
+            }
             None => format!("--allow-domain {}, or add it to {ALLOWED}", quoted(&entry)),
         }
     }
