@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Decision, Rule};
+use crate::policy::{Decision, Limit, Rule};
 
 /// What an event is about. The log calls this `type`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -65,6 +65,15 @@ impl Event {
             detail: None,
             remedy: None,
             count: 1,
+        }
+    }
+
+    /// A limit was hit, with this consequence.
+    pub fn limit(limit: &Limit, detail: String) -> Self {
+        Self {
+            detail: Some(detail),
+            remedy: Some(limit.remedy()),
+            ..Self::new(Kind::Limit, Decision::Deny, limit.rule.clone())
         }
     }
 }

@@ -99,6 +99,8 @@ pub enum Call {
     SignalOwnGroup {
         signal: i32,
     },
+    /// A mapping that alone is past the limit on memory.
+    Oversize,
     /// A call that the kernel would end with success before looking at its path.
     Nothing,
 }
@@ -134,6 +136,7 @@ impl Call {
             Self::Listen { .. } => "listen",
             Self::TakeTerminal { .. } => "tcsetpgrp",
             Self::SignalOwnGroup { .. } => "kill",
+            Self::Oversize => "mmap",
             Self::Nothing => "",
         }
     }
@@ -211,6 +214,7 @@ pub fn decode(request: &Request<'_>, notification: &Notification) -> Result<Call
             socket: a as i32,
             backlog: b as i32,
         }),
+        Sysno::mmap => Ok(Call::Oversize),
         Sysno::kill => Ok(Call::SignalOwnGroup { signal: b as i32 }),
         #[cfg(target_arch = "x86_64")]
         older => match older {

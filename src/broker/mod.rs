@@ -37,13 +37,15 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 pub use aliases::{Aliases, Inode};
 pub use inet::{Inward, Uplink};
+pub use pool::pool_size;
 pub use stdio::Stdio;
 
-use crate::policy::{Reads, Rule, View};
+use crate::audit::Event;
+use crate::policy::{Limits, Reads, Rule, View};
 use crate::protocol::Channel;
 use crate::sys::seccomp::Listener;
 use crate::workspace::Journal;
@@ -55,6 +57,7 @@ use pool::{Pool, Request};
 pub struct Broker {
     pub view: View,
     pub reads: Reads,
+    pub limits: Limits,
     pub listener: Listener,
     pub supervisor: Arc<Channel>,
     /// The sandbox's `/proc`, opened before anything could mask it.
@@ -104,6 +107,15 @@ fn handle(request: &Request<'_>, call: Call) -> Result<Reply> {
         Call::Listen { socket, backlog } => inet::listen(request, socket, backlog),
         Call::TakeTerminal { group } => job::take_terminal(request, group),
         Call::SignalOwnGroup { signal } => job::signal_own_group(request, signal),
+        Call::Oversize => {
+            if let Some(limit) = &request.broker.limits.memory_mib {
+                request.report(Event::limit(
+                    limit,
+                    "a larger allocation was refused".into(),
+                ));
+            }
+            Err(Errno::NOMEM)
+        }
         Call::Nothing => Ok(Reply::Done),
     }
 }

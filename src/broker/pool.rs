@@ -50,16 +50,24 @@ pub struct Request<'a> {
     pub operation: &'static str,
 }
 
+/// How many threads answer calls, besides those that wait in one.
+pub fn pool_size() -> usize {
+    let processors = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count());
+    MOST_THREADS.min(processors as usize)
+}
+
 impl Pool {
     pub fn start(broker: Broker) -> std::io::Result<()> {
-        let processors = rustix::thread::sched_getaffinity(None)?.count() as usize;
         let pool = Box::leak(Box::new(Self {
             broker,
             available: AtomicUsize::new(0),
             idle: AtomicUsize::new(0),
-            size: processors.min(MOST_THREADS),
+            size: pool_size(),
         }));
-        pool.grow()
+        // A limit on processes makes room for the whole pool, which the command must not get.
+        let is_counted = pool.broker.limits.processes.is_some();
+        let at_first = if is_counted { pool.size } else { 1 };
+        (0..at_first).try_for_each(|_| pool.grow())
     }
 
     fn grow(&'static self) -> std::io::Result<()> {

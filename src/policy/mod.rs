@@ -4,6 +4,7 @@
 
 mod env;
 mod files;
+mod limits;
 mod matcher;
 pub mod network;
 mod pattern;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 
 pub use env::EnvRules;
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
+pub use limits::{Limit, Limits};
 pub use pattern::Pattern;
 pub use remedy::Limitations;
 pub use rule::{Decision, Layer, Origin, Rule};
@@ -29,6 +31,7 @@ pub struct Policy {
     pub files: FileRules,
     pub reads: Reads,
     pub env: EnvRules,
+    pub limits: Limits,
     pub network: network::NetworkPolicy,
     pub tools: tools::Tools,
     /// Refusals that the summary leaves out: parts of targets, by part of the command or `*`.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{FileRules, Reads, View};
+use crate::policy::{FileRules, Limits, Reads, View};
 use crate::protocol::net;
 
 /// Where a sandbox has the files that only it needs.
@@ -33,6 +33,9 @@ pub struct Plan {
     pub reads: Reads,
     pub overlays: Vec<Overlay>,
     pub network: net::Needs,
+    pub limits: Limits,
+    /// A cgroup enforces the limits on memory and processes, so the backend need not.
+    pub in_cgroup: bool,
 }
 
 impl Plan {
@@ -61,6 +64,8 @@ impl Plan {
             reads,
             overlays: Vec::new(),
             network: net::Needs::default(),
+            limits: Limits::default(),
+            in_cgroup: false,
         };
         for (variable, folder) in CACHES {
             plan.redirect(

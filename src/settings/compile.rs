@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::document::Value;
 use super::files::Files;
 use super::finding::{Error, Findings, Kind};
 use super::keys::{ALLOW_READ, ALLOW_WRITE};
@@ -10,7 +11,7 @@ use super::places::Places;
 use super::setting::Setting;
 use super::source::Source;
 use super::{credentials, managed, network, permissions};
-use crate::policy::{Effect, Layer, Limitations, Policy, Reads};
+use crate::policy::{Effect, Layer, Limit, Limitations, Limits, Policy, Reads};
 
 pub fn policy<'a>(
     merged: &Merged,
@@ -31,6 +32,7 @@ pub fn policy<'a>(
             on_reads: lock(ALLOW_READ).or_else(|| lock(super::keys::DENY_READ)),
             on_writes: lock(ALLOW_WRITE),
         },
+        limits: limits(merged),
         home: places.home.clone(),
         ..Policy::default()
     };
@@ -59,6 +61,23 @@ pub fn policy<'a>(
     credentials::settle(merged, places, &mut policy, findings)?;
     policy.tools.working_directories = permissions::working_directories(&policy, places);
     Ok(policy)
+}
+
+fn limits(merged: &Merged) -> Limits {
+    let limit = |key| {
+        let setting = merged.value(key)?;
+        let Value::Integer(value) = setting.node.value else {
+            return None;
+        };
+        let (value, rule) = (value.unsigned_abs(), setting.rule());
+        Some(Limit { value, rule })
+    };
+    Limits {
+        wall_seconds: limit("cordon.limits.wallSeconds"),
+        memory_mib: limit("cordon.limits.memoryMiB"),
+        processes: limit("cordon.limits.processes"),
+        tmp_mib: limit("cordon.limits.tmpMiB"),
+    }
 }
 
 fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) -> Result<(), Error> {

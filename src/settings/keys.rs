@@ -16,6 +16,7 @@ pub const ALLOWED_DOMAINS: &str = "sandbox.network.allowedDomains";
 
 const PATHS: Shape = Shape::TEXTS_OR_TABLES;
 const NUMBER: Shape = Integer(i64::MIN, i64::MAX);
+const AMOUNT: Shape = Integer(1, 1_000_000_000);
 /// An empty rule is malformed, which is a warning and no error.
 const RULES: Shape = List(&Shape::String);
 const MODES: Shape = Choice(&[
@@ -62,6 +63,12 @@ pub const KEYS: &[Key] = &[
     Key::new("cordon.cacheEnv", Map(&Text), Loosens, "Variables that point a tool at {cache}, the workspace's own cache folder. {inherited} is the old value.").acts_as(&["env"]),
     Key::new("cordon.dropEnv", Shape::TEXTS, Tightens, "Variables that the command does not inherit. * is a wildcard."),
     Key::new("cordon.passEnv", Shape::TEXTS, Loosens, "Variables that the command inherits although they look secret."),
+
+    // Limits
+    Key::new("cordon.limits.wallSeconds", AMOUNT, Tightens, "The time after which the command is ended."),
+    Key::new("cordon.limits.memoryMiB", AMOUNT, Tightens, "The memory that the command's processes may use together."),
+    Key::new("cordon.limits.processes", AMOUNT, Tightens, "How many processes and threads the command may have."),
+    Key::new("cordon.limits.tmpMiB", AMOUNT, Tightens, "The size of the private /tmp, and of the private /dev/shm."),
 
     // Tool calls
     Key::new("permissions.allow", RULES, Loosens, "Tool calls that need no approval."),

@@ -1,9 +1,11 @@
 //! Runs sessions from outside every sandbox.
 
+mod cgroup;
 pub mod changes;
 pub mod context;
 pub mod control;
 mod job;
+mod limits;
 pub mod live;
 mod session;
 

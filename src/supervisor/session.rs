@@ -10,8 +10,8 @@ use anyhow::{Context as _, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use super::Context;
 use super::job::Job;
+use super::{Context, limits};
 use crate::audit::{self, Event, Kind, Log};
 use crate::gateway::Gateway;
 use crate::policy::{Access, Decision, Rule};
@@ -37,6 +37,7 @@ impl Context {
         let (files, cache) = (policy.files.clone(), self.cache_dir());
         let mut plan = Plan::new(files, policy.reads, argv, env, &self.cwd, &cache);
         policy.env.lead_to_cache(&mut plan.env, &cache);
+        plan.limits = policy.limits.clone();
         plan
     }
 
@@ -63,6 +64,7 @@ pub fn run(
     plan.env
         .insert("CORDON_SESSION".into(), log.session().into());
     let mut gateway = prepare_gateway(context, &mut plan)?;
+    let cgroup = limits::enforce(&mut plan, &sandbox, log)?;
 
     let session = context.begin_session(log, audit::command_line(argv))?;
     sandbox.record_to(&session)?;
@@ -79,11 +81,13 @@ pub fn run(
     let outcome = attend(context, log, job, &mut gateway, &sandbox);
     let status = sandbox.end();
     job.reclaim_terminal();
+    let killed_for_memory = cgroup.is_some_and(|cgroup| limits::report(&cgroup, &plan, log));
     let stopped = gateway.stop();
     super::changes::finish(log, session)?;
     stopped?;
     match (outcome?, status) {
         (Some(outcome), _) => Ok(outcome),
+        (None, _) if killed_for_memory => Ok(Outcome::Ended(Exit::Signal(libc::SIGKILL))),
         (None, Some(status)) if status.exit_status().is_some_and(|code| code > 1) => {
             let errno = std::io::Error::from_raw_os_error(status.exit_status().unwrap_or_default());
             bail!("cannot start the sandbox's first process: {errno}")

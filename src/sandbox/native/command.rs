@@ -13,6 +13,7 @@ use super::failure::{NOTIFICATION, Needs, PTRACE, Step};
 use super::filter::{self, Condition};
 use super::init::Inherited;
 use super::landlock::{Abi, Domain};
+use super::limits::{Rlimits, Watch};
 use super::namespaces;
 use crate::policy::Reads;
 use crate::protocol::Channel;
@@ -46,7 +47,11 @@ impl Command {
             (!abi.scopes_socket_paths()).then_some(Condition::UnscopedDatagrams),
         ];
         let conditions: Vec<Condition> = conditions.into_iter().flatten().collect();
-        let program = filter::compile(&conditions).step("compiling the system call filter")?;
+        let mut program = filter::compile(&conditions).step("compiling the system call filter")?;
+        let rlimits = Rlimits::of(plan);
+        if let Some(bytes) = rlimits.data {
+            filter::report_mappings_over(bytes, &mut program);
+        }
         let (ours, theirs) = Channel::pair().step("making a socket pair")?;
         let mut domain = Some(domain);
         let mut confine = move || {
@@ -64,7 +69,10 @@ impl Command {
             )
         };
         let in_child = move || match confine() {
-            Ok(listener) => theirs.send(&Ok::<(), Failure>(()), &[listener.as_fd()]),
+            // The rlimits come last: they may leave no room to allocate.
+            Ok(listener) => theirs
+                .send(&Ok::<(), Failure>(()), &[listener.as_fd()])
+                .and_then(|()| Ok(rlimits.apply()?)),
             Err(failure) => theirs
                 .send(&Err::<(), _>(failure), &[])
                 .and(Err(Errno::PERM.into())),
@@ -101,7 +109,12 @@ impl Command {
     }
 
     /// Reaps orphans and passes on signals until the first process ends.
-    pub fn attend(&self, supervisor: &Channel, signals: &Signals) -> io::Result<Exit> {
+    pub fn attend(
+        &self,
+        supervisor: &Channel,
+        signals: &Signals,
+        mut watch: Watch,
+    ) -> io::Result<Exit> {
         // The broker is in the supervisor's process group. So a signal from outside that reaches
         // it went to that whole group, and the supervisor's copy must not be delivered again.
         let mut sent_to_group: HashMap<i32, Instant> = HashMap::new();
@@ -110,14 +123,17 @@ impl Command {
                 PollFd::new(signals, PollFlags::IN),
                 PollFd::new(supervisor, PollFlags::IN),
             ];
-            retry_on_intr(|| poll(&mut sources, None))?;
+            retry_on_intr(|| poll(&mut sources, watch.patience().as_ref()))?;
+            if let Some(exit) = watch.check(supervisor) {
+                return Ok(exit);
+            }
             while let Some(arrival) = signals.take() {
                 if arrival.sender == 0 {
                     sent_to_group.insert(arrival.signal, Instant::now());
                 }
             }
             if let Some(exit) = self.reap(supervisor)? {
-                return Ok(exit);
+                return Ok(watch.status(exit));
             }
             if !sources[1].revents().is_empty() {
                 let (Order::Signal(signal), _) =

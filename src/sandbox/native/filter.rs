@@ -144,6 +144,32 @@ pub fn compile(conditions: &[Condition]) -> Result<Vec<sock_filter>, String> {
     Ok(program)
 }
 
+/// Sends the broker each private, writable mapping of more than `bytes`. `RLIMIT_DATA` would refuse
+/// it all the same, but tell nobody.
+pub fn report_mappings_over(bytes: u64, program: &mut Vec<sock_filter>) {
+    const IF_ANY: u16 = (libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K) as u16;
+    let test = |code, k, jt, jf| sock_filter { code, jt, jf, k };
+    let (high, low) = ((bytes >> 32) as u32, bytes as u32);
+    // Every failed test jumps past the last line.
+    let check = [
+        statement(LOAD, ARCH),
+        test(IF_EQUAL, AUDIT_ARCH, 0, 12),
+        statement(LOAD, NUMBER),
+        test(IF_EQUAL, Sysno::mmap.id() as u32, 0, 10),
+        statement(LOAD, ARGUMENTS + 8 * 2),
+        test(IF_ANY, libc::PROT_WRITE as u32, 0, 8),
+        statement(LOAD, ARGUMENTS + 8 * 3),
+        test(IF_ANY, libc::MAP_SHARED as u32, 6, 0),
+        statement(LOAD, ARGUMENTS + 8 + 4),
+        test(IF_ABOVE, high, 3, 0),
+        test(IF_EQUAL, high, 0, 3),
+        statement(LOAD, ARGUMENTS + 8),
+        test(IF_ABOVE, low, 0, 1),
+        statement(RETURN, Action::Broker.code()),
+    ];
+    program.splice(..0, check);
+}
+
 /// A binary search by call number. The kernel runs the program for every number as it installs it.
 fn search(calls: &[(u32, Vec<&Rule>)]) -> Result<Vec<sock_filter>, String> {
     const SKIP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;

@@ -20,6 +20,7 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use super::command::{Command, Started};
 use super::failure::Step;
 use super::landlock::{Abi, Domain};
+use super::limits::Watch;
 use super::{mounts, namespaces, network, survey};
 use crate::broker::{Aliases, Broker, Stdio};
 use crate::protocol::Channel;
@@ -83,6 +84,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     rustix::stdio::dup2_stdin(&tree.proc)
         .and(rustix::stdio::dup2_stdout(&tree.proc))
         .step("closing stdio")?;
+    let watch = Watch::new(&plan);
     let stand_ins = plan
         .overlays
         .into_iter()
@@ -96,6 +98,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
         unix_sockets: plan.network.unix_sockets,
         view: plan.view,
         reads: plan.reads,
+        limits: plan.limits,
         listener,
         supervisor: Arc::clone(supervisor),
         proc: tree.proc,
@@ -114,7 +117,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     drop(for_gateway);
     broker.start().step("starting the broker")?;
     command
-        .attend(supervisor, &signals)
+        .attend(supervisor, &signals, watch)
         .step("waiting for the command")
         .map(Report::Ended)
 }

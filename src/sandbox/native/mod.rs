@@ -9,6 +9,7 @@ mod failure;
 mod filter;
 mod init;
 mod landlock;
+mod limits;
 mod mounts;
 mod namespaces;
 mod network;
@@ -22,6 +23,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 pub use init::main as init;
+pub use limits::most_threads;
 
 use super::Plan;
 use crate::protocol::Channel;
@@ -90,6 +92,11 @@ impl Sandbox {
             }
             sent => sent.step("sending the plan"),
         }
+    }
+
+    /// Its first process, until it has ended.
+    pub fn pid(&self) -> Option<Pid> {
+        self.init
     }
 
     /// The next report, or `None` once the sandbox is gone.

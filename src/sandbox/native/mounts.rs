@@ -79,7 +79,7 @@ pub fn build(plan: &Plan, survey: &Survey) -> std::result::Result<Tree, Failure>
         ready(proc.try_clone().step("preparing /proc")?),
     );
     restrict_host(&survey.writable)?;
-    add_temporary(&plan.view, &mut mounts).step("preparing the temporary folders")?;
+    add_temporary(plan, &mut mounts).step("preparing the temporary folders")?;
     add_edges(&plan.view, survey, &mut mounts)?;
     for overlay in &plan.overlays {
         mounts.insert(
@@ -187,13 +187,17 @@ fn fresh_proc() -> Result<OwnedFd> {
     Ok(proc)
 }
 
-fn add_temporary(view: &View, mounts: &mut Mounts<'_>) -> Result<()> {
-    for place in view
+fn add_temporary(plan: &Plan, mounts: &mut Mounts<'_>) -> Result<()> {
+    let bounds = super::limits::tmpfs_options(&plan.limits);
+    let bounds = bounds.iter().map(|(key, value)| (*key, value.as_str()));
+    let options: Vec<_> = bounds.chain([("mode", "1777")]).collect();
+    for place in plan
+        .view
         .places()
         .iter()
         .filter(|place| place.backing == Backing::Temporary)
     {
-        let source = Source::Private(new_file_system("tmpfs", &[("mode", "1777")], INERT)?);
+        let source = Source::Private(new_file_system("tmpfs", &options, INERT)?);
         mounts.insert(
             place.path().into(),
             Mount {
