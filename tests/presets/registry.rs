@@ -31,7 +31,7 @@ pub fn world_with_registry(hosts: &[&str]) -> World {
     ] {
         world.env.insert(name.into(), authority.clone().into());
     }
-    let (listener, files) = (world.listen(ADDRESS, 443), world.outside.clone());
+    let (listener, files) = (world.listen_elsewhere(ADDRESS, 443), world.outside.clone());
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let (config, files) = (Arc::clone(&config), files.clone());

@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use serde_json::Value;
 
 /// Far above what any command needs: it only turns a hang into a failure.
-const DEADLINE: Duration = Duration::from_secs(90);
+const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Polls until the condition holds, and panics if it never does.
 #[track_caller]
@@ -188,12 +188,16 @@ impl Running {
     /// Waits until the standard output holds this text, and returns all of it so far.
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> String {
-        holds_by(self.deadline, || {
-            self.stdout.is_done() || self.stdout.text().contains(text)
-        });
-        let seen = self.stdout.text();
-        assert!(seen.contains(text), "{text:?} never came from {self}");
-        seen
+        self.wait_for_after(0, text)
+    }
+
+    /// The same, but passes over the output's first bytes.
+    #[track_caller]
+    pub fn wait_for_after(&self, skipped: usize, text: &str) -> String {
+        let has_come = || self.stdout.text()[skipped..].contains(text);
+        holds_by(self.deadline, || self.stdout.is_done() || has_come());
+        assert!(has_come(), "{text:?} never came from {self}");
+        self.stdout.text()
     }
 
     pub fn has_exited(&self) -> bool {

@@ -47,6 +47,18 @@ if kind == socket.SOCK_STREAM:
 socket.send_fds(socket.socket(fileno=0), [b'.'], [bound.fileno()])
 ";
 
+/// These run `PASS_SOCKET`, which is `$0`. `$2` is the address.
+const HERE: &str = r#"ip address replace "$2" dev lo; exec python3 -Ic "$0" "$@""#;
+const ELSEWHERE: &str = r#"
+NEAR=to$$ WORLD=$$ unshare --net sh -ec '
+    ip link add far type veth peer name $NEAR netns $WORLD
+    ip address add "$2" peer 198.51.100.1 dev far
+    ip link set far up
+    exec python3 -Ic "$0" "$@"' "$0" "$@"
+ip address add 198.51.100.1 peer "$2" dev to$$
+ip link set to$$ up
+"#;
+
 pub(super) struct Namespaces {
     holder: Running,
     network: bool,
@@ -74,17 +86,22 @@ impl World {
 
     /// Listens in the private network, on any address and port. The test serves the socket.
     pub fn listen(&self, address: &str, port: u16) -> TcpListener {
-        self.bind("SOCK_STREAM", address, port).into()
+        self.bind(HERE, "SOCK_STREAM", address, port).into()
+    }
+
+    /// Listens on another host of the private network, whose IPv4 address is not one of the
+    /// world's own. Each address can be used once.
+    pub fn listen_elsewhere(&self, address: &str, port: u16) -> TcpListener {
+        self.bind(ELSEWHERE, "SOCK_STREAM", address, port).into()
     }
 
     pub fn listen_udp(&self, address: &str, port: u16) -> UdpSocket {
-        self.bind("SOCK_DGRAM", address, port).into()
+        self.bind(HERE, "SOCK_DGRAM", address, port).into()
     }
 
-    fn bind(&self, kind: &str, address: &str, port: u16) -> OwnedFd {
+    fn bind(&self, script: &str, kind: &str, address: &str, port: u16) -> OwnedFd {
         assert!(self.namespaces().network, "use World::with_private_network");
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let script = r#"ip address replace "$2" dev lo; exec python3 -Ic "$0" "$@""#;
         let port = port.to_string();
         let binder = self
             .as_root(script)
