@@ -63,6 +63,15 @@ impl CommandPattern {
         !self.is_prefix && self.pieces.len() == 1
     }
 
+    /// The first word that every matching command holds.
+    pub fn first_word(&self) -> &str {
+        let mut words = self
+            .pieces
+            .iter()
+            .flat_map(|piece| piece.split_whitespace());
+        words.next().unwrap_or_default()
+    }
+
     /// The shortest command that matches.
     pub fn example(&self) -> String {
         self.pieces.concat()

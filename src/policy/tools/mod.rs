@@ -3,10 +3,17 @@
 //! All layers' rules are pooled, and deny beats ask beats allow beats the mode. These rules see
 //! only what a call says of itself. The sandbox's rules are the boundary.
 
+mod bash;
+mod call;
 mod command_pattern;
+mod paths;
+mod programs;
+mod shell;
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
+pub use call::{Answer, BadInput, Situation, host_and_port};
 pub use command_pattern::CommandPattern;
 
 use super::network::HostPattern;
@@ -86,4 +93,6 @@ pub struct Tools {
     pub excluded: Vec<(CommandPattern, Rule)>,
     /// The only MCP servers whose tools may be called, if there is such a list.
     pub only_servers: Option<(Vec<String>, Rule)>,
+    /// Built from `paths` on first use: `cordon run` never needs it.
+    compiled: OnceLock<paths::Compiled>,
 }

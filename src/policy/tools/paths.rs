@@ -1,0 +1,165 @@
+//! What the permission rules say of a path that a tool call names.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::{Answer, Mode, Situation, Tools};
+use crate::policy::matcher::Case;
+use crate::policy::{Access, Decision, FileRules, Policy, Rule};
+
+/// Changes here need approval whatever allows them, since other programs act on these files.
+#[rustfmt::skip]
+const SENSITIVE_DIRECTORIES: [&str; 9] = [
+    ".git", ".vscode", ".idea", ".husky", ".cargo", ".devcontainer", ".yarn", ".mvn", ".claude",
+];
+#[rustfmt::skip]
+const SENSITIVE_FILES: &[&str] = &[
+    ".gitconfig", ".gitmodules", ".bashrc", ".bash_profile", ".bash_login", ".bash_aliases",
+    ".bash_logout", ".zshrc", ".zprofile", ".zshenv", ".zlogin", ".zlogout", ".profile", ".envrc",
+    ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnp.cjs", ".pnp.loader.mjs", ".pnpmfile.cjs",
+    "bunfig.toml", ".bunfig.toml", ".bazelrc", ".bazelversion", ".bazeliskrc",
+    ".pre-commit-config.yaml", "lefthook.yml", "lefthook.yaml", ".lefthook.yml", ".lefthook.yaml",
+    "gradle-wrapper.properties", "maven-wrapper.properties", ".devcontainer.json", ".ripgreprc",
+    "pyrightconfig.json", ".mcp.json", ".claude.json",
+];
+
+/// The `Read(…)` and `Edit(…)` rules by their decision. Here allows ignore letter case too.
+#[derive(Debug, Clone)]
+pub(super) struct Compiled {
+    allowed: FileRules,
+    asked: FileRules,
+    denied: FileRules,
+}
+
+impl Tools {
+    fn compiled(&self) -> &Compiled {
+        self.compiled.get_or_init(|| {
+            let of = |wanted| {
+                let mut rules = FileRules::with_allows(Case::Ignored);
+                let chosen = self
+                    .paths
+                    .iter()
+                    .filter(|(decision, _)| *decision == wanted);
+                chosen.for_each(|(_, rule)| rules.add(rule.clone()));
+                rules
+            };
+            Compiled {
+                allowed: of(Decision::Allow),
+                asked: of(Decision::Ask),
+                denied: of(Decision::Deny),
+            }
+        })
+    }
+}
+
+/// A path as it was named, and where it really leads. A deny needs either, and an allow both.
+pub(super) struct Target<'a> {
+    policy: &'a Policy,
+    pub access: Access,
+    named: PathBuf,
+    pub real: PathBuf,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(policy: &'a Policy, access: Access, path: &Path, situation: &Situation) -> Self {
+        let path = situation.cwd.join(path);
+        let mut named = PathBuf::new();
+        for component in path.components() {
+            match component {
+                Component::ParentDir => drop(named.pop()),
+                _ => named.push(component),
+            }
+        }
+        Self {
+            policy,
+            access,
+            named,
+            real: (situation.resolve)(&path),
+        }
+    }
+
+    fn both(&self) -> impl Iterator<Item = &Path> {
+        [self.named.as_path(), self.real.as_path()].into_iter()
+    }
+
+    /// The deny or ask that applies. The sandbox's denies bind tools too.
+    pub fn restriction(&self) -> Option<Answer> {
+        let tools = &self.policy.tools;
+        let reading =
+            |rules: &'a FileRules, path: &Path| Some(rules.read(path)).filter(|v| !v.allowed);
+        let writing = |rules: &'a FileRules, path: &Path| {
+            rules
+                .write_deny(path)
+                .filter(|_| self.access == Access::Write)
+        };
+        let denying = [&tools.compiled().denied, &self.policy.files];
+        for (rules, path) in denying
+            .into_iter()
+            .flat_map(|r| self.both().map(move |p| (r, p)))
+        {
+            if let Some(deny) = reading(rules, path).or_else(|| writing(rules, path)) {
+                return Some(Answer::new(Decision::Deny, deny.rule));
+            }
+        }
+        let asked = &tools.compiled().asked;
+        let ask = self.both().find_map(|path| match self.access {
+            Access::Read => reading(asked, path),
+            Access::Write => writing(asked, path),
+        });
+        ask.map(|ask| Answer::new(Decision::Ask, ask.rule))
+    }
+
+    pub fn is_in_working_directories(&self) -> bool {
+        let mut directories = self.policy.tools.working_directories.iter();
+        directories.any(|directory| self.real.starts_with(directory))
+    }
+
+    /// An `Edit` allow grants reading too.
+    pub fn allow(&self) -> Option<&'a Rule> {
+        let allowed = &self.policy.tools.compiled().allowed;
+        let of = |path| {
+            let read = allowed
+                .read_allow(path)
+                .filter(|_| self.access == Access::Read);
+            read.or_else(|| allowed.write_allow(path))
+        };
+        of(&self.named).and(of(&self.real))
+    }
+
+    /// Why a write needs approval although a rule may allow it.
+    pub fn caution(&self) -> Option<Answer> {
+        let tools = &self.policy.tools;
+        if self.access == Access::Read || tools.mode == Mode::BypassPermissions {
+            return None;
+        }
+        if tools.mode == Mode::Plan {
+            return Some(tools.by_mode(Decision::Ask));
+        }
+        // The names above a working directory are not the agent's choice.
+        let is_sensitive = |path: &Path| {
+            let mut directories = tools.working_directories.iter();
+            is_sensitive(
+                directories
+                    .find_map(|dir| path.strip_prefix(dir).ok())
+                    .unwrap_or(path),
+            )
+        };
+        let why = "other programs act on this file";
+        self.both()
+            .any(is_sensitive)
+            .then(|| Answer::built_in(Decision::Ask, why))
+    }
+}
+
+fn is_sensitive(path: &Path) -> bool {
+    let lower = path.to_string_lossy().to_lowercase();
+    let names: Vec<_> = lower.split('/').collect();
+    let in_directory = (0..names.len()).any(|index| match names[index..] {
+        [".claude", "worktrees", ..] => false,
+        [".config", "git", ..] => true,
+        _ => SENSITIVE_DIRECTORIES.contains(&names[index]),
+    });
+    in_directory
+        || names
+            .last()
+            .is_some_and(|name| SENSITIVE_FILES.contains(name))
+}
