@@ -6,45 +6,55 @@ use crate::settings::document::Position;
 use crate::settings::{Flags, Given, Node, Value};
 
 #[derive(Debug, Clone, Default, clap::Args)]
-#[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
     /// Add settings from a JSON or TOML file, or inline JSON (Claude Code's or sandbox-runtime's)
-    #[arg(long, value_name = "FILE|JSON")]
+    #[arg(long, help_heading = "Policy", value_name = "FILE|JSON")]
     settings: Vec<OsString>,
     /// Add a built-in policy such as strict or untrusted-repo, or a policy file
-    #[arg(long, value_name = "NAME|FILE")]
+    #[arg(long, help_heading = "Policy", value_name = "NAME|FILE")]
     policy: Vec<OsString>,
     /// Make a path or glob writable
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, help_heading = "Policy", value_name = "PATH")]
     allow_write: Vec<String>,
     /// Make a path or glob unwritable
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, help_heading = "Policy", value_name = "PATH")]
     deny_write: Vec<String>,
     /// Make a path readable inside a hidden one
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, help_heading = "Policy", value_name = "PATH")]
     allow_read: Vec<String>,
     /// Hide a path or glob
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, help_heading = "Policy", value_name = "PATH")]
     deny_read: Vec<String>,
     /// Let the command reach a host, such as example.com, *.example.com or example.com:22
-    #[arg(long, value_name = "HOST")]
+    #[arg(long, help_heading = "Policy", value_name = "HOST")]
     allow_domain: Vec<String>,
     /// Put a confined server's port on the host's loopback
-    #[arg(long, value_name = "PORT")]
+    #[arg(long, help_heading = "Policy", value_name = "PORT")]
     publish: Vec<u16>,
     /// Let the command inherit a variable that looks secret
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, help_heading = "Policy", value_name = "NAME")]
     pass_env: Vec<String>,
     /// What becomes of tool calls that no rule decides: default, acceptEdits, plan, dontAsk or
     /// bypassPermissions
-    #[arg(long, value_name = "MODE")]
+    #[arg(long, help_heading = "Policy", value_name = "MODE")]
     permission_mode: Option<String>,
     /// The mechanism that confines the command
-    #[arg(long, value_name = "NAME", value_parser = ["native"])]
+    #[arg(long, help_heading = "Policy", value_name = "NAME", value_parser = ["native"])]
     backend: Option<String>,
 }
 
 impl PolicyFlags {
+    /// The flags from several places on one command line, in order.
+    pub fn join(all: impl IntoIterator<Item = Self>) -> Flags {
+        let mut joined = Flags::default();
+        for flags in all.into_iter().map(Self::into_flags) {
+            joined.policies.extend(flags.policies);
+            joined.settings.extend(flags.settings);
+            joined.given.extend(flags.given);
+        }
+        joined
+    }
+
     pub fn into_flags(self) -> Flags {
         let texts = |texts: Vec<String>| list(texts.into_iter().map(Value::Text));
         let ports = self.publish.into_iter().map(i64::from);

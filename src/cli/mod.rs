@@ -13,10 +13,12 @@ mod aftermath;
 mod audit;
 mod changes;
 pub mod flags;
+mod policy;
 mod quarantine;
 mod run;
 mod serve;
 mod summary;
+mod trust;
 mod undo;
 
 use std::os::unix::ffi::OsStrExt;
@@ -41,6 +43,10 @@ struct Cli {
 enum Command {
     /// Run one command, confined by the merged settings
     Run(Box<run::Args>),
+    /// Show, question, check and test the merged policy
+    Policy(Box<policy::Args>),
+    /// Let this project's settings grant what they ask for
+    Trust(trust::Args),
     /// Offer the control protocol on a Unix socket, for a program that embeds Cordon
     Serve(serve::Args),
     /// Show what the last session changed in this workspace
@@ -68,6 +74,8 @@ pub fn main() -> ExitCode {
         }
     };
     let result = match command {
+        Command::Policy(args) => policy::run(*args),
+        Command::Trust(args) => trust::run(args),
         Command::Run(args) => run::run(*args),
         Command::Serve(args) => serve::run(args),
         Command::Run(args) => run::run(*args),

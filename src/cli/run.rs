@@ -47,6 +47,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     for notice in &context.notices {
         say!("{notice}");
     }
+    if let Some(remark) = context.remark_on(&argv) {
+        say!("{remark}");
+    }
     let log = Log::create(&context.state_dir)?;
     let mut job = Job::begin().context("cannot catch signals")?;
     let outcome = match sandbox {

@@ -1,12 +1,14 @@
 //! Where a command starts, and the policy that holds there.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Context as _;
 
-use crate::policy::{Effect, Policy, Rule};
+use crate::policy::{Decision, Effect, Policy, Rule};
 use crate::settings::{self, Document, Finding, Flags, Kind, Place, Places, Settings};
+use crate::text::printable;
 use crate::workspace::{Survey, Workspace};
 
 const NO_HOME: &str = "cannot find the home directory: set HOME to an absolute path";
@@ -74,11 +76,50 @@ impl Context {
         })
     }
 
+    /// What to tell a user whose own command line is named by a rule for the agent's Bash tool.
+    /// Such rules neither stop `cordon run` nor take it out of the sandbox.
+    pub fn remark_on(&self, argv: &[OsString]) -> Option<String> {
+        let tools = &self.policy.tools;
+        let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
+        let script = match &words[..] {
+            [shell, option, script] if shell.ends_with("sh") && option == "-c" => {
+                script.to_string()
+            }
+            _ => words
+                .iter()
+                .map(|word| quoted(word))
+                .collect::<Vec<_>>()
+                .join(" "),
+        };
+        let (rule, outcome) = tools
+            .bearing_on(&script)
+            .map(|(decision, rule)| match decision {
+                Decision::Deny => (
+                    rule,
+                    "binds an agent's tool calls, and does not stop this run",
+                ),
+                _ => (
+                    rule,
+                    "is for an agent's tool calls: this run stays confined",
+                ),
+            })?;
+        Some(printable(format!("{}: {rule} {outcome}", rule.origin)))
+    }
+
+    /// Fails if a finding is an error.
     pub fn enforceable(self) -> anyhow::Result<Self> {
         match self.settings.first_error() {
             Some(error) => Err(error.into()),
             None => Ok(self),
         }
+    }
+}
+
+fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-+@%,:=".contains(c);
+    match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
 }
 

@@ -1,0 +1,160 @@
+//! `cordon policy show`: every layer and every setting, with what became of it.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::cli::flags::PolicyFlags;
+use crate::policy::{Layer, Policy, Rule, Standing};
+use crate::settings::{Setting, Source, Status};
+use crate::supervisor::Context;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: PolicyFlags,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Row {
+    key: String,
+    value: Value,
+    #[serde(skip)]
+    text: String,
+    source: String,
+    layer: Layer,
+    status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overridden_by: Option<String>,
+    /// The absolute patterns that a path stands for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    paths: Vec<String>,
+}
+
+pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
+    let context = Context::load(&PolicyFlags::join([outer, args.flags]))?;
+    let rows = rows(&context);
+    let sources = &context.settings.sources;
+    let findings = context.settings.findings.sorted();
+    if args.json {
+        let source =
+            |s: &Source| json!({"layer": s.layer, "source": s.name, "trusted": is_trusted(s)});
+        let all = json!({
+            "v": 1,
+            "workspace": context.workspace.root.to_string_lossy(),
+            "sources": sources.iter().map(|s| source(s)).collect::<Value>(),
+            "settings": rows,
+            "findings": findings.into_iter().map(super::check::to_json).collect::<Value>(),
+        });
+        super::print(&format!("{all}\n"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let mut text = format!(
+        "workspace {}\n\nlayers, lowest first\n",
+        printable(&context.workspace.root)
+    );
+    for source in sources {
+        let layer = format!("{:?}", source.layer).to_lowercase();
+        let trust = if is_trusted(source) {
+            ""
+        } else {
+            "  (not trusted)"
+        };
+        writeln!(text, "  {layer:<8} {}{trust}", printable(&source.name))?;
+    }
+    for of_key in rows.chunk_by(|a, b| a.key == b.key) {
+        writeln!(text, "\n{}", of_key[0].key)?;
+        for row in of_key {
+            let status = match (&row.overridden_by, row.status) {
+                (Some(by), _) => format!("  (overridden by {})", printable(by)),
+                (None, "in-force") => String::new(),
+                (None, status) => format!("  ({status})"),
+            };
+            let (value, source) = (printable(&row.text), printable(&row.source));
+            writeln!(text, "  {value:<44} {source}{status}")?;
+            for path in row.paths.iter().filter(|path| **path != row.text) {
+                writeln!(text, "    = {}", printable(path))?;
+            }
+        }
+    }
+    super::print(&text)?;
+    for finding in findings {
+        say!("{finding}");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_trusted(source: &Source) -> bool {
+    source.standing != Standing::Untrusted
+}
+
+fn rows(context: &Context) -> Vec<Row> {
+    let mut paths = paths_by_rule(&context.policy);
+    let settings = context.settings.merged.all();
+    let mut rows: Vec<_> = settings.map(|setting| row(setting, &mut paths)).collect();
+    // What is left stands in no file: Cordon's own protections.
+    let mut own: Vec<_> = paths.into_iter().collect();
+    own.sort_by_key(|(rule, _)| rule.to_string());
+    rows.extend(own.into_iter().map(|(rule, paths)| Row {
+        key: rule.key.clone(),
+        value: rule.text.as_str().into(),
+        text: rule.text.clone(),
+        source: rule.origin.to_string(),
+        layer: rule.origin.layer,
+        status: "in-force",
+        overridden_by: None,
+        paths,
+    }));
+    rows.sort_by(|a, b| a.key.cmp(&b.key));
+    rows
+}
+
+fn paths_by_rule(policy: &Policy) -> HashMap<&Rule, Vec<String>> {
+    let mut paths: HashMap<_, Vec<_>> = HashMap::new();
+    let of_tools = policy.tools.paths.iter().map(|(_, rule)| rule);
+    for rule in policy.files.as_added().chain(of_tools) {
+        let known = paths.entry(&rule.rule).or_default();
+        let pattern = rule.pattern.to_string();
+        if !known
+            .iter()
+            .any(|known| pattern == *known || pattern == format!("{known}/**"))
+        {
+            known.push(pattern);
+        }
+    }
+    paths
+}
+
+fn row(setting: &Setting, paths: &mut HashMap<&Rule, Vec<String>>) -> Row {
+    let rule = setting.rule();
+    let (status, overridden_by) = match &setting.status {
+        Status::InForce => ("in-force", None),
+        Status::Replaced => ("replaced", None),
+        Status::Untrusted => ("untrusted", None),
+        Status::Ignored => ("ignored", None),
+        Status::Locked(by) => ("overridden", Some(format!("{by} ({})", by.origin))),
+    };
+    Row {
+        value: match &setting.member {
+            // A variable's value may be a secret.
+            Some(name) if setting.key.name == "env" => name.as_str().into(),
+            Some(name) => json!({name: setting.node.to_json()}),
+            None => setting.node.to_json(),
+        },
+        paths: paths.remove(&rule).unwrap_or_default(),
+        source: rule.origin.to_string(),
+        layer: rule.origin.layer,
+        key: rule.key,
+        text: rule.text,
+        status,
+        overridden_by,
+    }
+}

@@ -1,0 +1,218 @@
+//! `cordon policy why`: one decision, with its rule.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use serde::Serialize;
+
+use crate::cli::flags::PolicyFlags;
+use crate::policy::network::Host;
+use crate::policy::tools::{Situation, host_and_port};
+use crate::policy::{Access, Decision, Layer, Rule};
+use crate::supervisor::Context;
+use crate::text::printable;
+use crate::workspace::git::layout::resolve;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: PolicyFlags,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    question: Asked,
+}
+
+/// Policy flags may also follow the question.
+#[derive(clap::Subcommand)]
+enum Asked {
+    /// May a confined command read PATH?
+    Read {
+        path: PathBuf,
+        #[command(flatten)]
+        flags: PolicyFlags,
+    },
+    /// May a confined command write PATH?
+    Write {
+        path: PathBuf,
+        #[command(flatten)]
+        flags: PolicyFlags,
+    },
+    /// May a confined command reach HOST?
+    Net {
+        #[arg(value_name = "HOST[:PORT]")]
+        host: String,
+        #[command(flatten)]
+        flags: PolicyFlags,
+    },
+    /// Does a confined command inherit the variable NAME?
+    Env {
+        name: String,
+        #[command(flatten)]
+        flags: PolicyFlags,
+    },
+    /// May an agent call the tool NAME, as in: tool Bash '{"command": "git push"}'
+    Tool {
+        name: String,
+        #[arg(value_name = "INPUT_JSON", default_value = "{}")]
+        input: String,
+        #[command(flatten)]
+        flags: PolicyFlags,
+    },
+}
+
+pub enum Question {
+    File(Access, PathBuf),
+    Net(String),
+    Env(String),
+    Tool(String, serde_json::Value),
+}
+
+#[derive(Serialize)]
+pub struct Reply {
+    pub decision: Decision,
+    pub rule: String,
+    pub source: String,
+    layer: Layer,
+    /// The real path that was judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
+    /// Whether a Bash call would run in the sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sandboxed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
+}
+
+pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
+    let (question, inner) = match args.question {
+        Asked::Read { path, flags } => (Question::File(Access::Read, path), flags),
+        Asked::Write { path, flags } => (Question::File(Access::Write, path), flags),
+        Asked::Net { host, flags } => (Question::Net(host), flags),
+        Asked::Env { name, flags } => (Question::Env(name), flags),
+        Asked::Tool { name, input, flags } => {
+            let input = serde_json::from_str(&input).context("the tool's input is not JSON")?;
+            (Question::Tool(name, input), flags)
+        }
+    };
+    let context = Context::load(&PolicyFlags::join([outer, args.flags, inner]))?;
+    for notice in &context.notices {
+        say!("{notice}");
+    }
+    let reply = question.answer(&context)?;
+    let mut text = String::new();
+    if args.json {
+        writeln!(text, "{}", serde_json::to_string(&reply)?)?;
+    } else {
+        writeln!(text, "{}", word(reply.decision))?;
+        let leaves = reply.sandboxed.filter(|sandboxed| !sandboxed);
+        for (label, value) in [
+            ("path", reply.path),
+            ("rule", Some(reply.rule)),
+            ("source", Some(reply.source)),
+            ("runs", leaves.map(|_| "outside the sandbox".to_owned())),
+            ("to allow", reply.remedy),
+        ] {
+            if let Some(value) = value {
+                writeln!(text, "  {label:<9} {}", printable(value))?;
+            }
+        }
+    }
+    super::print(&text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn word(decision: Decision) -> &'static str {
+    match decision {
+        Decision::Allow => "allow",
+        Decision::Ask => "ask",
+        Decision::Deny => "deny",
+    }
+}
+
+impl Reply {
+    fn new(decision: Decision, rule: &Rule) -> Self {
+        Self {
+            decision,
+            rule: rule.to_string(),
+            source: rule.origin.to_string(),
+            layer: rule.origin.layer,
+            path: None,
+            sandboxed: None,
+            remedy: None,
+        }
+    }
+
+    fn with_remedy(self, remedy: impl FnOnce() -> String) -> Self {
+        let remedy = (self.decision != Decision::Allow).then(remedy);
+        Self { remedy, ..self }
+    }
+}
+
+impl Question {
+    pub fn answer(&self, context: &Context) -> anyhow::Result<Reply> {
+        let policy = &context.policy;
+        Ok(match self {
+            Self::File(access, path) => {
+                let path = real_path(path, context);
+                let view = context.plan(Vec::new()).view;
+                let verdict = view.decide(*access, &path);
+                let decision = if verdict.allowed {
+                    Decision::Allow
+                } else {
+                    Decision::Deny
+                };
+                let reply = Reply {
+                    path: Some(path.to_string_lossy().into_owned()),
+                    ..Reply::new(decision, verdict.rule)
+                };
+                reply.with_remedy(|| match verdict.git_control {
+                    true => {
+                        "git's own commands may make the changes that Cordon has vetted".to_owned()
+                    }
+                    false => policy.remedy(*access, &path),
+                })
+            }
+            Self::Net(target) => {
+                let (host, port) = match host_and_port(target) {
+                    Some((host, port)) => (host, Some(port)),
+                    None => Host::with_port(target).with_context(|| printable(target))?,
+                };
+                let verdict = policy.network.decide(&host, port);
+                Reply::new(verdict.decision, verdict.rule)
+                    .with_remedy(|| policy.network.remedy(&host, port, verdict))
+            }
+            Self::Env(name) => {
+                let value = std::env::var_os(name).unwrap_or_default();
+                let (decision, rule) = policy.env.decide(name.as_ref(), &value);
+                Reply::new(decision, rule).with_remedy(|| match rule.origin.layer {
+                    Layer::Default => format!("--pass-env {name}, or add it to cordon.passEnv"),
+                    Layer::Managed => format!("only an administrator can change {}", rule.origin),
+                    _ => format!("change or remove the rule in {}", rule.origin),
+                })
+            }
+            Self::Tool(name, input) => {
+                let situation = Situation {
+                    cwd: &context.cwd,
+                    home: &context.home,
+                    resolve: &resolve,
+                };
+                let answer = policy.decide_tool(name, input, &situation)?;
+                Reply {
+                    sandboxed: answer.is_confined,
+                    ..Reply::new(answer.decision, &answer.rule)
+                }
+            }
+        })
+    }
+}
+
+fn real_path(path: &Path, context: &Context) -> PathBuf {
+    resolve(&match path.strip_prefix("~") {
+        Ok(rest) => context.home.join(rest),
+        Err(_) => context.cwd.join(path),
+    })
+}

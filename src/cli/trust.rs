@@ -1,0 +1,145 @@
+//! `cordon trust`: let this project's settings grant what they ask for.
+
+use std::fmt::Write;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::bail;
+
+use super::policy::print;
+use crate::policy::Standing;
+use crate::settings::trust::Trust;
+use crate::settings::{self, Flags, Kind, Setting, Source, Status};
+use crate::supervisor::context::{self, Context};
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Trust without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Withdraw trust from every settings file of this workspace
+    #[arg(long)]
+    revoke: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let places = context::places()?;
+    let root = printable(&places.workspace.root);
+    if args.revoke {
+        match Trust::revoke(&places)? {
+            true => say!("the settings in {root} are no longer trusted"),
+            false => say!("the settings in {root} were not trusted"),
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    // The files are read once: what is shown is what is approved.
+    let mut documents = settings::gather(&Flags::default(), &places)?;
+    let mut waiting = Vec::new();
+    for document in documents
+        .iter_mut()
+        .filter(|d| d.source.standing == Standing::Untrusted)
+    {
+        document.source.standing = Standing::Ordinary;
+        waiting.push(document.source.clone());
+    }
+    if waiting.is_empty() {
+        match documents
+            .iter()
+            .any(|document| document.source.is_project())
+        {
+            true => say!("the settings in {root} are trusted already"),
+            false => say!("{root} has no project settings to trust"),
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let context = Context::build(documents, places.clone())?.enforceable()?;
+    let mut switches = context.settings.merged.written("cordon.allowTrust");
+    if let Some(switch) = switches.rfind(|switch| !switch.is_true()) {
+        bail!(
+            "{}: cordon.allowTrust is false, so no project can be trusted",
+            switch.place()
+        );
+    }
+    let mut trust = Trust::load(&places)?;
+    for source in &waiting {
+        print(&describe(source, trust.knows(source), &context)?)?;
+    }
+    if !args.yes && !confirm()? {
+        say!("nothing was trusted");
+        return Ok(ExitCode::FAILURE);
+    }
+    waiting.iter().for_each(|source| trust.approve(source));
+    trust.save(&places)?;
+    say!("trusted until the content changes; `cordon trust --revoke` undoes this");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Values are shown whole, since a long one could hide its point at the end.
+fn describe(source: &Source, has_changed: bool, context: &Context) -> anyhow::Result<String> {
+    let is_grant = |setting: &&Setting| {
+        setting.source.name == source.name && setting.is_grant && setting.status != Status::Ignored
+    };
+    let mut grants: Vec<_> = context.settings.merged.all().filter(is_grant).collect();
+    grants.sort_by_key(|setting| setting.node.at);
+    let changed = if has_changed {
+        " has changed since it was trusted, and"
+    } else {
+        ""
+    };
+    let grants_what = if grants.is_empty() {
+        "grants nothing"
+    } else {
+        "would grant:"
+    };
+    let mut text = format!("{}{changed} {grants_what}\n", printable(&source.name));
+    for setting in grants {
+        let member = setting.member.as_ref().map(|name| format!(".{name}"));
+        let mut line = format!(
+            "{}{}: {}",
+            setting.key.name,
+            member.unwrap_or_default(),
+            setting.node
+        );
+        let rule = setting.rule();
+        let rules = context
+            .policy
+            .files
+            .as_added()
+            .filter(|file| file.rule == rule);
+        for path in rules
+            .map(|file| file.pattern.to_string())
+            .filter(|path| *path != rule.text)
+        {
+            write!(line, " = {path}")?;
+        }
+        if let Status::Locked(lock) = &setting.status {
+            write!(line, " (stays overridden by {})", lock.origin)?;
+        }
+        writeln!(
+            text,
+            "  line {:<4} {}",
+            setting.node.at.line,
+            printable(line)
+        )?;
+    }
+    let findings = settings::lint(&context.settings, &context.policy, &context.home);
+    for risk in findings
+        .iter()
+        .filter(|f| f.kind == Kind::Risky && f.place.file == source.name)
+    {
+        writeln!(text, "  risky: {}", printable(&risk.message))?;
+    }
+    Ok(text)
+}
+
+fn confirm() -> anyhow::Result<bool> {
+    if !std::io::stdin().is_terminal() {
+        bail!("there is no terminal to ask on: review the list, then use `cordon trust --yes`");
+    }
+    eprint!("Trust these settings? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
