@@ -78,7 +78,6 @@ pub fn main() -> ExitCode {
         Command::Trust(args) => trust::run(args),
         Command::Run(args) => run::run(*args),
         Command::Serve(args) => serve::run(args),
-        Command::Run(args) => run::run(*args),
         Command::Changes(args) => changes::run(args),
         Command::Undo(args) => undo::run(args),
         Command::Quarantine(args) => quarantine::run(args),
