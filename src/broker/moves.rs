@@ -25,6 +25,10 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
         request.entry(from, Access::Write)?,
         request.entry(to, Access::Write)?,
     );
+    // The kernel says this first too. `mv` then copies, and each file is judged as it is made.
+    if mount_of(&from.dir)? != mount_of(&to.dir)? {
+        return Err(Errno::XDEV);
+    }
     let are_names = !from.is_dots() && !to.is_dots();
     if are_names && request.save_configuration(&from, &to, flags)? {
         return Ok(Reply::Done);
@@ -54,8 +58,7 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
         to: &to.path,
         exchange: flags.contains(RenameFlags::EXCHANGE),
     };
-    // The kernel refuses all others, and noting a tree that stays where it is would be wasted.
-    if are_names && mount_of(&from.dir)? == mount_of(&to.dir)? {
+    if are_names {
         request.recorded(intent, rename)?
     } else {
         rename()?

@@ -113,7 +113,10 @@ impl Guard {
             (Role::Sample, Act::Create { .. } | Act::Write) => true,
             (Role::HooksDir | Role::Sample, Act::Chmod { .. } | Act::Retouch) => true,
             // This is how `cp`, `tar` and a `mv` between file systems bring a repository in.
-            (Role::Config, Act::Create { exclusive: true }) => journal.is_new(git_dir),
+            // libgit2 creates the file empty, after the directories.
+            (Role::Config, Act::Create { exclusive }) => {
+                journal.is_new(git_dir) && (exclusive || git_dir.join("refs").is_dir())
+            }
             (Role::Config, Act::Chmod { .. } | Act::Retouch) => journal.is_new(path),
             _ => false,
         }
@@ -201,7 +204,7 @@ impl Guard {
                 (b"hooks", None, _) => Role::HooksDir,
                 (b"hooks", Some(name), None) if name.ends_with(b".sample") => Role::Sample,
                 (b"hooks" | b"commondir", ..) => Role::Other,
-                (b"refs" | b"logs", ..) if is_inner => Role::Namesake,
+
                 (b"modules" | b"worktrees", ..) => {
                     // A submodule's name may have slashes, so only `HEAD` shows where it ends.
                     let inner = path.ancestors().skip(1).take_while(|dir| *dir != git_dir);
@@ -216,6 +219,7 @@ impl Guard {
                         None => Role::Namesake,
                     }
                 }
+                _ if is_inner => Role::Namesake,
                 _ => return None,
             };
             return Some((git_dir, role));
