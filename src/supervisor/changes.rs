@@ -54,6 +54,12 @@ fn trees_around(grants: &[PathBuf]) -> Vec<PathBuf> {
     trees
 }
 
+/// Scrubs when a command's first process has ended and others may live on.
+pub fn scrub(log: &Log, session: &mut Session) -> anyhow::Result<()> {
+    log_scrub(log, &session.scrub()?);
+    Ok(())
+}
+
 /// Scrubs after a sandbox of which no process is left. Fails if something may still be armed.
 pub fn finish(log: &Log, session: Session) -> anyhow::Result<()> {
     let ending = session.finish()?;

@@ -149,22 +149,40 @@ impl Session {
         open().doing("open", &self.dir)
     }
 
+    /// Scrubs what is on record so far, while processes of the sandbox may still be running.
+    pub fn scrub(&mut self) -> Result<Ending, Error> {
+        let Some(recorded) = self.read()? else {
+            return Ok(Ending::default());
+        };
+        let ending = disarm(
+            &self.state_dir,
+            &self.dir,
+            &recorded,
+            &mut self.tree,
+            HashSet::new(),
+        );
+        self.tree.relock();
+        Ok(ending)
+    }
+
+    /// `None` if nothing is on record.
+    fn read(&self) -> Result<Option<Recorded>, Error> {
+        let path = self.dir.join(JOURNAL);
+        if self.journal.metadata().doing("inspect", &path)?.len() == self.empty {
+            return Ok(None);
+        }
+        Recorded::read(&path)?.ok_or(Error::Format(path)).map(Some)
+    }
+
     /// Scrubs, and files the session for `undo`. Nothing confined may be running any more.
     pub fn finish(self) -> Result<Ending, Error> {
         self.finish_vouching(HashSet::new())
     }
 
     pub(super) fn finish_vouching(mut self, vouched: HashSet<PathBuf>) -> Result<Ending, Error> {
-        if self
-            .journal
-            .metadata()
-            .is_ok_and(|journal| journal.len() == self.empty)
-        {
-            discard(&self.dir)?;
-            return Ok(Ending::default());
-        }
-        let path = self.dir.join(JOURNAL);
-        let recorded = Recorded::read(&path)?.ok_or(Error::Format(path))?;
+        let Some(recorded) = self.read()? else {
+            return discard(&self.dir).map(|()| Ending::default());
+        };
         conclude(
             &self.state_dir,
             &self.dir,
@@ -239,46 +257,53 @@ fn conclude(
     vouched: HashSet<PathBuf>,
     last_alive: Option<Time>,
 ) -> Result<Ending, Error> {
-    let header = &recorded.header;
-    let store = super::store_of(&header.root, state_dir);
-    let suspects = fs::read(dir.join(SUSPECTS)).unwrap_or_default();
-    let suspects = suspects
-        .split(|&byte| byte == 0)
-        .map(|path| PathBuf::from(OsStr::from_bytes(path)));
-    let suspects: Vec<_> = suspects.filter(|path| tree.covers(path)).collect();
-    let scrubbed = scrub(
-        recorded,
-        dir,
-        tree,
-        &Quarantine::new(&store),
-        &suspects,
-        vouched,
-    );
-    hand_over(dir, &scrubbed.suspects);
-
-    let taken = scrubbed
-        .items
+    let ending = disarm(state_dir, dir, recorded, tree, vouched);
+    let taken = ending
+        .quarantined
         .iter()
         .map(|item| item.path.as_path())
         .collect();
     let outcome = Outcome::observe(recorded, dir, tree, last_alive, &taken);
     tree.relock();
+    let store = super::store_of(&ending.root, state_dir);
     let filed = if outcome.is_empty() {
         discard(dir)
     } else {
         History::new(&store).file(dir, &outcome)
     };
     Ok(Ending {
-        session: header.session.clone(),
-        root: header.root.clone(),
         unkept: outcome
             .unkept()
             .map(|(path, loss)| (path.to_owned(), Obstacle::Unkept(loss)))
             .collect(),
+        unrecorded: filed.err(),
+        ..ending
+    })
+}
+
+fn disarm(
+    state_dir: &Path,
+    dir: &Path,
+    recorded: &Recorded,
+    tree: &mut Tree,
+    vouched: HashSet<PathBuf>,
+) -> Ending {
+    let header = &recorded.header;
+    let quarantine = Quarantine::new(&super::store_of(&header.root, state_dir));
+    let suspects = fs::read(dir.join(SUSPECTS)).unwrap_or_default();
+    let suspects = suspects
+        .split(|&byte| byte == 0)
+        .map(|path| PathBuf::from(OsStr::from_bytes(path)));
+    let suspects: Vec<_> = suspects.filter(|path| tree.covers(path)).collect();
+    let scrubbed = scrub(recorded, dir, tree, &quarantine, &suspects, vouched);
+    hand_over(dir, &scrubbed.suspects);
+    Ending {
+        session: header.session.clone(),
+        root: header.root.clone(),
         quarantined: scrubbed.items,
         failures: scrubbed.failures,
-        unrecorded: filed.err(),
-    })
+        ..Ending::default()
+    }
 }
 
 fn hand_over(dir: &Path, suspects: &[PathBuf]) {

@@ -244,13 +244,13 @@ impl Writer {
             // The scrub puts a control file back, even in an ignored directory.
             wanted = node.is_file() && self.keeper.want(node.inode, ignored && !is_control);
         }
-        self.seen.insert(
-            path.into(),
-            Seen {
-                existed,
-                changes: 1,
-            },
+        // A file with several names can change through any, so none of them is ever forgotten.
+        let changes = 1 + u32::from(
+            state
+                .as_ref()
+                .is_some_and(|node| node.is_file() && node.links > 1),
         );
+        self.seen.insert(path.into(), Seen { existed, changes });
         let before = Before {
             state,
             ignored,

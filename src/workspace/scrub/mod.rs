@@ -23,7 +23,7 @@ use self::blame::Blame;
 use self::hazards::{Force, Hazard, Surroundings};
 use super::discover::{is_submodule_of, is_worktree_of};
 use super::git::config::MAX_SIZE;
-use super::git::content::without_exec;
+use super::git::content::{VALID_HEAD, without_exec};
 use super::git::layout::{self, GitDir, MAX_POINTER, read_limited, read_regular, resolve_noting};
 use super::journal::record::{Header, Recorded};
 use super::protect::user_config;
@@ -173,8 +173,16 @@ impl Scrub<'_> {
         }
         let is_head =
             |head: super::state::Node| head.mode & 0o400 == 0 || layout::is_head(&dir.join("HEAD"));
-        // Linked worktrees go on using a common directory that has lost its own `HEAD`.
-        if head.is_some_and(is_head) || dir.ends_with(".git") || has("worktrees") && has_body() {
+        // One that has lost its `HEAD` may be mended, and its linked worktrees go on using it.
+        let had_head = || {
+            self.blame
+                .original(&dir.join("HEAD"))
+                .is_some_and(|(_, marks)| marks.contains(&VALID_HEAD))
+        };
+        if head.is_some_and(is_head)
+            || dir.ends_with(".git")
+            || has_body() && (has("worktrees") || had_head())
+        {
             found.git_dirs.insert(dir.to_owned());
         }
     }

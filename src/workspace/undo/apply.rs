@@ -56,23 +56,10 @@ pub fn apply(plan: &Plan<'_>, session: Session) -> Result<Undone, Error> {
         ready: HashMap::new(),
         vacated: HashMap::new(),
     };
+    let steps = plan.steps.iter().filter(|change| undo.is_users_own(change));
+    let vouched: HashSet<_> = steps.map(|change| change.path.clone()).collect();
     let failures = undo.run();
     drop(undo);
-    // A whole `.git` that is back as the user had it keeps its hooks.
-    let is_users = |change: &&&Change| {
-        let in_dot_git = change.path.iter().any(|name| name == ".git");
-        in_dot_git
-            && change
-                .before
-                .as_ref()
-                .is_some_and(|old| old.is_dir() || old.changed < header.settled)
-    };
-    let vouched: HashSet<_> = plan
-        .steps
-        .iter()
-        .filter(is_users)
-        .map(|change| change.path.clone())
-        .collect();
     Ok(Undone {
         ending: session.finish_vouching(vouched)?,
         failures,
@@ -80,6 +67,30 @@ pub fn apply(plan: &Plan<'_>, session: Session) -> Result<Undone, Error> {
 }
 
 impl<'a> Undo<'a> {
+    /// Whether `change` puts back a part of a `.git` that no command can have had a hand in. Such
+    /// a repository keeps its hooks through the scrub.
+    fn is_users_own(&self, change: &Change) -> bool {
+        let outcome = &self.plan.past.outcome;
+        let Some(old) = &change.before else {
+            return false;
+        };
+        let is_genuine = || match &change.content {
+            // A later command could have rewritten it there, and forged its size and times.
+            Content::At(place) => {
+                let left = outcome
+                    .change_at(place)
+                    .and_then(|holder| holder.after.as_ref());
+                let now = fs::lstat(place).map(|stat| Node::new(&stat));
+                left.zip(now.ok())
+                    .is_some_and(|(left, now)| left.is_untouched(&now))
+            }
+            _ => true,
+        };
+        change.path.iter().any(|name| name == ".git")
+            && (old.is_dir()
+                || old.links == 1 && old.changed < outcome.header.settled && is_genuine())
+    }
+
     fn run(&mut self) -> Vec<Error> {
         let steps = &self.plan.steps;
         let stage = self.stage.clone();
