@@ -95,3 +95,6 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
         })
     }
 }
+
+#[cfg(test)]
+mod formats;

@@ -22,20 +22,20 @@ use super::state::{Node, Time};
 use super::stored::{self, Format};
 use crate::policy::Rule;
 
-const FORMAT: Format = Format("cordon survey 1\n");
+pub(super) const FORMAT: Format = Format("cordon survey 1\n");
 
 /// How many directory entries are looked at in a new workspace, and after a change.
 const FIRST_WALK: usize = 5000;
 const LATER_WALK: usize = 500;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Remembered {
+pub(super) struct Remembered {
     /// When the index and the root last changed.
     stamps: [Option<Time>; 2],
     #[serde(with = "stored::paths")]
     nested: Vec<PathBuf>,
     #[serde(with = "stored::paths")]
-    armed: Vec<PathBuf>,
+    pub armed: Vec<PathBuf>,
     /// The armed ones that the user has been told of.
     #[serde(with = "stored::paths")]
     told: Vec<PathBuf>,

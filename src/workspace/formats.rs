@@ -1,0 +1,74 @@
+//! Opens a sample of each stored format, all from one session in `/srv/project`:
+//! `echo new > edited; rm removed; git init --bare r; git -C r config core.editor ed`.
+
+use std::path::{Path, PathBuf};
+
+use super::history::{Content, History};
+use super::journal::record::Recorded;
+use super::quarantine::Quarantine;
+use super::{Error, survey};
+
+fn sample(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures/workspace-v1")
+        .join(name)
+}
+
+#[test]
+fn a_journal_of_version_1_opens() {
+    let recorded = Recorded::read(&sample("journal")).unwrap().unwrap();
+    assert_eq!(recorded.header.root, Path::new("/srv/project"));
+    let state = |path: &str| recorded.before[Path::new(path)].state.clone();
+    assert_eq!(state("/srv/project/removed").unwrap().size, 4);
+    assert_eq!(state("/srv/project/r/config"), None);
+}
+
+#[test]
+fn a_journal_cut_at_any_byte_gives_the_records_before_the_cut() {
+    let bytes = std::fs::read(sample("journal")).unwrap();
+    let whole = Recorded::read(&sample("journal")).unwrap().unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut has_begun = false;
+    for length in 0..=bytes.len() {
+        std::fs::write(file.path(), &bytes[..length]).unwrap();
+        let cut = Recorded::read(file.path()).unwrap();
+        assert!(cut.is_some() || !has_begun);
+        has_begun = cut.is_some();
+        for (path, before) in cut.iter().flat_map(|cut| &cut.before) {
+            assert!(whole.before.get(path).is_none_or(|last| last == before));
+        }
+    }
+    assert!(has_begun);
+}
+
+#[test]
+fn a_later_version_is_refused_and_not_taken_for_an_empty_journal() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), "cordon journal 2\n").unwrap();
+    assert!(matches!(Recorded::read(file.path()), Err(Error::Format(_))));
+}
+
+#[test]
+fn a_history_of_version_1_opens() {
+    let past = History::new(&sample("")).find(None).unwrap().unwrap();
+    let change = past
+        .outcome
+        .change_at(Path::new("/srv/project/edited"))
+        .unwrap();
+    assert_eq!(change.content, Content::Kept);
+    let old = past.old_content(&mut past.tree(), change).unwrap();
+    assert_eq!(std::io::read_to_string(old).unwrap(), "old\n");
+}
+
+#[test]
+fn a_quarantine_of_version_1_opens() {
+    let items = Quarantine::new(&sample("")).list().unwrap();
+    assert_eq!(items[0].path, Path::new("/srv/project/r/config"));
+    assert_eq!(items[0].why, "core.editor can make git run a program");
+}
+
+#[test]
+fn a_survey_of_version_1_opens() {
+    let remembered: survey::Remembered = survey::FORMAT.read(&sample("survey")).unwrap();
+    assert_eq!(remembered.armed, [Path::new("/srv/project/shipped")]);
+}
