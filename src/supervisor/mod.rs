@@ -7,6 +7,7 @@ pub mod control;
 mod job;
 mod limits;
 pub mod live;
+pub mod noise;
 mod session;
 
 pub use context::{Context, Notice, state_dir};

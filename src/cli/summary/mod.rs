@@ -3,18 +3,16 @@
 //! The session's log is read back a record at a time, so the summary can say nothing that the log
 //! does not, and a flood costs no memory.
 
-mod noise;
-
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Write};
 use std::path::Path;
 
-use self::noise::Noise;
 use crate::audit::{Kind, Reader, Record, Tally};
 use crate::policy::{Decision, Layer};
 use crate::supervisor::context::Context;
+use crate::supervisor::noise::Noise;
 use crate::text::printable;
 
 /// Rules shown with their refusals. Scrubs and limits are shown besides.

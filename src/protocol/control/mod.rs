@@ -2,16 +2,21 @@
 //! `docs/protocol.md` is its reference.
 
 mod client;
+mod command;
 mod wire;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use client::{Client, ClientError};
+pub use command::{Ran, Refusal, Run};
 pub use wire::{Incoming, LineReader, connect, listen, send_line};
 
 /// Goes up only when a message changes its meaning. New methods and members leave it alone.
 pub const VERSION: u32 = 1;
+
+/// Tells a confined agent where its socket is.
+pub const SOCKET_VARIABLE: &str = "CORDON_SOCKET";
 
 /// The longest line, in bytes. The kernel takes about 2 MiB of arguments and environment.
 pub const LONGEST_LINE: usize = 8 << 20;

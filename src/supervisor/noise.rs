@@ -1,4 +1,4 @@
-//! Refusals that stay in the log and out of the terminal.
+//! Refusals that stay in the log and out of what a person or a model is told.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -33,7 +33,7 @@ const OPTIONAL_CREDENTIALS: &[(&str, &[&str])] = &[
     (".npmrc", &["node", "npm", "pnpm", "yarn"]),
 ];
 
-pub(super) struct Noise<'a> {
+pub struct Noise<'a> {
     context: &'a Context,
     command: String,
 }
