@@ -81,7 +81,7 @@ pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
 
 /// Logs and tells how a session ended.
 pub fn report(log: &Log, ending: &Ending) {
-    changes::log_scrub(log, ending);
+    changes::log_scrub(log, ending, None);
     let show = |path| show(&ending.root, path);
     for item in ending.quarantined.iter().take(NAMED) {
         say!("quarantined {}: {}", show(&item.path), item.why);

@@ -63,8 +63,10 @@ enum Command {
 /// Runs the subcommand that the process's arguments name.
 pub fn main() -> ExitCode {
     let first = std::env::args_os().nth(1);
-    if first.is_some_and(|first| first.as_bytes() == native::INIT_ARGUMENT.to_bytes()) {
-        return native::init();
+    match first.as_ref().map(|first| first.as_bytes()) {
+        Some(first) if first == native::INIT_ARGUMENT.to_bytes() => return native::init(),
+        Some(first) if first == native::NURSERY_ARGUMENT.to_bytes() => return native::nursery(),
+        _ => {}
     }
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,

@@ -122,18 +122,10 @@ impl Gateway {
         argv: &mut [OsString],
     ) -> Result<(Self, Furnishings), Error> {
         let options = &policy.options;
-        let named = options
-            .unix_sockets
-            .iter()
-            .map(|(path, rule)| (path.into(), rule.clone()));
-        let all = options
-            .all_unix_sockets
-            .clone()
-            .map(|rule| ("/".into(), rule));
         let mut furnishings = Furnishings {
             files: environment::resolver_files(),
             needs: Needs {
-                unix_sockets: named.chain(all).collect(),
+                unix_sockets: options.granted_sockets(),
                 inward: options.local_binding.is_some() || !options.publish.is_empty(),
                 listens: options.local_binding.is_some(),
             },
@@ -193,8 +185,8 @@ impl Gateway {
     }
 
     /// Passes on what the command sent before it exited, then closes every connection.
-    pub fn stop(self) -> Result<(), Error> {
-        let Some((thread, control)) = self.running else {
+    pub fn stop(&mut self) -> Result<(), Error> {
+        let Some((thread, control)) = self.running.take() else {
             return Ok(());
         };
         let _ = shutdown(control, Shutdown::Read);

@@ -41,6 +41,10 @@ pub enum Report {
     Stopped(i32),
     /// The command's first process has ended.
     Ended(Exit),
+    /// A nursery has new walls, or one of its sandboxes waits for a command.
+    Ready,
+    /// The first process of a live session's command has ended before others. `Ended` follows them.
+    Outlived(Exit),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

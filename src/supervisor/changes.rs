@@ -8,11 +8,15 @@ use crate::policy::{Decision, Effect, Rule};
 use crate::workspace::{self, Armed, Ending, Session, Start};
 
 impl Context {
-    /// Starts recording the changes of the session that `log` is for.
-    pub fn begin_session(&self, log: &Log, command: String) -> Result<Session, workspace::Error> {
+    /// Logs the repositories that came with the checkout and run programs.
+    pub fn log_survey(&self, log: &Log) {
         for armed in self.survey.to_report() {
             log_armed(log, armed);
         }
+    }
+
+    /// Starts recording the changes of one sandbox.
+    pub fn begin_session(&self, name: &str, command: String) -> Result<Session, workspace::Error> {
         let files = &self.policy.files;
         let allowed = files
             .rules()
@@ -22,7 +26,7 @@ impl Context {
             workspace: &self.workspace,
             state_dir: &self.state_dir,
             home: &self.home,
-            name: log.session(),
+            name,
             command,
             trees: trees_around(&grants),
             grants,
@@ -55,19 +59,21 @@ fn trees_around(grants: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// Scrubs when a command's first process has ended and others may live on.
-pub fn scrub(log: &Log, session: &mut Session) -> anyhow::Result<()> {
-    log_scrub(log, &session.scrub()?);
-    Ok(())
+pub fn scrub(log: &Log, session: &mut Session, command_id: Option<u64>) -> anyhow::Result<()> {
+    let ending = session.scrub()?;
+    log_scrub(log, &ending, command_id);
+    completeness(&ending)
 }
 
 /// Scrubs after a sandbox of which no process is left. Fails if something may still be armed.
-pub fn finish(log: &Log, session: Session) -> anyhow::Result<()> {
+pub fn finish(log: &Log, session: Session, command_id: Option<u64>) -> anyhow::Result<()> {
     let ending = session.finish()?;
-    log_scrub(log, &ending);
+    log_scrub(log, &ending, command_id);
     let limit = |path: &Path, detail| {
         log.record(Event {
             path: Some(path.to_owned()),
             detail: Some(detail),
+            command_id,
             ..Event::new(
                 Kind::Limit,
                 Decision::Allow,
@@ -81,6 +87,10 @@ pub fn finish(log: &Log, session: Session) -> anyhow::Result<()> {
     if let Some(error) = &ending.unrecorded {
         limit(&ending.root, error.to_string());
     }
+    completeness(&ending)
+}
+
+fn completeness(ending: &Ending) -> anyhow::Result<()> {
     match ending.failures.first() {
         Some(failure) => {
             anyhow::bail!("the scrub is incomplete, so do not run git there unconfined: {failure}")
@@ -90,17 +100,20 @@ pub fn finish(log: &Log, session: Session) -> anyhow::Result<()> {
 }
 
 /// Logs each file that a scrub took, and each that it could not.
-pub fn log_scrub(log: &Log, ending: &Ending) {
+pub fn log_scrub(log: &Log, ending: &Ending, command_id: Option<u64>) {
     let event = || {
         let rule = Rule::built_in(
             "scrub",
             "nothing that a command plants may make git run a program",
         );
-        Event::new(Kind::Scrub, Decision::Deny, rule)
+        Event {
+            command_id,
+            ..Event::new(Kind::Scrub, Decision::Deny, rule)
+        }
     };
     for item in &ending.quarantined {
-        let earlier =
-            (item.session != log.session()).then(|| format!(" (session {})", item.session));
+        let earlier = (!item.session.starts_with(log.session()))
+            .then(|| format!(" (session {})", item.session));
         log.record(Event {
             path: Some(item.path.clone()),
             operation: Some("quarantine".into()),

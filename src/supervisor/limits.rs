@@ -6,19 +6,20 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, anyhow};
+use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
 use crate::audit::{Event, Kind, Log};
 use crate::policy::{Backing, Decision, Limit};
 use crate::sandbox::Plan;
-use crate::sandbox::native::{self, Sandbox};
+use crate::sandbox::native;
 use crate::text::printable;
 
 const DELEGATE: &str = "systemd-run --user --scope -p Delegate=yes cordon run …";
 
-/// Fails if a limit of the plan cannot be enforced. Puts the sandbox in a cgroup if the limits want
-/// one and one has been delegated.
-pub fn enforce(plan: &mut Plan, sandbox: &Sandbox, log: &Log) -> anyhow::Result<Option<Cgroup>> {
+/// Fails if a limit of the plan cannot be enforced. Puts the sandbox's first process, `init`, in a
+/// cgroup if the limits want one and one has been delegated.
+pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<Option<Cgroup>> {
     let limits = &plan.limits;
     let tmp = plan.view.place_of("/tmp".as_ref());
     if let Some(limit) = &limits.tmp_mib
@@ -31,9 +32,9 @@ pub fn enforce(plan: &mut Plan, sandbox: &Sandbox, log: &Log) -> anyhow::Result<
     if memory.is_none() && processes.is_none() {
         return Ok(None);
     }
-    let init = sandbox.pid().context("the sandbox has ended")?;
     let threads = native::most_threads(plan);
-    let cgroup = Cgroup::enclose(init, memory.map(Limit::bytes), threads);
+    let init = init.context("a live session's commands get no cgroup");
+    let cgroup = init.and_then(|init| Cgroup::enclose(init, memory.map(Limit::bytes), threads));
     if let (Err(reason), Some(limit)) = (&cgroup, processes)
         && is_the_machines_root()
     {

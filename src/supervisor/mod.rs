@@ -2,6 +2,7 @@
 
 mod cgroup;
 pub mod changes;
+pub mod commands;
 pub mod context;
 pub mod control;
 mod job;
@@ -13,4 +14,4 @@ mod session;
 pub use context::{Context, Notice, state_dir};
 pub use job::Job;
 pub use live::Live;
-pub use session::{Outcome, run};
+pub use session::{Outcome, run, run_plan};

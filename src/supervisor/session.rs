@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -24,9 +25,23 @@ use crate::text::printable;
 pub enum Outcome {
     Ended(Exit),
     /// The program could not be executed.
-    NotStarted(std::io::Error),
+    NotStarted(io::Error),
     /// There was no sandbox, and the command did not run.
     Unconfinable(Failure),
+}
+
+impl Outcome {
+    /// The outcome that `report` tells of, if it is a sandbox's last.
+    pub(super) fn of(report: Report) -> Option<Self> {
+        match report {
+            Report::Ended(exit) => Some(Self::Ended(exit)),
+            Report::NotStarted(errno) => {
+                Some(Self::NotStarted(io::Error::from_raw_os_error(errno)))
+            }
+            Report::Failed(failure) => Some(Self::Unconfinable(failure)),
+            _ => None,
+        }
+    }
 }
 
 impl Context {
@@ -43,7 +58,7 @@ impl Context {
 
     /// Where this workspace's tools keep their caches, apart from the user's and from other
     /// workspaces'.
-    pub fn cache_dir(&self) -> std::path::PathBuf {
+    pub fn cache_dir(&self) -> PathBuf {
         self.workspace.store(&self.state_dir).join("cache")
     }
 }
@@ -53,57 +68,78 @@ pub fn run(
     context: &Context,
     log: &Log,
     job: &mut Job,
-    mut sandbox: Sandbox,
+    sandbox: Sandbox,
     argv: &[OsString],
 ) -> anyhow::Result<Outcome> {
-    let cache = context.cache_dir();
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(&cache);
-    made.with_context(|| format!("cannot create {}", printable(&cache)))?;
-    let names_lock = File::open(&context.state_dir).context("cannot open the state folder")?;
-    let mut plan = context.plan(argv.to_vec());
-    plan.env
-        .insert("CORDON_SESSION".into(), log.session().into());
-    let mut gateway = prepare_gateway(context, &mut plan)?;
-    let cgroup = limits::enforce(&mut plan, &sandbox, log)?;
+    context.log_survey(log);
+    run_plan(context, log, job, sandbox, context.plan(argv.to_vec()))
+}
 
-    let session = context.begin_session(log, audit::command_line(argv))?;
+/// As [`run`], for a plan of `context` that the caller has adjusted.
+pub fn run_plan(
+    context: &Context,
+    log: &Log,
+    job: &mut Job,
+    mut sandbox: Sandbox,
+    mut plan: Plan,
+) -> anyhow::Result<Outcome> {
+    let names_lock = names_lock(context)?;
+    let mut gateway = prepare_gateway(context, log, &mut plan)?;
+    let cgroup = limits::enforce(&mut plan, sandbox.pid(), log)?;
+
+    let session = context.begin_session(log.session(), audit::command_line(&plan.argv))?;
     sandbox.record_to(&session)?;
     sandbox.start(&plan, names_lock.as_fd())?;
-    log.record(Event {
-        command: Some(audit::command_line(&plan.argv)),
-        path: Some(context.cwd.clone()),
-        ..Event::new(
-            Kind::Command,
-            Decision::Allow,
-            Rule::built_in("default", "a command runs confined"),
-        )
-    });
+    log.record(command_event(&plan.argv, &context.cwd));
     let outcome = attend(context, log, job, &mut gateway, &sandbox);
     let status = sandbox.end();
     job.reclaim_terminal();
     let killed_for_memory = cgroup.is_some_and(|cgroup| limits::report(&cgroup, &plan, log));
     let stopped = gateway.stop();
-    super::changes::finish(log, session)?;
+    super::changes::finish(log, session, None)?;
     stopped?;
     match (outcome?, status) {
         (Some(outcome), _) => Ok(outcome),
         (None, _) if killed_for_memory => Ok(Outcome::Ended(Exit::Signal(libc::SIGKILL))),
         (None, Some(status)) if status.exit_status().is_some_and(|code| code > 1) => {
-            let errno = std::io::Error::from_raw_os_error(status.exit_status().unwrap_or_default());
+            let errno = io::Error::from_raw_os_error(status.exit_status().unwrap_or_default());
             bail!("cannot start the sandbox's first process: {errno}")
         }
         (None, _) => bail!("the broker died, and the command was ended with it"),
     }
 }
 
+/// Makes the folders that a sandbox needs, and opens the one that all brokers lock.
+pub(super) fn names_lock(context: &Context) -> anyhow::Result<File> {
+    let cache = context.cache_dir();
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&cache);
+    made.with_context(|| format!("cannot create {}", printable(&cache)))?;
+    File::open(&context.state_dir).context("cannot open the state folder")
+}
+
+pub(super) fn command_event(argv: &[OsString], cwd: &Path) -> Event {
+    let rule = Rule::built_in("default", "a command runs confined");
+    Event {
+        command: Some(audit::command_line(argv)),
+        path: Some(cwd.to_owned()),
+        ..Event::new(Kind::Command, Decision::Allow, rule)
+    }
+}
+
 /// Adds to `plan` what leads its command to the gateway, and takes the masked secrets out of it.
-fn prepare_gateway(context: &Context, plan: &mut Plan) -> anyhow::Result<Gateway> {
+pub(super) fn prepare_gateway(
+    context: &Context,
+    log: &Log,
+    plan: &mut Plan,
+) -> anyhow::Result<Gateway> {
+    plan.env
+        .insert("CORDON_SESSION".into(), log.session().into());
     let (gateway, furnishings) =
         Gateway::prepare(&context.policy.network, &mut plan.env, &mut plan.argv)?;
     for warning in furnishings.warnings {
-        let _ = writeln!(std::io::stderr(), "cordon: {}", printable(warning));
+        let _ = writeln!(io::stderr(), "cordon: {}", printable(warning));
     }
-    let overlay = |(path, bytes): (std::path::PathBuf, _)| Overlay {
+    let overlay = |(path, bytes): (PathBuf, _)| Overlay {
         path: path.into(),
         bytes,
     };
@@ -146,18 +182,12 @@ fn attend(
             }
             Report::Event(event) => log.record(with_remedy(context, *event)),
             Report::Stopped(signal) => job.stop_too(signal),
-            Report::Ended(exit) => return Ok(Some(Outcome::Ended(exit))),
-            Report::NotStarted(errno) => {
-                return Ok(Some(Outcome::NotStarted(
-                    std::io::Error::from_raw_os_error(errno),
-                )));
-            }
-            Report::Failed(failure) => return Ok(Some(Outcome::Unconfinable(failure))),
+            last => return Ok(Outcome::of(last)),
         }
     }
 }
 
-fn with_remedy(context: &Context, mut event: Event) -> Event {
+pub(super) fn with_remedy(context: &Context, mut event: Event) -> Event {
     let access = match event.kind {
         Kind::FsRead => Access::Read,
         Kind::FsWrite => Access::Write,

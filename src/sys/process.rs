@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::{Errno, FdFlags, Result};
 use rustix::process::{Pid, Signal};
-use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags};
 
 use super::check;
 
@@ -96,20 +96,45 @@ pub fn spawn_confined(
     command: &mut Command,
     confine: impl FnMut() -> std::io::Result<()> + Send + Sync + 'static,
 ) -> std::io::Result<Child> {
-    // A thread that was joined stays in the kernel's list for a moment.
-    let alone = (0..1000).any(|_| {
-        let alone = rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3);
-        if !alone {
-            std::thread::sleep(std::time::Duration::from_millis(1));
-        }
-        alone
-    });
-    if !alone {
+    if !is_only_thread() {
         return Err(std::io::Error::other("a second thread is running"));
     }
     // SAFETY: the process has one thread, so the child inherits no lock that another holds, and
     // `confine` may allocate.
     unsafe { command.pre_exec(confine) }.spawn()
+}
+
+pub enum Forked {
+    Parent,
+    Child,
+}
+
+/// Forks a child that is pid 1 of a new pid namespace. `own_pids` is this process's own, to which
+/// its later children return. Refuses if this process has a second thread.
+pub fn fork_as_init(own_pids: BorrowedFd<'_>) -> Result<Forked> {
+    if !is_only_thread() {
+        return Err(Errno::BUSY);
+    }
+    unshare(UnshareFlags::NEWPID)?;
+    // SAFETY: the process has one thread, so the child inherits no lock that another holds.
+    let forked = check(unsafe { libc::fork() });
+    if forked == Ok(0) {
+        return Ok(Forked::Child);
+    }
+    // Until then it could start no thread, and make no further pid namespace.
+    rustix::thread::move_into_link_name_space(own_pids, Some(LinkNameSpaceType::ProcessID))?;
+    forked.map(|_| Forked::Parent)
+}
+
+fn is_only_thread() -> bool {
+    // A thread that was joined stays in the kernel's list for a moment.
+    (0..1000).any(|_| {
+        let alone = rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3);
+        if !alone {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        alone
+    })
 }
 
 /// Copies memory from `address` in `thread`, and returns how much. It stops at an unmapped page.

@@ -165,10 +165,17 @@ impl Session {
         Ok(ending)
     }
 
+    /// Whether nothing is on record so far.
+    pub fn is_blank(&self) -> bool {
+        self.journal
+            .metadata()
+            .is_ok_and(|journal| journal.len() == self.empty)
+    }
+
     /// `None` if nothing is on record.
     fn read(&self) -> Result<Option<Recorded>, Error> {
         let path = self.dir.join(JOURNAL);
-        if self.journal.metadata().doing("inspect", &path)?.len() == self.empty {
+        if self.is_blank() {
             return Ok(None);
         }
         Recorded::read(&path)?.ok_or(Error::Format(path)).map(Some)

@@ -1,5 +1,6 @@
 //! The network settings that are not rules about hosts.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,6 +29,16 @@ pub struct Options {
     pub strip_response_headers: Vec<String>,
     /// What to tell a client that the rule with this text refused.
     pub reasons: Vec<(String, String)>,
+}
+
+impl Options {
+    /// The real paths at or beneath which the host's sockets may be reached.
+    pub fn granted_sockets(&self) -> Vec<(OsString, Rule)> {
+        let named = self.unix_sockets.iter();
+        let named = named.map(|(path, rule)| (path.into(), rule.clone()));
+        let all = self.all_unix_sockets.clone().map(|rule| ("/".into(), rule));
+        named.chain(all).collect()
+    }
 }
 
 /// The operator's proxies, as far as settings name them. These beat the environment's.

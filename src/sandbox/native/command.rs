@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
+use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, WaitOptions};
 
 use super::failure::{NOTIFICATION, Needs, PTRACE, Step};
 use super::filter::{self, Condition};
-use super::init::Inherited;
 use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
 use super::namespaces;
+use super::stage::Inherited;
 use crate::policy::Reads;
 use crate::protocol::Channel;
 use crate::protocol::broker::{Exit, Failure, Order, Report};
@@ -25,33 +27,46 @@ use crate::sys::{self, signal::Signals};
 /// How far apart the broker's and the supervisor's copies of one signal may arrive.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
-pub struct Command(Pid);
+pub struct Command {
+    first: Pid,
+    /// It has a process group of its own, apart from the supervisor's and the broker's.
+    detached: bool,
+    watch: Watch,
+    /// How the first process ended.
+    exit: Option<Exit>,
+}
 
 pub enum Started {
-    Running(Command, Listener),
+    Running(Box<Command>, Listener),
     /// `execve` gave this error number.
     Not(i32),
+}
+
+/// The system call filter for the commands of `plan`.
+pub fn filter(plan: &Plan, abi: Abi) -> Result<Vec<sock_filter>, Failure> {
+    let conditions = [
+        (plan.reads == Reads::Walls).then_some(Condition::UnwatchedReads),
+        plan.network.listens.then_some(Condition::PublishedServers),
+        (!abi.scopes_signals()).then_some(Condition::UnscopedSignals),
+        (!abi.scopes_socket_paths()).then_some(Condition::UnscopedDatagrams),
+    ];
+    let conditions: Vec<Condition> = conditions.into_iter().flatten().collect();
+    let mut program = filter::compile(&conditions).step("compiling the system call filter")?;
+    if let Some(bytes) = Rlimits::of(plan).data {
+        filter::report_mappings_over(bytes, &mut program);
+    }
+    Ok(program)
 }
 
 impl Command {
     pub fn start(
         plan: &Plan,
-        abi: Abi,
+        program: Vec<sock_filter>,
         domain: Domain,
         inherited: Inherited,
+        detached: bool,
     ) -> Result<Started, Failure> {
-        let conditions = [
-            (plan.reads == Reads::Walls).then_some(Condition::UnwatchedReads),
-            plan.network.listens.then_some(Condition::PublishedServers),
-            (!abi.scopes_signals()).then_some(Condition::UnscopedSignals),
-            (!abi.scopes_socket_paths()).then_some(Condition::UnscopedDatagrams),
-        ];
-        let conditions: Vec<Condition> = conditions.into_iter().flatten().collect();
-        let mut program = filter::compile(&conditions).step("compiling the system call filter")?;
         let rlimits = Rlimits::of(plan);
-        if let Some(bytes) = rlimits.data {
-            filter::report_mappings_over(bytes, &mut program);
-        }
         let (ours, theirs) = Channel::pair().step("making a socket pair")?;
         let mut domain = Some(domain);
         let mut confine = move || {
@@ -85,6 +100,9 @@ impl Command {
             .step("starting the command")?;
         let mut command = std::process::Command::new(name);
         command.args(arguments).env_clear().envs(&plan.env);
+        if detached {
+            command.process_group(0);
+        }
         let spawned = sys::process::spawn_confined(&mut command, in_child);
         // This closes our copy of the child's end.
         drop(command);
@@ -102,18 +120,40 @@ impl Command {
             .pop()
             .ok_or("no listener came")
             .step("starting the command")?;
-        Ok(match spawned {
-            Ok(child) => Started::Running(Self(Pid::from_child(&child)), Listener::new(listener)),
-            Err(error) => Started::Not(sys::errno_of(&error).raw_os_error()),
-        })
+        let command = match spawned {
+            Ok(child) => Self {
+                first: Pid::from_child(&child),
+                detached,
+                watch: Watch::new(plan),
+                exit: None,
+            },
+            Err(error) => return Ok(Started::Not(sys::errno_of(&error).raw_os_error())),
+        };
+        Ok(Started::Running(Box::new(command), Listener::new(listener)))
     }
 
     /// Reaps orphans and passes on signals until the first process ends.
-    pub fn attend(
-        &self,
+    pub fn attend(&mut self, supervisor: &Channel, signals: &Signals) -> io::Result<Exit> {
+        self.attend_until(supervisor, signals, |_| Ok(true))
+    }
+
+    /// As [`Self::attend`], until the last process ends. Reports it if that is not the first.
+    pub fn attend_all(&mut self, supervisor: &Channel, signals: &Signals) -> io::Result<Exit> {
+        let mut reported = false;
+        self.attend_until(supervisor, signals, |exit| {
+            if !std::mem::replace(&mut reported, true) {
+                supervisor.send(&Report::Outlived(exit), &[])?;
+            }
+            Ok(false)
+        })
+    }
+
+    /// `is_enough` is asked while others outlive the first process.
+    fn attend_until(
+        &mut self,
         supervisor: &Channel,
         signals: &Signals,
-        mut watch: Watch,
+        mut is_enough: impl FnMut(Exit) -> io::Result<bool>,
     ) -> io::Result<Exit> {
         // The broker is in the supervisor's process group. So a signal from outside that reaches
         // it went to that whole group, and the supervisor's copy must not be delivered again.
@@ -123,8 +163,8 @@ impl Command {
                 PollFd::new(signals, PollFlags::IN),
                 PollFd::new(supervisor, PollFlags::IN),
             ];
-            retry_on_intr(|| poll(&mut sources, watch.patience().as_ref()))?;
-            if let Some(exit) = watch.check(supervisor) {
+            retry_on_intr(|| poll(&mut sources, self.watch.patience().as_ref()))?;
+            if let Some(exit) = self.watch.check(supervisor) {
                 return Ok(exit);
             }
             while let Some(arrival) = signals.take() {
@@ -132,8 +172,11 @@ impl Command {
                     sent_to_group.insert(arrival.signal, Instant::now());
                 }
             }
-            if let Some(exit) = self.reap(supervisor)? {
-                return Ok(watch.status(exit));
+            let any_left = self.reap(supervisor)?;
+            if let Some(exit) = self.exit.map(|exit| self.watch.status(exit))
+                && (!any_left || is_enough(exit)?)
+            {
+                return Ok(exit);
             }
             if !sources[1].revents().is_empty() {
                 let (Order::Signal(signal), _) =
@@ -141,35 +184,38 @@ impl Command {
                 let to_group = sent_to_group
                     .remove(&signal)
                     .is_some_and(|time| time.elapsed() < SAME_SIGNAL);
-                self.deliver(signal, to_group);
+                self.deliver(signal, to_group || self.detached);
             }
         }
     }
 
     fn deliver(&self, signal: i32, to_group: bool) {
-        let _ = match sys::process::visible_group(self.0.as_raw_pid()) {
+        let first = self.first.as_raw_pid();
+        let _ = match sys::process::visible_group(first) {
+            _ if self.exit.is_some() => sys::signal::send(-1, signal),
             Ok(None) if to_group => Ok(()),
-            // It has made a group of its own, as `timeout` and shells do.
+            // It has a group of its own, as `timeout` and shells make one.
             Ok(Some(group)) if to_group => sys::signal::send(-group.as_raw_pid(), signal),
-            _ => sys::signal::send(self.0.as_raw_pid(), signal),
+            _ => sys::signal::send(first, signal),
         };
     }
 
-    fn reap(&self, supervisor: &Channel) -> io::Result<Option<Exit>> {
-        while let Some((pid, status)) =
-            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)?
-        {
-            if pid != self.0 {
-                continue;
-            } else if let Some(signal) = status.stopping_signal() {
+    /// Returns whether any process is left. Orphans are this one's children.
+    fn reap(&mut self, supervisor: &Channel) -> io::Result<bool> {
+        loop {
+            let status = match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some((pid, status))) if pid == self.first && self.exit.is_none() => status,
+                Ok(Some(_)) => continue,
+                Ok(None) => return Ok(true),
+                Err(Errno::CHILD) => return Ok(false),
+                Err(errno) => return Err(errno.into()),
+            };
+            if let Some(signal) = status.stopping_signal() {
                 supervisor.send(&Report::Stopped(signal), &[])?;
-            } else if let Some(signal) = status.terminating_signal() {
-                return Ok(Some(Exit::Signal(signal)));
-            } else if let Some(code) = status.exit_status() {
-                return Ok(Some(Exit::Code(code as u8)));
             }
+            let code = status.exit_status().map(|code| Exit::Code(code as u8));
+            self.exit = code.or(status.terminating_signal().map(Exit::Signal));
         }
-        Ok(None)
     }
 }
 

@@ -85,14 +85,9 @@ pub struct Domain(RulesetCreated);
 
 impl Domain {
     /// The broker may write wherever any rule could let the command.
-    pub fn for_broker(
-        abi: Abi,
-        view: &View,
-        writable: &[PathBuf],
-        stdio: &Stdio,
-    ) -> Result<Self, Failure> {
+    pub fn for_broker(abi: Abi, view: &View, writable: &[PathBuf]) -> Result<Self, Failure> {
         let mut domain = abi.ruleset(false)?;
-        domain.grant_kernels_files(abi, view, stdio)?;
+        domain.grant_kernels_files(abi, view)?;
         let own = view
             .places()
             .iter()
@@ -105,14 +100,9 @@ impl Domain {
     }
 
     /// The command may open files for writing only where no rule can apply, and make sockets.
-    pub fn for_command(
-        abi: Abi,
-        view: &View,
-        writable: &[PathBuf],
-        stdio: &Stdio,
-    ) -> Result<Self, Failure> {
+    pub fn for_command(abi: Abi, view: &View, writable: &[PathBuf]) -> Result<Self, Failure> {
         let mut domain = abi.ruleset(true)?;
-        domain.grant_kernels_files(abi, view, stdio)?;
+        domain.grant_kernels_files(abi, view)?;
         for path in writable {
             domain.grant_path(path, AccessFs::MakeSock.into())?;
         }
@@ -153,7 +143,7 @@ impl Domain {
             .step("entering a Landlock domain")
     }
 
-    fn grant_kernels_files(&mut self, abi: Abi, view: &View, stdio: &Stdio) -> Result<(), Failure> {
+    fn grant_kernels_files(&mut self, abi: Abi, view: &View) -> Result<(), Failure> {
         for place in view
             .places()
             .iter()
@@ -163,6 +153,11 @@ impl Domain {
                 self.grant_path(place.path(), abi.writing())?;
             }
         }
+        Ok(())
+    }
+
+    /// Lets the command open again, as `/dev/stdout`, the files that it was given to write to.
+    pub fn grant_streams(&mut self, abi: Abi, stdio: &Stdio) -> Result<(), Failure> {
         for stream in stdio.streams().iter().filter(|stream| stream.writable) {
             let is_in_a_tree = match stream.kind {
                 FileType::CharacterDevice => true,

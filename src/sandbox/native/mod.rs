@@ -13,6 +13,9 @@ mod limits;
 mod mounts;
 mod namespaces;
 mod network;
+mod nursery;
+mod siblings;
+mod stage;
 mod survey;
 
 use std::ffi::CStr;
@@ -24,6 +27,8 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 pub use init::main as init;
 pub use limits::most_threads;
+pub use nursery::main as nursery;
+pub use siblings::{NURSERY_ARGUMENT, Nursery, Ordered, Sibling, Task};
 
 use super::Plan;
 use crate::protocol::Channel;
@@ -44,10 +49,13 @@ pub struct Sandbox {
 impl Sandbox {
     /// Starts on the namespaces, which need no plan and take the kernel a while.
     pub fn prepare() -> Result<Self, Failure> {
+        Self::reexecute(INIT_ARGUMENT)
+    }
+
+    fn reexecute(argument: &CStr) -> Result<Self, Failure> {
         let (channel, inside) = Channel::pair().step("making a socket pair")?;
-        let init =
-            sys::process::reexecute_as_init(INIT_ARGUMENT, inside.as_fd(), namespaces::FOR_SETUP)
-                .needs("cannot create a user namespace", failure::USER_NAMESPACES)?;
+        let init = sys::process::reexecute_as_init(argument, inside.as_fd(), namespaces::FOR_SETUP)
+            .needs("cannot create a user namespace", failure::USER_NAMESPACES)?;
         let sandbox = Self {
             init: Some(init),
             channel,
@@ -63,35 +71,13 @@ impl Sandbox {
 
     /// Gives the broker its journal. This comes before [`Self::start`].
     pub fn record_to(&self, session: &Session) -> Result<(), Failure> {
-        let files = session.descriptors().step("opening the journal")?;
-        let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
-        match self.channel.send(session.header(), &files) {
-            // If it has failed already, its report says why.
-            Err(error)
-                if error
-                    .raw_os_error()
-                    .is_some_and(|code| [libc::EPIPE, libc::ECONNRESET].contains(&code)) =>
-            {
-                Ok(())
-            }
-            sent => sent.step("sending the journal"),
-        }
+        send_journal(&self.channel, session)
     }
 
     /// Builds the sandbox and runs the plan's command. All brokers that are given the directory
     /// `names_lock` lock it against each other; no command may be able to open it.
     pub fn start(&self, plan: &Plan, names_lock: BorrowedFd<'_>) -> Result<(), Failure> {
-        match self.channel.send(plan, &[names_lock]) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset
-                ) =>
-            {
-                Ok(())
-            }
-            sent => sent.step("sending the plan"),
-        }
+        unless_gone(self.channel.send(plan, &[names_lock])).step("sending the plan")
     }
 
     /// Its first process, until it has ended.
@@ -130,4 +116,18 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+fn send_journal(channel: &Channel, session: &Session) -> Result<(), Failure> {
+    let files = session.descriptors().step("opening the journal")?;
+    let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
+    unless_gone(channel.send(session.header(), &files)).step("sending the journal")
+}
+
+/// If the sandbox has failed already, its report says why.
+fn unless_gone(sent: io::Result<()>) -> io::Result<()> {
+    sent.or_else(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Ok(()),
+        _ => Err(error),
+    })
 }

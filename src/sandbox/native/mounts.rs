@@ -42,6 +42,39 @@ pub struct Tree {
     pub proc: OwnedFd,
     /// The device of the tmpfs that holds masks and stand-ins.
     pub stand_in_device: u64,
+    private: Private,
+    proc_masks: Vec<PathBuf>,
+}
+
+/// The file system of each temporary folder.
+pub type Private = BTreeMap<PathBuf, OwnedFd>;
+
+impl Tree {
+    /// The temporary folders with their content, ready to be attached in another namespace.
+    pub fn copy_private(&self) -> Result<Private> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_EMPTY_PATH;
+        let copy = |(path, tree): (&PathBuf, _)| {
+            Ok((path.clone(), rustix::mount::open_tree(tree, "", flags)?))
+        };
+        self.private.iter().map(copy).collect()
+    }
+
+    /// In a copy of the tree, covers `/proc` with that of this process's pid namespace.
+    pub fn renew_proc(&self) -> Result<OwnedFd> {
+        let masks = self.proc_masks.iter().map(|path| clone_host(path));
+        let masks = masks.collect::<Vec<_>>();
+        let proc = fresh_proc()?;
+        attach(&proc, Path::new("/proc"))?;
+        for (path, mask) in self.proc_masks.iter().zip(masks) {
+            match mask.and_then(|mask| attach(&mask, path)) {
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(proc)
+    }
 }
 
 enum Source<'a> {
@@ -62,7 +95,12 @@ struct Mount<'a> {
 
 type Mounts<'a> = BTreeMap<PathBuf, Mount<'a>>;
 
-pub fn build(plan: &Plan, survey: &Survey) -> std::result::Result<Tree, Failure> {
+/// Temporary folders start empty, but for those in `private`.
+pub fn build(
+    plan: &Plan,
+    survey: &Survey,
+    private: &Private,
+) -> std::result::Result<Tree, Failure> {
     rustix::mount::mount_change(
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
@@ -79,7 +117,7 @@ pub fn build(plan: &Plan, survey: &Survey) -> std::result::Result<Tree, Failure>
         ready(proc.try_clone().step("preparing /proc")?),
     );
     restrict_host(&survey.writable)?;
-    add_temporary(plan, &mut mounts).step("preparing the temporary folders")?;
+    add_temporary(plan, private, &mut mounts).step("preparing the temporary folders")?;
     add_edges(&plan.view, survey, &mut mounts)?;
     for overlay in &plan.overlays {
         mounts.insert(
@@ -106,8 +144,18 @@ pub fn build(plan: &Plan, survey: &Survey) -> std::result::Result<Tree, Failure>
             other => other.step(format_args!("mounting on {}", printable(path)))?,
         }
     }
+    let (mut private, mut proc_masks) = (Private::new(), Vec::new());
+    for (path, mount) in mounts {
+        match mount.source {
+            Source::Private(tree) => drop(private.insert(path, tree)),
+            Source::Hollow(_) if path.starts_with("/proc") => proc_masks.push(path),
+            _ => {}
+        }
+    }
     Ok(Tree {
         proc,
+        private,
+        proc_masks,
         stand_in_device: rustix::fs::fstat(workshop)
             .step("preparing the masks")?
             .st_dev,
@@ -187,7 +235,7 @@ fn fresh_proc() -> Result<OwnedFd> {
     Ok(proc)
 }
 
-fn add_temporary(plan: &Plan, mounts: &mut Mounts<'_>) -> Result<()> {
+fn add_temporary(plan: &Plan, private: &Private, mounts: &mut Mounts<'_>) -> Result<()> {
     let bounds = super::limits::tmpfs_options(&plan.limits);
     let bounds = bounds.iter().map(|(key, value)| (*key, value.as_str()));
     let options: Vec<_> = bounds.chain([("mode", "1777")]).collect();
@@ -197,7 +245,10 @@ fn add_temporary(plan: &Plan, mounts: &mut Mounts<'_>) -> Result<()> {
         .iter()
         .filter(|place| place.backing == Backing::Temporary)
     {
-        let source = Source::Private(new_file_system("tmpfs", &options, INERT)?);
+        let source = Source::Private(match private.get(place.path()) {
+            Some(tree) => rustix::io::fcntl_dupfd_cloexec(tree, 0)?,
+            None => new_file_system("tmpfs", &options, INERT)?,
+        });
         mounts.insert(
             place.path().into(),
             Mount {
@@ -313,23 +364,31 @@ fn furnish(mounts: &Mounts<'_>) -> Result<(OwnedFd, Vec<Option<PathBuf>>)> {
 }
 
 /// Makes what `mount` will be attached to at `path` in `tree`, and the folders that lead there.
+/// A temporary folder may hold what earlier commands left, so no symlink is followed.
 fn make_mount_point(tree: &OwnedFd, path: &Path, mount: &Mount<'_>, mode: u32) -> Result<()> {
-    let mut folders: Vec<&Path> = path
-        .ancestors()
-        .skip(usize::from(!mount.is_directory))
-        .collect();
-    folders.pop();
-    for folder in folders.into_iter().rev() {
-        match rustix::fs::mkdirat(tree, folder, Mode::from_bits_retain(mode)) {
-            Err(Errno::EXIST) => {}
-            other => other?,
-        }
+    let unless_there =
+        |made: Result<()>| made.or_else(|e| (e == Errno::EXIST).then_some(()).ok_or(e));
+    let folders = if mount.is_directory {
+        Some(path)
+    } else {
+        path.parent()
+    };
+    let mut inner = None;
+    for name in folders.into_iter().flatten() {
+        let dir = inner.as_ref().unwrap_or(tree);
+        unless_there(rustix::fs::mkdirat(dir, name, Mode::from_bits_retain(mode)))?;
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        inner = Some(rustix::fs::openat(dir, name, flags, Mode::empty())?);
     }
-    match &mount.source {
-        Source::Symlink(target) => rustix::fs::symlinkat(target, tree, path),
+    let (dir, name) = (
+        inner.as_ref().unwrap_or(tree),
+        path.file_name().unwrap_or_default(),
+    );
+    unless_there(match &mount.source {
+        Source::Symlink(target) => rustix::fs::symlinkat(target, dir, name),
         _ if mount.is_directory => Ok(()),
-        _ => create_file(tree, path, Mode::empty()).map(drop),
-    }
+        _ => create_file(dir, name.as_ref(), Mode::empty()).map(drop),
+    })
 }
 
 fn create_file(dir: &OwnedFd, path: &Path, mode: Mode) -> Result<OwnedFd> {

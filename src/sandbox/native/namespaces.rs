@@ -14,6 +14,7 @@ pub const FOR_SETUP: CapabilitySet = CapabilitySet::SYS_ADMIN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::DAC_READ_SEARCH)
     .union(CapabilitySet::SETPCAP)
+    .union(CapabilitySet::SYS_CHROOT)
     .union(CapabilitySet::SYS_PTRACE);
 
 /// Gives the user the same ids as outside, and adds to the user and pid namespaces that this

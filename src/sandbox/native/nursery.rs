@@ -1,0 +1,220 @@
+//! The process from which a live session's command sandboxes are forked.
+//!
+//! It owns the session's user and network namespaces and its temporary folders, and has one thread.
+//! It surveys the tree and builds the mounts once for each policy, so a command costs no walk. No
+//! command can see it, and when it ends they all do.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::retry_on_intr;
+use rustix::process::{PidfdFlags, WaitOptions};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+
+use super::failure::{Needs, Step, USER_NAMESPACES};
+use super::init::{self, exactly, receive};
+use super::landlock::Abi;
+use super::mounts::{Private, Tree};
+use super::siblings::{Request, Task};
+use super::stage::{self, Inherited, Launch, Stage, Walls};
+use super::{namespaces, network};
+use crate::broker::{Inward, Uplink};
+use crate::protocol::Channel;
+use crate::protocol::broker::{Failure, Report};
+use crate::sandbox::Plan;
+use crate::sys::process::Forked;
+use crate::sys::{self, signal::Signals};
+
+struct Nursery {
+    built: Built,
+    abi: Abi,
+    inherited: Inherited,
+    /// The host's mounts, from which each policy's are built.
+    pristine: OwnedFd,
+    own_pids: OwnedFd,
+    names_lock: OwnedFd,
+    inward: Inward,
+    /// The gateway serves until this is closed.
+    _uplink: Uplink,
+}
+
+/// One policy's walls, and the mount namespace that holds them.
+struct Built {
+    walls: Walls,
+    tree: Tree,
+    namespace: OwnedFd,
+}
+
+pub fn main() -> ExitCode {
+    init::serve(|supervisor| {
+        let signals = Signals::catch(&[libc::SIGCHLD]).step("catching signals")?;
+        let mut nursery = Nursery::open(supervisor)?;
+        let (channel, uplink) = nursery.serve(supervisor, &signals)?;
+        // From here on this is a child: the first process of one command's sandbox.
+        *supervisor = Arc::new(channel);
+        let stage = nursery.into_stage(uplink)?;
+        run(stage, supervisor, &signals)
+    })
+}
+
+impl Nursery {
+    fn open(supervisor: &Channel) -> Result<Self, Failure> {
+        let _ = rustix::thread::set_name(c"sandbox-init");
+        leave_the_terminal().step("leaving the terminal")?;
+        let ((user, group), _) = receive(supervisor)?;
+        namespaces::enter(user, group)?;
+        let (for_gateway, uplink, inward) = network::raise()?;
+        let (abi, inherited) = (Abi::probe()?, Inherited::set_aside());
+        let (pristine, own_pids) = (own_namespace("mnt")?, own_namespace("pid")?);
+        let (plan, descriptors) = receive(supervisor)?;
+        let [names_lock] = exactly(descriptors)?;
+        let built = Built::new(plan, abi, inherited, &Private::new())?;
+        let for_gateway = for_gateway.into_list();
+        let sockets: Vec<_> = for_gateway.iter().map(AsFd::as_fd).collect();
+        let reported = supervisor.send(&Report::Started, &sockets);
+        reported.step("reporting the start")?;
+        Ok(Self {
+            built,
+            abi,
+            inherited,
+            pristine,
+            own_pids,
+            names_lock,
+            inward,
+            _uplink: uplink,
+        })
+    }
+
+    /// Succeeds only in a child, with its sockets to the supervisor and the gateway.
+    fn serve(
+        &mut self,
+        supervisor: &Channel,
+        signals: &Signals,
+    ) -> Result<(Channel, Uplink), Failure> {
+        loop {
+            let mut sources = [supervisor.as_fd(), signals.as_fd(), self.inward.0.as_fd()]
+                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+            // A gateway that publishes nothing has closed its end.
+            let count = 2 + usize::from(self.built.walls.plan.network.inward);
+            retry_on_intr(|| poll(&mut sources[..count], None)).step("waiting for work")?;
+            let [has_request, _, wants_socket] = sources.map(|source| !source.revents().is_empty());
+            while signals.take().is_some() {}
+            while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+            if wants_socket {
+                self.inward.answer().step("answering the gateway")?;
+            }
+            if !has_request {
+                continue;
+            }
+            match receive(supervisor)? {
+                (Request::Rebuild(plan), _) => {
+                    let report = self.rebuild(*plan)?;
+                    supervisor.send(&report, &[]).step("reporting")?;
+                }
+                (Request::Fork(id), descriptors) => {
+                    let [channel, gateway] = exactly(descriptors)?;
+                    let channel = Channel::from(channel);
+                    match sys::process::fork_as_init(self.own_pids.as_fd()) {
+                        Ok(Forked::Child) => return Ok((channel, Uplink::new(gateway, Some(id)))),
+                        Ok(Forked::Parent) => {}
+                        Err(errno) => {
+                            let failure = Failure::Setup(format!("forking: {errno}"));
+                            let _ = channel.send(&Report::Failed(failure), &[]);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// A plan that cannot be built leaves the last one in force.
+    fn rebuild(&mut self, plan: Plan) -> Result<Report, Failure> {
+        let private = self.built.tree.copy_private();
+        let built = private
+            .step("keeping the temporary folders")
+            .and_then(|private| {
+                enter_mounts(&self.pristine)?;
+                Built::new(plan, self.abi, self.inherited, &private)
+            });
+        match built {
+            Ok(built) => {
+                self.built = built;
+                Ok(Report::Ready)
+            }
+            Err(failure) => enter_mounts(&self.built.namespace).map(|()| Report::Failed(failure)),
+        }
+    }
+
+    /// Gives a child its own namespaces, and closes all that is the nursery's.
+    fn into_stage(self, uplink: Uplink) -> Result<Stage, Failure> {
+        rustix::process::setsid().step("starting a session")?;
+        sys::process::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC)
+            .step("making mount and ipc namespaces")?;
+        let proc = self.built.tree.renew_proc().step("mounting a new /proc")?;
+        Stage::new(self.built.walls, proc, self.names_lock, uplink)
+    }
+}
+
+impl Built {
+    fn new(plan: Plan, abi: Abi, inherited: Inherited, private: &Private) -> Result<Self, Failure> {
+        sys::process::unshare(UnshareFlags::NEWNS)
+            .needs("cannot create a mount namespace", USER_NAMESPACES)?;
+        let namespace = own_namespace("mnt")?;
+        let (walls, tree) = Walls::build(plan, abi, inherited, private)?;
+        Ok(Self {
+            walls,
+            tree,
+            namespace,
+        })
+    }
+}
+
+/// Waits for a command, and brokers for it until the last of its processes has ended.
+fn run(mut stage: Stage, supervisor: &Arc<Channel>, signals: &Signals) -> Result<Report, Failure> {
+    let pidfd = rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty());
+    let reported = supervisor.send(&Report::Ready, &[pidfd.step("opening a pidfd")?.as_fd()]);
+    reported.step("reporting")?;
+    let journal = receive(supervisor)?;
+    let (Task { argv, env, cwd }, streams) = receive(supervisor)?;
+    let [input, output, error] = exactly(streams)?;
+    rustix::stdio::dup2_stdin(input)
+        .and(rustix::stdio::dup2_stdout(output))
+        .and(rustix::stdio::dup2_stderr(error))
+        .step("taking up standard input and output")?;
+    let plan = &mut stage.walls.plan;
+    (plan.argv, plan.env, plan.cwd) = (argv, env, cwd);
+    let stdio = stage::inspect_stdio()?;
+    let (mut command, broker) = match stage.launch(supervisor, signals, stdio, journal, true)? {
+        Launch::Running(command, broker) => (command, broker),
+        Launch::Not(errno) => return Ok(Report::NotStarted(errno)),
+    };
+    broker.start().step("starting the broker")?;
+    let exit = command.attend_all(supervisor, signals);
+    exit.step("waiting for the command").map(Report::Ended)
+}
+
+/// No command of a live session gets the supervisor's terminal, or signals that are typed there.
+fn leave_the_terminal() -> rustix::io::Result<()> {
+    // That signal follows the thread that started this process. Its channel follows the supervisor.
+    rustix::process::set_parent_process_death_signal(None)?;
+    rustix::process::setsid()?;
+    let null = rustix::fs::open(c"/dev/null", OFlags::RDWR, Mode::empty())?;
+    rustix::stdio::dup2_stdin(&null)
+        .and(rustix::stdio::dup2_stdout(&null))
+        .and(rustix::stdio::dup2_stderr(&null))
+}
+
+fn own_namespace(kind: &str) -> Result<OwnedFd, Failure> {
+    let path = format!("/proc/self/ns/{kind}");
+    rustix::fs::open(&path, OFlags::CLOEXEC, Mode::empty()).step(format_args!("opening {path}"))
+}
+
+fn enter_mounts(namespace: &OwnedFd) -> Result<(), Failure> {
+    // A thread of the survey that has been joined may share the root directory a moment longer.
+    sys::process::unshare(UnshareFlags::FS)
+        .and_then(|()| move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)))
+        .step("changing the mount namespace")
+}

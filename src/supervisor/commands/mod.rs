@@ -1,0 +1,165 @@
+//! The commands of a live session: sibling sandboxes that share a network, a gateway and `/tmp`.
+//!
+//! Each has its own broker, journal and scrub. The next command's sandbox is made while the last
+//! one runs, so a start costs little more than the program's own.
+
+mod environment;
+mod running;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+
+use anyhow::Context as _;
+
+pub use running::{Finished, Handle, Running};
+
+use super::session::{command_event, names_lock, prepare_gateway};
+use super::{Context, limits};
+use crate::audit::{self, Event, Log};
+use crate::gateway::{Gateway, Lobby};
+use crate::protocol::net::Needs;
+use crate::sandbox::Plan;
+use crate::sandbox::native::{Nursery, Ordered, Task};
+use environment::Overrides;
+use running::Attendants;
+
+/// One command, as a client asks for it. Nothing here changes its rights.
+pub struct Launch {
+    pub argv: Vec<OsString>,
+    pub cwd: PathBuf,
+    /// Before the policy's filter. `None` is the supervisor's.
+    pub env: Option<BTreeMap<OsString, OsString>>,
+    pub stdio: [OwnedFd; 3],
+}
+
+pub struct Commands {
+    log: Log,
+    /// `None` once closed.
+    maker: Mutex<Option<Maker>>,
+    gateway: RwLock<Gateway>,
+    overrides: Overrides,
+    attendants: Arc<Attendants>,
+}
+
+struct Maker {
+    nursery: Nursery,
+    lobby: Lobby,
+    /// The session's first plan, which has what the gateway put in.
+    first: Plan,
+    /// The number of the next command, and its sandbox if that has been ordered.
+    next: (u64, Option<Ordered>),
+}
+
+impl Commands {
+    pub fn open(context: &Context, log: &Log) -> anyhow::Result<Self> {
+        let names_lock = names_lock(context)?;
+        let mut plan = context.plan(Vec::new());
+        let mut gateway = prepare_gateway(context, log, &mut plan)?;
+        limits::enforce(&mut plan, None, log)?;
+        let lobby = gateway.lobby();
+        let (nursery, sockets) = Nursery::open(&plan, names_lock.as_fd())?;
+        gateway.start(sockets, log)?;
+        context.log_survey(log);
+        let overrides = Overrides::between(context, &plan.env);
+        let mut maker = Maker {
+            nursery,
+            lobby,
+            first: plan,
+            next: (1, None),
+        };
+        maker.order_ahead();
+        Ok(Self {
+            log: log.clone(),
+            maker: Mutex::new(Some(maker)),
+            gateway: RwLock::new(gateway),
+            overrides,
+            attendants: Attendants::hearing(log),
+        })
+    }
+
+    pub fn start(&self, context: &Arc<Context>, launch: Launch) -> anyhow::Result<Running> {
+        // It is taken first, so that `close` waits for this command.
+        let post = self.attendants.post();
+        let (id, ordered) = lock(&self.maker).as_mut().context(ENDED)?.take()?;
+        let task = Task {
+            env: self.overrides.apply(context, launch.env),
+            cwd: launch.cwd.clone().into(),
+            argv: launch.argv,
+        };
+        let name = format!("{}.{id}", self.log.session());
+        let session = context.begin_session(&name, audit::command_line(&task.argv))?;
+        let sandbox = ordered.wait()?;
+        self.log.record(Event {
+            command_id: Some(id),
+            ..command_event(&task.argv, &launch.cwd)
+        });
+        let post = post.assign(id);
+        sandbox.start(&task, launch.stdio, &session)?;
+        let running = post.attend(sandbox, session, Arc::clone(context));
+        if let Some(maker) = &mut *lock(&self.maker) {
+            maker.order_ahead();
+        }
+        running.context("cannot start a thread")
+    }
+
+    /// Later commands get the file rules, limits and socket grants of `context`. After a failure
+    /// they keep the old ones.
+    pub fn reload(&self, context: &Context) -> anyhow::Result<()> {
+        let mut maker = lock(&self.maker);
+        let maker = maker.as_mut().context(ENDED)?;
+        let mut plan = context.plan(Vec::new());
+        plan.overlays = maker.first.overlays.clone();
+        plan.network = Needs {
+            unix_sockets: context.policy.network.options.granted_sockets(),
+            ..maker.first.network.clone()
+        };
+        limits::enforce(&mut plan, None, &self.log)?;
+        maker.nursery.rebuild(&plan)?;
+        maker.next.1 = None;
+        maker.order_ahead();
+        Ok(())
+    }
+
+    pub fn gateway(&self) -> RwLockReadGuard<'_, Gateway> {
+        self.gateway.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends every process, and returns once each command has been scrubbed after. Fails if any
+    /// scrub of the session was incomplete.
+    pub fn close(&self) -> anyhow::Result<()> {
+        drop(lock(&self.maker).take());
+        let scrubbed = self.attendants.wait_for_all();
+        let mut gateway = self.gateway.write().unwrap_or_else(PoisonError::into_inner);
+        gateway.stop()?;
+        scrubbed
+    }
+}
+
+const ENDED: &str = "the session has ended";
+
+impl Maker {
+    fn take(&mut self) -> anyhow::Result<(u64, Ordered)> {
+        let ordered = self.next.1.take().map_or_else(|| self.order(), Ok)?;
+        self.next.0 += 1;
+        Ok((self.next.0 - 1, ordered))
+    }
+
+    /// A failure shows when the next command orders its sandbox itself.
+    fn order_ahead(&mut self) {
+        if self.next.1.is_none() {
+            self.next.1 = self.order().ok();
+        }
+    }
+
+    fn order(&mut self) -> anyhow::Result<Ordered> {
+        Ok(self.nursery.fork(self.next.0, self.lobby.join()?)?)
+    }
+}
+
+/// The data stays usable after a panic elsewhere: each change under a lock is a single step.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

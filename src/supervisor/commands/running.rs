@@ -1,0 +1,229 @@
+//! Attends one command of a live session: logs its reports, scrubs after it, and gives its result.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+
+use anyhow::{Context as _, anyhow};
+
+use super::lock;
+use crate::audit::{Event, Log, Record};
+use crate::policy::Decision;
+use crate::protocol::broker::{Exit, Order, Report};
+use crate::sandbox::native::Sibling;
+use crate::supervisor::session::with_remedy;
+use crate::supervisor::{Context, Outcome, changes};
+use crate::workspace::Session;
+
+/// A result holds no more. The log has them all.
+const MOST_REFUSALS: usize = 256;
+
+type Caller = SyncSender<anyhow::Result<Finished>>;
+
+/// What is known when a command's first process has ended and the scrub has run.
+pub struct Finished {
+    pub outcome: Outcome,
+    /// Each different refusal, scrub and limit that the command met.
+    pub refusals: Vec<Record>,
+    /// Other processes of its sandbox are still running.
+    pub lingers: bool,
+}
+
+/// Dropping it leaves the command running.
+pub struct Running {
+    id: u64,
+    handle: Handle,
+    result: Receiver<anyhow::Result<Finished>>,
+}
+
+/// Reaches a command's sandbox for as long as any of its processes lives.
+#[derive(Clone)]
+pub struct Handle(Weak<Sibling>);
+
+impl Running {
+    /// The `command_id` of its events.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    pub fn wait(self) -> anyhow::Result<Finished> {
+        self.result.recv().context("the command was lost")?
+    }
+}
+
+impl Handle {
+    /// Signals the command's process group, or all that is left once its first process has ended.
+    pub fn signal(&self, signal: i32) {
+        if let Some(sandbox) = self.0.upgrade() {
+            sandbox.order(&Order::Signal(signal));
+        }
+    }
+
+    /// Kills every process that the command has started.
+    pub fn kill(&self) {
+        if let Some(sandbox) = self.0.upgrade() {
+            sandbox.kill();
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
+/// The threads that attend a session's commands.
+pub struct Attendants {
+    log: Log,
+    state: Mutex<State>,
+    all_done: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    posts: usize,
+    /// For each command that has no result yet.
+    refusals: HashMap<u64, Vec<Record>>,
+    first_failure: Option<String>,
+}
+
+/// One command's place among the attendants.
+pub struct Post {
+    attendants: Arc<Attendants>,
+    id: Option<u64>,
+}
+
+impl Attendants {
+    pub fn hearing(log: &Log) -> Arc<Self> {
+        let attendants = Arc::new(Self {
+            log: log.clone(),
+            state: Mutex::default(),
+            all_done: Condvar::new(),
+        });
+        let weak = Arc::downgrade(&attendants);
+        log.observe(move |record| {
+            if let (Some(id), Decision::Deny) = (record.command_id, record.decision)
+                && let Some(attendants) = weak.upgrade()
+                && let Some(refusals) = lock(&attendants.state).refusals.get_mut(&id)
+                && refusals.len() < MOST_REFUSALS
+            {
+                refusals.push(record.clone());
+            }
+        });
+        attendants
+    }
+
+    pub fn post(self: &Arc<Self>) -> Post {
+        lock(&self.state).posts += 1;
+        Post {
+            attendants: Arc::clone(self),
+            id: None,
+        }
+    }
+
+    pub fn wait_for_all(&self) -> anyhow::Result<()> {
+        let busy = |state: &mut State| state.posts > 0;
+        let done = self.all_done.wait_while(lock(&self.state), busy);
+        let failure = done
+            .unwrap_or_else(PoisonError::into_inner)
+            .first_failure
+            .take();
+        failure.map_or(Ok(()), |failure| Err(anyhow!(failure)))
+    }
+}
+
+impl Post {
+    /// Starts collecting the refusals of command `id`.
+    pub fn assign(mut self, id: u64) -> Self {
+        lock(&self.attendants.state).refusals.insert(id, Vec::new());
+        self.id = Some(id);
+        self
+    }
+
+    pub fn attend(
+        self,
+        sandbox: Sibling,
+        session: Session,
+        context: Arc<Context>,
+    ) -> io::Result<Running> {
+        let sandbox = Arc::new(sandbox);
+        let (to_caller, result) = sync_channel(1);
+        let running = Running {
+            id: self.id.unwrap_or_default(),
+            handle: Handle(Arc::downgrade(&sandbox)),
+            result,
+        };
+        let attend = move || self.follow(sandbox, session, &context, to_caller);
+        std::thread::Builder::new().spawn(attend)?;
+        Ok(running)
+    }
+
+    fn follow(
+        &self,
+        sandbox: Arc<Sibling>,
+        mut session: Session,
+        context: &Context,
+        caller: Caller,
+    ) {
+        let log = &self.attendants.log;
+        let mut caller = Some(caller);
+        let outcome = loop {
+            match sandbox.report() {
+                Ok(Some(Report::Event(event))) => log.record(Event {
+                    command_id: self.id,
+                    ..with_remedy(context, *event)
+                }),
+                Ok(Some(Report::Outlived(exit))) => {
+                    let scrubbed = changes::scrub(log, &mut session, self.id);
+                    self.answer(caller.take(), scrubbed.map(|()| Outcome::Ended(exit)), true);
+                }
+                Ok(Some(report)) => match Outcome::of(report) {
+                    Some(outcome) => break outcome,
+                    None => continue,
+                },
+                // The broker is dead, and the kernel kills all that it brokered for.
+                Ok(None) | Err(_) => break Outcome::Ended(Exit::Signal(libc::SIGKILL)),
+            }
+        };
+        // With nothing on record there is nothing to scrub, and no need to wait for the kernel to
+        // take the namespaces apart.
+        if let Outcome::Ended(exit @ Exit::Code(_)) = outcome
+            && session.is_blank()
+        {
+            self.answer(caller.take(), Ok(Outcome::Ended(exit)), false);
+        }
+        let ended = sandbox.end().context("cannot end the sandbox");
+        drop(sandbox);
+        let scrubbed = ended.and_then(|()| changes::finish(log, session, self.id));
+        self.answer(caller, scrubbed.map(|()| outcome), false);
+    }
+
+    /// Gives the result if the caller has none yet. A failure is kept for the session's end too.
+    fn answer(&self, caller: Option<Caller>, outcome: anyhow::Result<Outcome>, lingers: bool) {
+        let mut state = lock(&self.attendants.state);
+        if let Err(error) = &outcome {
+            state.first_failure.get_or_insert(format!("{error:#}"));
+        }
+        let refusals = self.id.and_then(|id| state.refusals.remove(&id));
+        if let Some(caller) = caller {
+            let _ = caller.send(outcome.map(|outcome| Finished {
+                outcome,
+                refusals: refusals.unwrap_or_default(),
+                lingers,
+            }));
+        }
+    }
+}
+
+impl Drop for Post {
+    fn drop(&mut self) {
+        let mut state = lock(&self.attendants.state);
+        state.posts -= 1;
+        self.id.map(|id| state.refusals.remove(&id));
+        self.attendants.all_done.notify_all();
+    }
+}
