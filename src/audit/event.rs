@@ -19,6 +19,29 @@ pub enum Kind {
     Hook,
     Policy,
     Limit,
+    /// Stands for events that could not be logged.
+    Gap,
+    /// Ends a session's log, and is no event itself.
+    Seal,
+}
+
+impl Kind {
+    /// As the log spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FsRead => "fs_read",
+            Self::FsWrite => "fs_write",
+            Self::Network => "network",
+            Self::Scrub => "scrub",
+            Self::Command => "command",
+            Self::Permission => "permission",
+            Self::Hook => "hook",
+            Self::Policy => "policy",
+            Self::Limit => "limit",
+            Self::Gap => "gap",
+            Self::Seal => "seal",
+        }
+    }
 }
 
 /// One decision, and the rule behind it.

@@ -1,39 +1,37 @@
-//! Writes one session's log.
+//! One session's log, as the rest of Cordon sees it.
 
-use std::fs::{DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::fold::Folder;
-use super::{Error, Event, Kind, Record};
-use crate::policy::Decision;
+use super::{Error, Event, Kind, Record, Store, Writer, new_session_name, writer};
+use crate::policy::{AuditPolicy, Decision, Rule};
+use crate::text::printable;
 
 /// How often the counts of a running flood are written.
 const FOLD_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A handle on the session's log, for any thread.
+/// A handle on the session's log, for any thread. Dropping the last one seals the log.
 #[derive(Clone)]
 pub struct Log(Arc<Shared>);
 
 struct Shared {
     session: String,
-    path: PathBuf,
+    alarm: Option<OwnedFd>,
     state: Mutex<State>,
 }
 
 struct State {
-    file: File,
+    writer: Writer,
     folder: Folder,
     drained: Instant,
-    seq: u64,
     notable: u64,
-    /// The last write failed, and may have left half a line.
-    torn: bool,
+    stop_on_failure: Option<Rule>,
     lost: u64,
     first_failure: Option<io::Error>,
     observers: Vec<Observer>,
@@ -41,42 +39,46 @@ struct State {
 
 type Observer = Box<dyn Fn(&Record) + Send>;
 
-/// What a finished session logged. The summary reads the particulars back from the file.
+/// What a finished session logged. The summary reads the particulars back from the files.
 #[derive(Debug, Clone)]
 pub struct Tally {
-    pub file: PathBuf,
+    pub files: Vec<PathBuf>,
     pub session: String,
     /// The number of refusals, scrubs and limits hit.
     pub notable: u64,
+    /// What went wrong with the log itself, fit for a terminal.
+    pub warnings: Vec<String>,
 }
 
 impl Log {
-    /// Starts a session, and creates its file, which only the user can read.
+    /// Starts a session for which no policy asks anything.
     pub fn create(state_dir: &Path) -> Result<Self, Error> {
-        let dir = super::directory(state_dir);
-        Self::create_in(&dir).map_err(|source| Error::Create { dir, source })
+        Self::open(&Store::new(state_dir), &AuditPolicy::default())
     }
 
-    fn create_in(dir: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        let session = new_session_name()?;
-        let path = dir.join(format!("{session}.jsonl"));
-        let mut options = OpenOptions::new();
-        let file = options.append(true).create_new(true).mode(0o600);
+    /// Starts a session, and creates its file, which only the user can read.
+    pub fn open(store: &Store, policy: &AuditPolicy) -> Result<Self, Error> {
+        let failed = |source| Error::Create {
+            dir: store.logs(),
+            source,
+        };
+        let session = new_session_name().map_err(failed)?;
+        let stops = policy.stop_on_failure.as_ref();
+        let alarm = stops.map(|_| eventfd(0, EventfdFlags::CLOEXEC)).transpose();
+        let alarm = alarm.map_err(|errno| failed(errno.into()))?;
         let state = Mutex::new(State {
-            file: file.open(&path)?,
+            writer: Writer::create(store, &session, policy)?,
             folder: Folder::default(),
             drained: Instant::now(),
-            seq: 0,
             notable: 0,
-            torn: false,
+            stop_on_failure: stops.cloned(),
             lost: 0,
             first_failure: None,
             observers: Vec::new(),
         });
         Ok(Self(Arc::new(Shared {
             session,
-            path,
+            alarm,
             state,
         })))
     }
@@ -86,86 +88,115 @@ impl Log {
         &self.0.session
     }
 
-    /// Shows `observer` each record as it is written. It must not wait, nor use this log.
+    /// Shows `observer` each event as it is written. It must not wait, nor use this log.
     pub fn observe(&self, observer: impl Fn(&Record) + Send + 'static) {
-        self.state().observers.push(Box::new(observer));
+        self.0.state().observers.push(Box::new(observer));
     }
 
-    /// Logs an event. A failure to write is reported by [`finish`](Self::finish).
+    /// Logs an event. A failure to write shows in [`check`](Self::check) and
+    /// [`finish`](Self::finish).
     pub fn record(&self, event: Event) {
-        let mut state = self.state();
+        let mut state = self.0.state();
         if event.decision == Decision::Deny || matches!(event.kind, Kind::Scrub | Kind::Limit) {
             state.notable = state.notable.saturating_add(event.count);
         }
+        let is_late = state.writer.is_sealed();
         for due in state.folder.add(event) {
-            state.write(self.session(), due);
+            state.write(due);
         }
-        if state.drained.elapsed() >= FOLD_INTERVAL {
-            state.write_counts(self.session());
+        if is_late {
+            state.seal();
+        } else if state.drained.elapsed() >= FOLD_INTERVAL {
+            state.write_counts();
+        }
+        if let (Some(alarm), Err(_)) = (&self.0.alarm, state.check()) {
+            let _ = rustix::io::write(alarm, &1_u64.to_ne_bytes());
         }
     }
 
-    /// Writes the counts that are still held back. Fails if any event could not be written.
+    /// Fails once an event was lost, if the policy says that the work must then stop.
+    pub fn check(&self) -> Result<(), Error> {
+        self.0.state().check()
+    }
+
+    /// Becomes readable, and stays so, when [`check`](Self::check) begins to fail.
+    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        self.0.alarm.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Writes the counts that are still held back, and the seal. Fails as `check` does.
     pub fn finish(&self) -> Result<Tally, Error> {
-        let mut state = self.state();
-        state.write_counts(self.session());
-        let file = self.0.path.clone();
-        match state.first_failure.take() {
-            Some(source) => Err(Error::Lost {
-                file,
-                lost: state.lost,
-                source,
-            }),
-            None => Ok(Tally {
-                file,
-                session: self.0.session.clone(),
-                notable: state.notable,
-            }),
+        let mut state = self.0.state();
+        if let Some(removal) = state.writer.tidy() {
+            state.write(removal);
         }
+        state.seal();
+        state.check()?;
+        Ok(Tally {
+            files: state.writer.files(),
+            session: self.0.session.clone(),
+            notable: state.notable,
+            warnings: state.loss().into_iter().collect(),
+        })
     }
+}
 
+impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.state().seal();
     }
 }
 
 impl State {
-    fn write_counts(&mut self, session: &str) {
+    fn write_counts(&mut self) {
         for due in self.folder.drain() {
-            self.write(session, due);
+            self.write(due);
         }
         self.drained = Instant::now();
     }
 
-    fn write(&mut self, session: &str, event: Event) {
-        self.seq += 1;
-        let record = Record::new(session, self.seq, event);
-        let outcome = self.append(&record);
-        self.observers.iter().for_each(|observer| observer(&record));
-        self.torn = outcome.is_err();
-        if let Err(error) = outcome {
+    fn write(&mut self, event: Event) {
+        let mut record = Record::new(event);
+        if let Err(error) = self.writer.append(&mut record) {
             self.lost = self.lost.saturating_add(record.count);
+            self.first_failure.get_or_insert(error);
+        }
+        self.observers.iter().for_each(|observer| observer(&record));
+    }
+
+    fn seal(&mut self) {
+        self.write_counts();
+        if !self.writer.is_sealed()
+            && let Err(error) = self.writer.seal(&mut writer::seal())
+        {
             self.first_failure.get_or_insert(error);
         }
     }
 
-    /// One `write` for each line, so that a crash tears the last line at most.
-    fn append(&mut self, record: &Record) -> io::Result<()> {
-        let mut line = Vec::with_capacity(512);
-        if self.torn {
-            line.push(b'\n');
-        }
-        serde_json::to_writer(&mut line, record)?;
-        line.push(b'\n');
-        self.file.write_all(&line)
+    fn loss(&self) -> Option<String> {
+        let why = self.first_failure.as_ref()?;
+        let file = printable(self.writer.files().pop()?);
+        Some(match self.lost {
+            0 => format!("the seal could not be written to {file}: {why}"),
+            lost => format!("{lost} event(s) could not be written to {file}: {why}"),
+        })
     }
-}
 
-fn new_session_name() -> io::Result<String> {
-    let mut random = [0; 4];
-    getrandom(&mut random, GetRandomFlags::empty())?;
-    let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%3fZ");
-    Ok(format!("{time}-{}", hex::encode(random)))
+    fn check(&self) -> Result<(), Error> {
+        match (&self.stop_on_failure, self.loss()) {
+            (Some(rule), Some(loss)) => Err(Error::Stopped {
+                loss,
+                rule: printable(format!("{rule} ({})", rule.origin)),
+            }),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -175,8 +206,7 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
-    use crate::audit::Reader;
-    use crate::policy::Rule;
+    use crate::audit::{Reader, Status, verify};
 
     fn refusal() -> Event {
         Event {
@@ -185,8 +215,12 @@ mod tests {
         }
     }
 
+    fn file(log: &Log) -> PathBuf {
+        log.0.state().writer.files().remove(0)
+    }
+
     fn records(log: &Log) -> Vec<Record> {
-        let lines = Reader::open(&log.0.path).unwrap();
+        let lines = Reader::over(log.0.state().writer.files());
         lines.map(|line| line.unwrap().record().unwrap()).collect()
     }
 
@@ -197,7 +231,7 @@ mod tests {
         log.record(refusal());
         assert_eq!(records(&log)[0].exact_path(), refusal().path);
         let mode = |path: &Path| path.metadata().unwrap().mode() & 0o777;
-        assert_eq!(mode(&log.0.path), 0o600);
+        assert_eq!(mode(&file(&log)), 0o600);
         assert_eq!(mode(&state.path().join("audit")), 0o700);
     }
 
@@ -218,12 +252,17 @@ mod tests {
     }
 
     #[test]
-    fn a_full_disk_is_reported_with_the_number_of_events_lost() {
+    fn the_log_is_sealed_again_after_a_late_event_and_sealed_when_it_is_dropped() {
         let state = tempfile::tempdir().unwrap();
-        let log = Log::create(state.path()).unwrap();
-        log.state().file = File::options().write(true).open("/dev/full").unwrap();
-        (0..3).for_each(|_| log.record(refusal()));
-        assert!(matches!(log.finish(), Err(Error::Lost { lost: 3, .. })));
+        let late = Log::create(state.path()).unwrap();
+        late.finish().unwrap();
+        late.record(refusal());
+        Log::create(state.path()).unwrap().record(refusal());
+        let sessions = Store::new(state.path()).sessions().unwrap();
+        let verdicts = sessions.iter().map(|s| verify(s, None).unwrap());
+        let mut found: Vec<_> = verdicts.map(|v| (v.records, v.status)).collect();
+        found.sort_by_key(|(records, _)| *records);
+        assert_eq!(found, [(2, Status::Intact), (3, Status::Intact)]);
     }
 
     #[test]
@@ -235,7 +274,7 @@ mod tests {
             detail: Some("GET http://me:hunter2@a.test/".to_owned()),
             ..refusal()
         });
-        let text = std::fs::read_to_string(&log.0.path).unwrap();
+        let text = std::fs::read_to_string(file(&log)).unwrap();
         assert!(text.contains("NPM_TOKEN=") && !text.contains("hunter2"));
     }
 }

@@ -4,21 +4,31 @@
 
 #![forbid(unsafe_code)]
 
+mod chain;
 mod event;
+mod filter;
 mod fold;
 mod log;
 mod read;
 mod record;
 mod redact;
+mod retention;
+pub mod store;
+mod verify;
+pub mod writer;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use event::{Event, Kind};
+pub use filter::{Filter, PathFilter};
 pub use log::{Log, Tally};
-pub use read::{BadLine, Line, Reader, session_files};
+pub use read::{BadLine, Line, MAX_LINE, Position, Reader};
 pub use record::Record;
 pub use redact::command_line;
+pub use store::{Seal, Session, Store, new_session_name};
+pub use verify::{Status, Verdict, verify};
+pub use writer::Writer;
 
 use crate::text::printable;
 
@@ -30,16 +40,8 @@ pub enum Error {
         printable(dir)
     )]
     Create { dir: PathBuf, source: io::Error },
-    #[error("{lost} event(s) could not be written to {}", printable(file))]
-    Lost {
-        file: PathBuf,
-        lost: u64,
-        source: io::Error,
-    },
+    #[error("{loss}; the work was stopped because of {rule}")]
+    Stopped { loss: String, rule: String },
     #[error("cannot read {}", printable(path))]
     Read { path: PathBuf, source: io::Error },
-}
-
-fn directory(state_dir: &Path) -> PathBuf {
-    state_dir.join("audit")
 }

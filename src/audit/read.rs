@@ -1,7 +1,7 @@
 //! Reads logs back, a line at a time.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -10,28 +10,21 @@ use super::record::VERSION;
 use super::{Error, Record};
 
 /// Longer than any line that Cordon writes.
-const MAX_LINE: u64 = 4 << 20;
+pub const MAX_LINE: u64 = 4 << 20;
 
-/// Every session's log, oldest first.
-pub fn session_files(state_dir: &Path) -> Result<Vec<PathBuf>, Error> {
-    let dir = super::directory(state_dir);
-    let list =
-        || -> io::Result<Vec<PathBuf>> { dir.read_dir()?.map(|entry| Ok(entry?.path())).collect() };
-    let mut files = match list() {
-        Ok(files) => files,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        Err(source) => return Err(Error::Read { path: dir, source }),
-    };
-    files.retain(|file| file.extension().is_some_and(|end| end == "jsonl"));
-    files.sort();
-    Ok(files)
+/// The lines of one session's files that are not blank.
+pub struct Reader {
+    waiting: std::vec::IntoIter<PathBuf>,
+    path: PathBuf,
+    file: Option<BufReader<File>>,
+    position: Position,
 }
 
-/// The lines of one log that are not blank.
-pub struct Reader {
-    path: PathBuf,
-    file: BufReader<File>,
-    number: u64,
+/// How much of a file has been read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Position {
+    pub bytes: u64,
+    pub lines: u64,
 }
 
 /// One line, which may be damaged.
@@ -39,7 +32,8 @@ pub struct Line {
     pub number: u64,
     /// As stored, without the line's end.
     pub bytes: Vec<u8>,
-    ended: bool,
+    /// False for a last line that may be only half there.
+    pub ended: bool,
 }
 
 /// Why a line is no record.
@@ -54,33 +48,82 @@ pub enum BadLine {
 }
 
 impl Reader {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let path = path.to_owned();
-        match File::open(&path) {
-            Ok(file) => Ok(Self {
-                path,
-                file: BufReader::new(file),
-                number: 0,
-            }),
-            Err(source) => Err(Error::Read { path, source }),
+    /// Reads the files one after another. One that cannot be read gives one error.
+    pub fn over(files: Vec<PathBuf>) -> Self {
+        Self {
+            waiting: files.into_iter(),
+            path: PathBuf::new(),
+            file: None,
+            position: Position::default(),
         }
+    }
+
+    /// Goes on in one file where another reader stopped.
+    pub fn resume(path: &Path, position: Position) -> Result<Self, Error> {
+        let mut reader = Self::over(Vec::new());
+        let opened = reader.open(path.to_owned(), position);
+        opened.map_err(|source| reader.error(source))?;
+        Ok(reader)
+    }
+
+    /// The file that the last line came from.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Just after the last line.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    fn open(&mut self, path: PathBuf, position: Position) -> io::Result<()> {
+        (self.path, self.position) = (path, position);
+        let mut file = File::open(&self.path)?;
+        if position.bytes > 0 {
+            file.seek(SeekFrom::Start(position.bytes))?;
+        }
+        self.file = Some(BufReader::with_capacity(1 << 16, file));
+        Ok(())
+    }
+
+    fn error(&mut self, source: io::Error) -> Error {
+        self.file = None;
+        let path = self.path.clone();
+        Error::Read { path, source }
     }
 
     fn next_line(&mut self) -> io::Result<Option<Line>> {
         loop {
+            let Some(file) = &mut self.file else {
+                let Some(path) = self.waiting.next() else {
+                    return Ok(None);
+                };
+                self.open(path, Position::default())?;
+                continue;
+            };
             let mut bytes = Vec::new();
-            let mut bounded = self.file.by_ref().take(MAX_LINE);
-            if bounded.read_until(b'\n', &mut bytes)? == 0 {
-                return Ok(None);
+            let mut length = file.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)?;
+            if length == 0 {
+                self.file = None;
+                continue;
             }
-            self.number += 1;
-            let ended = bytes.ends_with(b"\n") || self.file.skip_until(b'\n')? > 0;
+            let mut ended = bytes.ends_with(b"\n");
+            if !ended && length as u64 == MAX_LINE {
+                length += file.skip_until(b'\n')?;
+                ended = true;
+            }
+            if !ended {
+                // What a writer adds from now on would be the other half of this line.
+                self.file = None;
+            }
+            self.position.bytes += length as u64;
+            self.position.lines += 1;
             // An editor may have added a byte order mark or carriage returns.
             let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
             let text = text.trim_ascii();
             if !text.is_empty() {
                 return Ok(Some(Line {
-                    number: self.number,
+                    number: self.position.lines,
                     bytes: text.to_owned(),
                     ended,
                 }));
@@ -93,10 +136,7 @@ impl Iterator for Reader {
     type Item = Result<Line, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let line = self.next_line().map_err(|source| Error::Read {
-            path: self.path.clone(),
-            source,
-        });
+        let line = self.next_line().map_err(|source| self.error(source));
         line.transpose()
     }
 }

@@ -22,7 +22,7 @@ const MAX_TEXT: usize = 64 * 1024;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub v: u32,
-    /// Counts a session's records from 1. A gap is a record that could not be written.
+    /// Counts a session's records from 1.
     pub seq: u64,
     /// RFC 3339 in UTC, of fixed width, so that it sorts as text.
     pub time: String,
@@ -59,16 +59,20 @@ pub struct Record {
     pub remedy: Option<String>,
     /// How many events this record stands for. Counts add up: no event is in two records.
     pub count: u64,
+    /// Covers this record and all before it in the session. It is the last field of the line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<String>,
 }
 
 impl Record {
-    pub(super) fn new(session: &str, seq: u64, event: Event) -> Self {
+    /// A record that has no place in a log yet.
+    pub fn new(event: Event) -> Self {
         let path = event.path.as_deref();
         Self {
             v: VERSION,
-            seq,
-            time: format!("{:.6}", jiff::Timestamp::now()),
-            session: session.to_owned(),
+            seq: 0,
+            time: String::new(),
+            session: String::new(),
             kind: event.kind,
             decision: event.decision,
             rule: event.rule.to_string(),
@@ -88,7 +92,50 @@ impl Record {
             detail: event.detail.as_deref().map(loggable),
             remedy: event.remedy,
             count: event.count,
+            hash: None,
         }
+    }
+
+    pub(super) fn stamp(&mut self, session: &str, seq: u64) {
+        (self.v, self.seq, self.hash) = (VERSION, seq, None);
+        self.time = format!("{:.6}", jiff::Timestamp::now());
+        session.clone_into(&mut self.session);
+    }
+
+    pub fn timestamp(&self) -> Option<jiff::Timestamp> {
+        self.time.parse().ok()
+    }
+
+    pub fn decision_name(&self) -> &'static str {
+        match self.decision {
+            Decision::Allow => "allow",
+            Decision::Ask => "ask",
+            Decision::Deny => "deny",
+        }
+    }
+
+    /// What happened and by which rule, on one line that is fit for a terminal.
+    pub fn describe(&self) -> String {
+        let actor = self.process.as_ref().map(|process| match self.pid {
+            Some(pid) => format!("by {process}[{pid}]"),
+            None => format!("by {process}"),
+        });
+        let what = match (&self.command, self.target()) {
+            (Some(command), Some(dir)) if self.kind == Kind::Command => {
+                Some(format!("{command} in {dir}"))
+            }
+            (command, target) => target.or(command.clone()),
+        };
+        let parts = [
+            self.operation.clone(),
+            what,
+            actor,
+            (self.count > 1).then(|| format!("{} times", self.count)),
+            self.detail.as_ref().map(|detail| format!("({detail})")),
+        ];
+        let what: Vec<_> = parts.into_iter().flatten().collect();
+        let line = format!("{}  {} ({})", what.join(" "), self.rule, self.source);
+        printable(line.trim_start())
     }
 
     /// The path, or the host and port, fit for a terminal.

@@ -50,7 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(remark) = context.remark_on(&argv) {
         say!("{remark}");
     }
-    let log = Log::create(&context.state_dir)?;
+    let log = context.open_log()?;
     let mut job = Job::begin().context("cannot catch signals")?;
     let outcome = match sandbox {
         Ok(sandbox) => supervisor::run(&context, &log, &mut job, sandbox, &argv),

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod audit;
 mod env;
 mod files;
 mod limits;
@@ -17,6 +18,7 @@ mod view;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use audit::AuditPolicy;
 pub use env::EnvRules;
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
 pub use limits::{Limit, Limits};
@@ -41,4 +43,5 @@ pub struct Policy {
     pub limitations: Limitations,
     /// Where the user's real caches are, for naming the preset that stands in for one.
     pub home: PathBuf,
+    pub audit: AuditPolicy,
 }

@@ -34,6 +34,7 @@ pub fn policy<'a>(
         },
         limits: limits(merged),
         home: places.home.clone(),
+        audit: super::audit::read(merged),
         ..Policy::default()
     };
     for setting in merged.list("sandbox.ignoreViolations") {

@@ -130,7 +130,12 @@ impl Key {
     }
 
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        let tables = [keys::KEYS, network::KEYS, credentials::KEYS];
+        let tables = [
+            keys::KEYS,
+            network::KEYS,
+            credentials::KEYS,
+            super::audit::KEYS,
+        ];
         tables.into_iter().flatten()
     }
 

@@ -40,7 +40,7 @@ impl Live {
         context: Context,
         hidden: Vec<(PathBuf, Rule)>,
     ) -> anyhow::Result<Arc<Self>> {
-        let log = Log::create(&context.state_dir)?;
+        let log = context.open_log()?;
         let folder = context.state_dir.join(FOLDER).join(log.session());
         let claim = claim(&folder);
         let claim = claim.with_context(|| format!("cannot create {}", printable(&folder)))?;

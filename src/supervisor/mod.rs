@@ -8,6 +8,7 @@ pub mod control;
 mod job;
 mod limits;
 pub mod live;
+mod log;
 pub mod noise;
 mod session;
 

@@ -89,8 +89,9 @@ pub fn run_plan(
 
     let session = context.begin_session(log.session(), audit::command_line(&plan.argv))?;
     sandbox.record_to(&session)?;
-    sandbox.start(&plan, names_lock.as_fd())?;
     log.record(command_event(&plan.argv, &context.cwd));
+    log.check()?;
+    sandbox.start(&plan, names_lock.as_fd())?;
     let outcome = attend(context, log, job, &mut gateway, &sandbox);
     let status = sandbox.end();
     job.reclaim_terminal();
@@ -161,8 +162,10 @@ fn attend(
         let mut sources = [
             PollFd::new(sandbox, PollFlags::IN),
             PollFd::new(&*job, PollFlags::IN),
+            PollFd::from_borrowed_fd(log.alarm().unwrap_or(job.as_fd()), PollFlags::IN),
         ];
         retry_on_intr(|| poll(&mut sources, None))?;
+        log.check()?;
         let has_report = !sources[0].revents().is_empty();
         while let Some(signal) = job.next_signal() {
             sandbox.order(&Order::Signal(signal));

@@ -16,7 +16,8 @@ fn list_json(world: &World) -> Output {
 
 fn records(log: &str) -> Vec<Value> {
     let parse = |line| serde_json::from_str(line).unwrap();
-    log.lines().map(parse).collect()
+    let events = log.lines().filter(|line| !line.contains("\"seal\""));
+    events.map(parse).collect()
 }
 
 #[test]
@@ -49,21 +50,18 @@ fn a_torn_last_line_loses_nothing_else() {
     store(&world, "b", V1);
     let listed = list_json(&world)
         .ok()
-        .stderr_has("a.jsonl:5: the last record is cut off");
-    assert_eq!(
-        listed.json_lines(),
-        [&records(V1)[..4], &records(V1)].concat()
-    );
+        .stderr_has("a.jsonl:6: the last record is cut off");
+    assert_eq!(listed.json_lines(), records(&V1.repeat(2)));
 }
 
 #[test]
 fn a_damaged_or_newer_record_is_named_and_the_rest_is_listed() {
     let endless = "x".repeat(5 << 20);
     for (line, complaint) in [
-        (&b"\xff\0garbage"[..], "a.jsonl:6: not a record"),
-        (br#"{"v":1}"#, "a.jsonl:6: not a record"),
-        (endless.as_bytes(), "a.jsonl:6: not a record"),
-        (br#"{"v":2}"#, "a.jsonl:6: the record has version 2"),
+        (&b"\xff\0garbage"[..], "a.jsonl:7: not a record"),
+        (br#"{"v":1}"#, "a.jsonl:7: not a record"),
+        (endless.as_bytes(), "a.jsonl:7: not a record"),
+        (br#"{"v":2}"#, "a.jsonl:7: the record has version 2"),
     ] {
         let world = World::new();
         store(
@@ -129,4 +127,63 @@ fn the_list_streams_and_ends_quietly_when_its_reader_leaves() {
         .arg(pipe)
         .arg(first);
     assert_eq!(shell.run().ok().prints(&format!("{first}\n")).stderr, "");
+}
+
+#[test]
+fn each_filter_chooses_its_events_and_filters_combine() {
+    let world = World::new();
+    store(&world, "20260102T030405000Z-0a1b2c3d", V1);
+    for (filters, expected) in [
+        (&["--type", "fs_read,NETWORK"][..], &[2, 4][..]),
+        (&["--type", "seal"], &[6]),
+        (&["--decision", "allow"], &[1]),
+        (&["--since", "2026-01-02T04:04:07+01:00"], &[4, 5]),
+        (&["--until", "2026-01-02 03:04:06"], &[1, 2]),
+        (&["--since", "2026-01-03"], &[]),
+        (&["--since", "2h"], &[]),
+        (&["--rule", "read(.env)"], &[2]),
+        (&["--rule", "/etc/cordon"], &[3]),
+        (&["--path", "/work/app"], &[2, 5]),
+        (&["--path", "/work/ap"], &[]),
+        (&["--path", "**/.env", "--path", "/srv/*"], &[2, 3]),
+        (&["--domain", "*.TEST"], &[4]),
+        (&["--domain", "files.test:80"], &[]),
+        (&["--session", "20260102", "--type", "scrub"], &[5]),
+        (&["--path", "/work", "--type", "scrub"], &[5]),
+    ] {
+        let list = world.cordon(["audit", "list", "--json"]).args(filters);
+        let listed = list.run().ok().json_lines();
+        let numbers: Vec<_> = listed.iter().map(|e| e["seq"].as_u64().unwrap()).collect();
+        assert_eq!(numbers, expected, "{filters:?}");
+    }
+}
+
+#[test]
+fn a_filter_that_cannot_be_meant_is_an_error() {
+    let world = World::new();
+    for (filter, value, complaint) in [
+        ("--type", "fs_red", "fs_read"),
+        ("--since", "01/02/2026", "YYYY-MM-DD"),
+        ("--session", "nope", "no session"),
+    ] {
+        let list = world.cordon(["audit", "list", filter, value]);
+        list.run().exits(125).stderr_has(complaint);
+    }
+}
+
+#[test]
+fn follow_prints_old_events_then_those_of_new_sessions_once_each() {
+    let world = World::new();
+    world.confined("mkdir ../outside/old").run().fails();
+    let follow = world.cordon(["audit", "list", "--follow", "--type=fs_write"]);
+    let follow = follow.spawn();
+    follow.wait_for("outside/old");
+    let mut session = world
+        .confined("mkdir ../outside/new; read a; mkdir ../outside/last")
+        .spawn();
+    follow.wait_for("outside/new");
+    session.send("\n");
+    let seen = follow.wait_for("outside/last");
+    assert_eq!(seen.matches(" deny ").count(), 3, "{seen}");
+    world.sh("cordon audit list --follow | head -1");
 }

@@ -4,5 +4,7 @@
 mod support;
 
 mod events;
+mod keeping;
 mod list;
 mod summary;
+mod verify;

@@ -224,12 +224,17 @@ impl World {
         self.write(".claude/settings.local.json", json.to_string())
     }
 
-    /// Every record of every session so far, oldest first.
+    /// Every event of every session so far, oldest first.
     pub fn events(&self) -> Vec<Value> {
-        let files = cordon::audit::session_files(&self.state.join("cordon")).unwrap();
-        let text: String = files.iter().map(|file| self.read(file)).collect();
-        let parse = |line| serde_json::from_str(line).unwrap();
-        text.lines().map(parse).collect()
+        let sessions = cordon::audit::Store::new(self.state.join("cordon")).sessions();
+        let files = sessions
+            .unwrap()
+            .into_iter()
+            .flat_map(|session| session.files);
+        let text: String = files.map(|file| self.read(file)).collect();
+        let parse = |line| serde_json::from_str::<Value>(line).unwrap();
+        let records = text.lines().map(parse);
+        records.filter(|record| record["type"] != "seal").collect()
     }
 
     /// The records of one `type`.

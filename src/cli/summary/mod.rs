@@ -21,6 +21,9 @@ const MAX_TARGETS: usize = 3;
 
 /// Prints the summary to stderr, or nothing if there is nothing to say.
 pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: bool) {
+    for warning in &tally.warnings {
+        say!("{warning}");
+    }
     if tally.notable == 0 {
         return;
     }
@@ -29,7 +32,7 @@ pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: boo
         failed,
         ..Summary::default()
     };
-    let lines = Reader::open(&tally.file).into_iter().flatten();
+    let lines = Reader::over(tally.files.clone());
     for line in lines.map_while(Result::ok) {
         let Ok(record) = line.record() else { continue };
         if !is_refusal(&record) {
@@ -46,7 +49,7 @@ pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: boo
         }
     }
     let text = if summary.is_empty() {
-        let file = printable(&tally.file);
+        let file = printable(&tally.files[0]);
         format!(
             "cordon: {} event(s) are missing from {file}\n",
             tally.notable
@@ -169,7 +172,7 @@ fn heading(kind: Kind) -> &'static str {
         Kind::Network => "connection refused by",
         Kind::Scrub => "scrubbed under",
         Kind::Limit => "limit reached:",
-        Kind::Command | Kind::Permission | Kind::Hook | Kind::Policy => "refused by",
+        _ => "refused by",
     }
 }
 
