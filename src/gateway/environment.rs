@@ -43,12 +43,14 @@ pub fn resolver_files() -> Vec<(PathBuf, Vec<u8>)> {
     let system = rustix::system::uname();
     let hostname = system.nodename().to_string_lossy();
     let hosts = format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {hostname}\n");
+    // Resolvers append the host name's domain to a name that fails, unless they are given another.
+    let search = if hostname.contains('.') { "search .\n" } else { "" };
     let switch = fs::read_to_string("/etc/nsswitch.conf").ok();
     let files = [
         ("/etc/hosts", Some(hosts)),
         (
             "/etc/resolv.conf",
-            Some("nameserver 127.0.0.1\nsearch .\n".to_owned()),
+            Some(format!("nameserver 127.0.0.1\n{search}")),
         ),
         (
             "/etc/nsswitch.conf",
