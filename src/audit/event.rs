@@ -67,6 +67,8 @@ pub struct Event {
     pub detail: Option<String>,
     /// The setting that would allow it.
     pub remedy: Option<String>,
+    /// The person who answered a question, or revoked an approval.
+    pub approver: Option<String>,
     pub count: u64,
 }
 
@@ -87,6 +89,7 @@ impl Event {
             operation: None,
             detail: None,
             remedy: None,
+            approver: None,
             count: 1,
         }
     }

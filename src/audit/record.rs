@@ -57,6 +57,8 @@ pub struct Record {
     pub detail: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
     /// How many events this record stands for. Counts add up: no event is in two records.
     pub count: u64,
     /// Covers this record and all before it in the session. It is the last field of the line.
@@ -91,6 +93,7 @@ impl Record {
             operation: event.operation,
             detail: event.detail.as_deref().map(loggable),
             remedy: event.remedy,
+            approver: event.approver,
             count: event.count,
             hash: None,
         }

@@ -164,9 +164,12 @@ fn judge(gate: &Gate, destination: SocketAddr, caller: &Caller) -> Result<Grante
         host: named.unwrap_or_else(|| destination.ip().into()),
         port: destination.port(),
     };
-    attempt(gate, caller, &target)
-        .admit()
-        .map_err(|_| Answer::Denied)?;
+    // A person is asked once the connection is made, so that the broker waits for nobody.
+    let attempt = attempt(gate, caller, &target);
+    if !attempt.has_a_chance() {
+        attempt.turn_away();
+        return Err(Answer::Denied);
+    }
     Ok(Granted {
         target,
         server: None,
@@ -191,7 +194,8 @@ async fn reach_loopback(
     let by_name = "localhost".parse().ok().filter(|_| is_localhost);
     let spellings = [Host::from(address)].into_iter().chain(by_name);
     let spellings: Vec<_> = spellings.map(|host| Target { host, port }).collect();
-    let verdict = |target: &Target| gate.policy.decide(&target.host, Some(port));
+    let policy = gate.policy();
+    let verdict = |target: &Target| policy.decide(&target.host, Some(port));
     if published || !address.is_loopback() {
         return Err(Answer::Unserved);
     }
@@ -205,7 +209,7 @@ async fn reach_loopback(
     }
     // Programs try closed ports all the time. It is a refusal only if the host has a server there.
     if servers.listen_on(port) {
-        let _ = attempt(gate, caller, &spellings[0]).admit();
+        attempt(gate, caller, &spellings[0]).turn_away();
     }
     Err(Answer::Unserved)
 }
@@ -215,6 +219,7 @@ fn attempt<'a>(gate: &'a Gate, caller: &'a Caller, target: &'a Target) -> Attemp
     Attempt {
         gate,
         caller,
+        passage: None,
         target,
         via,
     }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::gate::{Attempt, Failure, Via, lock};
 use super::limits;
 use super::upstream::Proxy;
-use crate::policy::network::{Host, Name};
+use crate::policy::network::{Host, Name, NetVerdict, NetworkPolicy};
 
 /// Spares a burst of connections all lookups but the first. Every use is still judged.
 const CACHE_TIME: Duration = Duration::from_secs(5);
@@ -89,27 +89,31 @@ pub async fn open(attempt: Attempt<'_>) -> Result<TcpStream, Failure> {
 
 pub async fn directly(attempt: Attempt<'_>) -> Result<TcpStream, Failure> {
     let Attempt { gate, target, .. } = attempt;
-    let rule = attempt.admit()?;
+    let rule = attempt.admit().await?;
     let found = within(attempt, gate.resolver.resolve(&target.host)).await?;
+    let policy = gate.policy();
     let usable: Vec<_> = found
         .iter()
-        .filter(|&&a| refusal(attempt, a).is_none())
+        .filter(|&&a| refusal(&policy, attempt, a).is_none())
         .copied()
         .collect();
     if usable.is_empty() {
         refuse_any(attempt, &found)?;
     }
-    attempt.record_allowed(rule, None);
-    within(attempt, race(usable, target.port)).await
+    attempt.record_allowed(&rule, None);
+    let stream = within(attempt, race(usable, target.port)).await?;
+    let address = stream.peer_addr().ok().map(|peer| peer.ip());
+    attempt.note(&policy, |reach| reach.address = address);
+    Ok(stream)
 }
 
 /// A stream to `proxy`, which will be given the target by name. The proxy picks the address, so
 /// the target is refused if any that we know of is.
 pub async fn to_proxy(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
     let Attempt { gate, target, .. } = attempt;
-    let rule = attempt.admit()?;
+    let rule = attempt.admit().await?;
     refuse_any(attempt, &gate.resolver.resolve_if_quick(&target.host).await)?;
-    attempt.record_allowed(rule, Some(format!("through {}", proxy.address)));
+    attempt.record_allowed(&rule, Some(format!("through {}", proxy.address)));
     let connect = async {
         let addresses = gate.resolver.resolve(&proxy.address.host).await?;
         race(addresses, proxy.address.port).await
@@ -124,18 +128,19 @@ pub async fn through(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, F
 }
 
 fn refusal<'a>(
-    attempt: Attempt<'a>,
+    policy: &'a NetworkPolicy,
+    attempt: Attempt<'_>,
     address: IpAddr,
-) -> Option<crate::policy::network::NetVerdict<'a>> {
-    let Attempt { gate, target, .. } = attempt;
-    gate.policy
-        .refuse_address(&target.host, address, target.port, is_own)
+) -> Option<NetVerdict<'a>> {
+    let target = attempt.target;
+    policy.refuse_address(&target.host, address, target.port, is_own)
 }
 
 fn refuse_any(attempt: Attempt<'_>, addresses: &[IpAddr]) -> Result<(), Failure> {
+    let policy = attempt.gate.policy();
     let Some((address, verdict)) = addresses
         .iter()
-        .find_map(|&a| Some((a, refusal(attempt, a)?)))
+        .find_map(|&a| Some((a, refusal(&policy, attempt, a)?)))
     else {
         return Ok(());
     };
@@ -155,7 +160,7 @@ async fn within<T>(
 
 /// Asks the kernel each time, since interfaces come and go. Only a local address can be bound;
 /// with `ip_nonlocal_bind` any can, but only a local one is then routed. Nothing is sent.
-fn is_own(address: IpAddr) -> bool {
+pub fn is_own(address: IpAddr) -> bool {
     match UdpSocket::bind((address, 0)) {
         Ok(socket) => socket.connect((address, 9)).is_ok(),
         Err(error) => !matches!(

@@ -123,23 +123,25 @@ async fn look_up(
     };
     // A resolver that never connects its socket, such as musl's, is unknown to the broker. It
     // gets an address even for a denied name, and is refused, by name, when it connects.
-    if !gate.policy.decide(&host, None).allowed()
+    let target = Target { host, port: 0 };
+    let attempt = Attempt {
+        gate,
+        caller: None,
+        passage: None,
+        target: &target,
+        via: Via::Dns,
+    };
+    if !attempt.has_a_chance()
         && let Some(caller) = gate.arrivals.asker(source).await
     {
         // Most lookups ask for both kinds of address, and that is one refusal.
         if !v6 {
-            let (caller, target) = (Some(&caller), &Target { host, port: 0 });
-            let _ = Attempt {
-                gate,
-                caller,
-                target,
-                via: Via::Dns,
-            }
-            .admit();
+            let caller = Some(&caller);
+            Attempt { caller, ..attempt }.turn_away();
         }
         return Err(RCODE::NameError);
     }
-    Ok(v4.then(|| RData::A(lock(&gate.names).address_of(&host).into())))
+    Ok(v4.then(|| RData::A(lock(&gate.names).address_of(&target.host).into())))
 }
 
 #[cfg(test)]

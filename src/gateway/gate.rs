@@ -10,6 +10,7 @@ use super::credentials::Secrets;
 use super::dial::Resolver;
 use super::dns::Names;
 use super::relay::{Outflow, Pipes};
+use super::rules::{Passage, Rules};
 use super::stream::Activity;
 use super::tls::Tls;
 use super::upstream::Routes;
@@ -20,7 +21,7 @@ use crate::protocol::net::Caller;
 use crate::text::printable;
 
 pub struct Gate {
-    pub policy: NetworkPolicy,
+    pub rules: Arc<Rules>,
     pub log: Log,
     pub routes: Routes,
     pub secrets: Secrets,
@@ -39,6 +40,7 @@ pub struct Client {
     pub gate: Arc<Gate>,
     pub caller: Option<Caller>,
     pub activity: Activity,
+    pub passage: Arc<Passage>,
     pub _slot: OwnedSemaphorePermit,
 }
 
@@ -70,6 +72,8 @@ pub enum Via {
 pub struct Attempt<'a> {
     pub gate: &'a Gate,
     pub caller: Option<&'a Caller>,
+    /// `None` while there is no connection yet, and so nothing to hold or to close.
+    pub passage: Option<&'a Arc<Passage>>,
     pub target: &'a Target,
     pub via: Via,
 }
@@ -95,6 +99,35 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Gate {
+    pub fn new(
+        rules: Arc<Rules>,
+        log: Log,
+        routes: Routes,
+        secrets: Secrets,
+        tls: Tls,
+        capacity: usize,
+    ) -> Self {
+        Self {
+            rules,
+            log,
+            routes,
+            secrets,
+            tls,
+            resolver: Resolver::default(),
+            names: Mutex::default(),
+            arrivals: Arrivals::default(),
+            pipes: Pipes::default(),
+            outflow: Outflow::default(),
+            capacity,
+            slots: Arc::new(Semaphore::new(capacity)),
+        }
+    }
+
+    /// The policy in force. Hold it for one decision, and no longer.
+    pub fn policy(&self) -> Arc<NetworkPolicy> {
+        self.rules.policy()
+    }
+
     /// A place for one more connection.
     pub fn slot(&self) -> Option<OwnedSemaphorePermit> {
         Arc::clone(&self.slots).try_acquire_owned().ok()
@@ -119,22 +152,14 @@ impl Client {
         Attempt {
             gate: &self.gate,
             caller: self.caller.as_ref(),
+            passage: Some(&self.passage),
             target,
             via,
         }
     }
 }
 
-impl<'a> Attempt<'a> {
-    /// Judges the target by its name, and gives the rule that allows it.
-    pub fn admit(&self) -> Result<&'a Rule, Failure> {
-        let verdict = self.gate.policy.decide(&self.target.host, self.port());
-        if verdict.allowed() {
-            return Ok(verdict.rule);
-        }
-        Err(self.refuse_by(verdict, &self.target.host, None))
-    }
-
+impl Attempt<'_> {
     /// Logs and words the policy's refusal of `host`, which is the target or where it leads.
     pub fn refuse_by(
         &self,
@@ -142,14 +167,15 @@ impl<'a> Attempt<'a> {
         host: &Host,
         detail: Option<String>,
     ) -> Failure {
-        let remedy = self.gate.policy.remedy(host, self.port(), verdict);
+        let remedy = self.gate.policy().remedy(host, self.port(), verdict);
         let unasked =
             (verdict.decision == Decision::Ask).then(|| "nobody is there to ask".to_owned());
         self.refuse(verdict.rule, detail.or(unasked), remedy)
     }
 
     pub fn refuse(&self, rule: &Rule, detail: Option<String>, remedy: String) -> Failure {
-        let mut reasons = self.gate.policy.options.reasons.iter();
+        let policy = self.gate.policy();
+        let mut reasons = policy.options.reasons.iter();
         let reason = reasons.find(|(text, _)| *text == rule.text);
         let reason = reason.map_or(String::new(), |(_, reason)| format!(": {reason}"));
         let what = match &detail {
@@ -181,7 +207,7 @@ impl<'a> Attempt<'a> {
         Failure::Unreachable { target, cause }
     }
 
-    fn port(&self) -> Option<u16> {
+    pub fn port(&self) -> Option<u16> {
         (self.via != Via::Dns).then_some(self.target.port)
     }
 

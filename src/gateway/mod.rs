@@ -6,7 +6,8 @@
 //! 1. `control` learns from the broker who connected, and where to.
 //! 2. `proxy` or `socks` reads the target from a client that asks for a proxy. For any other,
 //!    `dns` knows which name the synthetic address stood for.
-//! 3. `gate` judges the target, before any DNS query leaves the machine.
+//! 3. `approval` judges the target by the `rules` in force, before any DNS query leaves the
+//!    machine, and holds the connection while a person is asked. `gate` logs the decision.
 //! 4. `dial` resolves it, judges the address, and connects to that same address.
 //! 5. `tunnel` judges the TLS server name. Then `relay` moves the bytes, or `tls` and `http`
 //!    read each request, judge it and put `credentials` in.
@@ -15,17 +16,20 @@
 
 #![forbid(unsafe_code)]
 
+mod approval;
 mod control;
 mod credentials;
 mod dial;
 mod dns;
 mod environment;
+mod fetch;
 mod gate;
 mod http;
 mod limits;
 mod proxy;
 mod publish;
 mod relay;
+mod rules;
 mod serve;
 mod socks;
 mod stream;
@@ -43,6 +47,10 @@ use std::thread::JoinHandle;
 
 use rustix::net::{Shutdown, shutdown};
 use tokio::sync::mpsc;
+
+pub use approval::{Approval, Approver, Plea, Refusal};
+pub use fetch::fetch;
+pub use rules::Rules;
 
 use crate::audit::Log;
 use crate::policy::Rule;
@@ -83,6 +91,8 @@ pub struct Furnishings {
 
 /// The gateway of one network namespace.
 pub struct Gateway {
+    /// To swap the policy, or to name somebody to ask.
+    pub rules: Arc<Rules>,
     /// Until the start.
     setup: Option<Setup>,
     /// After it: the thread, and its socket to the broker.
@@ -104,7 +114,7 @@ impl Lobby {
 }
 
 struct Setup {
-    policy: NetworkPolicy,
+    rules: Arc<Rules>,
     routes: Routes,
     secrets: Secrets,
     authority: Option<Authority>,
@@ -140,8 +150,9 @@ impl Gateway {
                 tls::trust::install(authority.certificate(), &termination.extra_roots, env);
             furnishings.files.extend(stores);
         }
+        let rules = Rules::new(policy);
         let setup = Some(Setup {
-            policy: policy.clone(),
+            rules: Arc::clone(&rules),
             routes: Routes::new(&options.upstreams, |name| std::env::var(name).ok()),
             secrets,
             authority,
@@ -150,6 +161,7 @@ impl Gateway {
         });
         Ok((
             Self {
+                rules,
                 setup,
                 running: None,
             },

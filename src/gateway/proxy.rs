@@ -58,11 +58,17 @@ async fn handle(
         Err(why) => return Ok(reply::text(StatusCode::BAD_REQUEST, &why)),
     };
     if is_connect {
+        client.passage.forget();
         return Ok(connect(Arc::clone(client), target, request).await);
     }
     let origin = {
         let mut last = lock(last_origin);
-        last.take_if(|origin| origin.target != target || origin.secure != secure);
+        if last
+            .take_if(|origin| origin.target != target || origin.secure != secure)
+            .is_some()
+        {
+            client.passage.forget();
+        }
         let new = || Arc::new(Origin::new(Arc::clone(client), target, Via::Http, secure));
         Arc::clone(last.get_or_insert_with(new))
     };
@@ -70,7 +76,7 @@ async fn handle(
 }
 
 /// The server that a request names, and whether it wants the gateway to speak TLS to it.
-fn target_of(uri: &Uri, is_connect: bool) -> Result<(Target, bool), String> {
+pub fn target_of(uri: &Uri, is_connect: bool) -> Result<(Target, bool), String> {
     let (default_port, secure) = match (uri.scheme_str(), is_connect) {
         (None, true) => (None, false),
         (Some("http" | "ws"), false) => (Some(80), false),

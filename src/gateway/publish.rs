@@ -100,7 +100,8 @@ impl Publisher {
     /// A confined program has started to listen at `address`.
     pub fn listening(&self, address: SocketAddr, caller: Caller) {
         let gate = &self.way.gate;
-        let Some(rule) = &gate.policy.options.local_binding else {
+        let policy = gate.policy();
+        let Some(rule) = &policy.options.local_binding else {
             return;
         };
         let port = address.port();
@@ -114,6 +115,7 @@ impl Publisher {
         let attempt = Attempt {
             gate,
             caller: Some(&caller),
+            passage: None,
             target: &target,
             via: Via::Listen,
         };

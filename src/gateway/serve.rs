@@ -3,17 +3,17 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::Semaphore;
 
 use super::gate::{Client, Gate, Via};
 use super::publish::Publisher;
 use super::relay::{self, Unflushed};
+use super::rules::Passage;
 use super::stream::Activity;
 use super::tls::Tls;
 use super::{Setup, control, dial, dns, limits, proxy, tunnel};
@@ -53,21 +53,17 @@ fn wait_for_first_use(setup: &Setup, sockets: &Sockets) -> io::Result<bool> {
 }
 
 async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
-    let capacity = capacity();
-    let gate = Arc::new(Gate {
-        tls: Tls::new(setup.authority, setup.policy.options.termination.as_ref()),
-        policy: setup.policy,
+    let termination = setup.rules.policy().options.termination.clone();
+    let tls = Tls::new(setup.authority, termination.as_ref());
+    let gate = Gate::new(
+        setup.rules,
         log,
-        routes: setup.routes,
-        secrets: setup.secrets,
-        resolver: Default::default(),
-        names: Mutex::default(),
-        arrivals: Default::default(),
-        pipes: Default::default(),
-        outflow: Default::default(),
-        capacity,
-        slots: Arc::new(Semaphore::new(capacity)),
-    });
+        setup.routes,
+        setup.secrets,
+        tls,
+        capacity(),
+    );
+    let gate = Arc::new(gate);
     let transparent = [sockets.transparent]
         .into_iter()
         .chain(sockets.transparent_v6);
@@ -157,10 +153,12 @@ async fn handle(
         gate.record_full(caller.as_ref());
         return relay::reset(&stream);
     };
+    let activity = Activity::default();
     let client = Arc::new(Client {
+        passage: Passage::open(&gate, caller.clone(), &activity),
         gate,
         caller,
-        activity: Activity::default(),
+        activity,
         _slot: slot,
     });
     if port == PROXY_PORT {
@@ -169,14 +167,11 @@ async fn handle(
     let Some(granted) = granted else {
         return relay::reset(&stream);
     };
+    let attempt = client.attempt(&granted.target, Via::Transparent);
     let server = match granted.server {
-        Some(server) => Ok(server),
-        None => {
-            Box::pin(dial::open(
-                client.attempt(&granted.target, Via::Transparent),
-            ))
-            .await
-        }
+        // Judged again, since only now is there a connection that a new policy could close.
+        Some(server) => Box::pin(attempt.admit()).await.map(|_| server),
+        None => Box::pin(dial::open(attempt)).await,
     };
     let Ok(server) = server else {
         return relay::reset(&stream);

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::gate::lock;
@@ -15,25 +16,25 @@ use super::limits;
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
-/// When a connection last moved a byte.
+/// When a connection last moved a byte, and whether it must end.
 #[derive(Clone)]
-pub struct Activity(Arc<Mutex<Instant>>);
+pub struct Activity(Arc<(Mutex<Instant>, SetOnce<()>)>);
 
 impl Default for Activity {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Instant::now())))
+        Self(Arc::new((Mutex::new(Instant::now()), SetOnce::new())))
     }
 }
 
 impl Activity {
     pub fn touch(&self) {
-        *lock(&self.0) = Instant::now();
+        *lock(&self.0.0) = Instant::now();
     }
 
     /// Ends once nothing has moved for `time`.
     pub async fn quiet_for(&self, time: std::time::Duration) {
         loop {
-            let deadline = *lock(&self.0) + time;
+            let deadline = *lock(&self.0.0) + time;
             if deadline <= Instant::now() {
                 return;
             }
@@ -41,10 +42,16 @@ impl Activity {
         }
     }
 
-    /// Runs `work` until it ends or the connection has been idle for too long.
+    /// Ends the connection, from any thread. False if that was done already.
+    pub fn end(&self) -> bool {
+        self.0.1.set(()).is_ok()
+    }
+
+    /// Runs `work` until it ends, or the connection is ended or has been idle for too long.
     pub async fn unless_idle<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
+            _ = self.0.1.wait() => None,
             done = work => Some(done),
             () = self.quiet_for(limits::IDLE_TIME) => None,
         }

@@ -10,7 +10,7 @@ use super::relay::{self, Unflushed};
 use super::stream::Watched;
 use super::tls::{self, Hello, Opening};
 use crate::policy::Rule;
-use crate::policy::network::Host;
+use crate::policy::network::{Host, NetworkPolicy};
 
 pub struct Tunnel {
     pub client: Arc<Client>,
@@ -25,10 +25,10 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub async fn run(self) {
-        let options = &self.client.gate.policy.options;
-        if options.termination.is_some()
-            || options.plaintext_inject
-            || must_read(self.attempt()).is_some()
+        let policy = self.client.gate.policy();
+        if policy.options.termination.is_some()
+            || policy.options.plaintext_inject
+            || must_read(&policy, &self.target).is_some()
         {
             let activity = self.client.activity.clone();
             Box::pin(activity.unless_idle(self.read_if_possible())).await;
@@ -125,13 +125,13 @@ impl Tunnel {
 
     fn wants_terminating(&self, name: &Target, hello: &Hello) -> bool {
         let gate = &self.client.gate;
-        let Some(termination) = &gate.policy.options.termination else {
+        let policy = gate.policy();
+        let Some(termination) = &policy.options.termination else {
             return false;
         };
-        let needed = [&self.target, name].into_iter().any(|target| {
-            must_read(self.client.attempt(target, self.via)).is_some()
-                || gate.secrets.may_go_to(target)
-        });
+        let needed = [&self.target, name]
+            .into_iter()
+            .any(|target| must_read(&policy, target).is_some() || gate.secrets.may_go_to(target));
         hello.may_carry_http()
             && !termination
                 .exclude
@@ -142,17 +142,16 @@ impl Tunnel {
 }
 
 /// The rule, if any, that holds only while every request to the target is read.
-fn must_read<'a>(attempt: Attempt<'a>) -> Option<&'a Rule> {
-    let Attempt { gate, target, .. } = attempt;
-    let for_all = gate.policy.options.refuse_opaque.as_ref();
-    gate.policy
-        .needs_reading(&target.host, target.port)
-        .or(for_all)
+pub fn must_read<'a>(policy: &'a NetworkPolicy, target: &Target) -> Option<&'a Rule> {
+    let for_all = policy.options.refuse_opaque.as_ref();
+    policy.needs_reading(&target.host, target.port).or(for_all)
 }
 
 /// Refuses traffic that the gateway cannot read, where a rule needs it read.
 pub fn refuse_unread(attempt: Attempt<'_>) -> Result<(), Failure> {
-    let Some(rule) = must_read(attempt) else {
+    let policy = attempt.gate.policy();
+    let Some(rule) = must_read(&policy, attempt.target) else {
+        attempt.note(&policy, |reach| reach.is_opaque = true);
         return Ok(());
     };
     let detail = "the rule is about HTTP requests, and the gateway cannot read this traffic";
@@ -184,11 +183,12 @@ fn judge_opening(attempt: Attempt<'_>, opening: &Opening) -> Result<Target, Fail
         ..attempt
     };
     let detail = Some(format!("the TLS server name in a tunnel to {target}"));
-    let verdict = gate.policy.decide(host, Some(target.port));
+    let policy = gate.policy();
+    let verdict = policy.decide(host, Some(target.port));
     if !verdict.allowed() {
         return Err(named.refuse_by(verdict, host, detail));
     }
-    if let Some(rule) = &gate.policy.options.require_host_match {
+    if let Some(rule) = &policy.options.require_host_match {
         return Err(named.refuse(rule, detail, format!("connect to {name} itself")));
     }
     Ok(name)

@@ -16,8 +16,9 @@ use super::keys::{ALLOW_READ, ALLOWED_DOMAINS};
 use super::merge::Merged;
 use super::places::Places;
 use super::setting::Setting;
-use crate::policy::network::{HostPattern, Termination, Upstreams};
-use crate::policy::{Decision, Effect, FileRules, Policy};
+use crate::policy::network::{Asking, HostPattern, Termination, Upstreams};
+use crate::policy::tools::Mode;
+use crate::policy::{Decision, Effect, FileRules, Layer, Policy};
 
 const DENIED_DOMAINS: &str = "sandbox.network.deniedDomains";
 const CLOSED_RANGES: &str = "sandbox.network.deniedResolvedAddresses";
@@ -33,6 +34,7 @@ const PARENT_PROXY: &str = "sandbox.network.parentProxy";
 const STRIP_HEADERS: &str = "sandbox.network.stripResponseHeaders";
 const REFUSE_OPAQUE: &str = "sandbox.network.refuseOpaqueTunnels";
 const HOST_MATCH: &str = "sandbox.network.requireHostMatch";
+const STRICT: &str = "sandbox.network.strictAllowlist";
 pub const TERMINATE: &str = "sandbox.network.tlsTerminate";
 
 const RULES: Shape = Shape::TEXTS_OR_TABLES;
@@ -66,11 +68,11 @@ pub const KEYS: &[Key] = &[
     Key::new(STRIP_HEADERS, Shape::TEXTS, Tightens, "Headers to remove from responses."),
     Key::new(REFUSE_OPAQUE, Flag, Tightens, "Refuse all traffic but HTTP that the gateway can read."),
     Key::new(HOST_MATCH, Flag, Tightens, "A TLS server name must be the tunnel's own host."),
+    Key::new(STRICT, Flag, Tightens, "Refuse an unlisted host without asking a person."),
     Key::ignored("sandbox.network.allowMachLookup", Shape::TEXTS, "it is for macOS"),
     Key::ignored("sandbox.network.trustGitOverSsh", Any, "SSH follows the same rules as any other connection"),
     Key::ignored("sandbox.network.allowPlaintextHeaderSet", Flag, "there are no request callbacks"),
     Key::unenforced("sandbox.network.mitmProxy", Table),
-    Key::irrelevant("sandbox.network.strictAllowlist"),
     Key::irrelevant("sandbox.network.default"),
     Key::irrelevant("sandbox.network.covers"),
     Key::irrelevant("sandbox.network.ambiguousRequestTarget"),
@@ -96,6 +98,12 @@ pub fn read<'a>(
     options.all_unix_sockets = switch(ALL_UNIX_SOCKETS);
     options.refuse_opaque = switch(REFUSE_OPAQUE);
     options.require_host_match = switch(HOST_MATCH);
+    let is_locked = merged.locks.binding(Layer::User, ALLOWED_DOMAINS).is_some();
+    options.asking = match policy.tools.mode {
+        Mode::DontAsk => Asking::Never,
+        _ if is_locked || switch(STRICT).is_some() => Asking::WithinTheList,
+        _ => Asking::Freely,
+    };
     options.upstreams = upstreams(merged)?;
     let headers = merged.list(STRIP_HEADERS);
     options

@@ -104,10 +104,15 @@ pub async fn forward(
         return Ok(response);
     }
     let upgrades = headers::prepare_request(request.headers_mut());
-    if let Err(failure) = judge(&origin, &request, upgrades) {
+    if let Err(failure) = judge(&origin, &request, upgrades).await {
         return Ok(reply::failure(&failure));
     }
-    let may_inject = origin.secure || gate.policy.options.plaintext_inject;
+    let policy = gate.policy();
+    // A person who lets a connection through has not been asked about a credential.
+    let is_listed = !policy
+        .decide(&origin.name.host, Some(origin.name.port))
+        .is_unlisted();
+    let may_inject = is_listed && (origin.secure || policy.options.plaintext_inject);
     let swaps = may_inject
         .then(|| gate.secrets.inject(&origin.name, request.headers_mut()))
         .flatten();
@@ -133,7 +138,7 @@ pub async fn forward(
     headers::prepare_response(
         response.headers_mut(),
         switched,
-        &gate.policy.options.strip_response_headers,
+        &policy.options.strip_response_headers,
     );
     Ok(match swaps {
         Some(swaps) => swaps.undo_in(response),
@@ -174,22 +179,24 @@ fn hold_host(origin: &Origin, request: &Request<Incoming>) -> Result<(), Failure
         .refuse(&rule, Some(detail), remedy))
 }
 
-fn judge(origin: &Origin, request: &Request<Incoming>, upgrades: bool) -> Result<(), Failure> {
+async fn judge(
+    origin: &Origin,
+    request: &Request<Incoming>,
+    upgrades: bool,
+) -> Result<(), Failure> {
     let (method, path) = (request.method().as_str(), request.uri().path());
     // A GET that opens a two-way channel, or says that it means another method, is no read.
     let disguised = upgrades || headers::overrides_method(request.headers());
     let seen = network::Request::new(if disguised { "POST" } else { method }, path);
-    for target in [&origin.target, &origin.name] {
+    let whole_path = request
+        .uri()
+        .path_and_query()
+        .map_or(path, |whole| whole.as_str());
+    let other_name = Some(&origin.name).filter(|name| **name != origin.target);
+    for target in [Some(&origin.target), other_name].into_iter().flatten() {
         let attempt = origin.client.attempt(target, origin.via);
-        attempt.admit()?;
-        let verdict = attempt
-            .gate
-            .policy
-            .decide_request(&target.host, target.port, &seen);
-        if !verdict.allowed() {
-            let detail = format!("{method:.20} {path:.LOGGED_PATH$}");
-            return Err(attempt.refuse_by(verdict, &target.host, Some(detail)));
-        }
+        attempt.admit().await?;
+        attempt.admit_request(&seen, method, whole_path).await?;
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 //! and [`NetworkPolicy::decide_request`] on each HTTP request that the gateway can read.
 
 mod address;
+mod asking;
 mod host;
 mod options;
 mod pattern;
@@ -16,6 +17,7 @@ use std::net::IpAddr;
 use std::sync::LazyLock;
 
 pub use address::Guarded;
+pub use asking::Asking;
 pub use host::{Host, HostError, Name};
 pub use options::{Credential, Extract, NoMatch, Options, Source, Termination, Upstreams};
 pub use pattern::{HostPattern, wildcard};
@@ -167,9 +169,19 @@ impl NetworkPolicy {
 
     /// Judges one HTTP request on a connection that [`Self::decide`] allowed.
     pub fn decide_request(&self, host: &Host, port: u16, request: &Request) -> NetVerdict<'_> {
+        self.judge_request(host, port, request, |_| true)
+    }
+
+    fn judge_request(
+        &self,
+        host: &Host,
+        port: u16,
+        request: &Request,
+        counts: impl Fn(&Entry) -> bool,
+    ) -> NetVerdict<'_> {
         let verdict = self.strictest(host, port, |entry| match entry.decision {
             Decision::Allow => entry.requests.surely_cover(request),
-            Decision::Ask | Decision::Deny => entry.requests.may_cover(request),
+            Decision::Ask | Decision::Deny => counts(entry) && entry.requests.may_cover(request),
         });
         // The narrow allow that the request fell outside of says more than "not listed".
         let mut allows = self

@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::HostPattern;
+use super::{Asking, HostPattern};
 use crate::policy::Rule;
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
+    pub asking: Asking,
     /// Ports of confined servers that appear on the host's loopback.
     pub publish: Vec<(u16, Rule)>,
     /// Every port that a confined program listens on is published.

@@ -1,0 +1,212 @@
+//! The policy that a running gateway goes by, which can be swapped, and the connections that a
+//! swap or a revoked approval must close.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use super::approval::{Approval, Approver, longest};
+use super::dial;
+use super::gate::{Attempt, Gate, Target, lock};
+use super::stream::Activity;
+use super::tunnel::must_read;
+use crate::audit::{Event, Kind, Log};
+use crate::policy::network::NetworkPolicy;
+use crate::policy::{Decision, Rule};
+use crate::protocol::approval::Answer;
+use crate::protocol::net::Caller;
+
+/// How soon a connection ends after its approval is revoked.
+const REVOCATION_TIME: Duration = Duration::from_millis(500);
+
+pub struct Rules {
+    policy: Mutex<Arc<NetworkPolicy>>,
+    pub(super) approver: OnceLock<Arc<dyn Approver>>,
+    /// By address.
+    open: Mutex<HashMap<usize, Weak<Passage>>>,
+}
+
+/// Where one client's connection leads.
+pub struct Passage {
+    rules: Arc<Rules>,
+    log: Log,
+    caller: Option<Caller>,
+    activity: Activity,
+    reached: Mutex<Vec<Reach>>,
+    is_watched: AtomicBool,
+}
+
+pub struct Reach {
+    target: Target,
+    pub address: Option<IpAddr>,
+    pub approval: Option<Approval>,
+    /// The gateway moves the bytes without reading requests.
+    pub is_opaque: bool,
+}
+
+impl Rules {
+    pub fn new(policy: &NetworkPolicy) -> Arc<Self> {
+        Arc::new(Self {
+            policy: Mutex::new(Arc::new(policy.clone())),
+            approver: OnceLock::new(),
+            open: Mutex::default(),
+        })
+    }
+
+    /// Names whom to ask. Without this, whatever needs a person is refused.
+    pub fn consult(&self, approver: Arc<dyn Approver>) {
+        let _ = self.approver.set(approver);
+    }
+
+    pub fn policy(&self) -> Arc<NetworkPolicy> {
+        Arc::clone(&lock(&self.policy))
+    }
+
+    /// Puts `policy` in force, and closes each connection that it would not have let through.
+    pub fn swap(&self, policy: &NetworkPolicy) {
+        let mut policy = policy.clone();
+        // Confined programs were given the certificate authority, or none, at the start.
+        policy.options.termination = self.policy().options.termination.clone();
+        *lock(&self.policy) = Arc::new(policy);
+        let open: Vec<_> = lock(&self.open).values().cloned().collect();
+        open.iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|passage| passage.check());
+    }
+
+    /// The rule that the connection now breaks, if any.
+    fn broken_by(&self, reach: &Reach) -> Option<Rule> {
+        let (policy, Target { host, port }) = (self.policy(), &reach.target);
+        let verdict = policy.decide(host, Some(*port));
+        let is_approved = |approval: &Approval| {
+            policy.may_ask(host, Some(*port), None, verdict)
+                && approval.lasts <= longest(verdict)
+                && self
+                    .approver
+                    .get()
+                    .is_some_and(|approver| approver.stands(approval))
+        };
+        if !verdict.allowed() && !reach.approval.as_ref().is_some_and(is_approved) {
+            return Some(verdict.rule.clone());
+        }
+        let by_address = reach
+            .address
+            .and_then(|address| policy.refuse_address(host, address, *port, dial::is_own));
+        let unread = must_read(&policy, &reach.target);
+        by_address
+            .map(|verdict| verdict.rule)
+            .or(unread.filter(|_| reach.is_opaque))
+            .cloned()
+    }
+}
+
+impl Passage {
+    pub fn open(gate: &Gate, caller: Option<Caller>, activity: &Activity) -> Arc<Self> {
+        let rules = &gate.rules;
+        let passage = Arc::new(Self {
+            rules: Arc::clone(rules),
+            log: gate.log.clone(),
+            caller,
+            activity: activity.clone(),
+            reached: Mutex::default(),
+            is_watched: AtomicBool::new(false),
+        });
+        lock(&rules.open).insert(Arc::as_ptr(&passage).addr(), Arc::downgrade(&passage));
+        passage
+    }
+
+    fn note(&self, target: &Target, change: impl FnOnce(&mut Reach)) {
+        let mut reached = lock(&self.reached);
+        let known = reached.iter().position(|reach| reach.target == *target);
+        let index = known.unwrap_or_else(|| {
+            reached.push(Reach {
+                target: target.clone(),
+                address: None,
+                approval: None,
+                is_opaque: false,
+            });
+            reached.len() - 1
+        });
+        change(&mut reached[index]);
+    }
+
+    /// A proxy client has gone on to another server.
+    pub fn forget(&self) {
+        lock(&self.reached).clear();
+    }
+
+    pub fn approval(&self, target: &Target) -> Option<Approval> {
+        lock(&self.reached)
+            .iter()
+            .find(|reach| reach.target == *target)?
+            .approval
+            .clone()
+    }
+
+    /// Ends the connection if the policy in force is against it.
+    fn check(&self) {
+        let reached = lock(&self.reached);
+        let mut broken = reached
+            .iter()
+            .filter_map(|reach| Some((&reach.target, self.rules.broken_by(reach)?)));
+        if let Some((target, rule)) = broken.next()
+            && self.activity.end()
+        {
+            let caller = self.caller.as_ref();
+            self.log.record(Event {
+                domain: Some(target.host.to_string()),
+                port: Some(target.port),
+                process: caller.map(|caller| caller.process.clone()),
+                command_id: caller.and_then(|caller| caller.command_id),
+                pid: caller.map(|caller| caller.pid),
+                operation: Some("close".to_owned()),
+                detail: Some("the connection was open, and is no longer allowed".to_owned()),
+                ..Event::new(Kind::Network, Decision::Deny, rule)
+            });
+        }
+    }
+}
+
+impl Attempt<'_> {
+    /// Records something about the way to the target, which `judge` has let through.
+    pub fn note(&self, judge: &Arc<NetworkPolicy>, change: impl FnOnce(&mut Reach)) {
+        let Some(passage) = self.passage else {
+            return;
+        };
+        passage.note(self.target, change);
+        // A swap since the judgement did not see this yet.
+        if !Arc::ptr_eq(judge, &self.gate.policy()) {
+            passage.check();
+        }
+    }
+
+    /// Keeps `approval` for as long as the connection lasts, or until it is revoked.
+    pub fn rely_on(&self, judge: &Arc<NetworkPolicy>, approval: &Approval) {
+        self.note(judge, |reach| reach.approval = Some(approval.clone()));
+        if let Some(passage) = self.passage
+            && approval.lasts > Answer::Once
+            && !passage.is_watched.swap(true, Ordering::Relaxed)
+        {
+            tokio::spawn(watch(Arc::downgrade(passage)));
+        }
+    }
+}
+
+/// An approval is revoked by another process, which knows of no connection.
+async fn watch(passage: Weak<Passage>) {
+    loop {
+        tokio::time::sleep(REVOCATION_TIME).await;
+        match passage.upgrade() {
+            Some(passage) => passage.check(),
+            None => return,
+        }
+    }
+}
+
+impl Drop for Passage {
+    fn drop(&mut self) {
+        lock(&self.rules.open).remove(&std::ptr::from_ref(self).addr());
+    }
+}

@@ -1,0 +1,66 @@
+//! Which refusals a person may lift.
+
+use std::net::Ipv4Addr;
+
+use super::{Entry, Host, NetVerdict, NetworkPolicy, Request};
+use crate::policy::{Decision, Layer};
+
+/// Whether the settings let anybody be asked.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Asking {
+    #[default]
+    Freely,
+    /// A person may not widen the allow list.
+    WithinTheList,
+    Never,
+}
+
+impl NetworkPolicy {
+    /// Whether a person's yes may overturn `verdict`. It never lifts a deny or opens a guarded
+    /// address. Under a lock, a lower layer's ask rule can hold back what is allowed, but does
+    /// not make anything else a matter for the user.
+    pub fn may_ask(
+        &self,
+        host: &Host,
+        port: Option<u16>,
+        request: Option<&Request>,
+        verdict: NetVerdict<'_>,
+    ) -> bool {
+        let address = match host {
+            Host::Ip(address) => Some(*address),
+            Host::Name(name) => name.is_localhost().then(|| Ipv4Addr::LOCALHOST.into()),
+        };
+        let is_closed = |address| {
+            self.refuse_address(host, address, port.unwrap_or(0), |_| false)
+                .is_some()
+        };
+        let is_ask = verdict.decision == Decision::Ask;
+        if !(is_ask || verdict.is_unlisted()) || address.is_some_and(is_closed) {
+            return false;
+        }
+        let allows = |entry: &Entry| {
+            entry.decision == Decision::Allow
+                && entry.hosts.matches_host(host)
+                && port.is_none_or(|port| entry.hosts.covers_port(port))
+                && request.is_none_or(|request| entry.requests.surely_cover(request))
+        };
+        match self.options.asking {
+            Asking::Never => false,
+            Asking::Freely if self.lock.is_none() => true,
+            _ => {
+                is_ask
+                    && (verdict.rule.origin.layer == Layer::Managed
+                        || self.entries.iter().any(allows))
+            }
+        }
+    }
+
+    /// What stands against one request on a connection that is allowed or approved. A person's
+    /// yes to a host lifts no rule about its methods or paths.
+    pub fn objection(&self, host: &Host, port: u16, request: &Request) -> Option<NetVerdict<'_>> {
+        let is_answered =
+            |entry: &Entry| entry.decision == Decision::Ask && entry.requests.is_all();
+        let verdict = self.judge_request(host, port, request, |entry| !is_answered(entry));
+        Some(verdict).filter(|verdict| !verdict.allowed() && !verdict.is_unlisted())
+    }
+}
