@@ -5,6 +5,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags, Timespec, Timesta
 use rustix::io::{Errno, Result};
 use syscalls::Sysno;
 
+use super::moves::rename_end;
 use super::pool::Request;
 use crate::sys::{self, seccomp::Notification};
 
@@ -337,11 +338,11 @@ impl Arguments<'_> {
         if flags != RenameFlags::EXCHANGE && !plain.contains(flags) {
             return Err(Errno::INVAL);
         }
-        Ok(Call::Rename {
-            from: self.name(from_base, from)?,
-            to: self.name(to_base, to)?,
-            flags,
-        })
+        let from = self.name(from_base, from)?;
+        let to = self
+            .name(to_base, to)
+            .map_err(|errno| rename_end(self.0, &from).err().unwrap_or(errno))?;
+        Ok(Call::Rename { from, to, flags })
     }
 
     fn link(&self, from_base: u64, from: u64, to_base: u64, to: u64, flags: u64) -> Result<Call> {
@@ -352,10 +353,10 @@ impl Arguments<'_> {
             !flags.contains(AtFlags::SYMLINK_FOLLOW),
         );
         let from = self.subject(from_base, from, lookup.bits().into())?;
-        Ok(Call::Link {
-            from,
-            to: self.name(to_base, to)?,
-        })
+        let to = self
+            .name(to_base, to)
+            .map_err(|errno| self.0.object(&from).err().unwrap_or(errno))?;
+        Ok(Call::Link { from, to })
     }
 
     fn times(&self, address: u64, precision: Precision) -> Result<Timestamps> {

@@ -21,10 +21,7 @@ use crate::workspace::git::guard::Act;
 
 pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags) -> Result<Reply> {
     let _held = request.hold_names_alone()?;
-    let (from, to) = (
-        request.entry(from, Access::Write)?,
-        request.entry(to, Access::Write)?,
-    );
+    let (from, to) = (rename_end(request, from)?, rename_end(request, to)?);
     // The kernel says this first too. `mv` then copies, and each file is judged as it is made.
     if mount_of(&from.dir)? != mount_of(&to.dir)? {
         return Err(Errno::XDEV);
@@ -64,6 +61,16 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
         rename()?
     }
     Ok(Reply::Done)
+}
+
+/// Resolves one end of a rename, with every error that the kernel gives before it turns to the next.
+pub fn rename_end(request: &Request<'_>, name: &Name) -> Result<Entry> {
+    let entry = request.entry(name, Access::Write)?;
+    if let Err(errno) = rustix::fs::statat(&entry.dir, c".", AtFlags::empty()) {
+        let parent = entry.path.parent().unwrap_or(&entry.path);
+        return Err(request.dead_end(Access::Write, parent, &entry.path, errno));
+    }
+    Ok(entry)
 }
 
 pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {

@@ -59,6 +59,10 @@ impl Job {
                 let _ = signal::send(0, signal);
                 signal::suffer(signal);
             }
+            // A shell's `suspend`. The kernel drops this signal if no shell could continue us.
+            None if signal == libc::SIGSTOP && terminal().is_some() => {
+                signal::suffer(libc::SIGTSTP)
+            }
             // Some process has paused another, and nobody would know to continue this one.
             None => {}
         }

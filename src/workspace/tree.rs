@@ -268,6 +268,8 @@ pub fn open_file_at(dir: BorrowedFd<'_>, name: &OsStr) -> io::Result<File> {
     if !Node::new(&fs::fstat(&file)?).is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    // Cordon's reading should not show in the access time. Only the file's owner may ask for that.
+    let _ = fs::fcntl_setfl(&file, OFlags::NONBLOCK | OFlags::NOATIME);
     Ok(file.into())
 }
 

@@ -173,7 +173,8 @@ impl Writer {
                 self.touch(to, false, None)
             }
             Intent::Rename { from, to, exchange } => {
-                self.carry(from, to, !exchange)?;
+                // A rename onto itself succeeds, and replaces nothing.
+                self.carry(from, to, !exchange && from != to)?;
                 if exchange {
                     self.carry(to, from, false)
                 } else {
