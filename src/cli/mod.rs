@@ -48,7 +48,7 @@ enum Command {
     /// Let this project's settings grant what they ask for
     Trust(trust::Args),
     /// Offer the control protocol on a Unix socket, for a program that embeds Cordon
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Show what the last session changed in this workspace
     Changes(changes::Args),
     /// Take back what the last session changed in this workspace
@@ -79,7 +79,7 @@ pub fn main() -> ExitCode {
         Command::Policy(args) => policy::run(*args),
         Command::Trust(args) => trust::run(args),
         Command::Run(args) => run::run(*args),
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
         Command::Changes(args) => changes::run(args),
         Command::Undo(args) => undo::run(args),
         Command::Quarantine(args) => quarantine::run(args),

@@ -44,7 +44,11 @@ pub fn resolver_files() -> Vec<(PathBuf, Vec<u8>)> {
     let hostname = system.nodename().to_string_lossy();
     let hosts = format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {hostname}\n");
     // Resolvers append the host name's domain to a name that fails, unless they are given another.
-    let search = if hostname.contains('.') { "search .\n" } else { "" };
+    let search = if hostname.contains('.') {
+        "search .\n"
+    } else {
+        ""
+    };
     let switch = fs::read_to_string("/etc/nsswitch.conf").ok();
     let files = [
         ("/etc/hosts", Some(hosts)),

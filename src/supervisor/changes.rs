@@ -138,10 +138,7 @@ pub fn log_scrub(log: &Log, ending: &Ending, command_id: Option<u64>) {
 
 /// Logs a repository that came with the checkout and runs programs.
 fn log_armed(log: &Log, armed: &Armed) {
-    let rule = Rule::built_in(
-        "scrub",
-        "a repository that runs programs is write-protected",
-    );
+    let rule = Rule::built_in("write-protected", "a repository that runs programs");
     log.record(Event {
         path: Some(armed.dir.clone()),
         operation: Some("protect".into()),

@@ -89,7 +89,9 @@ fn is_convenience(path: &Path) -> bool {
     let matters = has_folder(".git")
         || path.ends_with("git/config.lock")
         || [".gitconfig.lock", "Cargo.lock", "yarn.lock"].contains(&&*name);
+    // Cargo makes its home only for a lock and a note of when its caches were used.
     has_folder("__pycache__")
+        || name == ".cargo"
         || CONVENIENCES.iter().any(|file| name.starts_with(file))
         || (is_lock && !matters)
 }

@@ -261,7 +261,7 @@ fn a_cache_is_its_workspaces_own_and_never_the_users() {
 #[test]
 fn a_refused_write_to_a_real_cache_names_the_preset_and_not_the_cache() {
     let world = World::new();
-    world.mkdir(world.home.join(".cache"));
+    world.sh("mkdir ~/.cache ~/.cargo");
     for (preset, cache) in [
         ("cargo", ".cargo/registry"),
         ("go", "go/pkg/mod"),

@@ -25,7 +25,7 @@ pub fn world_with_registry(hosts: &[&str]) -> World {
     for name in [
         "CARGO_HTTP_CAINFO",
         "GIT_SSL_CAINFO",
-        "NODE_EXTRA_CA_CERTS",
+        "npm_config_cafile",
         "PIP_CERT",
         "SSL_CERT_FILE",
     ] {
@@ -56,7 +56,13 @@ fn certify(hosts: &[&str]) -> (String, Arc<ServerConfig>) {
     let key = KeyPair::generate().unwrap();
     let chain = vec![params.signed_by(&key, &authority).unwrap().into()];
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-    let config = ServerConfig::builder().with_no_client_auth();
+    #[allow(deprecated, reason = "the provider that Cordon itself builds with")]
+    let config =
+        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
     (
         authority.pem(),
         config.with_single_cert(chain, key).unwrap().into(),

@@ -27,7 +27,7 @@ enum Command {
     /// Print the merged policy, with resolved paths and each value's origin
     Show(show::Args),
     /// Say what the policy decides of one action, and by which rule
-    Why(why::Args),
+    Why(Box<why::Args>),
     /// Look for mistakes and risky grants. Exits with 1 if there are any
     Check(check::Args),
     /// Compare the policy's decisions with a TOML file of expected ones
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outer = args.flags;
     match args.command {
         Command::Show(args) => show::run(args, outer),
-        Command::Why(args) => why::run(args, outer),
+        Command::Why(args) => why::run(*args, outer),
         Command::Check(args) => check::run(args, outer),
         Command::Test(args) => test::run(args, outer),
         Command::Schema { .. } => {

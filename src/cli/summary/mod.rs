@@ -133,7 +133,7 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for ((kind, rule, source), group) in &self.groups {
             let (rule, source) = (printable(rule), printable(source));
-            writeln!(f, "cordon: {} {rule} ({source})", heading(*kind))?;
+            writeln!(f, "cordon: {} {rule} ({source})", heading(*kind, &rule))?;
             write!(f, "{group}")?;
         }
         if self.groups.values().any(|group| group.interrupted_git) {
@@ -165,11 +165,12 @@ cordon: git could not update a protected file, so its work may be half done. To 
   `git restore FILE` or `rm FILE` if `git status` still lists the file.
 ";
 
-fn heading(kind: Kind) -> &'static str {
+fn heading(kind: Kind, rule: &str) -> &'static str {
     match kind {
         Kind::FsRead => "read refused by",
         Kind::FsWrite => "write refused by",
         Kind::Network => "connection refused by",
+        Kind::Scrub if rule.starts_with("write-protected") => "found and",
         Kind::Scrub => "scrubbed under",
         Kind::Limit => "limit reached:",
         _ => "refused by",
