@@ -15,9 +15,12 @@
 #![allow(dead_code, unused_imports)]
 
 mod command;
+pub mod model;
 mod namespaces;
 mod tools;
+pub mod web;
 mod world;
 
 pub use command::{Cmd, Output, Running, wait_until};
+pub use model::{Model, Reply};
 pub use world::World;

@@ -1,0 +1,102 @@
+//! A small HTTP server on loopback, with a thread for each connection.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use serde_json::Value;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    /// By lower-case name.
+    pub headers: BTreeMap<String, String>,
+    /// Null unless it is JSON.
+    pub body: Value,
+}
+
+impl Request {
+    /// Empty if it is absent.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", String::as_str)
+    }
+
+    fn read(stream: &TcpStream) -> Option<Self> {
+        let mut reader = BufReader::new(stream);
+        let first = line(&mut reader)?;
+        let mut words = first.split(' ').map(str::to_owned);
+        let (method, path) = (words.next()?, words.next()?);
+        let mut headers = BTreeMap::new();
+        while let Some((name, value)) = line(&mut reader)?.split_once(':') {
+            headers.insert(name.to_lowercase(), value.trim().to_owned());
+        }
+        let mut body = Vec::new();
+        if let Some(length) = headers.get("content-length") {
+            let length = length.parse().ok()?;
+            reader.take(length).read_to_end(&mut body).ok()?;
+        } else if headers.contains_key("transfer-encoding") {
+            while let size @ 1.. = u64::from_str_radix(&line(&mut reader)?, 16).ok()? {
+                (&mut reader).take(size).read_to_end(&mut body).ok()?;
+                line(&mut reader)?;
+            }
+            line(&mut reader)?;
+        }
+        let body = serde_json::from_slice(&body).unwrap_or_default();
+        Some(Self {
+            method,
+            path,
+            headers,
+            body,
+        })
+    }
+}
+
+fn line(reader: &mut impl BufRead) -> Option<String> {
+    reader.lines().next()?.ok()
+}
+
+/// Stops listening when dropped.
+pub struct Server {
+    pub port: u16,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Server {
+    /// Each connection carries one request, and closes when `answer` returns.
+    pub fn start(answer: impl Fn(Request, &mut dyn Write) + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let stopped = Arc::new(AtomicBool::new(false));
+        let (answer, flag) = (Arc::new(answer), Arc::clone(&stopped));
+        thread::spawn(move || {
+            let streams = listener.incoming().flatten();
+            for mut stream in streams.take_while(|_| !flag.load(Ordering::SeqCst)) {
+                let answer = Arc::clone(&answer);
+                let _ = stream.set_nodelay(true);
+                thread::spawn(move || Request::read(&stream).map(|r| answer(r, &mut stream)));
+            }
+        });
+        Self { port, stopped }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stopped.store(true, Ordering::SeqCst);
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+pub fn respond(out: &mut dyn Write, status: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) {
+    let length = body.as_ref().len();
+    let mut head = format!("HTTP/1.1 {status} -\r\ncontent-length: {length}\r\n");
+    for (name, value) in headers {
+        head += &format!("{name}: {value}\r\n");
+    }
+    head += "connection: close\r\n\r\n";
+    let _ = out.write_all(&[head.as_bytes(), body.as_ref()].concat());
+}
