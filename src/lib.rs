@@ -8,6 +8,7 @@ pub mod audit;
 pub mod broker;
 pub mod cli;
 pub mod gateway;
+pub mod hooks;
 pub mod policy;
 pub mod protocol;
 pub mod sandbox;

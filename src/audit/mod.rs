@@ -25,7 +25,7 @@ pub use filter::{Filter, PathFilter};
 pub use log::{Log, Tally};
 pub use read::{BadLine, Line, MAX_LINE, Position, Reader};
 pub use record::Record;
-pub use redact::command_line;
+pub use redact::{command_line, redact};
 pub use store::{Seal, Session, Store, new_session_name};
 pub use verify::{Status, Verdict, verify};
 pub use writer::Writer;

@@ -80,7 +80,7 @@ fn quoted(word: String) -> String {
 }
 
 /// The text with each secret replaced by a mark.
-pub(super) fn redact(text: &str) -> String {
+pub fn redact(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     let (mut copied, mut at) = (0, 0);
     while let Some(offset) = text[at..].find(is_word_char) {

@@ -10,6 +10,7 @@ macro_rules! say {
 }
 
 mod aftermath;
+mod approve;
 mod audit;
 mod changes;
 pub mod flags;
@@ -17,7 +18,9 @@ mod policy;
 mod quarantine;
 mod run;
 mod serve;
+mod shim;
 mod summary;
+mod supervise;
 mod trust;
 mod undo;
 
@@ -43,6 +46,10 @@ struct Cli {
 enum Command {
     /// Run one command, confined by the merged settings
     Run(Box<run::Args>),
+    /// Run an agent such as Claude Code confined, and each of its commands in a sandbox of its own
+    Supervise(Box<supervise::Args>),
+    /// Answer sessions' questions, and list or revoke approvals
+    Approve(approve::Args),
     /// Show, question, check and test the merged policy
     Policy(Box<policy::Args>),
     /// Let this project's settings grant what they ask for
@@ -62,6 +69,9 @@ enum Command {
 
 /// Runs the subcommand that the process's arguments name.
 pub fn main() -> ExitCode {
+    if let Some(result) = shim::run() {
+        return status(result);
+    }
     let first = std::env::args_os().nth(1);
     match first.as_ref().map(|first| first.as_bytes()) {
         Some(first) if first == native::INIT_ARGUMENT.to_bytes() => return native::init(),
@@ -79,12 +89,18 @@ pub fn main() -> ExitCode {
         Command::Policy(args) => policy::run(*args),
         Command::Trust(args) => trust::run(args),
         Command::Run(args) => run::run(*args),
+        Command::Supervise(args) => supervise::run(*args),
+        Command::Approve(args) => approve::run(args),
         Command::Serve(args) => serve::run(*args),
         Command::Changes(args) => changes::run(args),
         Command::Undo(args) => undo::run(args),
         Command::Quarantine(args) => quarantine::run(args),
         Command::Audit(command) => audit::run(command),
     };
+    status(result)
+}
+
+fn status(result: anyhow::Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| {
         say!("{error:#}");
         ExitCode::from(FAILURE)

@@ -63,12 +63,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let failed = !matches!(outcome, Ok(Outcome::Ended(Exit::Code(0))));
     super::summary::print(&log.finish()?, &context, &argv, failed);
-    match outcome? {
+    conclude(outcome?, &mut job, &argv)
+}
+
+/// The status to exit with.
+pub fn conclude(outcome: Outcome, job: &mut Job, argv: &[OsString]) -> anyhow::Result<ExitCode> {
+    match outcome {
         Outcome::Ended(exit) => {
             job.pass_on_interrupt(exit);
             Ok(exit.status().into())
         }
-        Outcome::NotStarted(error) => Ok(not_started(&argv, &error)),
+        Outcome::NotStarted(error) => Ok(not_started(argv, &error)),
         Outcome::Unconfinable(failure) => Err(failure.into()),
     }
 }

@@ -1,6 +1,7 @@
 //! `cordon serve`: the control protocol, for a program that embeds Cordon.
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -12,7 +13,7 @@ use super::flags::PolicyFlags;
 use crate::policy::Rule;
 use crate::protocol::control::Role;
 use crate::supervisor::control::Listener;
-use crate::supervisor::{Context, Live};
+use crate::supervisor::{self, Layers, Live};
 use crate::sys::{self, signal::Signals};
 use crate::text::printable;
 use crate::workspace::git::layout::resolve;
@@ -30,8 +31,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     sys::signal::restore_default(libc::SIGCHLD);
     let stop = Signals::catch(&[libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
     let stop = stop.context("cannot catch signals")?;
-    let flags = args.policy.into_flags();
-    let context = Context::load(&flags)?;
+    super::aftermath::recover(&supervisor::state_dir()?)?;
+    let (layers, loaded) = Layers::read(args.policy.into_flags())?;
+    let context = &loaded.context;
     for notice in &context.notices {
         say!("{notice}");
     }
@@ -41,15 +43,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Rule::built_in("protected", "the control socket"),
     );
     let listener = Listener::bind(&socket)?;
-    let served = Live::open(flags, context, vec![hidden]).and_then(|live| {
+    let served = Live::open(layers, loaded, vec![hidden], None).and_then(|live| {
         let served = listener.serve(&live, Role::Operator).and_then(|()| {
             say!("listening on {}", printable(&socket));
-            retry_on_intr(|| poll(&mut [PollFd::new(&stop, PollFlags::IN)], None))?;
+            let sources = [stop.as_fd(), live.log.alarm().unwrap_or(stop.as_fd())];
+            let mut sources = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+            retry_on_intr(|| poll(&mut sources, None))?;
             Ok(())
         });
-        live.close();
+        let closed = live.close();
         live.log.finish()?;
-        served
+        served.and(closed)
     });
     let _ = fs::remove_file(&socket);
     served.map(|()| ExitCode::SUCCESS)

@@ -5,7 +5,7 @@ use tokio::sync::oneshot;
 use super::gate::{Attempt, Failure};
 use crate::policy::network::{NetVerdict, NetworkPolicy, Request};
 use crate::policy::{Decision, Rule};
-use crate::protocol::approval::{Answer, Subject};
+use crate::protocol::approval::{Answer, Subject, ToolCall};
 use crate::protocol::net::Caller;
 
 /// The longest method and path together that a person is shown. Nothing is shown in part.
@@ -26,6 +26,7 @@ pub struct Plea {
     /// The rule that wants a person.
     pub rule: Rule,
     pub longest: Answer,
+    pub call: Option<ToolCall>,
 }
 
 #[derive(Debug, Clone)]
@@ -193,6 +194,7 @@ impl Attempt<'_> {
                 caller,
                 rule,
                 longest,
+                call: None,
             })
             .await;
         answered

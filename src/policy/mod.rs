@@ -5,6 +5,7 @@
 mod audit;
 mod env;
 mod files;
+pub mod hooks;
 mod limits;
 mod matcher;
 pub mod network;
@@ -44,4 +45,7 @@ pub struct Policy {
     /// Where the user's real caches are, for naming the preset that stands in for one.
     pub home: PathBuf,
     pub audit: AuditPolicy,
+    pub hooks: hooks::Hooks,
+    /// How long a question waits for a person.
+    pub approval_timeout: std::time::Duration,
 }

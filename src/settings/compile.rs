@@ -1,6 +1,7 @@
 //! Turns the merged settings into a [`Policy`], by calling each reader in turn.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::document::Value;
 use super::files::Files;
@@ -35,6 +36,8 @@ pub fn policy<'a>(
         limits: limits(merged),
         home: places.home.clone(),
         audit: super::audit::read(merged),
+        hooks: super::hooks::read(merged, places, findings),
+        approval_timeout: approval_timeout(merged),
         ..Policy::default()
     };
     for setting in merged.list("sandbox.ignoreViolations") {
@@ -62,6 +65,12 @@ pub fn policy<'a>(
     credentials::settle(merged, places, &mut policy, findings)?;
     policy.tools.working_directories = permissions::working_directories(&policy, places);
     Ok(policy)
+}
+
+fn approval_timeout(merged: &Merged) -> Duration {
+    let given = merged.value("cordon.approvalTimeoutSeconds");
+    let seconds = given.and_then(|setting| setting.node.integer());
+    Duration::from_secs(seconds.map_or(120, i64::unsigned_abs))
 }
 
 fn limits(merged: &Merged) -> Limits {

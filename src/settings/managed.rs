@@ -38,6 +38,12 @@ pub const DIRECTORIES: [[&str; 3]; 2] = [
     ],
 ];
 
+/// Every folder that may hold a managed file.
+pub fn folders() -> Vec<PathBuf> {
+    let both = |[dir, _, drop_ins]: [&str; 3]| [dir.into(), Path::new(dir).join(drop_ins)];
+    DIRECTORIES.into_iter().flat_map(both).collect()
+}
+
 pub fn documents(places: &Places) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     for [dir, main, drop_ins] in DIRECTORIES {

@@ -107,7 +107,7 @@ impl Trust {
     }
 }
 
-fn file(places: &Places) -> PathBuf {
+pub fn file(places: &Places) -> PathBuf {
     places.workspace.store(&places.state_dir).join("trust.json")
 }
 

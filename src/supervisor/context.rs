@@ -2,13 +2,16 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
+use serde_json::Value;
 
+use crate::policy::tools::{Answer, BadInput, Situation};
 use crate::policy::{Decision, Effect, Policy, Rule};
 use crate::settings::{self, Document, Finding, Flags, Kind, Place, Places, Settings};
 use crate::text::printable;
+use crate::workspace::git::layout::resolve;
 use crate::workspace::{Survey, Workspace};
 
 const NO_HOME: &str = "cannot find the home directory: set HOME to an absolute path";
@@ -104,6 +107,19 @@ impl Context {
                 ),
             })?;
         Some(printable(format!("{}: {rule} {outcome}", rule.origin)))
+    }
+
+    pub fn situation<'a>(&'a self, cwd: &'a Path) -> Situation<'a> {
+        let home = &self.home;
+        Situation {
+            cwd,
+            home,
+            resolve: &resolve,
+        }
+    }
+
+    pub fn decide_tool(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Answer, BadInput> {
+        self.policy.decide_tool(tool, input, &self.situation(cwd))
     }
 
     /// Fails if a finding is an error.

@@ -1,18 +1,25 @@
 //! A session that outlives its commands: what `cordon serve` and `cordon supervise` share.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use anyhow::Context as _;
 
-use super::Context;
-use super::control::{Clients, Listener};
+use super::agent::{Agent, Kind};
+use super::approvals::Approvals;
+use super::commands::{Commands, Launch, Running};
+use super::control::{Clients, Jobs, Listener};
+use super::layers::{Layers, Loaded};
+use super::reload::{self, Seen};
+use super::{Context, Job, Outcome};
 use crate::audit::Log;
+use crate::gateway::Rules;
 use crate::policy::{Effect, Rule};
 use crate::protocol::control::Role;
-use crate::settings::Flags;
+use crate::sandbox::native::Sandbox;
 use crate::text::printable;
 
 const FOLDER: &str = "live";
@@ -20,70 +27,157 @@ const OPERATOR_SOCKET: &str = "control";
 
 /// Shared by every connection's threads.
 pub struct Live {
-    /// What the policy was loaded with, and is loaded with again.
-    pub flags: Flags,
     pub log: Log,
     pub clients: Clients,
+    pub commands: Commands,
+    pub jobs: Jobs,
+    pub approvals: Arc<Approvals>,
+    pub agent: Option<Agent>,
+    pub(super) layers: Layers,
+    /// `None` once the session has ended.
+    pub(super) seen: Mutex<Option<Seen>>,
     /// The session's own folder, which is hidden from commands with the rest of Cordon's state.
-    pub folder: PathBuf,
+    folder: PathBuf,
     /// Hidden from commands whatever the layers say.
     hidden: Vec<(PathBuf, Rule)>,
     context: RwLock<Arc<Context>>,
+    /// What the agent's own sandbox is built from.
+    agent_context: Option<Context>,
+    agent_gateway: OnceLock<Arc<Rules>>,
     /// Holds a lock on the folder, by which a later session knows that it is in use.
     _claim: File,
 }
 
 impl Live {
-    /// Starts a session, and serves operators on the socket that [`sockets`] lists.
+    /// Starts a session, and serves operators on a socket in its folder.
     pub fn open(
-        flags: Flags,
-        context: Context,
+        layers: Layers,
+        loaded: Loaded,
         hidden: Vec<(PathBuf, Rule)>,
+        agent: Option<(Kind, Vec<OsString>)>,
     ) -> anyhow::Result<Arc<Self>> {
-        let log = context.open_log()?;
-        let folder = context.state_dir.join(FOLDER).join(log.session());
-        let claim = claim(&folder);
-        let claim = claim.with_context(|| format!("cannot create {}", printable(&folder)))?;
+        let log = loaded.context.open_log()?;
+        let folder = loaded.context.state_dir.join(FOLDER).join(log.session());
+        let opened = Self::build(layers, loaded, hidden, agent, &log, &folder);
+        opened.inspect_err(|_| drop((fs::remove_dir_all(&folder), log.finish())))
+    }
+
+    fn build(
+        layers: Layers,
+        Loaded {
+            context,
+            hash,
+            stamps,
+        }: Loaded,
+        hidden: Vec<(PathBuf, Rule)>,
+        agent: Option<(Kind, Vec<OsString>)>,
+        log: &Log,
+        folder: &Path,
+    ) -> anyhow::Result<Arc<Self>> {
+        let claim =
+            claim(folder).with_context(|| format!("cannot create {}", printable(folder)))?;
+        reload::log_hash(log, "load", &hash);
+        let mut context = hide(context, &hidden);
+        let prepare = |(kind, argv)| Agent::prepare(kind, argv, &context, &layers.places, folder);
+        let agent = agent.map(prepare).transpose()?;
+        let agent_context = agent.as_ref().map(|agent| agent.widen(context.clone()));
+        agent.iter().for_each(|agent| agent.narrow(&mut context));
+        let approvals = Approvals::new(&context, log);
+        let commands = Commands::open(&context, log)?;
+        commands.gateway().rules.consult(approvals.clone());
         let live = Arc::new(Self {
-            flags,
-            clients: Clients::hearing(&log),
-            log,
-            folder,
-            context: RwLock::new(Arc::new(hide(context, &hidden))),
+            clients: Clients::hearing(log),
+            log: log.clone(),
+            commands,
+            jobs: Jobs::default(),
+            approvals,
+            agent,
+            layers,
+            seen: Mutex::new(Some(Seen { stamps, hash })),
+            folder: folder.to_owned(),
             hidden,
+            context: RwLock::new(Arc::new(context)),
+            agent_context,
+            agent_gateway: OnceLock::new(),
             _claim: claim,
         });
-        Listener::bind(&live.folder.join(OPERATOR_SOCKET))?.serve(&live, Role::Operator)?;
+        Listener::bind(&folder.join(OPERATOR_SOCKET))?.serve(&live, Role::Operator)?;
+        reload::watch(&live).context("cannot start a thread")?;
         Ok(live)
     }
 
-    /// The policy in force. Hold it for one decision, and no longer.
+    /// Runs the agent to its end.
+    pub fn run_agent(self: &Arc<Self>, job: &mut Job, sandbox: Sandbox) -> anyhow::Result<Outcome> {
+        let agent = self.agent.as_ref().zip(self.agent_context.as_ref());
+        let (agent, context) = agent.context("the session has no agent")?;
+        Listener::bind(&agent.socket())?.serve(self, Role::Agent)?;
+        super::run_plan(
+            context,
+            &self.log,
+            job,
+            sandbox,
+            agent.plan(context),
+            |gateway, plan| {
+                gateway.rules.consult(self.approvals.clone());
+                let _ = self.agent_gateway.set(Arc::clone(&gateway.rules));
+                agent.note_start(&plan.env);
+            },
+        )
+    }
+
+    /// Starts a confined command. It gets nothing that is the agent's alone.
+    pub fn start(&self, context: &Arc<Context>, mut launch: Launch) -> anyhow::Result<Running> {
+        self.log.check()?;
+        if let Some(agent) = &self.agent {
+            agent.keep_secrets(&mut launch)?;
+        }
+        self.commands.start(context, launch)
+    }
+
+    /// The commands' policy in force. Hold it for one decision, and no longer.
     pub fn context(&self) -> Arc<Context> {
         Arc::clone(&self.context.read().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Puts another policy in force, with this session's own protections added.
-    pub fn swap(&self, context: Context) -> anyhow::Result<Arc<Context>> {
-        let context = Arc::new(hide(context, &self.hidden));
-        *self.context.write().unwrap_or_else(PoisonError::into_inner) = Arc::clone(&context);
-        Ok(context)
+    /// What the agent's sandbox was built from.
+    pub fn agent_context(&self) -> Option<&Context> {
+        self.agent_context.as_ref()
     }
 
-    /// Ends the session. The caller then finishes the log.
-    pub fn close(&self) {
-        let _ = fs::remove_dir_all(&self.folder);
+    /// Puts another policy in force, with this session's own protections added. After a failure
+    /// all of the old one still holds.
+    pub(super) fn swap(&self, context: Context) -> anyhow::Result<()> {
+        let mut context = hide(context, &self.hidden);
+        let for_agent = self
+            .agent
+            .as_ref()
+            .map(|agent| agent.widen(context.clone()));
+        self.agent
+            .iter()
+            .for_each(|agent| agent.narrow(&mut context));
+        self.commands.reload(&context)?;
+        self.commands.gateway().rules.swap(&context.policy.network);
+        if let Some((rules, context)) = self.agent_gateway.get().zip(for_agent) {
+            rules.swap(&context.policy.network);
+        }
+        self.approvals.set_timeout(context.policy.approval_timeout);
+        *self.context.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(context);
+        Ok(())
+    }
+
+    /// Ends the session and every command. The caller then finishes the log.
+    pub fn close(&self) -> anyhow::Result<()> {
+        self.seen
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        self.approvals.close();
+        self.jobs.kill_all();
+        let closed = self.commands.close();
         self.clients.dismiss();
+        let _ = fs::remove_dir_all(&self.folder);
+        closed
     }
-}
-
-/// The operator's socket of each of the user's sessions, oldest first. One that refuses a
-/// connection was left by a session that was killed.
-pub fn sockets(state_dir: &Path) -> Vec<PathBuf> {
-    let folders = fs::read_dir(state_dir.join(FOLDER)).into_iter().flatten();
-    let sockets = folders.flatten().map(|f| f.path().join(OPERATOR_SOCKET));
-    let mut sockets: Vec<_> = sockets.filter(|socket| socket.exists()).collect();
-    sockets.sort();
-    sockets
 }
 
 fn hide(mut context: Context, hidden: &[(PathBuf, Rule)]) -> Context {

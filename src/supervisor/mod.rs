@@ -1,18 +1,24 @@
 //! Runs sessions from outside every sandbox.
 
+pub mod agent;
+pub mod approvals;
 mod cgroup;
 pub mod changes;
+pub mod claude;
 pub mod commands;
 pub mod context;
 pub mod control;
 mod job;
+mod layers;
 mod limits;
 pub mod live;
 mod log;
 pub mod noise;
+mod reload;
 mod session;
 
 pub use context::{Context, Notice, state_dir};
 pub use job::Job;
+pub use layers::Layers;
 pub use live::Live;
 pub use session::{Outcome, run, run_plan};

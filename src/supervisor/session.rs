@@ -72,20 +72,30 @@ pub fn run(
     argv: &[OsString],
 ) -> anyhow::Result<Outcome> {
     context.log_survey(log);
-    run_plan(context, log, job, sandbox, context.plan(argv.to_vec()))
+    run_plan(
+        context,
+        log,
+        job,
+        sandbox,
+        context.plan(argv.to_vec()),
+        |_, _| {},
+    )
 }
 
-/// As [`run`], for a plan of `context` that the caller has adjusted.
+/// As [`run`], for a plan of `context` that the caller has adjusted. `ready` sees the gateway and
+/// the plan as it will run.
 pub fn run_plan(
     context: &Context,
     log: &Log,
     job: &mut Job,
     mut sandbox: Sandbox,
     mut plan: Plan,
+    ready: impl FnOnce(&Gateway, &Plan),
 ) -> anyhow::Result<Outcome> {
     let names_lock = names_lock(context)?;
     let mut gateway = prepare_gateway(context, log, &mut plan)?;
     let cgroup = limits::enforce(&mut plan, sandbox.pid(), log)?;
+    ready(&gateway, &plan);
 
     let session = context.begin_session(log.session(), audit::command_line(&plan.argv))?;
     sandbox.record_to(&session)?;

@@ -104,6 +104,20 @@ pub fn spawn_confined(
     unsafe { command.pre_exec(confine) }.spawn()
 }
 
+/// Spawns `command` in a session of its own, with no signal blocked and no descriptor but stdio.
+pub fn spawn_detached(command: &mut Command) -> std::io::Result<Child> {
+    let detach = || {
+        rustix::process::setsid()?;
+        super::signal::unblock_all();
+        let (last, flags) = (libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC);
+        // SAFETY: this only marks descriptors to be closed by the coming `execve`.
+        check(unsafe { libc::syscall(libc::SYS_close_range, 3, last, flags) })?;
+        Ok(())
+    };
+    // SAFETY: `detach` only makes system calls, which take no lock and allocate nothing.
+    unsafe { command.pre_exec(detach) }.spawn()
+}
+
 pub enum Forked {
     Parent,
     Child,

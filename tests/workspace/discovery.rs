@@ -15,7 +15,7 @@ fn writable(world: &World, start: &str) -> Vec<PathBuf> {
 fn a_subfolder_a_worktree_and_a_submodule_find_their_repositories() {
     let world = World::new();
     world.sh("mkdir -p a/b; git worktree add -q ../outside/tree; git clone -q . ../outside/lib; git -c protocol.file.allow=always submodule -q add ../outside/lib lib");
-    assert_eq!(writable(&world, "a/b"), [world.project.clone()]);
+    assert_eq!(writable(&world, "a/b"), [world.project.as_path()]);
     assert_eq!(
         writable(&world, "lib"),
         [world.path("lib"), world.path(".git/modules/lib")]
@@ -45,7 +45,7 @@ fn a_shipped_pointer_makes_no_other_directory_writable() {
         let dir = world.mkdir(world.outside.join(number.to_string()));
         let setup = script(&format!("P=$PWD; cd ../outside/{number}; {shipped}; git rev-parse --git-common-dir"));
         world.sh(setup).stdout_has(".git");
-        assert_eq!(Workspace::discover(&dir).unwrap().writable(), [dir.clone()], "{shipped}");
+        assert_eq!(Workspace::discover(&dir).unwrap().writable(), [dir.as_path()], "{shipped}");
         world.confined("touch ../../project/.git/x").cwd(&dir).run().fails();
     }
     world
@@ -78,7 +78,7 @@ fn a_repository_in_the_home_or_in_a_shared_folder_is_not_the_workspace() {
         .fails();
     assert_eq!(
         writable(&world, "../outside/plain"),
-        [world.outside.clone()]
+        [world.outside.as_path()]
     );
     world.chmod(&world.outside, 0o1777);
     assert_eq!(

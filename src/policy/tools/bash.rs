@@ -13,14 +13,14 @@ use crate::policy::{Access, Decision, Policy, Rule};
 const FREE_DEVICES: [&str; 4] = ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin"];
 
 /// A command line, parsed.
-struct Line<'a> {
+pub struct Line<'a> {
     text: &'a str,
     script: Script,
 }
 
 impl<'a> Line<'a> {
     /// The error is the refusal of a line that is past a limit.
-    fn parse(text: &'a str) -> Result<Self, Answer> {
+    pub fn parse(text: &'a str) -> Result<Self, Answer> {
         let script = shell::parse(text).map_err(|_| {
             let why =
                 format!("a command may be {MAX_LENGTH} bytes long and nest {MAX_NESTING} deep");
@@ -40,12 +40,18 @@ impl<'a> Line<'a> {
         self.script.parts.iter().filter(|part| !part.is_quoted)
     }
 
+    /// Whether it may run a command that its text does not show.
+    pub fn is_obscure(&self) -> bool {
+        let is_computed = |words: &[Word]| words.first().is_some_and(|word| word.is_dynamic);
+        self.script.is_guessed || self.commands().any(is_computed)
+    }
+
     fn is_simple(&self) -> bool {
         !self.script.is_intricate && !self.script.is_guessed
     }
 
     /// The strictest `Bash(…)` deny or ask that matches.
-    fn restriction<'t>(&self, tools: &'t Tools) -> Option<&'t ToolRule> {
+    pub fn restriction<'t>(&self, tools: &'t Tools) -> Option<&'t ToolRule> {
         let mut spellings: Vec<_> = self.commands().flat_map(programs::spellings).collect();
         spellings.push(self.text.split_whitespace().collect::<Vec<_>>().join(" "));
         spellings.extend_from_slice(&self.script.pipelines);
@@ -58,7 +64,7 @@ impl<'a> Line<'a> {
 
     /// The `excludedCommands` entry by which the line leaves the sandbox. Every command must be
     /// listed, and substitutions, variables and redirections gain nothing.
-    fn exclusion<'t>(&self, tools: &'t Tools) -> Option<&'t Rule> {
+    pub fn exclusion<'t>(&self, tools: &'t Tools) -> Option<&'t Rule> {
         let excluding = |part: &Part| {
             let is_plain = part
                 .assigned

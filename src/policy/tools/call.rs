@@ -37,6 +37,13 @@ impl Answer {
         }
     }
 
+    /// Whether it asks only because no rule decides, so that a hook may.
+    pub fn is_open(&self) -> bool {
+        self.decision == Decision::Ask
+            && ["permissions.defaultMode", "default"].contains(&self.rule.key.as_str())
+            && self.is_confined != Some(false)
+    }
+
     pub(super) fn built_in(decision: Decision, why: &str) -> Self {
         Self::new(decision, &Rule::built_in("default", why))
     }

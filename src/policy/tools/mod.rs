@@ -13,6 +13,7 @@ mod shell;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+pub use bash::Line;
 pub use call::{Answer, BadInput, Situation, host_and_port};
 pub use command_pattern::CommandPattern;
 

@@ -21,8 +21,8 @@ pub struct Run {
     pub background: bool,
     pub merge_output: bool,
     pub report_cwd: bool,
-    /// A variable that is to name a fresh file, whose content comes back as `reply`.
-    pub reply_variable: Option<String>,
+    /// `tools.authorize` has allowed it, so nobody is asked again. Denies hold all the same.
+    pub authorized: bool,
     pub unsandboxed: bool,
 }
 
@@ -44,8 +44,7 @@ pub struct Ran {
     pub dropped_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reply: Option<String>,
+
     pub refusals: Vec<Refusal>,
     /// Cordon's own lines about the command, for a model to read.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,5 @@
-//! A command's environment: the client's, filtered by the policy, under the session's own values.
+//! A command's environment: the supervisor's as the policy filters it, then the client's changes,
+//! then the session's own values.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -7,9 +8,11 @@ use crate::policy::network::Source;
 use crate::supervisor::Context;
 
 type Environment = BTreeMap<OsString, OsString>;
+/// `None` removes a variable.
+pub type Changes = BTreeMap<OsString, Option<OsString>>;
 
-/// What leads to the gateway, the caches and the stand-ins. `None` removes a variable.
-pub struct Overrides(BTreeMap<OsString, Option<OsString>>);
+/// What leads to the gateway, the caches and the stand-ins.
+pub struct Overrides(Changes);
 
 impl Overrides {
     /// What the session's plan, whose environment is `planned`, has changed in the supervisor's.
@@ -27,9 +30,17 @@ impl Overrides {
         )
     }
 
-    pub fn apply(&self, context: &Context, given: Option<Environment>) -> Environment {
-        let given = given.unwrap_or_else(|| std::env::vars_os().collect());
-        let mut env = context.policy.env.apply(given.into_iter());
+    /// A client means what it sets, so of the drops only those that somebody wrote apply to it.
+    pub fn apply(&self, context: &Context, given: Changes) -> Environment {
+        let rules = &context.policy.env;
+        let mut env = rules.apply(std::env::vars_os());
+        for (name, value) in given {
+            match value {
+                Some(_) if rules.written_drop(&name.to_string_lossy()).is_some() => None,
+                Some(value) => env.insert(name, value),
+                None => env.remove(&name),
+            };
+        }
         // One that a reload has added has no stand-in, and is withheld.
         for name in masked(context) {
             env.remove(&name);

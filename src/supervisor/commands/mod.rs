@@ -4,9 +4,9 @@
 //! one runs, so a start costs little more than the program's own.
 
 mod environment;
+mod handle;
 mod running;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -14,24 +14,25 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::Context as _;
 
-pub use running::{Finished, Handle, Running};
+pub use handle::{Finished, Handle, Running};
 
 use super::session::{command_event, names_lock, prepare_gateway};
 use super::{Context, limits};
-use crate::audit::{self, Event, Log};
+use crate::audit::{Event, Log};
 use crate::gateway::{Gateway, Lobby};
 use crate::protocol::net::Needs;
 use crate::sandbox::Plan;
 use crate::sandbox::native::{Nursery, Ordered, Task};
-use environment::Overrides;
+use environment::{Changes, Overrides};
 use running::Attendants;
 
 /// One command, as a client asks for it. Nothing here changes its rights.
 pub struct Launch {
     pub argv: Vec<OsString>,
     pub cwd: PathBuf,
-    /// Before the policy's filter. `None` is the supervisor's.
-    pub env: Option<BTreeMap<OsString, OsString>>,
+    /// The command as the log and `cordon changes` show it.
+    pub label: String,
+    pub env: Changes,
     pub stdio: [OwnedFd; 3],
 }
 
@@ -90,11 +91,12 @@ impl Commands {
             argv: launch.argv,
         };
         let name = format!("{}.{id}", self.log.session());
-        let session = context.begin_session(&name, audit::command_line(&task.argv))?;
+        let session = context.begin_session(&name, launch.label.clone())?;
         let sandbox = ordered.wait()?;
         self.log.record(Event {
             command_id: Some(id),
-            ..command_event(&task.argv, &launch.cwd)
+            command: Some(launch.label),
+            ..command_event(&[], &launch.cwd)
         });
         let post = post.assign(id);
         sandbox.start(&task, launch.stdio, &session)?;

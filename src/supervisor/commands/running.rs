@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use anyhow::{Context as _, anyhow};
 
-use super::lock;
+use super::{Finished, Handle, Running, lock};
 use crate::audit::{Event, Log, Record};
 use crate::policy::Decision;
-use crate::protocol::broker::{Exit, Order, Report};
+use crate::protocol::broker::{Exit, Report};
 use crate::sandbox::native::Sibling;
 use crate::supervisor::session::with_remedy;
 use crate::supervisor::{Context, Outcome, changes};
@@ -20,61 +20,6 @@ use crate::workspace::Session;
 const MOST_REFUSALS: usize = 256;
 
 type Caller = SyncSender<anyhow::Result<Finished>>;
-
-/// What is known when a command's first process has ended and the scrub has run.
-pub struct Finished {
-    pub outcome: Outcome,
-    /// Each different refusal, scrub and limit that the command met.
-    pub refusals: Vec<Record>,
-    /// Other processes of its sandbox are still running.
-    pub lingers: bool,
-}
-
-/// Dropping it leaves the command running.
-pub struct Running {
-    id: u64,
-    handle: Handle,
-    result: Receiver<anyhow::Result<Finished>>,
-}
-
-/// Reaches a command's sandbox for as long as any of its processes lives.
-#[derive(Clone)]
-pub struct Handle(Weak<Sibling>);
-
-impl Running {
-    /// The `command_id` of its events.
-    pub fn id(&self) -> u64 {
-        self.id
-    }
-
-    pub fn handle(&self) -> Handle {
-        self.handle.clone()
-    }
-
-    pub fn wait(self) -> anyhow::Result<Finished> {
-        self.result.recv().context("the command was lost")?
-    }
-}
-
-impl Handle {
-    /// Signals the command's process group, or all that is left once its first process has ended.
-    pub fn signal(&self, signal: i32) {
-        if let Some(sandbox) = self.0.upgrade() {
-            sandbox.order(&Order::Signal(signal));
-        }
-    }
-
-    /// Kills every process that the command has started.
-    pub fn kill(&self) {
-        if let Some(sandbox) = self.0.upgrade() {
-            sandbox.kill();
-        }
-    }
-
-    pub fn is_alive(&self) -> bool {
-        self.0.strong_count() > 0
-    }
-}
 
 /// The threads that attend a session's commands.
 pub struct Attendants {
@@ -154,7 +99,7 @@ impl Post {
         let (to_caller, result) = sync_channel(1);
         let running = Running {
             id: self.id.unwrap_or_default(),
-            handle: Handle(Arc::downgrade(&sandbox)),
+            handle: Handle::Sandbox(Arc::downgrade(&sandbox)),
             result,
         };
         let attend = move || self.follow(sandbox, session, &context, to_caller);
@@ -179,7 +124,7 @@ impl Post {
                 }),
                 Ok(Some(Report::Outlived(exit))) => {
                     let scrubbed = changes::scrub(log, &mut session, self.id);
-                    self.answer(caller.take(), scrubbed.map(|()| Outcome::Ended(exit)), true);
+                    self.answer(caller.take(), scrubbed.map(|()| Outcome::Ended(exit)));
                 }
                 Ok(Some(report)) => match Outcome::of(report) {
                     Some(outcome) => break outcome,
@@ -194,16 +139,16 @@ impl Post {
         if let Outcome::Ended(exit @ Exit::Code(_)) = outcome
             && session.is_blank()
         {
-            self.answer(caller.take(), Ok(Outcome::Ended(exit)), false);
+            self.answer(caller.take(), Ok(Outcome::Ended(exit)));
         }
         let ended = sandbox.end().context("cannot end the sandbox");
         drop(sandbox);
         let scrubbed = ended.and_then(|()| changes::finish(log, session, self.id));
-        self.answer(caller, scrubbed.map(|()| outcome), false);
+        self.answer(caller, scrubbed.map(|()| outcome));
     }
 
     /// Gives the result if the caller has none yet. A failure is kept for the session's end too.
-    fn answer(&self, caller: Option<Caller>, outcome: anyhow::Result<Outcome>, lingers: bool) {
+    fn answer(&self, caller: Option<Caller>, outcome: anyhow::Result<Outcome>) {
         let mut state = lock(&self.attendants.state);
         if let Err(error) = &outcome {
             state.first_failure.get_or_insert(format!("{error:#}"));
@@ -213,7 +158,6 @@ impl Post {
             let _ = caller.send(outcome.map(|outcome| Finished {
                 outcome,
                 refusals: refusals.unwrap_or_default(),
-                lingers,
             }));
         }
     }

@@ -88,6 +88,7 @@ impl Connection<'_> {
             live: Arc::clone(self.live),
             peer: Arc::clone(self.peer),
             descriptors,
+            id: id.clone(),
             params,
         };
         if !method.waits {

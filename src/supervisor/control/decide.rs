@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Call};
 use crate::policy::network::Host;
-use crate::policy::{Access, Decision, Rule};
+use crate::policy::{Access, Decision, Rule, tools};
 use crate::protocol::control::Fault;
 use crate::supervisor::Context;
 use crate::workspace::git::layout::resolve;
@@ -15,16 +15,33 @@ use crate::workspace::git::layout::resolve;
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "lowercase", deny_unknown_fields)]
 enum Question {
-    Read { path: PathBuf },
-    Write { path: PathBuf },
-    Net { host: String },
+    Read {
+        path: PathBuf,
+    },
+    Write {
+        path: PathBuf,
+    },
+    Net {
+        host: String,
+    },
+    Tool {
+        tool: String,
+        input: Value,
+        cwd: Option<PathBuf>,
+    },
 }
 
 pub fn decide(mut call: Call) -> Answer {
+    call.live.refresh();
     let context = call.live.context();
     match call.params()? {
         Question::Read { path } => file(&context, Access::Read, path),
         Question::Write { path } => file(&context, Access::Write, path),
+        Question::Tool { tool, input, cwd } => {
+            let answer =
+                context.decide_tool(&tool, &input, &context.cwd.join(cwd.unwrap_or_default()));
+            Ok(tool_answer(&answer.map_err(Fault::params)?))
+        }
         Question::Net { host } => {
             let (host, port) = Host::with_port(&host).map_err(Fault::params)?;
             let network = &context.policy.network;
@@ -49,6 +66,14 @@ fn file(context: &Context, access: Access, path: PathBuf) -> Answer {
             answer(Decision::Deny, verdict.rule, Some(remedy))
         }
     })
+}
+
+pub(super) fn tool_answer(decided: &tools::Answer) -> Value {
+    let mut answer = answer(decided.decision, &decided.rule, None);
+    if let Some(is_confined) = decided.is_confined {
+        answer["sandboxed"] = is_confined.into();
+    }
+    answer
 }
 
 /// The members are named as in the log.

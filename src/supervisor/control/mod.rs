@@ -3,11 +3,18 @@
 //! Each connection has a thread that reads and one that writes, and each call that waits has its
 //! own. So a client that is slow, silent or wrong holds up nobody else.
 
+mod approvals;
 mod clients;
 mod connection;
 mod decide;
+mod explain;
+mod hooks;
+mod jobs;
 mod listener;
+mod output;
 mod peer;
+mod run;
+mod tools;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -16,6 +23,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use clients::Clients;
+pub use jobs::Jobs;
 pub use listener::Listener;
 pub use peer::Peer;
 
@@ -31,7 +39,18 @@ const MOST_CALLS: usize = 256;
 #[rustfmt::skip]
 const METHODS: &[Method] = &[
     Method::quick("policy.decide", Role::Agent, decide::decide),
+    Method::waiting("tools.authorize", Role::Agent, tools::authorize),
+    Method::waiting("hooks.run", Role::Agent, hooks::run),
+    Method::waiting("command.run", Role::Agent, run::run),
+    Method::waiting("command.wait", Role::Agent, jobs::wait),
+    Method::quick("command.output", Role::Agent, jobs::output),
+    Method::quick("command.signal", Role::Agent, jobs::signal),
+    Method::quick("command.list", Role::Agent, jobs::list),
     Method::quick("events.subscribe", Role::Operator, clients::subscribe),
+    Method::quick("approvals.listen", Role::Operator, approvals::listen),
+    Method::quick("approvals.answer", Role::Operator, approvals::answer),
+    Method::quick("approvals.list", Role::Operator, approvals::list),
+    Method::quick("approvals.revoke", Role::Operator, approvals::revoke),
 ];
 
 pub type Answer = Result<Value, Fault>;
@@ -56,7 +75,6 @@ impl Method {
     }
 
     /// Runs on a thread of its own.
-    #[allow(dead_code)]
     const fn waiting(name: &'static str, role: Role, handler: fn(Call) -> Answer) -> Self {
         Self {
             waits: true,
@@ -70,8 +88,15 @@ pub struct Call {
     pub live: Arc<Live>,
     pub peer: Arc<Peer>,
     pub descriptors: Vec<OwnedFd>,
+    /// The request's.
+    id: Option<Value>,
     params: Value,
 }
+
+/// The parameters of a method that takes none.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Nothing {}
 
 impl Call {
     /// Takes the parameters. Their type should deny unknown fields: a misspelt one must not pass.

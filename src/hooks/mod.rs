@@ -1,0 +1,18 @@
+//! Talks to hooks, and makes one answer of what they say.
+//!
+//! `policy::hooks` chooses them, and the supervisor lends them a sandbox or the gateway. Here,
+//! `pipes` feeds a command, `http` words a request, `reply` reads what comes back, and `verdict`
+//! combines the replies.
+
+#![forbid(unsafe_code)]
+
+pub mod http;
+pub mod pipes;
+mod reply;
+mod verdict;
+
+pub use reply::{Ending, Outcome, Permission, Reply};
+pub use verdict::{Report, Verdict};
+
+/// The most that is kept of a hook's output, of each stream, in bytes.
+pub const MAX_OUTPUT: usize = 1 << 20;

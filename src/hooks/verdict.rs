@@ -1,0 +1,85 @@
+//! What all the hooks of one event say together.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Outcome, Permission, Reply};
+use crate::policy::tools::Answer;
+use crate::policy::{Decision, Rule};
+
+/// `docs/hooks.md` describes each member.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub blocked: bool,
+    pub permission: Option<Permission>,
+    pub reason: Option<String>,
+    pub stop: Option<String>,
+    pub updated_input: Option<Value>,
+    pub context: Vec<String>,
+    pub messages: Vec<String>,
+    pub hooks: Vec<Report>,
+}
+
+/// What became of one hook.
+#[derive(Debug, Clone, Serialize)]
+pub struct Report {
+    /// Counts the session's hooks from 1.
+    pub id: u64,
+    pub rule: String,
+    pub source: String,
+    pub outcome: Outcome,
+    pub status: Option<u8>,
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn new(id: u64, rule: &Rule, reply: &Reply) -> Self {
+        Self {
+            id,
+            rule: rule.to_string(),
+            source: rule.origin.to_string(),
+            outcome: reply.outcome,
+            status: reply.status,
+            error: reply.error.clone(),
+        }
+    }
+}
+
+impl Verdict {
+    /// Replies come lowest layer first, and the last rewrite of the input stands.
+    pub fn add(&mut self, report: Report, reply: Reply) {
+        let (old, new) = (
+            (self.blocked, self.permission),
+            (reply.blocks, reply.permission),
+        );
+        if new > old {
+            (self.blocked, self.permission) = new;
+            self.reason = reply.reason;
+        } else if new == old {
+            let reasons = self.reason.take().into_iter().chain(reply.reason);
+            self.reason = reasons.reduce(|all, next| all + "\n" + &next);
+        }
+        self.stop = self.stop.take().or(reply.stop);
+        self.updated_input = reply.updated_input.or(self.updated_input.take());
+        self.context.extend(reply.context);
+        self.messages.extend(reply.messages);
+        self.hooks.push(report);
+    }
+
+    /// Lets the policy's `answer` outrank the hooks. A hook may settle
+    /// what no rule decides, but not what a rule refuses or wants a person for.
+    pub fn submit_to(&mut self, answer: &Answer) {
+        let floor = match answer.decision {
+            Decision::Deny => Permission::Deny,
+            Decision::Ask if !answer.is_open() => Permission::Ask,
+            _ => return,
+        };
+        if self.permission >= Some(floor) {
+            return;
+        }
+        self.permission = Some(floor);
+        self.blocked = floor == Permission::Deny;
+        self.reason = Some(format!("{} ({})", answer.rule, answer.rule.origin));
+    }
+}

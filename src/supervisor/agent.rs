@@ -1,0 +1,284 @@
+//! What a supervised agent has beyond the policy, and its commands have not.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::DirBuilder;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context as _, bail};
+use bstr::ByteSlice;
+
+use super::commands::Launch;
+use super::{Context, claude};
+use crate::policy::network::Host;
+use crate::policy::tools::host_and_port;
+use crate::policy::{Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
+use crate::protocol::control::SOCKET_VARIABLE;
+use crate::sandbox::{Overlay, Plan};
+use crate::settings::Places;
+use crate::text::printable;
+
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// The agent's socket, in its folder.
+pub const SOCKET: &str = "control";
+const ENDPOINT: &str = "ANTHROPIC_BASE_URL";
+const USUAL_ENDPOINT: &str = "https://api.anthropic.com";
+/// What the agent proves itself to its model with.
+const CREDENTIALS: [&str; 4] = [
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+];
+/// A shorter value is a placeholder for a local model, and would turn up in commands by chance.
+const SHORTEST_SECRET: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    /// Claude Code: each of its commands gets a sandbox of its own
+    Claude,
+    /// Any other program: it is confined as a whole
+    Other,
+}
+
+pub struct Agent {
+    pub kind: Kind,
+    pub argv: Vec<OsString>,
+    /// In the session's folder. The agent can read it, and only the supervisor can change it.
+    pub folder: PathBuf,
+    pub(super) cache: PathBuf,
+    /// Added to the policy for the agent.
+    pub(super) own_rules: Vec<FileRule>,
+    /// Added to the policy for its commands.
+    pub(super) shared_rules: Vec<FileRule>,
+    pub(super) endpoints: Vec<(Host, u16, Rule)>,
+    /// Set for the agent, and kept from its commands.
+    pub(super) variables: Environment,
+    pub(super) overlays: Vec<Overlay>,
+    secrets: Vec<OsString>,
+    /// The whole environment that the agent was started with.
+    started_with: OnceLock<Environment>,
+}
+
+impl Agent {
+    /// Makes what the agent needs on disk. `session` is the session's folder.
+    pub fn prepare(
+        kind: Kind,
+        argv: Vec<OsString>,
+        context: &Context,
+        places: &Places,
+        session: &Path,
+    ) -> anyhow::Result<Self> {
+        let credentials = CREDENTIALS.into_iter();
+        let credentials = credentials.filter_map(|n| Some((n.into(), operators(context, n)?)));
+        let variables: Environment = credentials.collect();
+        let mut agent = Self {
+            kind,
+            argv,
+            folder: session.join("agent"),
+            cache: context
+                .workspace
+                .store(&context.state_dir)
+                .join("agent-cache"),
+            own_rules: Vec::new(),
+            shared_rules: Vec::new(),
+            endpoints: Vec::new(),
+            secrets: variables
+                .values()
+                .filter(|v| v.len() >= SHORTEST_SECRET)
+                .cloned()
+                .collect(),
+            variables,
+            overlays: Vec::new(),
+            started_with: OnceLock::new(),
+        };
+        make_folder(&agent.folder)?;
+        make_folder(&agent.cache)?;
+        agent.add_endpoint(context)?;
+        agent
+            .variables
+            .insert(SOCKET_VARIABLE.into(), agent.socket().into());
+        agent.own_rules.push(fixed(
+            Effect::AllowRead,
+            &agent.folder,
+            "the agent's session folder",
+        ));
+        if kind == Kind::Claude {
+            claude::prepare(&mut agent, context, places)?;
+        }
+        Ok(agent)
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.join(SOCKET)
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        CREDENTIALS
+            .iter()
+            .any(|name| self.variables.contains_key(OsStr::new(name)))
+    }
+
+    fn add_endpoint(&mut self, context: &Context) -> anyhow::Result<()> {
+        let url = match operators(context, ENDPOINT) {
+            Some(url) => url,
+            None if self.kind == Kind::Claude || self.has_credentials() => USUAL_ENDPOINT.into(),
+            None => return Ok(()),
+        };
+        let Some((host, port)) = url.to_str().and_then(host_and_port) else {
+            bail!("{ENDPOINT} must be a URL, such as {USUAL_ENDPOINT}");
+        };
+        let rule = Rule::built_in("the agent's model endpoint", &host.authority(port));
+        let mut network = context.policy.network.clone();
+        network.add(Decision::Allow, host.authority(port).parse()?, rule.clone());
+        let verdict = network.decide(&host, Some(port));
+        if verdict.decision == Decision::Deny {
+            let remedy = printable(network.remedy(&host, Some(port), verdict));
+            bail!(
+                "the policy forbids the model endpoint, {}: {remedy}",
+                rule.text
+            );
+        }
+        self.endpoints.push((host, port, rule));
+        if url != USUAL_ENDPOINT {
+            self.variables.insert(ENDPOINT.into(), url);
+        }
+        Ok(())
+    }
+
+    /// The agent's own policy. A lock and a deny hold against its endpoints as against any allow.
+    pub fn widen(&self, mut context: Context) -> Context {
+        let policy = &mut context.policy;
+        self.own_rules
+            .iter()
+            .for_each(|rule| policy.files.add(rule.clone()));
+        for (host, port, rule) in &self.endpoints {
+            if let Ok(hosts) = host.authority(*port).parse() {
+                policy.network.add(Decision::Allow, hosts, rule.clone());
+            }
+        }
+        let options = &mut policy.network.options;
+        let rule = Rule::built_in("default", "the agent's control socket");
+        options.unix_sockets.push((self.socket(), rule));
+        // A port is published once, for the side on which servers run.
+        if self.kind == Kind::Claude {
+            options.publish.clear();
+            options.local_binding = None;
+        }
+        context
+    }
+
+    /// The policy of the agent's commands.
+    pub(super) fn narrow(&self, context: &mut Context) {
+        let policy = &mut context.policy;
+        self.shared_rules
+            .iter()
+            .for_each(|rule| policy.files.add(rule.clone()));
+        if self.kind == Kind::Other {
+            policy.network.options.publish.clear();
+        }
+    }
+
+    /// The agent's sandbox, under the context that [`Self::widen`] gave. Its cache is its own:
+    /// what a command leaves in theirs must not run with the agent's credentials.
+    pub fn plan(&self, context: &Context) -> Plan {
+        let policy = &context.policy;
+        let mut env = policy.env.apply(std::env::vars_os());
+        env.extend(self.variables.clone());
+        let (files, argv) = (policy.files.clone(), self.argv.clone());
+        let mut plan = Plan::new(files, policy.reads, argv, env, &context.cwd, &self.cache);
+        plan.overlays.extend_from_slice(&self.overlays);
+        plan
+    }
+
+    pub fn note_start(&self, env: &Environment) {
+        let _ = self.started_with.set(env.clone());
+    }
+
+    /// Whether the agent has put a question that `rule` asks for to its user already. Claude Code
+    /// does so by its mode, and for the rules in its own files.
+    pub fn asks_by_itself(&self, rule: &Rule) -> bool {
+        let is_known = match rule.origin.layer {
+            Layer::Default => true,
+            Layer::Flag => false,
+            _ => rule.origin.file.ends_with(".json") && !rule.origin.file.contains("/policy.d/"),
+        };
+        self.kind == Kind::Claude && is_known
+    }
+
+    /// Takes what is the agent's alone out of a command's environment.
+    pub(super) fn keep_secrets(&self, launch: &mut Launch) -> anyhow::Result<()> {
+        if launch.argv.iter().any(|word| self.has_secret_in(word)) {
+            bail!("the command line holds the agent's API key, which no command may see");
+        }
+        // What Cordon gave the agent describes the agent's own sandbox.
+        let given = self.started_with.get();
+        launch.env.retain(|name, value| {
+            value.is_none() || given.and_then(|env| env.get(name)) != value.as_ref()
+        });
+        let asked = launch
+            .env
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let known = CREDENTIALS
+            .iter()
+            .map(|name| (name.into(), OsString::new()));
+        let all = asked.chain(std::env::vars_os()).chain(known);
+        let withheld: Vec<_> = all
+            .filter(|(name, value)| self.withholds(name, value))
+            .collect();
+        launch
+            .env
+            .extend(withheld.into_iter().map(|(name, _)| (name, None)));
+        Ok(())
+    }
+
+    /// Whether a command may not have this variable, whatever the policy passes.
+    pub(super) fn withholds(&self, name: &OsStr, value: &OsStr) -> bool {
+        self.variables.contains_key(name)
+            || CREDENTIALS
+                .iter()
+                .chain([&ENDPOINT])
+                .any(|kept| name == *kept)
+            || name.as_bytes().starts_with(b"CLAUDE_CODE_MESSAGING_")
+            || self.has_secret_in(value)
+    }
+
+    /// An agent expands `${NAME}` in a repository's configuration, so a key can come under any name.
+    pub(super) fn has_secret_in(&self, text: &OsStr) -> bool {
+        let holds = |secret: &OsString| text.as_bytes().contains_str(secret.as_bytes());
+        self.secrets.iter().any(holds)
+    }
+}
+
+/// A variable as the operator has set it: in `env` of any layer but a project's, else in the shell.
+fn operators(context: &Context, name: &str) -> Option<OsString> {
+    let settings = context.settings.merged.written("env");
+    let mut settings = settings.filter(|s| !matches!(s.layer(), Layer::Project | Layer::Local));
+    let written = settings.rfind(|setting| setting.member.as_deref() == Some(name));
+    let value = written.map(|setting| setting.node.to_string().into());
+    value
+        .or_else(|| std::env::var_os(name))
+        .filter(|value| !value.is_empty())
+}
+
+/// A rule of Cordon's own, which holds inside its state folder too.
+pub fn fixed(effect: Effect, real_path: &Path, why: &str) -> FileRule {
+    FileRule {
+        standing: Standing::Absolute,
+        ..FileRule::new(
+            effect,
+            Pattern::literal(real_path),
+            Rule::built_in("protected", why),
+        )
+    }
+}
+
+pub(super) fn make_folder(path: &Path) -> anyhow::Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot create {}", printable(path)))
+}

@@ -1,0 +1,161 @@
+//! How sessions and `cordon approve` find each other.
+//!
+//! Each `cordon approve` listens on a socket in the state folder, which no sandbox can see. A
+//! session calls them all when it has a question, so it needs no thread until then, and knows at
+//! once when nobody is there.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const FOLDER: &str = "approvers";
+pub const MAX_MESSAGE: usize = 64 << 10;
+
+/// Where one `cordon approve` is called.
+pub struct Desk {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+/// One question's connection, which never blocks.
+pub struct Line {
+    stream: UnixStream,
+    received: Vec<u8>,
+    peer_pid: i32,
+}
+
+impl Desk {
+    pub fn open(state_dir: &Path) -> io::Result<Self> {
+        let path = state_dir.join(FOLDER);
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&path)?;
+        let folder = File::open(&path)?;
+        let name = format!(
+            "{}-{}",
+            std::process::id(),
+            jiff::Timestamp::now().as_nanosecond()
+        );
+        // Callers remove a socket that refuses them, so it gets its name only once it listens.
+        let listener = UnixListener::bind(short(&folder).join(&name))?;
+        listener.set_nonblocking(true)?;
+        let (draft, path) = (path.join(&name), path.join(name + ".sock"));
+        fs::rename(draft, &path)?;
+        Ok(Self { listener, path })
+    }
+
+    pub fn accept(&self) -> Option<Line> {
+        Line::new(self.listener.accept().ok()?.0).ok()
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+impl AsFd for Desk {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+/// A line to every desk that is open.
+pub fn call_all(state_dir: &Path) -> Vec<Line> {
+    let Ok(folder) = File::open(state_dir.join(FOLDER)) else {
+        return Vec::new();
+    };
+    let entries = fs::read_dir(short(&folder)).into_iter().flatten().flatten();
+    let paths = entries.map(|entry| entry.path());
+    let sockets = paths.filter(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "sock")
+    });
+    sockets.filter_map(|path| call(&path).ok()).collect()
+}
+
+fn call(path: &Path) -> io::Result<Line> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    let connected = rustix::net::connect(&socket, &SocketAddrUnix::new(path)?);
+    if connected == Err(Errno::CONNREFUSED) {
+        let _ = fs::remove_file(path);
+    }
+    connected?;
+    Line::new(socket.into())
+}
+
+/// A socket's path has room for 107 bytes, which the state folder's alone may exceed.
+fn short(folder: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
+}
+
+impl Line {
+    fn new(stream: UnixStream) -> io::Result<Self> {
+        let peer = sockopt::socket_peercred(&stream)?;
+        if peer.uid != rustix::process::geteuid() {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        stream.set_nonblocking(true)?;
+        let peer_pid = peer.pid.as_raw_nonzero().get();
+        Ok(Self {
+            stream,
+            received: Vec::new(),
+            peer_pid,
+        })
+    }
+
+    /// Who is at the desk, by the kernel's word.
+    pub fn approver(&self) -> String {
+        format!(
+            "{} (cordon approve, pid {})",
+            super::user_name(),
+            self.peer_pid
+        )
+    }
+
+    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.stream
+            .write_all((serde_json::to_string(message)? + "\n").as_bytes())
+    }
+
+    /// The next message, if it is all there. Fails if the other end has hung up.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let room = MAX_MESSAGE.saturating_sub(self.received.len()) as u64;
+        let read = (&self.stream).take(room).read_to_end(&mut self.received);
+        if let Some(end) = self.received.iter().position(|&byte| byte == b'\n') {
+            let line: Vec<_> = self.received.drain(..=end).collect();
+            return serde_json::from_slice(&line)
+                .map(Some)
+                .map_err(|e| io::Error::new(ErrorKind::InvalidData, e));
+        }
+        match read {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+            _ => Err(ErrorKind::ConnectionAborted.into()),
+        }
+    }
+}
+
+impl AsFd for Line {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+/// The device number of this process's controlling terminal. See `proc_pid_stat(5)`.
+pub fn terminal() -> Option<u64> {
+    let stat = fs::read("/proc/self/stat").ok()?;
+    let after_name = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next()?);
+    let number = after_name.split_whitespace().nth(4)?.parse().ok();
+    number.filter(|&number| number != 0)
+}

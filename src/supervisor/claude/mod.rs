@@ -1,0 +1,153 @@
+//! Claude Code as the supervised agent.
+//!
+//! Claude Code starts each Bash call, hook and stdio MCP server through a program that two
+//! variables name. Here that is the shim (`cli::shim`), which asks the supervisor to run it as a
+//! sibling. `settings` keeps that in place, and `state` gives Claude Code somewhere to write.
+
+mod settings;
+mod state;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use anyhow::Context as _;
+
+pub use settings::given_settings;
+
+use super::Context;
+use super::agent::{Agent, fixed, make_folder};
+use crate::policy::{Effect, Pattern};
+use crate::settings::Places;
+
+/// The shim's names in the agent's folder. Claude Code takes only a shell that is named like bash.
+pub const SHELL: &str = "cordon-bash";
+pub const PREFIX: &str = "cordon-prefix";
+pub const EXEC: &str = "cordon-exec";
+/// Beside them: where a command leaves what the shim carries back to Claude Code.
+pub const OUTBOX: &str = "outbox";
+/// Hides a variable from the dynamic loader that starts the shim, which restores the name.
+pub const DISGUISE: &str = "CORDON_FOR_COMMAND_";
+
+/// Programs that run the one that their arguments name.
+const LAUNCHERS: [&str; 7] = ["env", "npx", "bunx", "pnpx", "node", "bun", "timeout"];
+
+/// The index of the word that names Claude Code.
+pub fn position(argv: &[OsString]) -> Option<usize> {
+    let name = |word| {
+        Path::new(word)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+    };
+    let is_claude = |word| {
+        let whole = OsStr::to_string_lossy(word);
+        ["claude", "claude.exe", "claude-code"].contains(&&*name(word))
+            || whole.contains("@anthropic-ai/claude-code")
+            || whole.contains("/claude/versions/")
+    };
+    let reach = if LAUNCHERS.contains(&&*name(argv.first()?)) {
+        argv.len()
+    } else {
+        1
+    };
+    argv[..reach].iter().position(|word| is_claude(word))
+}
+
+pub(super) fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()> {
+    install_shim(agent)?;
+    share_temporary_folder(agent)?;
+    protect_program(agent, context);
+    let config = state::prepare(agent, context, places)?;
+    settings::prepare(agent, context, &config)?;
+    // Telemetry and updates go to hosts that no rule allows, and would only fill the log.
+    let quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
+    let value = std::env::var_os(quiet).unwrap_or("1".into());
+    agent.variables.insert(quiet.into(), value);
+    Ok(())
+}
+
+fn install_shim(agent: &mut Agent) -> anyhow::Result<()> {
+    let binary = std::env::current_exe().context("cannot find Cordon's own binary")?;
+    for name in [SHELL, PREFIX, EXEC] {
+        symlink(&binary, agent.folder.join(name)).context("cannot install the shim")?;
+    }
+    agent
+        .own_rules
+        .push(fixed(Effect::AllowRead, &binary, "Cordon's binary"));
+    for (variable, name) in [
+        ("CLAUDE_CODE_SHELL", SHELL),
+        ("CLAUDE_CODE_SHELL_PREFIX", PREFIX),
+    ] {
+        agent
+            .variables
+            .insert(variable.into(), agent.folder.join(name).into());
+    }
+    let outbox = agent.folder.join(OUTBOX);
+    make_folder(&outbox)?;
+    for effect in [Effect::AllowRead, Effect::AllowWrite] {
+        let rule = fixed(effect, &outbox, "what commands hand back to the agent");
+        agent.shared_rules.push(rule.clone());
+        agent.own_rules.push(rule);
+    }
+    Ok(())
+}
+
+/// The model is given paths in here: background commands' output, and its scratchpad. Commands can
+/// write only in the scratchpad, since Claude Code reads the rest without asking where it leads.
+fn share_temporary_folder(agent: &mut Agent) -> anyhow::Result<()> {
+    const WHY: &str = "the agent's temporary folder";
+    let folder = agent.folder.join("tmp");
+    let shared = folder.join(format!("claude-{}", rustix::process::geteuid().as_raw()));
+    make_folder(&shared)?;
+    agent
+        .own_rules
+        .push(fixed(Effect::AllowWrite, &folder, WHY));
+    let mut scratchpad = fixed(Effect::AllowWrite, &shared, WHY);
+    scratchpad.pattern = Pattern::new(&shared, "*/*/scratchpad/*");
+    agent
+        .shared_rules
+        .extend([fixed(Effect::AllowRead, &shared, WHY), scratchpad]);
+    agent
+        .variables
+        .insert("CLAUDE_CODE_TMPDIR".into(), folder.into());
+    Ok(())
+}
+
+/// A project may have Claude Code among its dependencies, where commands could change it.
+fn protect_program(agent: &mut Agent, context: &Context) {
+    let name = Path::new(&agent.argv[0]);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = match name.components().count() {
+        1 => std::env::split_paths(&path)
+            .map(|dir| dir.join(name))
+            .find(|file| file.is_file()),
+        _ => Some(context.cwd.join(name)),
+    };
+    if let Some(program) = found.and_then(|program| program.canonicalize().ok()) {
+        let rule = fixed(Effect::DenyWrite, &program, "the agent's program");
+        agent.shared_rules.push(rule.clone());
+        agent.own_rules.push(rule);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claude_code_is_recognised_as_people_start_it() {
+        for (line, expected) in [
+            ("claude -p hello", Some(0)),
+            ("./node_modules/.bin/claude", Some(0)),
+            ("/home/u/.local/share/claude/versions/2.1.358", Some(0)),
+            ("npx -y @anthropic-ai/claude-code@2.1.358 -p hello", Some(2)),
+            ("env A=1 claude", Some(2)),
+            ("aider --model claude", None),
+            ("env A=1 aider", None),
+        ] {
+            let argv: Vec<_> = line.split(' ').map(OsString::from).collect();
+            assert_eq!(position(&argv), expected, "{line}");
+        }
+    }
+}

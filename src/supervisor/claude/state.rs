@@ -1,0 +1,246 @@
+//! Claude Code's state: a folder of its own for each workspace, which nothing on the host reads.
+//!
+//! `~/.claude` and `~/.claude.json` mix data with things that run: shell snapshots, MCP servers,
+//! plugins, trust. So they stay unwritable, and `CLAUDE_CONFIG_DIR` names a folder that links to
+//! what the user has configured. The one thing that flows back is the login, since refreshing its
+//! token makes the old one worthless.
+//!
+//! An agent has written in this folder, and may be doing so now. Nothing here follows a symlink.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
+use serde_json::{Map, Value};
+
+use crate::policy::network::Host;
+use crate::policy::{Effect, FileRule, Pattern, Rule};
+use crate::settings::Places;
+use crate::supervisor::Context;
+use crate::supervisor::agent::{Agent, fixed, make_folder};
+use crate::text::printable;
+use crate::workspace::git::layout::{read_limited, read_regular, resolve};
+
+/// The user's configuration, shown through links.
+const LINKED: [&str; 15] = [
+    "settings.json",
+    "keybindings.json",
+    "CLAUDE.md",
+    "agents",
+    "commands",
+    "hooks",
+    "output-styles",
+    "rules",
+    "skills",
+    "themes",
+    "workflows",
+    "plugins/cache",
+    "plugins/marketplaces",
+    "plugins/installed_plugins.json",
+    "plugins/known_marketplaces.json",
+];
+/// What commands and hooks are given paths to: transcripts, saved output, plans and the snapshot.
+const READ_BY_COMMANDS: [&str; 3] = ["projects", "plans", "shell-snapshots"];
+
+pub const GLOBAL: &str = ".claude.json";
+pub const LOGIN: &str = ".credentials.json";
+/// Where a login's token is refreshed.
+const LOGIN_HOST: &str = "platform.claude.com";
+const LARGEST_GLOBAL: u64 = 256 << 20;
+const WHY: &str = "the agent's state";
+
+/// Returns the folder.
+pub fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<PathBuf> {
+    let store = context.workspace.store(&context.state_dir);
+    let (config, users) = (store.join("claude"), resolve(&places.claude_dir));
+    let global = match places.claude_dir == places.home.join(".claude") {
+        true => places.home.join(GLOBAL),
+        false => users.join(GLOBAL),
+    };
+    make_folder(&config)?;
+    let furnished = furnish(&store, &users, &global, context);
+    furnished.with_context(|| format!("cannot prepare {}", printable(&config)))?;
+
+    agent
+        .variables
+        .insert("CLAUDE_CONFIG_DIR".into(), config.clone().into());
+    let own = &mut agent.own_rules;
+    own.extend([Effect::AllowRead, Effect::AllowWrite].map(|effect| fixed(effect, &config, WHY)));
+    let linked = LINKED.map(|name| config.join(name));
+    own.extend(
+        linked
+            .iter()
+            .map(|link| fixed(Effect::DenyWrite, link, "the user's configuration")),
+    );
+    let readable = linked
+        .into_iter()
+        .chain(READ_BY_COMMANDS.map(|name| config.join(name)));
+    let shared = &mut agent.shared_rules;
+    shared.extend(readable.map(|path| fixed(Effect::AllowRead, &path, WHY)));
+    for secret in [global, users.join(LOGIN)] {
+        shared.push(fixed(
+            Effect::DenyRead,
+            &resolve(&secret),
+            "the agent's login",
+        ));
+    }
+    if !agent.has_credentials() || users.join(LOGIN).exists() {
+        share_login(agent, &users)?;
+    }
+    Ok(config)
+}
+
+fn share_login(agent: &mut Agent, users: &Path) -> anyhow::Result<()> {
+    make_folder(users)?;
+    let rule = Rule::built_in("default", "the agent's login");
+    let mut lock = users.as_os_str().to_owned();
+    lock.push(".lock");
+    let login = users.join(LOGIN);
+    // Of ordinary standing: a deny that somebody wrote still holds.
+    let ordinary = |effect, pattern| FileRule::new(effect, pattern, rule.clone());
+    agent.own_rules.extend([
+        ordinary(Effect::AllowRead, Pattern::literal(&login)),
+        ordinary(
+            Effect::AllowWrite,
+            Pattern::new(users, &format!("{LOGIN}*")),
+        ),
+        ordinary(
+            Effect::AllowWrite,
+            Pattern::new(users, ".oauth_refresh.lock*"),
+        ),
+        ordinary(
+            Effect::AllowWrite,
+            Pattern::new(users, ".storage-write.lock*"),
+        ),
+        ordinary(Effect::AllowWrite, Pattern::literal(Path::new(&lock))),
+        // No symlink may land on the parent of a denied name. The host would write through one.
+        fixed(Effect::DenyWrite, &login.join("-"), "the agent's login"),
+    ]);
+    agent
+        .variables
+        .insert("CLAUDE_SECURESTORAGE_CONFIG_DIR".into(), users.into());
+    let (host, _) = Host::with_port(LOGIN_HOST)?;
+    agent.endpoints.push((host, 443, rule));
+    Ok(())
+}
+
+fn furnish(store: &Path, users: &Path, global: &Path, context: &Context) -> io::Result<()> {
+    // Sessions that start together take turns. No agent can open `store`.
+    let turn = File::open(store)?;
+    turn.lock()?;
+    let store = folder(CWD, store)?;
+    let config = folder(&store, Path::new("claude"))?;
+    let plugins = folder(&config, Path::new("plugins"))?;
+    for name in READ_BY_COMMANDS {
+        folder(&config, Path::new(name))?;
+    }
+    for name in LINKED {
+        let target = users.join(name);
+        match name.strip_prefix("plugins/") {
+            Some(name) => link(&plugins, name, &target)?,
+            None => link(&config, name, &target)?,
+        }
+    }
+    let Ok(mut now) = read_regular(global, LARGEST_GLOBAL).and_then(object) else {
+        return Ok(());
+    };
+    if let Some(Value::Object(projects)) = now.get_mut("projects") {
+        // Trust in a folder reaches those beneath it, and a worktree has its repository's.
+        let here = [Some(&context.cwd), context.workspace.common_dir.as_ref()];
+        projects.retain(|path, _| here.iter().flatten().any(|dir| dir.starts_with(path)));
+    }
+    let before = read(&store, "claude-host.json").unwrap_or_default();
+    if before != now {
+        let mut ours = read(&config, GLOBAL).unwrap_or_default();
+        carry_over(&before, &now, &mut ours);
+        write(&config, GLOBAL, &ours)?;
+        write(&store, "claude-host.json", &now)?;
+    }
+    Ok(())
+}
+
+type Object = Map<String, Value>;
+
+/// Repeats in `ours` each change from `before` to `now`, and leaves the rest as the agent has it.
+fn carry_over(before: &Object, now: &Object, ours: &mut Object) {
+    ours.retain(|name, _| now.contains_key(name) || !before.contains_key(name));
+    for (name, value) in now {
+        match (before.get(name), value, ours.get_mut(name)) {
+            (old, Value::Object(now), Some(Value::Object(ours))) => {
+                carry_over(
+                    old.and_then(Value::as_object).unwrap_or(&Map::new()),
+                    now,
+                    ours,
+                );
+            }
+            (old, _, Some(_)) if old == Some(value) => {}
+            _ => drop(ours.insert(name.clone(), value.clone())),
+        }
+    }
+}
+
+/// Opens a folder, and makes it if it is missing or something else.
+fn folder(parent: impl rustix::fd::AsFd, name: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let open = || rustix::fs::openat(&parent, name, flags, Mode::empty());
+    match open() {
+        Err(Errno::NOENT) => {}
+        Err(Errno::NOTDIR | Errno::LOOP) => rustix::fs::unlinkat(&parent, name, AtFlags::empty())?,
+        opened => return Ok(opened?),
+    }
+    rustix::fs::mkdirat(&parent, name, Mode::RWXU)?;
+    Ok(open()?)
+}
+
+/// Makes `name` lead to `target`, which need not exist yet.
+fn link(dir: &OwnedFd, name: &str, target: &Path) -> io::Result<()> {
+    match rustix::fs::readlinkat(dir, name, Vec::new()) {
+        Ok(present) if present.as_bytes() == target.as_os_str().as_encoded_bytes() => return Ok(()),
+        Err(Errno::NOENT) => {}
+        _ => rustix::fs::unlinkat(dir, name, AtFlags::empty())?,
+    }
+    Ok(rustix::fs::symlinkat(target, dir, name)?)
+}
+
+fn object(bytes: Vec<u8>) -> io::Result<Object> {
+    Ok(serde_json::from_slice(&bytes)?)
+}
+
+fn read(dir: &OwnedFd, name: &str) -> io::Result<Object> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(dir, name, flags, Mode::empty())?;
+    object(read_limited(file.into(), LARGEST_GLOBAL)?)
+}
+
+fn write(dir: &OwnedFd, name: &str, content: &Object) -> io::Result<()> {
+    let draft = format!("{name}.cordon");
+    let _ = rustix::fs::unlinkat(dir, &draft, AtFlags::empty());
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(dir, &draft, flags, Mode::RUSR | Mode::WUSR)?;
+    File::from(file).write_all(&serde_json::to_vec_pretty(content)?)?;
+    Ok(rustix::fs::renameat(dir, &draft, dir, name)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_hosts_changes_arrive_and_the_agents_own_stay() {
+        let object = |value: Value| value.as_object().unwrap().clone();
+        let before = object(json!({"theme": "dark", "servers": {"old": 1}, "p": {"trust": false}}));
+        let now = object(json!({"theme": "light", "servers": {"new": 2}, "p": {"trust": false}}));
+        let mut ours =
+            json!({"theme": "dark", "servers": {"old": 1, "own": 3}, "p": {"trust": true}});
+        carry_over(&before, &now, ours.as_object_mut().unwrap());
+        let expected =
+            json!({"theme": "light", "servers": {"new": 2, "own": 3}, "p": {"trust": true}});
+        assert_eq!(ours, expected);
+    }
+}

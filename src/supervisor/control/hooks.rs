@@ -1,0 +1,241 @@
+//! `hooks.run`: runs the hooks of one event, each in a sandbox or through the gateway.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Answer, Call, Peer, explain};
+use crate::audit::{self, Event, Kind};
+use crate::gateway;
+use crate::hooks::pipes::Pipes;
+use crate::hooks::{self, Ending, MAX_OUTPUT, Reply, Report, Verdict};
+use crate::policy::Decision;
+use crate::policy::hooks::{self as declared, Action, Hook, Post};
+use crate::protocol::control::Fault;
+use crate::supervisor::commands::Launch;
+use crate::supervisor::{Context, Live, Outcome};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Params {
+    event: String,
+    #[serde(default)]
+    input: Map<String, Value>,
+}
+
+/// One event, as each of its hooks sees it.
+struct Occasion {
+    live: Arc<Live>,
+    peer: Arc<Peer>,
+    context: Arc<Context>,
+    cwd: PathBuf,
+    input: Vec<u8>,
+}
+
+pub fn run(mut call: Call) -> Answer {
+    let Params { event, mut input } = call.params()?;
+    let event =
+        declared::Event::named(&event).ok_or_else(|| Fault::params("there is no such event"))?;
+    let Call { live, peer, .. } = call;
+    live.refresh();
+    let context = live.context();
+    input.insert("hook_event_name".into(), event.name.into());
+    input
+        .entry("session_id")
+        .or_insert(live.log.session().into());
+    let cwd = input
+        .entry("cwd")
+        .or_insert(context.cwd.to_string_lossy().into());
+    let cwd = context.cwd.join(
+        cwd.as_str()
+            .ok_or_else(|| Fault::params("`cwd` must be a string"))?,
+    );
+    let input = Value::Object(input);
+    let called = context
+        .policy
+        .hooks
+        .called_for(event, &input, &context.situation(&cwd));
+    let called: Vec<Hook> = called.into_iter().cloned().collect();
+    let occasion = Arc::new(Occasion {
+        live,
+        peer,
+        context,
+        cwd,
+        input: format!("{input}\n").into_bytes(),
+    });
+
+    let started: Vec<_> = called.iter().map(|hook| occasion.start(hook)).collect();
+    let mut verdict = Verdict::default();
+    for (hook, (id, thread)) in called.iter().zip(started) {
+        let lost = |why: String| Reply::new(hook, Ending::Failed(why));
+        let reply = match thread {
+            Ok(_) if hook.handler.is_async => Reply {
+                outcome: hooks::Outcome::Background,
+                ..Reply::default()
+            },
+            Ok(thread) => thread
+                .join()
+                .unwrap_or_else(|_| lost("its thread panicked".to_owned())),
+            Err(error) => lost(error.to_string()),
+        };
+        verdict.add(Report::new(id, &hook.rule, &reply), reply);
+    }
+    if verdict.permission.is_some() {
+        let tool = input["tool_name"].as_str().unwrap_or_default();
+        // A rewritten call must pass the rules as it was made, and as it will run.
+        let inputs = verdict
+            .updated_input
+            .clone()
+            .into_iter()
+            .chain([input["tool_input"].clone()]);
+        for input in inputs {
+            let answer = occasion.context.decide_tool(tool, &input, &occasion.cwd);
+            verdict.submit_to(&answer.map_err(Fault::params)?);
+        }
+    }
+    Ok(json!(verdict))
+}
+
+impl Occasion {
+    fn start(self: &Arc<Self>, hook: &Hook) -> (u64, io::Result<thread::JoinHandle<Reply>>) {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
+        let (rule, source) = (hook.rule.to_string(), hook.rule.origin.to_string());
+        self.peer.notify(
+            "hooks.started",
+            &json!({"id": id, "event": hook.event.name, "rule": rule, "source": source}),
+        );
+        let (this, hook) = (Arc::clone(self), hook.clone());
+        (
+            id,
+            thread::Builder::new().spawn(move || this.attend(id, &hook)),
+        )
+    }
+
+    fn attend(&self, id: u64, hook: &Hook) -> Reply {
+        let ending = match &hook.handler.action {
+            Action::Command(argv) => self.command(id, hook, argv),
+            Action::Http(post) => self.post(hook, post),
+            Action::Unsupported(why) => Ok(Ending::Unsupported(why.clone())),
+        };
+        let reply = Reply::new(
+            hook,
+            ending.unwrap_or_else(|error| Ending::Failed(format!("{error:#}"))),
+        );
+        let decision = if reply.blocks {
+            Decision::Deny
+        } else {
+            Decision::Allow
+        };
+        self.live.log.record(Event {
+            operation: Some(hook.event.name.to_owned()),
+            detail: reply.error.clone().or(reply.reason.clone()),
+            ..Event::new(Kind::Hook, decision, hook.rule.clone())
+        });
+        let mut alone = Verdict::default();
+        alone.add(Report::new(id, &hook.rule, &reply), reply.clone());
+        let rewake = hook.handler.rewakes && reply.status == Some(2);
+        self.peer.notify(
+            "hooks.response",
+            &json!({"id": id, "event": hook.event.name, "rewake": rewake, "verdict": alone}),
+        );
+        reply
+    }
+
+    fn command(&self, id: u64, hook: &Hook, argv: &[String]) -> anyhow::Result<Ending> {
+        let deadline = Instant::now() + hook.handler.timeout;
+        let (pipes, stdio) = Pipes::new()?;
+        let argv: Vec<_> = argv.iter().map(Into::into).collect();
+        let label = audit::command_line(&argv);
+        let env = [(
+            "CLAUDE_PROJECT_DIR".into(),
+            Some(hook.handler.project_dir.clone().into()),
+        )]
+        .into();
+        let launch = Launch {
+            argv,
+            label: label.clone(),
+            cwd: self.cwd.clone(),
+            env,
+            stdio,
+        };
+        let (ended, ending) = io::pipe()?;
+        let running = self.live.start(&self.context, launch)?;
+        let (handle, on_leaving) = (running.handle(), running.handle());
+        let _watch =
+            (!hook.handler.is_async).then(|| self.peer.on_leaving(move || on_leaving.kill()));
+        let waiting = thread::Builder::new().spawn(move || {
+            let _closed_at_the_end = ending;
+            running.wait(None).0
+        });
+        let progress = |news: [&[u8]; 2]| {
+            let [stdout, stderr] = news.map(String::from_utf8_lossy);
+            self.peer.notify(
+                "hooks.progress",
+                &json!({"id": id, "stdout": stdout, "stderr": stderr}),
+            );
+        };
+        let heard = waiting.and_then(|waiting| {
+            Ok((
+                waiting,
+                pipes.exchange(&self.input, ended.as_fd(), deadline, &progress)?,
+            ))
+        });
+        let Ok((waiting, Some([stdout, mut stderr]))) = heard else {
+            handle.kill();
+            return Ok(heard.map(|_| Ending::TimedOut)?);
+        };
+        let finished = waiting
+            .join()
+            .map_err(|_| anyhow::anyhow!("its thread panicked"))??;
+        stderr.extend(explain::refusals(&self.context, &label, &finished.refusals).bytes());
+        match finished.outcome {
+            Outcome::Ended(exit) => Ok(Ending::Exited {
+                status: exit.status(),
+                stdout,
+                stderr,
+            }),
+            Outcome::NotStarted(error) => Err(error.into()),
+            Outcome::Unconfinable(failure) => Err(failure.into()),
+        }
+    }
+
+    fn post(&self, hook: &Hook, post: &Post) -> anyhow::Result<Ending> {
+        let policy = &self.context.policy;
+        let variable = |name: &str| {
+            let value = std::env::var(name)
+                .ok()
+                .filter(|_| policy.env.written_drop(name).is_none());
+            value.filter(|value| {
+                !self
+                    .live
+                    .agent
+                    .as_ref()
+                    .is_some_and(|agent| agent.withholds(name.as_ref(), value.as_ref()))
+            })
+        };
+        let request = hooks::http::request(post, &policy.hooks, &self.input, variable)?;
+        let rules = Arc::clone(&self.live.commands.gateway().rules);
+        match gateway::fetch(
+            rules,
+            &self.live.log,
+            request,
+            MAX_OUTPUT,
+            hook.handler.timeout,
+        ) {
+            Ok(response) if response.status().is_success() => {
+                Ok(Ending::Answered(response.into_body()))
+            }
+            Ok(response) => anyhow::bail!("the server answered {}", response.status()),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(Ending::TimedOut),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! `command.run`: judges a command, starts it, and sees it to its result.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use rustix::fs::{Mode, OFlags};
+use serde_json::json;
+
+use super::jobs::Job;
+use super::output::Output;
+use super::{Answer, Call, explain, tools};
+use crate::audit;
+use crate::protocol::broker::Exit;
+use crate::protocol::control::{Fault, Ran, Run};
+use crate::supervisor::approvals::Departure;
+use crate::supervisor::commands::{Finished, Launch, Running};
+use crate::supervisor::{Context, Outcome};
+use crate::text::printable;
+use crate::workspace::git::layout::read_limited;
+
+/// Runs `$1` with no arguments, and leaves its last directory in the file `$2`.
+const NOTING_DIRECTORY: &str =
+    r#"trap "pwd -P 2>/dev/null >| $(printf %q "$2")" EXIT; eval "set --; $1""#;
+
+pub fn run(mut call: Call) -> Answer {
+    let run: Run = call.params()?;
+    check(&run, call.descriptors.len())?;
+    let live = &call.live;
+    live.jobs.check_room()?;
+    live.refresh();
+    let cwd = live
+        .context()
+        .cwd
+        .join(run.cwd.as_deref().unwrap_or("".as_ref()));
+    let cwd: PathBuf = cwd.components().collect();
+    let departure = match &run.command {
+        Some(command) => tools::admit_command(live, &call.peer, command, &cwd, &run)?,
+        None => None,
+    };
+    // A person may have taken a while.
+    let context = live.context();
+    let (output, stdio) = match <[OwnedFd; 3]>::try_from(std::mem::take(&mut call.descriptors)) {
+        Ok(stdio) => (None, stdio),
+        Err(_) => {
+            let captured = Output::capture(run.stdin.as_deref().unwrap_or(""), run.merge_output);
+            let (output, stdio) = captured.context("cannot make pipes")?;
+            (Some(output), stdio)
+        }
+    };
+    let note = (run.report_cwd && departure.is_none()).then(|| fresh_file(&context));
+    let argv = arguments(&run, note.as_deref());
+    let command = run
+        .command
+        .clone()
+        .unwrap_or_else(|| audit::command_line(&argv));
+    let program = argv[0].clone();
+    let running = match departure {
+        Some(departure) => leave(departure, stdio)?,
+        None => {
+            let env = run
+                .env
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.map(Into::into)));
+            let (env, label) = (env.collect(), command.clone());
+            live.start(
+                &context,
+                Launch {
+                    argv,
+                    label,
+                    cwd,
+                    env,
+                    stdio,
+                },
+            )?
+        }
+    };
+    let job = Arc::new(Job {
+        id: running.id(),
+        role: call.peer.role,
+        command,
+        handle: running.handle(),
+        output,
+        state: Default::default(),
+        ended: Default::default(),
+    });
+    live.jobs.add(&job);
+
+    let attended = Arc::clone(&job);
+    let attend = move || {
+        let (finished, timed_out) = running.wait(run.timeout_ms.map(Duration::from_millis));
+        let cwd = note.and_then(|note| take_directory(&note));
+        let ran = finished.and_then(|finished| result(&context, &attended, &program, finished));
+        attended.end(
+            ran.map(|ran| Ran {
+                timed_out,
+                cwd,
+                ..ran
+            })
+            .map_err(Fault::from),
+        );
+    };
+    if run.background {
+        if let Err(error) = std::thread::Builder::new().spawn(attend) {
+            job.handle.kill();
+            job.end(Err(Fault::new(
+                Fault::FAILED,
+                format!("cannot start a thread: {error}"),
+            )));
+            return job.look();
+        }
+        return Ok(json!(Ran {
+            id: job.id,
+            running: true,
+            ..Ran::default()
+        }));
+    }
+    call.peer.notify(
+        "command.started",
+        &json!({"id": job.id, "request": call.id}),
+    );
+    let handle = job.handle.clone();
+    let _watch = call.peer.on_leaving(move || handle.kill());
+    attend();
+    job.look()
+}
+
+fn check(run: &Run, descriptors: usize) -> Result<(), Fault> {
+    let has_argv = run.argv.is_some();
+    let is_bad_name = |name: &String| name.is_empty() || name.contains('=');
+    let values = run
+        .env
+        .iter()
+        .flat_map(|(name, value)| value.iter().chain([name]));
+    let mut texts = run.argv.iter().flatten().chain(&run.command).chain(values);
+    #[rustfmt::skip]
+    let faults = [
+        (run.command.is_none() && !has_argv, "give `command` or `argv`"),
+        (run.argv.as_ref().is_some_and(Vec::is_empty), "`argv` is empty"),
+        (run.unsandboxed && run.command.is_none(), "`unsandboxed` needs `command`"),
+        (run.report_cwd && has_argv, "`reportCwd` goes with `command` alone"),
+        (![0, 3].contains(&descriptors), "pass three descriptors, or none"),
+        (descriptors > 0 && (run.stdin.is_some() || run.merge_output), "descriptors leave no use for `stdin` or `mergeOutput`"),
+        (run.env.keys().any(is_bad_name), "a name in `env` is empty or holds ="),
+        (texts.any(|text| text.contains('\0')), "no argument or variable can hold a NUL"),
+    ];
+    let first = faults.into_iter().find(|(applies, _)| *applies);
+    first.map_or(Ok(()), |(_, message)| Err(Fault::params(message)))
+}
+
+fn arguments(run: &Run, note: Option<&Path>) -> Vec<OsString> {
+    if let Some(argv) = &run.argv {
+        return argv.iter().map(OsString::from).collect();
+    }
+    // With a socket for its input, bash would read `~/.bashrc`.
+    let mut argv = Vec::from(["bash", "--norc", "-c"].map(OsString::from));
+    let command = OsString::from(run.command.as_deref().unwrap_or_default());
+    match note {
+        Some(note) => argv.extend([NOTING_DIRECTORY.into(), "bash".into(), command, note.into()]),
+        None => argv.extend(["--".into(), command]),
+    }
+    argv
+}
+
+fn leave(departure: Departure, [_, stdout, stderr]: [OwnedFd; 3]) -> anyhow::Result<Running> {
+    let child = departure.spawn([stdout, stderr]);
+    child
+        .and_then(Running::outside)
+        .context("cannot start the command")
+}
+
+/// In the one folder that every command can write and none can replace.
+fn fresh_file(context: &Context) -> PathBuf {
+    use std::hash::{BuildHasher, RandomState};
+    context
+        .cache_dir()
+        .join(format!(".cwd-{:016x}", RandomState::new().hash_one(())))
+}
+
+fn take_directory(note: &Path) -> Option<String> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(note, flags, Mode::empty());
+    let _ = std::fs::remove_file(note);
+    let line =
+        String::from_utf8(read_limited(file.ok()?.into(), libc::PATH_MAX as u64).ok()?).ok()?;
+    line.strip_suffix('\n')
+        .filter(|dir| dir.starts_with('/'))
+        .map(str::to_owned)
+}
+
+fn result(
+    context: &Context,
+    job: &Job,
+    program: &OsString,
+    finished: Finished,
+) -> anyhow::Result<Ran> {
+    let mut explanation = explain::refusals(context, &job.command, &finished.refusals);
+    let exit = match finished.outcome {
+        Outcome::Ended(exit) => exit,
+        Outcome::NotStarted(error) => {
+            explanation += &format!("cordon: cannot run {}: {error}\n", printable(program));
+            Exit::Code(if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            })
+        }
+        Outcome::Unconfinable(failure) => return Err(failure.into()),
+    };
+    Ok(Ran {
+        id: job.id,
+        status: Some(exit.status()),
+        signal: if let Exit::Signal(signal) = exit {
+            Some(signal)
+        } else {
+            None
+        },
+        refusals: finished.refusals.iter().map(explain::brief).collect(),
+        explanation: Some(explanation).filter(|text| !text.is_empty()),
+        ..Ran::default()
+    })
+}

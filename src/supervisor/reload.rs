@@ -1,0 +1,101 @@
+//! Puts changed settings in force during a live session.
+//!
+//! The files are looked at on a timer, and before each command and decision. That is a dozen
+//! `stat` calls, needs no watch on folders that may not exist yet, and works on any file system.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use super::Live;
+use super::layers::Stamps;
+use crate::audit::{Event, Kind, Log};
+use crate::policy::{Decision, Rule};
+use crate::text::printable;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// A save in place empties the file first, and an empty layer denies nothing. So a file is read
+/// only once it has been left alone for this long.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+/// After this many changes in a row, the next look tries again.
+const MOST_WAITS: usize = 10;
+
+/// What the policy in force was made of.
+pub struct Seen {
+    pub stamps: Stamps,
+    pub hash: String,
+}
+
+pub fn watch(live: &Arc<Live>) -> io::Result<()> {
+    let live = Arc::downgrade(live);
+    let look = move || {
+        loop {
+            thread::sleep(INTERVAL);
+            match live.upgrade() {
+                Some(live) => live.refresh(),
+                None => return,
+            }
+        }
+    };
+    thread::Builder::new()
+        .name("reload".into())
+        .spawn(look)
+        .map(drop)
+}
+
+pub fn log_hash(log: &Log, operation: &str, hash: &str) {
+    let rule = Rule::built_in("default", "the policy in force");
+    log.record(Event {
+        operation: Some(operation.to_owned()),
+        detail: Some(format!("sha256:{hash}")),
+        ..Event::new(Kind::Policy, Decision::Allow, rule)
+    });
+}
+
+impl Live {
+    /// Reloads if any layer has changed.
+    pub fn refresh(&self) {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(seen) = seen.as_mut() else { return };
+        let mut stamps = self.layers.stamps();
+        if stamps == seen.stamps {
+            return;
+        }
+        for _ in 0..MOST_WAITS {
+            thread::sleep(SETTLING_TIME);
+            let loaded = self.layers.read_again();
+            let before = std::mem::replace(&mut stamps, self.layers.stamps());
+            if before != stamps {
+                continue;
+            }
+            seen.stamps = stamps;
+            let swapped = loaded.and_then(|loaded| {
+                if loaded.hash != seen.hash {
+                    self.swap(loaded.context)?;
+                    log_hash(&self.log, "reload", &loaded.hash);
+                    seen.hash = loaded.hash;
+                }
+                Ok(())
+            });
+            return swapped.unwrap_or_else(|error| self.warn(&error));
+        }
+    }
+
+    fn warn(&self, error: &anyhow::Error) {
+        let rule = Rule::built_in("default", "a broken edit keeps the last good policy");
+        self.log.record(Event {
+            operation: Some("reload".to_owned()),
+            detail: Some(format!("{error:#}")),
+            ..Event::new(Kind::Policy, Decision::Deny, rule)
+        });
+        // An agent draws on the terminal. There the summary tells of it.
+        if self.agent.is_none() || !io::stderr().is_terminal() {
+            let error = printable(format!("{error:#}"));
+            let _ = writeln!(
+                io::stderr(),
+                "cordon: keeping the last good policy: {error}"
+            );
+        }
+    }
+}
