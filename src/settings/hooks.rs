@@ -207,8 +207,7 @@ impl Group<'_> {
     /// Names the hook by its command, or by its URL without the path, which is often a secret.
     fn rule(&self, event: &Event, node: &Node) -> Rule {
         let member = |name| node.get(name).and_then(Node::text);
-        let server =
-            member("url").map(|url| url.split(['/', '?', '#']).nth(2).unwrap_or_default());
+        let server = member("url").map(|url| url.split(['/', '?', '#']).nth(2).unwrap_or_default());
         let server = server.and_then(|server| server.rsplit('@').next());
         let what = server
             .or(member("command"))

@@ -8,7 +8,11 @@ use super::{World, tools};
 impl World {
     /// Puts `claude` on `PATH`.
     pub fn add_claude(&self) {
-        let machine = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+        let machine = if cfg!(target_arch = "aarch64") {
+            "arm64"
+        } else {
+            "x64"
+        };
         let program = format!("@anthropic-ai/claude-code-linux-{machine}/claude");
         tools::share(&npm_packages().join(program), &self.bin.join("claude"));
     }

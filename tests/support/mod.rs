@@ -14,6 +14,7 @@
 // Each test binary uses a part of this.
 #![allow(dead_code, unused_imports)]
 
+mod claude;
 mod command;
 pub mod model;
 mod namespaces;

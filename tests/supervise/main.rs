@@ -1,0 +1,13 @@
+//! Live sessions: `cordon serve`, `cordon supervise` and `cordon approve`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod approvals;
+mod claude;
+mod commands;
+mod hooks;
+mod other;
+mod protocol;
+mod reload;
+mod session;

@@ -1,0 +1,69 @@
+//! Any other program under `cordon supervise`.
+
+use serde_json::json;
+
+use crate::session::EXAMPLE;
+use crate::support::World;
+use crate::support::model::{KEY, Model};
+
+#[test]
+fn the_agent_has_its_key_endpoint_and_socket_and_its_commands_have_none() {
+    let world = World::new();
+    world.write("client.py", EXAMPLE);
+    world.user_policy("cordon.passEnv = ['ANTHROPIC_*']");
+    let model = Model::start([]);
+    let probe = format!(
+        "echo key=$ANTHROPIC_API_KEY$COPY; curl -so /dev/null -w '%{{http_code}}\\n' {}; \
+         test -S \"$1\" && echo socket; ls /tmp; touch ../outside/x 2>/dev/null",
+        model.url()
+    );
+    world.write("probe", probe);
+    let script = r#"touch /tmp/agents; sh probe $CORDON_SOCKET; echo; python3 client.py $CORDON_SOCKET "sh probe $CORDON_SOCKET""#;
+    let agent = model
+        .point(world.cordon(["supervise", "sh", "-c", script]))
+        .env("COPY", KEY);
+    agent.run().exits(1).prints(&format!(
+        "key={KEY}{KEY}\n404\nsocket\nagents\n\nkey=\n000\n"
+    ));
+    assert!(!world.exists("../outside/x"));
+}
+
+#[test]
+fn an_agent_cannot_answer_questions_or_hear_events() {
+    let world = World::new();
+    world.write("client.py", EXAMPLE);
+    let script = r#"
+import os, client
+cordon = client.Cordon(os.environ["CORDON_SOCKET"])
+for method in "approvals.listen", "approvals.answer", "events.subscribe", "command.list":
+    try:
+        print(cordon.call(method, {}))
+    except RuntimeError as error:
+        print("only an operator" in str(error))
+"#;
+    let agent = world.cordon(["supervise", "/usr/bin/python3", "-B", "-c", script]);
+    agent
+        .run()
+        .ok()
+        .prints("True\nTrue\nTrue\n{'commands': []}\n");
+}
+
+#[test]
+fn a_managed_lock_forbids_an_endpoint_that_it_does_not_list() {
+    let world = World::new();
+    let network = json!({"allowManagedDomainsOnly": true, "allowedDomains": ["models.test"]});
+    world.managed(
+        "/etc/claude-code/managed-settings.json",
+        json!({"sandbox": {"network": network}}),
+    );
+    let with = |url| {
+        world
+            .cordon(["supervise", "true"])
+            .env("ANTHROPIC_BASE_URL", url)
+            .run()
+    };
+    with("https://other.test")
+        .exits(125)
+        .stderr_has("forbids the model endpoint");
+    with("https://models.test/v1").ok();
+}
