@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::policy::print;
+use super::policy::{paths_by_rule, print};
 use crate::policy::Standing;
 use crate::settings::trust::Trust;
 use crate::settings::{self, Flags, Kind, Setting, Source, Status};
@@ -94,6 +94,7 @@ fn describe(source: &Source, has_changed: bool, context: &Context) -> anyhow::Re
         "would grant:"
     };
     let mut text = format!("{}{changed} {grants_what}\n", printable(&source.name));
+    let paths = paths_by_rule(&context.policy);
     for setting in grants {
         let member = setting.member.as_ref().map(|name| format!(".{name}"));
         let mut line = format!(
@@ -103,14 +104,11 @@ fn describe(source: &Source, has_changed: bool, context: &Context) -> anyhow::Re
             setting.node
         );
         let rule = setting.rule();
-        let rules = context
-            .policy
-            .files
-            .as_added()
-            .filter(|file| file.rule == rule);
-        for path in rules
-            .map(|file| file.pattern.to_string())
-            .filter(|path| *path != rule.text)
+        for path in paths
+            .get(&rule)
+            .into_iter()
+            .flatten()
+            .filter(|path| **path != rule.text)
         {
             write!(line, " = {path}")?;
         }

@@ -32,6 +32,12 @@ pub const PRESETS: &[Preset] = &[
     preset!("pip", ".cache/pip", ".cache/uv"),
 ];
 
+/// Whether the preset is a toolchain's, with a cache, and not just a list of hosts.
+pub fn has_cache(name: &str) -> bool {
+    let mut presets = PRESETS.iter();
+    presets.any(|preset| preset.name == name && !preset.real_caches.is_empty())
+}
+
 /// The preset that allows this host and port.
 pub fn for_host(host: &Host, port: u16) -> Option<&'static str> {
     static HOSTS: LazyLock<Vec<(HostPattern, &str)>> = LazyLock::new(|| {

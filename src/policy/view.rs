@@ -123,21 +123,33 @@ impl View {
     }
 
     pub fn decide(&self, access: Access, path: &Path) -> Verdict<'_> {
-        let by_rules = |path| match access {
-            Access::Read => self.files.read(path),
-            Access::Write => self.files.write(path),
-        };
         let Some(place) = self.place_of(path) else {
-            return by_rules(path);
+            return match access {
+                Access::Read => self.files.read(path),
+                Access::Write => self.files.write(path),
+            };
         };
         if !place.is_plain {
             // The built-in rules protect the host, and so does one that covers the whole parent.
-            let verdict = by_rules(path);
-            let around = place.path().parent().map(by_rules);
-            let is_aimed_here = verdict.rule.origin.layer != Layer::Default
-                && around.is_none_or(|around| around.allowed || around.rule != verdict.rule);
-            if !verdict.allowed && is_aimed_here {
-                return verdict;
+            let files = &self.files;
+            let parent = place.path().parent();
+            let aimed_here = |deny: &Verdict, around: Option<Verdict>| {
+                deny.rule.origin.layer != Layer::Default
+                    && around.is_none_or(|around| around.allowed || around.rule != deny.rule)
+            };
+            let read = files.read(path);
+            if !read.allowed && aimed_here(&read, parent.map(|dir| files.read(dir))) {
+                return read;
+            }
+            // Asked apart, so that a read deny which does not hold here hides no write deny.
+            if access == Access::Write
+                && let Some(deny) = files.write_deny(path)
+                && aimed_here(&deny, parent.and_then(|dir| files.write_deny(dir)))
+            {
+                return Verdict {
+                    git_control: deny.git_control && files.write_allow(path).is_some(),
+                    ..deny
+                };
             }
         }
         Verdict {
@@ -248,5 +260,7 @@ mod tests {
         ));
         assert!(!writable(&view(&[(Effect::DenyWrite, "/tmp")]), "/tmp/a"));
         assert!(writable(&view(&[(Effect::DenyRead, "/")]), "/tmp/a"));
+        let both = [(Effect::DenyRead, "/"), (Effect::DenyWrite, "/tmp/a")];
+        assert!(!writable(&view(&both), "/tmp/a"));
     }
 }

@@ -20,6 +20,8 @@ pub fn policy<'a>(
     places: &Places,
     findings: &mut Findings,
 ) -> Result<Policy, Error> {
+    // Loading has used the pins already, but not those of a file under review.
+    super::signed::Pins::read(merged)?;
     let lock = |key| merged.locks.binding(Layer::Flag, key).cloned();
     let fails = merged.value("sandbox.failIfUnavailable");
     let mut policy = Policy {

@@ -1,6 +1,8 @@
 //! JSON and TOML, read into one tree in which every value knows its line and column.
 
+use std::ffi::OsStr;
 use std::fmt;
+use std::path::Path;
 
 use jsonc_parser::ast;
 use jsonc_parser::common::Ranged;
@@ -10,6 +12,19 @@ use toml::de::{DeTable, DeValue};
 pub enum Syntax {
     Json,
     Toml,
+}
+
+impl Syntax {
+    /// By the file's extension, or else by its first character.
+    pub fn of(path: &Path, text: &[u8]) -> Self {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        match path.extension().and_then(OsStr::to_str) {
+            Some("json" | "jsonc") => Self::Json,
+            Some("toml") => Self::Toml,
+            _ if matches!(text.trim_ascii_start().first(), Some(b'{' | b'/')) => Self::Json,
+            _ => Self::Toml,
+        }
+    }
 }
 
 /// Both count from 1, the column in characters. A value from a flag has neither, and holds zeros.

@@ -1,6 +1,7 @@
 //! Builds the sandbox's path rules from every setting that speaks of paths.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,9 @@ use crate::policy::{Effect, FileRule, FileRules, Layer, Pattern, Rule, Standing}
 
 /// The longest path or pattern, in bytes.
 pub const MAX_PATH: usize = 4096;
+
+/// With more writable trees than this, the plain ones share one set of guards.
+const FEW_TREES: usize = 16;
 
 /// Gathers rules from the readers, and settles them against the file system in [`Self::finish`].
 pub struct Files<'a> {
@@ -314,6 +318,10 @@ impl<'a> Files<'a> {
         others.dedup_by(|inner, outer| inner.starts_with(outer));
         let workspace = self.places.workspace.root.as_path();
         others.retain(|root| !root.starts_with(workspace));
+        if others.len() > FEW_TREES {
+            others.retain(|root| self.needs_own_guards(root));
+            others.push(Path::new("/"));
+        }
         for (number, root) in std::iter::once(workspace).chain(others).enumerate() {
             for &(effect, setting) in &self.guards {
                 let excepted = setting.text().strip_prefix('!');
@@ -330,6 +338,18 @@ impl<'a> Files<'a> {
                 }
             }
         }
+    }
+
+    /// Guards that start at `/` would miss a tree that lies under an excepted name, and the target
+    /// of a guarded name that is a link. Every guarded name starts with a dot.
+    fn needs_own_guards(&self, root: &Path) -> bool {
+        let mut excepted = self
+            .guards
+            .iter()
+            .filter_map(|(_, setting)| setting.text().strip_prefix("!**/")?.split('/').next());
+        let is_hidden = |entry: fs::DirEntry| entry.file_name().as_bytes().starts_with(b".");
+        excepted.any(|name| root.iter().any(|part| part.eq_ignore_ascii_case(name)))
+            || fs::read_dir(root).is_ok_and(|entries| entries.flatten().any(is_hidden))
     }
 
     /// A deny holds where its path really leads too, and so that it stays so, on each link.

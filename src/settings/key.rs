@@ -135,6 +135,7 @@ impl Key {
             network::KEYS,
             credentials::KEYS,
             super::audit::KEYS,
+            super::signed::KEYS,
         ];
         tables.into_iter().flatten()
     }
@@ -159,7 +160,7 @@ impl Key {
     /// Whether `new` would loosen the policy. `old` is the value that it would replace.
     pub fn loosens(&self, new: &Node, old: Option<&Node>) -> bool {
         let was_true = old.and_then(Node::flag) == Some(true);
-        match (self.power, new.flag()) {
+        match (self.power, self.switch(new)) {
             (Power::Tightens, Some(is_true)) => was_true && !is_true,
             (Power::Tightens, None) => old.is_some_and(|old| self.laxity(new) > self.laxity(old)),
             (Power::Loosens | Power::Reopens, Some(is_true)) => is_true && !was_true,
@@ -167,6 +168,11 @@ impl Key {
             (Power::LoosensIf(loosens), _) => loosens(new),
             (Power::LoosensOver(loosens), _) => old.is_some_and(|old| loosens(new, old)),
         }
+    }
+
+    /// The value as a switch. In a map, `false` is a value like any other: `env` would set it.
+    pub fn switch(&self, node: &Node) -> Option<bool> {
+        node.flag().filter(|_| !matches!(self.shape, Shape::Map(_)))
     }
 
     fn laxity(&self, node: &Node) -> Option<i64> {

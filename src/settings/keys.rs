@@ -111,6 +111,8 @@ pub const KEYS: &[Key] = &[
     Key::new("sandbox.filesystem.allowManagedReadPathsOnly", Flag, Tightens, "Only managed allowRead entries count.").scope(ManagedOnly),
     Key::new("sandbox.network.allowManagedDomainsOnly", Flag, Tightens, "Only managed rules allow hosts.").scope(ManagedOnly),
 
+    Key::new("strictPluginOnlyCustomization", Either(&[Flag, Set(&Text)]), Tightens, "With true, or a list that holds hooks or mcp, no lower layer adds hooks or approves servers.").scope(ManagedOnly),
+
     // Other programs' keys
     Key::unenforced("policyHelper", Any).scope(ManagedOnly),
     Key::unenforced("forceRemoteSettingsRefresh", Flag).scope(ManagedOnly),

@@ -1,7 +1,7 @@
 //! The findings that are worth a review's time but not a start's: rules that are shadowed, rules
 //! that can match nothing, and risky grants.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::finding::{Findings, Kind, Place};
@@ -29,6 +29,9 @@ pub fn findings(settings: &Settings, policy: &Policy, home: &Path) -> Findings {
             .filter(|s| s.status == Status::InForce)
     };
     let written = || in_force().filter(|setting| setting.layer() != Layer::Default);
+    let stores = policy.files.as_added().filter(|deny| {
+        (deny.rule.origin.layer, deny.rule.key.as_str()) == (Layer::Default, DENY_READ)
+    });
     let mut lint = Lint {
         policy,
         home,
@@ -36,6 +39,9 @@ pub fn findings(settings: &Settings, policy: &Policy, home: &Path) -> Findings {
             .map(|setting| (setting.rule(), setting.place()))
             .collect(),
         findings: settings.findings.clone(),
+        restrictions: Restrictions::new(&policy.tools.rules),
+        stores: stores.map(|deny| deny.pattern.base()).collect(),
+        lists_with_denies: HashSet::new(),
     };
     policy
         .tools
@@ -56,6 +62,54 @@ struct Lint<'a> {
     /// Where each rule stands that someone wrote.
     places: HashMap<Rule, Place>,
     findings: Findings,
+    restrictions: Restrictions<'a>,
+    stores: HashSet<&'a Path>,
+    /// Among the path rules that have been looked at so far.
+    lists_with_denies: HashSet<(u32, Effect)>,
+}
+
+/// The denies and asks, filed so that no rule has to be compared with every other.
+struct Restrictions<'a> {
+    by_start: HashMap<String, Vec<&'a ToolRule>>,
+    lengths: BTreeSet<usize>,
+}
+
+impl<'a> Restrictions<'a> {
+    fn new(rules: &'a [ToolRule]) -> Self {
+        let mut by_start: HashMap<_, Vec<_>> = HashMap::new();
+        for rule in rules.iter().filter(|rule| rule.decision != Decision::Allow) {
+            by_start.entry(Self::start(rule)).or_default().push(rule);
+        }
+        let lengths = by_start.keys().map(String::len).collect();
+        Self { by_start, lengths }
+    }
+
+    /// The rule up to its first wildcard. That of a rule which covers it is a prefix of this.
+    fn start(rule: &ToolRule) -> String {
+        let tool = &rule.tool;
+        match (tool.split_once('*'), &rule.subject) {
+            (Some((start, _)), _) => start.to_owned(),
+            (_, Subject::Any) => format!("{tool}("),
+            (_, Subject::Command(pattern)) => format!("{tool}({}", pattern.start()),
+            (_, subject) => format!("{tool}({subject:?}"),
+        }
+    }
+
+    fn covering(&self, rule: &ToolRule) -> Option<&'a ToolRule> {
+        let covers = |other: &&ToolRule| {
+            other.decision > rule.decision
+                && wildcard(&other.tool, &rule.tool)
+                && match (&other.subject, &rule.subject) {
+                    (Subject::Any, _) => true,
+                    (Subject::Command(wide), Subject::Command(narrow)) => wide.covers(narrow),
+                    (wide, narrow) => wide == narrow,
+                }
+        };
+        let start = Self::start(rule);
+        let lengths = self.lengths.range(..=start.len());
+        let alike = lengths.filter_map(|&length| self.by_start.get(start.get(..length)?));
+        alike.flatten().copied().find(covers)
+    }
 }
 
 impl Lint<'_> {
@@ -72,16 +126,7 @@ impl Lint<'_> {
     }
 
     fn tool_rule(&mut self, rule: &ToolRule) {
-        let covers = |other: &&ToolRule| {
-            other.decision > rule.decision
-                && wildcard(&other.tool, &rule.tool)
-                && match (&other.subject, &rule.subject) {
-                    (Subject::Any, _) => true,
-                    (Subject::Command(wide), Subject::Command(narrow)) => wide.covers(narrow),
-                    (wide, narrow) => wide == narrow,
-                }
-        };
-        if let Some(other) = self.policy.tools.rules.iter().find(covers) {
+        if let Some(other) = self.restrictions.covering(rule) {
             return self.shadowed(&rule.rule, &other.rule);
         }
         let tool = rule.tool.as_str();
@@ -118,12 +163,7 @@ impl Lint<'_> {
     fn file_rule(&mut self, rule: &FileRule) {
         let (files, base) = (&self.policy.files, rule.pattern.base());
         if rule.is_exception {
-            let mut before = files
-                .as_added()
-                .take_while(|other| !std::ptr::eq(*other, rule));
-            if !before.any(|other| {
-                (other.list, other.effect, other.is_exception) == (rule.list, rule.effect, false)
-            }) {
+            if !self.lists_with_denies.contains(&(rule.list, rule.effect)) {
                 let what = "can match nothing: ! cuts only into earlier denies of its own file";
                 self.report(Kind::MatchesNothing, &rule.rule, what);
             }
@@ -132,7 +172,16 @@ impl Lint<'_> {
         let verdict = match rule.effect {
             Effect::AllowRead => files.read(base),
             Effect::AllowWrite => files.write(base),
-            _ => return,
+            effect => {
+                self.lists_with_denies.insert((rule.list, effect));
+                let is_everywhere =
+                    base.parent().is_none() && rule.pattern.to_string().starts_with("/**/");
+                if effect == Effect::DenyRead && is_everywhere {
+                    let what = "makes every start walk the whole file system";
+                    self.report(Kind::Remark, &rule.rule, what);
+                }
+                return;
+            }
         };
         if !verdict.allowed {
             // Loading has reported what a managed deny overrides.
@@ -142,11 +191,7 @@ impl Lint<'_> {
                 self.shadowed(&rule.rule, verdict.rule);
             }
         } else if rule.effect == Effect::AllowRead {
-            let is_store = |deny: &FileRule| {
-                (deny.rule.origin.layer, deny.rule.key.as_str()) == (Layer::Default, DENY_READ)
-                    && deny.pattern.base() == base
-            };
-            if files.as_added().any(is_store) {
+            if self.stores.contains(base) {
                 self.report(Kind::Risky, &rule.rule, "shows a whole credential store");
             }
         } else if !rule.pattern.is_glob() {

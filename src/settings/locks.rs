@@ -30,12 +30,23 @@ const SWITCHES: [(&str, &[&str]); 6] = [
     ),
 ];
 
-/// A command outside the sandbox is past every rule of the sandbox.
-const WAYS_OUT: [&str; 4] = [
+/// What `strictPluginOnlyCustomization` can name that Cordon has, and the keys that add one.
+const CUSTOMISATIONS: [(&str, &[&str]); 2] = [
+    ("hooks", &["hooks"]),
+    (
+        "mcp",
+        &["enableAllProjectMcpServers", "enabledMcpjsonServers"],
+    ),
+];
+
+/// A command outside the sandbox is past every rule of the sandbox, and among all the host's
+/// sockets there is always one that starts such a command.
+const WAYS_OUT: [&str; 5] = [
     "sandbox.excludedCommands",
     "sandbox.allowUnsandboxedCommands",
     "sandbox.failIfUnavailable",
     "sandbox.enabled",
+    "sandbox.network.allowAllUnixSockets",
 ];
 
 #[derive(Debug, Clone, Default)]
@@ -67,6 +78,13 @@ impl Locks {
                 locks.add(&[setting.text()], &setting.rule());
             } else if name == "allowedSettingSources" {
                 locks.bar_layers_unlisted_in(setting);
+            } else if name == "strictPluginOnlyCustomization" {
+                let words = setting.node.items();
+                for (word, keys) in CUSTOMISATIONS {
+                    if setting.is_true() || words.iter().any(|item| item.text() == Some(word)) {
+                        locks.add(keys, &setting.rule());
+                    }
+                }
             }
         }
 
@@ -88,7 +106,7 @@ impl Locks {
         }
         let forbids_leaving = |s: &&Setting| s.key.name == WAYS_OUT[1] && !s.is_true();
         if let Some(setting) = managed().find(forbids_leaving) {
-            locks.add(&WAYS_OUT, &setting.rule());
+            locks.add(&WAYS_OUT[..4], &setting.rule());
         }
         Ok(locks)
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::finding::{Error, Place};
 use super::places::Places;
+use super::signed::Pins;
 use super::source::{Document, read_if_present, unreadable};
 use crate::policy::Layer;
 use crate::workspace::git::layout::resolve_noting;
@@ -44,7 +45,16 @@ pub fn folders() -> Vec<PathBuf> {
     DIRECTORIES.into_iter().flat_map(both).collect()
 }
 
+/// The machine's own files, and then the signed policy if they pin a key.
 pub fn documents(places: &Places) -> Result<Vec<Document>, Error> {
+    let mut documents = local_documents(places)?;
+    if let Some(pins) = Pins::among(&documents)? {
+        documents.push(pins.load(places)?);
+    }
+    Ok(documents)
+}
+
+pub fn local_documents(places: &Places) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     for [dir, main, drop_ins] in DIRECTORIES {
         let dir = Path::new(dir);
@@ -82,7 +92,7 @@ fn drop_ins_of(dir: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 /// Says whether `path` exists, and fails unless it and every directory on the way are root's alone.
-fn check(path: &Path) -> Result<bool, Error> {
+pub(super) fn check(path: &Path) -> Result<bool, Error> {
     if fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
         return Ok(false);
     }

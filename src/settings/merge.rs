@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::document::Node;
 use super::finding::{Error, Findings, Kind};
-use super::key::{Key, Power, Scope, Shape, Support};
+use super::key::{Key, Power, Scope, Support};
 use super::locks::Locks;
 use super::setting::{Setting, Status};
 use crate::policy::{Layer, Rule, Standing};
@@ -31,20 +31,26 @@ impl Merged {
         for of_key in merged.by_key.values_mut() {
             // The index of the value in force, for each member of a map.
             let mut current: BTreeMap<Option<String>, usize> = BTreeMap::new();
+            // The same without untrusted files, which must not make another's value look like a grant.
+            let mut settled = current.clone();
             for index in 0..of_key.len() {
                 let (earlier, [setting, ..]) = of_key.split_at_mut(index) else {
                     break;
                 };
+                let is_untrusted = setting.source.standing == Standing::Untrusted;
+                let beneath = if is_untrusted { &current } else { &settled };
+                let beneath = beneath.get(&setting.member).map(|&old| &earlier[old].node);
+                setting.is_grant = setting.key.loosens(&setting.node, beneath);
                 let old = current.get(&setting.member).map(|&old| &mut earlier[old]);
-                setting.is_grant = setting
-                    .key
-                    .loosens(&setting.node, old.as_ref().map(|old| &old.node));
                 setting.status = judge(setting, old.as_deref(), &merged.locks, findings);
                 if setting.status == Status::InForce && !setting.key.adds_up() {
                     if let Some(old) = old {
                         replace(old, setting, findings);
                     }
                     current.insert(setting.member.clone(), index);
+                    if !is_untrusted {
+                        settled.insert(setting.member.clone(), index);
+                    }
                 }
             }
         }
@@ -155,8 +161,7 @@ fn judge(
 }
 
 fn is_ranked(key: &Key, value: &Node) -> bool {
-    let is_switch = value.flag().is_some() && !matches!(key.shape, Shape::Map(_));
-    is_switch || matches!(key.power, Power::Tightens)
+    key.switch(value).is_some() || matches!(key.power, Power::Tightens | Power::LoosensOver(_))
 }
 
 fn replace(old: &mut Setting, new: &Setting, findings: &mut Findings) {

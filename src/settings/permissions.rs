@@ -72,6 +72,8 @@ impl<'a> Reader<'a, '_> {
         };
         let is_word = |name: &str| name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
         let parameter = spec.split_once(':').filter(|(name, _)| is_word(name));
+        // This one is about the shell's `command`, and as a parameter it would match every call.
+        let parameter = parameter.filter(|_| (tool, spec) != ("Bash", "command:*"));
         if let Some((name, value)) = parameter.filter(|_| decision != Decision::Allow) {
             let subject = Subject::Parameter(name.to_owned(), value.trim().to_owned());
             self.add(decision, tool, subject, setting);

@@ -57,6 +57,17 @@ impl Places {
         }
     }
 
+    /// For judging a file that is meant for other machines and users.
+    pub fn nowhere() -> Self {
+        let root = PathBuf::from("/nonexistent/home/project");
+        let workspace = Workspace {
+            root: root.clone(),
+            git_dir: None,
+            common_dir: None,
+        };
+        Self::new(root, workspace, "/nonexistent/home".into())
+    }
+
     /// As the process's environment has it. Gives nothing if there is no home directory.
     pub fn from_environment(cwd: PathBuf, workspace: Workspace) -> Option<Self> {
         let account_home = account_home();

@@ -14,7 +14,7 @@ use crate::policy::{Layer, Standing};
 use crate::workspace::git::layout::{read_limited, read_regular};
 
 /// The largest settings file, in bytes.
-pub const MAX_SIZE: u64 = 1 << 20;
+pub const MAX_SIZE: u64 = 4 << 20;
 
 /// A file, an embedded policy or a flag.
 #[derive(Debug, Clone)]
@@ -78,17 +78,7 @@ impl Document {
         bytes: &[u8],
         places: &Places,
     ) -> Result<Self, Error> {
-        let is_json = |text: &[u8]| {
-            let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-            matches!(text.trim_ascii_start().first(), Some(b'{' | b'/'))
-        };
-        let syntax = match path.extension().and_then(OsStr::to_str) {
-            Some("json" | "jsonc") => Syntax::Json,
-            Some("toml") => Syntax::Toml,
-            _ if is_json(bytes) => Syntax::Json,
-            _ => Syntax::Toml,
-        };
-        let name = path.to_string_lossy();
+        let (name, syntax) = (path.to_string_lossy(), Syntax::of(path, bytes));
         let mut document = Self::from_text(layer, &name, bytes, syntax, places)?;
         document.source.path = Some(path.to_owned());
         if matches!(layer, Layer::User | Layer::Flag) {

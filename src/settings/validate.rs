@@ -9,7 +9,7 @@ use super::setting::{Setting, Status};
 use super::source::Source;
 
 /// The most list entries and values that one file may hold.
-pub const MAX_SETTINGS: usize = 10_000;
+pub const MAX_SETTINGS: usize = 50_000;
 
 pub fn settings(
     source: &Arc<Source>,

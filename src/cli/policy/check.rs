@@ -6,9 +6,12 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
+use super::replay::Draft;
+use crate::cli::audit::select::Logs;
 use crate::cli::flags::PolicyFlags;
 use crate::policy::Layer;
 use crate::settings::{self, Finding, Severity};
+use crate::supervisor::Context;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +23,13 @@ pub struct Args {
     /// The layer that the files are meant for
     #[arg(long, value_enum, default_value = "flag", requires = "files")]
     layer: Meant,
+    /// Also list the logged actions that this policy decides differently, from your own logs or
+    /// from these files and folders
+    #[arg(long, value_name = "LOG", num_args = 0..)]
+    against_log: Option<Vec<PathBuf>>,
+    /// Only this session of the log: its name, the start of its name, or `last`
+    #[arg(long, value_name = "NAME", requires = "against_log")]
+    session: Vec<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -43,7 +53,19 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
         Meant::Managed => Layer::Managed,
     };
     let files: Vec<_> = args.files.into_iter().map(|file| (layer, file)).collect();
-    let context = super::under_review(&PolicyFlags::join([outer, args.flags]), &files, true)?;
+    let flags = PolicyFlags::join([outer, args.flags]);
+    let (documents, places) = super::under_review(&flags, &files, true)?;
+    let replay = args.against_log.map(|paths| {
+        let draft = Draft {
+            documents: &documents,
+            places: &places,
+            only_layer: (!files.is_empty()).then_some(layer),
+        };
+        let session = args.session;
+        draft.replay(&Logs { paths, session })
+    });
+    let replay = replay.transpose()?;
+    let context = Context::build(documents, places)?;
     let findings = settings::lint(&context.settings, &context.policy, &context.home);
     let findings = findings.sorted();
     let problems = findings
@@ -54,11 +76,11 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     let mut text = String::new();
     if args.json {
         let findings: Value = findings.into_iter().map(to_json).collect();
-        writeln!(
-            text,
-            "{}",
-            json!({"v": 1, "problems": problems, "findings": findings})
-        )?;
+        let mut all = json!({"v": 1, "problems": problems, "findings": findings});
+        if let Some(replay) = replay {
+            all["log"] = serde_json::to_value(replay)?;
+        }
+        writeln!(text, "{all}")?;
     } else {
         for finding in findings {
             let severity = format!("{:?}", finding.kind.severity()).to_lowercase();
@@ -68,6 +90,9 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
             0 => writeln!(text, "no problems")?,
             1 => writeln!(text, "1 problem")?,
             _ => writeln!(text, "{problems} problems")?,
+        }
+        if let Some(replay) = replay {
+            write!(text, "\n{replay}")?;
         }
     }
     super::print(&text)?;

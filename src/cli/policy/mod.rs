@@ -1,7 +1,11 @@
 //! `cordon policy`: look at the merged policy, question it, and check it.
 
 mod check;
+mod learn;
+mod pull;
+mod replay;
 mod show;
+mod sign;
 mod test;
 mod why;
 
@@ -9,10 +13,12 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+pub(super) use show::paths_by_rule;
+
 use super::flags::PolicyFlags;
 use crate::policy::{Layer, Standing};
-use crate::settings::{self, Document, Flags};
-use crate::supervisor::context::{self, Context};
+use crate::settings::{self, Document, Flags, Places};
+use crate::supervisor::context;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,6 +44,12 @@ enum Command {
         #[arg(long, hide = true)]
         json: bool,
     },
+    /// Propose the settings that would allow what a session was refused
+    Learn(Box<learn::Args>),
+    /// Sign a managed policy with an SSH key, for `cordon policy pull`
+    Sign(sign::Args),
+    /// Fetch, verify and install the signed policy. For root
+    Pull(pull::Args),
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -47,6 +59,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Why(args) => why::run(*args, outer),
         Command::Check(args) => check::run(args, outer),
         Command::Test(args) => test::run(args, outer),
+        Command::Learn(args) => learn::run(*args, outer),
+        Command::Sign(args) => sign::run(args),
+        Command::Pull(args) => pull::run(args),
         Command::Schema { .. } => {
             print(&format!("{:#}\n", settings::schema()))?;
             Ok(ExitCode::SUCCESS)
@@ -54,13 +69,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// The policy as it would be with `files` as its only layers, or with the real layers if there are
-/// none. Nothing runs under it, so a review may see it as trusted, and may pose a file as managed.
+/// `files` as the only layers, or the real layers if there are none. Nothing runs under them, so a
+/// review may see them as trusted, and may pose a file as managed.
 fn under_review(
     flags: &Flags,
     files: &[(Layer, PathBuf)],
     trusted: bool,
-) -> anyhow::Result<Context> {
+) -> anyhow::Result<(Vec<Document>, Places)> {
     let places = context::places()?;
     let mut documents = Vec::new();
     for (layer, path) in files {
@@ -77,7 +92,7 @@ fn under_review(
             Standing::Untrusted
         };
     }
-    Context::build(documents, places)
+    Ok((documents, places))
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

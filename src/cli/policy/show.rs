@@ -117,7 +117,8 @@ fn rows(context: &Context) -> Vec<Row> {
     rows
 }
 
-fn paths_by_rule(policy: &Policy) -> HashMap<&Rule, Vec<String>> {
+/// The absolute patterns that each rule stands for.
+pub fn paths_by_rule(policy: &Policy) -> HashMap<&Rule, Vec<String>> {
     let mut paths: HashMap<_, Vec<_>> = HashMap::new();
     let of_tools = policy.tools.paths.iter().map(|(_, rule)| rule);
     for rule in policy.files.as_added().chain(of_tools) {

@@ -1,6 +1,8 @@
 //! `cordon policy test`: unit tests for a policy.
 
+use std::cell::OnceCell;
 use std::fmt::Write;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,8 +14,10 @@ use toml::Spanned;
 use super::why::{Question, word};
 use crate::cli::flags::PolicyFlags;
 use crate::policy::{Access, Decision, Layer};
-use crate::settings::Flags;
+use crate::settings::{Flags, MAX_SIZE};
+use crate::supervisor::Context;
 use crate::text::printable;
+use crate::workspace::git::layout::read_limited;
 
 const VERSION: u32 = 1;
 
@@ -123,7 +127,13 @@ fn run_suite(
     results: &mut Vec<Value>,
 ) -> anyhow::Result<()> {
     let name = printable(file);
-    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+    let read = || {
+        anyhow::Ok(String::from_utf8(read_limited(
+            File::open(file)?,
+            MAX_SIZE,
+        )?)?)
+    };
+    let text = read().with_context(|| format!("cannot read {name}"))?;
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let place = |offset| format!("{name}:{}", breaks.partition_point(|&at| at < offset) + 1);
     let suite: Suite = toml::from_str(&text).map_err(|error| {
@@ -145,13 +155,14 @@ fn run_suite(
             .map(|relative| (*layer, file.with_file_name("").join(relative)))
     });
     let layers: Vec<_> = layers.collect();
-    let context =
-        super::under_review(flags, &layers, suite.trusted != Some(false))?.enforceable()?;
+    let (documents, places) = super::under_review(flags, &layers, suite.trusted != Some(false))?;
+    let context = Context::build(documents, places)?.enforceable()?;
 
+    let view = OnceCell::new();
     for case in &suite.case {
         let (place, case) = (place(case.span().start), case.get_ref());
         let (question, asked) = case.question().context(place.clone())?;
-        let reply = question.answer(&context).context(place.clone())?;
+        let reply = question.answer(&context, &view).context(place.clone())?;
         let name = case.name.clone().unwrap_or(asked);
         let is_by_rule = case
             .rule

@@ -1,5 +1,6 @@
 //! `cordon policy why`: one decision, with its rule.
 
+use std::cell::OnceCell;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use serde::Serialize;
 use crate::cli::flags::PolicyFlags;
 use crate::policy::network::Host;
 use crate::policy::tools::{Situation, host_and_port};
-use crate::policy::{Access, Decision, Layer, Rule};
+use crate::policy::{Access, Decision, Layer, Rule, View};
 use crate::supervisor::Context;
 use crate::text::printable;
 use crate::workspace::git::layout::resolve;
@@ -102,7 +103,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     for notice in &context.notices {
         say!("{notice}");
     }
-    let reply = question.answer(&context)?;
+    let reply = question.answer(&context, &OnceCell::new())?;
     let mut text = String::new();
     if args.json {
         writeln!(text, "{}", serde_json::to_string(&reply)?)?;
@@ -153,12 +154,13 @@ impl Reply {
 }
 
 impl Question {
-    pub fn answer(&self, context: &Context) -> anyhow::Result<Reply> {
+    /// `view` keeps what one answer has worked out for the next.
+    pub fn answer(&self, context: &Context, view: &OnceCell<View>) -> anyhow::Result<Reply> {
         let policy = &context.policy;
         Ok(match self {
             Self::File(access, path) => {
                 let path = real_path(path, context);
-                let view = context.plan(Vec::new()).view;
+                let view = view.get_or_init(|| context.plan(Vec::new()).view);
                 let verdict = view.decide(*access, &path);
                 let decision = if verdict.allowed {
                     Decision::Allow
@@ -181,7 +183,7 @@ impl Question {
                     Some((host, port)) => (host, Some(port)),
                     None => Host::with_port(target).with_context(|| printable(target))?,
                 };
-                let verdict = policy.network.decide(&host, port);
+                let verdict = policy.network.outcome(&host, port);
                 Reply::new(verdict.decision, verdict.rule)
                     .with_remedy(|| policy.network.remedy(&host, port, verdict))
             }

@@ -26,16 +26,8 @@ impl NetworkPolicy {
         request: Option<&Request>,
         verdict: NetVerdict<'_>,
     ) -> bool {
-        let address = match host {
-            Host::Ip(address) => Some(*address),
-            Host::Name(name) => name.is_localhost().then(|| Ipv4Addr::LOCALHOST.into()),
-        };
-        let is_closed = |address| {
-            self.refuse_address(host, address, port.unwrap_or(0), |_| false)
-                .is_some()
-        };
         let is_ask = verdict.decision == Decision::Ask;
-        if !(is_ask || verdict.is_unlisted()) || address.is_some_and(is_closed) {
+        if !(is_ask || verdict.is_unlisted()) || self.is_closed(host, port) {
             return false;
         }
         let allows = |entry: &Entry| {
@@ -53,6 +45,27 @@ impl NetworkPolicy {
                         || self.entries.iter().any(allows))
             }
         }
+    }
+
+    /// As [`Self::decide`], but an ask that nobody may answer is the refusal that it comes to.
+    pub fn outcome(&self, host: &Host, port: Option<u16>) -> NetVerdict<'_> {
+        let verdict = self.decide(host, port);
+        match verdict.decision == Decision::Ask && !self.may_ask(host, port, None, verdict) {
+            true => NetVerdict::deny(verdict.rule),
+            false => verdict,
+        }
+    }
+
+    /// Whether the host is an address, or a name for one, that only a literal grant opens.
+    pub fn is_closed(&self, host: &Host, port: Option<u16>) -> bool {
+        let address = match host {
+            Host::Ip(address) => Some(*address),
+            Host::Name(name) => name.is_localhost().then(|| Ipv4Addr::LOCALHOST.into()),
+        };
+        address.is_some_and(|address| {
+            self.refuse_address(host, address, port.unwrap_or(0), |_| false)
+                .is_some()
+        })
     }
 
     /// What stands against one request on a connection that is allowed or approved. A person's

@@ -16,6 +16,9 @@ mod tests;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
 pub use address::Guarded;
 pub use asking::Asking;
 pub use host::{Host, HostError, Name};
@@ -41,6 +44,8 @@ static GUARDED: LazyLock<[(Guarded, Rule); 5]> = LazyLock::new(|| {
 pub struct NetworkPolicy {
     pub options: Options,
     entries: Vec<Entry>,
+    /// Indices of `entries`, by the labels that their hosts end in.
+    by_ending: FxHashMap<String, SmallVec<[u32; 2]>>,
     /// Where allowed names may not lead.
     closed_ranges: Vec<(HostPattern, Rule)>,
     /// Set when only the managed layer may allow.
@@ -104,6 +109,8 @@ impl NetworkPolicy {
         rule: Rule,
     ) {
         if decision != Decision::Allow || self.may_allow(&rule) {
+            let alike = self.by_ending.entry(hosts.ending()).or_default();
+            alike.push(self.entries.len() as u32);
             self.entries.push(Entry {
                 decision,
                 hosts,
@@ -120,9 +127,11 @@ impl NetworkPolicy {
 
     /// Drops every allow from outside the managed layer, whether added before or after.
     pub fn lock_to_managed(&mut self, lock: Rule) {
-        self.entries
-            .retain(|e| e.decision != Decision::Allow || e.rule.origin.layer == Layer::Managed);
         self.lock.get_or_insert(lock);
+        self.by_ending.clear();
+        for e in std::mem::take(&mut self.entries) {
+            self.add_for_requests(e.decision, e.hosts, e.requests, e.rule);
+        }
     }
 
     /// False if the lock keeps this rule from widening anything.
@@ -146,8 +155,7 @@ impl NetworkPolicy {
             return self.decide_port(host, port);
         }
         // Port 0 stands for the ports that no rule names.
-        let entries = self.entries.iter().filter(|e| e.hosts.matches_host(host));
-        let named = entries.filter_map(|e| e.hosts.port());
+        let named = self.about(host).filter_map(|e| e.hosts.port());
         named.fold(self.decide_port(host, 0), |best, port| {
             std::cmp::min_by_key(best, self.decide_port(host, port), |v| v.decision)
         })
@@ -284,9 +292,25 @@ impl NetworkPolicy {
     }
 
     fn matching(&self, host: &Host, port: u16) -> impl Iterator<Item = &Entry> {
-        self.entries
-            .iter()
-            .filter(move |e| e.hosts.matches(host, port))
+        self.about(host).filter(move |e| e.hosts.covers_port(port))
+    }
+
+    /// The entries that cover `host` on some port, in the order added.
+    fn about(&self, host: &Host) -> impl Iterator<Item = &Entry> {
+        let name = match host {
+            Host::Name(name) => Some(name.as_str()),
+            Host::Ip(_) => None,
+        };
+        let endings = std::iter::successors(name, |name| Some(name.split_once('.')?.1));
+        let alike = endings
+            .chain([""])
+            .filter_map(|end| self.by_ending.get(end));
+        let mut indices: SmallVec<[u32; 8]> = alike.flatten().copied().collect();
+        indices.sort_unstable();
+        let entries = indices
+            .into_iter()
+            .map(|index| &self.entries[index as usize]);
+        entries.filter(move |e| e.hosts.matches_host(host))
     }
 
     /// Among equals the highest layer's rule is named, since it is the hardest to change.

@@ -1,7 +1,7 @@
 //! The network settings that are not rules about hosts.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Asking, HostPattern};
@@ -39,6 +39,15 @@ impl Options {
         let named = named.map(|(path, rule)| (path.into(), rule.clone()));
         let all = self.all_unix_sockets.clone().map(|rule| ("/".into(), rule));
         named.chain(all).collect()
+    }
+
+    /// The rule that lets a command reach the host's socket at this real path.
+    pub fn socket_grant(&self, path: &Path) -> Option<&Rule> {
+        let mut named = self.unix_sockets.iter();
+        let named = named.find(|(granted, _)| path.starts_with(granted));
+        named
+            .map(|(_, rule)| rule)
+            .or(self.all_unix_sockets.as_ref())
     }
 }
 

@@ -64,6 +64,18 @@ impl HostPattern {
         }
     }
 
+    /// The whole labels that every name it covers ends in. There may be none.
+    pub(super) fn ending(&self) -> String {
+        match &self.hosts {
+            Hosts::Name(name) => name.as_str().to_owned(),
+            Hosts::Wild { labels, .. } => {
+                let wild = labels.iter().rposition(|label| label.contains('*'));
+                labels[wild.map_or(0, |wild| wild + 1)..].join(".")
+            }
+            Hosts::Any | Hosts::Range(_) => String::new(),
+        }
+    }
+
     /// Whether the pattern spells out `localhost` or names beneath it.
     pub fn names_localhost(&self) -> bool {
         match &self.hosts {

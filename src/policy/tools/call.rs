@@ -222,7 +222,7 @@ impl Policy {
 
     /// What the gateway would refuse by a rule or a lock, nobody is asked about.
     fn decide_fetch(&self, input: &Value, url: &(Host, u16)) -> Answer {
-        let verdict = self.network.decide(&url.0, Some(url.1));
+        let verdict = self.network.outcome(&url.0, Some(url.1));
         let is_locked = !self.network.may_allow(&Rule::built_in("", ""));
         let is_written = verdict.rule.origin.layer != Layer::Default;
         if verdict.decision == Decision::Deny && (is_written || is_locked) {

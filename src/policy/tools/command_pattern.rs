@@ -72,6 +72,11 @@ impl CommandPattern {
         words.next().unwrap_or_default()
     }
 
+    /// The text that every matching command starts with.
+    pub fn start(&self) -> &str {
+        self.pieces.first().map_or("", String::as_str)
+    }
+
     /// The shortest command that matches.
     pub fn example(&self) -> String {
         self.pieces.concat()

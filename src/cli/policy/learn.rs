@@ -1,0 +1,127 @@
+//! `cordon policy learn`: print the settings that would allow what a session was refused.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use serde_json::json;
+
+use super::replay::start_directory;
+use crate::audit::{Filter, Kind, Record, Session};
+use crate::cli::audit::select::{Logs, Scan};
+use crate::cli::flags::PolicyFlags;
+use crate::policy::Decision;
+use crate::settings;
+use crate::settings::learn::{Learner, Seen, Target};
+use crate::supervisor::context::{self, Context};
+use crate::supervisor::noise::Noise;
+use crate::text::printable;
+use crate::workspace::git::layout::resolve;
+
+#[derive(clap::Args)]
+#[command(after_help = "With no LOG and no --session, it reads this workspace's last session.")]
+pub struct Args {
+    #[command(flatten)]
+    logs: Logs,
+    /// Count routine probes too, such as lock files and shell histories
+    #[arg(long)]
+    routine: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    flags: PolicyFlags,
+}
+
+pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
+    let places = context::places()?;
+    let documents = settings::gather(&PolicyFlags::join([outer, args.flags]), &places)?;
+    let context = Context::build(documents.clone(), places.clone())?.enforceable()?;
+    let sessions = sessions(&args.logs, &context)?;
+
+    let noise = Noise::new(&context, &[]);
+    let mut refusals: BTreeMap<Target, Seen> = BTreeMap::new();
+    let mut routine = 0;
+    let mut scan = Scan::new(Filter {
+        decisions: vec![Decision::Deny],
+        ..Filter::default()
+    });
+    for session in &sessions {
+        scan.session(session, |record, _| {
+            if !args.routine && noise.is_routine(&record) {
+                routine += 1;
+            } else if let Some(target) = target_of(&record) {
+                let seen = refusals.entry(target).or_default();
+                seen.count = seen.count.saturating_add(record.count);
+                seen.processes.extend(record.process);
+            }
+            Ok(())
+        })?;
+    }
+    scan.finish()?;
+
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let search_path = std::env::split_paths(&search_path).filter(|dir| dir.is_absolute());
+    let learner = Learner {
+        policy: &context.policy,
+        settings: &context.settings,
+        documents: &documents,
+        places: &places,
+        search_path: search_path.map(|dir| resolve(&dir)).collect(),
+    };
+    let proposal = learner.propose(refusals)?;
+
+    let names: Vec<_> = sessions.iter().map(|session| &session.name).collect();
+    if args.json {
+        let (settings, withheld) = (proposal.settings(), proposal.withheld());
+        let all = json!({"v": 1, "sessions": names, "settings": settings, "withheld": withheld});
+        super::print(&format!("{all}\n"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let from = match names[..] {
+        [name] => format!("session {}", printable(name)),
+        _ => format!("{} sessions", names.len()),
+    };
+    let advice = match proposal.is_empty() {
+        true => "There is nothing to propose.",
+        false => "The command chose what it asked for: review each line, then use --policy FILE.",
+    };
+    let mut text = format!("# Learnt from {from}.\n# {advice}\n{proposal}");
+    if routine > 0 {
+        writeln!(
+            text,
+            "\n# Routine probes were refused too: --routine counts them."
+        )?;
+    }
+    super::print(&text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn sessions(logs: &Logs, context: &Context) -> anyhow::Result<Vec<Session>> {
+    let sessions = logs.sessions()?;
+    if !logs.paths.is_empty() || !logs.session.is_empty() {
+        return Ok(sessions);
+    }
+    let root = &context.workspace.root;
+    let ran_here =
+        |session: &Session| start_directory(session).is_some_and(|dir| dir.starts_with(root));
+    let last = sessions.into_iter().rfind(ran_here);
+    let last = last.with_context(|| format!("no session has run in {} yet", printable(root)))?;
+    Ok(vec![last])
+}
+
+fn target_of(record: &Record) -> Option<Target> {
+    // A log may come from anywhere, and the rules judge only absolute paths without dots.
+    let path = || {
+        let path = record.exact_path().filter(|path| path.is_absolute())?;
+        Some(resolve(&path))
+    };
+    match (record.kind, &record.domain) {
+        (Kind::FsRead, _) => path().map(Target::Read),
+        (Kind::FsWrite, _) => path().map(Target::Write),
+        (Kind::Network, Some(host)) => Some(Target::Host(host.clone(), record.port)),
+        (Kind::Network, None) => path().map(Target::Socket),
+        _ => None,
+    }
+}
