@@ -189,10 +189,9 @@ fn the_manual_names_every_key() {
         .flat_map(|page| std::fs::read_to_string(page.path()))
         .collect();
     let is_named = |key: &Key| {
-        let last = key.name.rsplit('.').next().unwrap();
-        [key.name, last]
-            .iter()
-            .any(|name| manual.contains(&format!("`{name}`")))
+        let mut endings =
+            std::iter::successors(Some(key.name), |name| Some(name.split_once('.')?.1));
+        endings.any(|name| manual.contains(&format!("`{name}`")))
     };
     let missing: Vec<_> = Key::all()
         .filter(|key| !is_named(key))

@@ -104,14 +104,13 @@ impl<'a> Folders<'a> {
         for (_, way) in ways.into_iter().rev() {
             let count = |counts: &HashMap<&Path, usize>| counts.get(way).copied().unwrap_or(0);
             let is_crowded = count(&siblings) >= SIBLINGS || count(&branches) >= BRANCHES;
-            let is_chosen = needed.contains_key(way) || is_crowded && !is_closed(way);
             let parent = way.parent().unwrap_or(way);
             *branches.entry(parent).or_default() += 1;
-            if is_chosen {
-                let is_passing = effect == Effect::AllowWrite
-                    && looks_temporary(way)
-                    && needed.contains_key(way);
+            if needed.contains_key(way) {
+                let is_passing = effect == Effect::AllowWrite && looks_temporary(way);
                 *siblings.entry(parent).or_default() += if is_passing { SIBLINGS } else { 1 };
+            }
+            if needed.contains_key(way) || is_crowded && !is_closed(way) {
                 chosen.insert(way.to_owned());
             }
         }
