@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Where ci/setup puts what it installs for the user.
 export PATH="${CARGO_HOME:-$HOME/.cargo}/bin:$PATH"
+export CHECKERS="${XDG_CACHE_HOME:-$HOME/.cache}/cordon-ci/checkers"
 export LINTERS="${XDG_CACHE_HOME:-$HOME/.cache}/cordon-ci/linters"
 export NPM_PACKAGES="${XDG_CACHE_HOME:-$HOME/.cache}/cordon-ci/npm"

@@ -1,8 +1,8 @@
 //! Cordon's parts, shared by the binary and its tests. This is no public API.
 //!
 //! Imports point one way: `cli` → `supervisor` → `sandbox`, `gateway`, `settings`, and
-//! `sandbox` → `broker` → `workspace`. Any of them may use `audit`, `protocol`, `policy`, `text`
-//! and `sys`. `docs/architecture.md` has the reasons.
+//! `sandbox` → `broker` → `workspace`. Any of them may use `audit`, `protocol`, `policy`, `text`,
+//! `tls` and `sys`. `docs/architecture.md` has the reasons.
 
 pub mod audit;
 pub mod broker;
@@ -17,4 +17,5 @@ pub mod supervisor;
 #[allow(unsafe_code)]
 pub mod sys;
 pub mod text;
+pub mod tls;
 pub mod workspace;

@@ -23,6 +23,22 @@ pub fn printable(text: impl AsRef<OsStr>) -> String {
     shown
 }
 
+/// JSON lets some characters that a terminal acts on stand bare. This escapes all but plain ASCII.
+pub fn ascii_json(json: &str) -> String {
+    let mut ascii = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            ' '..='~' => ascii.push(c),
+            // It can only be white space between values.
+            ..' ' => {}
+            _ => c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| {
+                let _ = write!(ascii, "\\u{unit:04x}");
+            }),
+        }
+    }
+    ascii
+}
+
 /// Bidirectional controls, invisible spaces, and the line and paragraph separators.
 fn is_layout_mark(c: char) -> bool {
     matches!(

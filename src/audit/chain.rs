@@ -37,6 +37,10 @@ impl Link {
         Some((rest.strip_suffix(OPENING)?, Self(*digits)))
     }
 
+    pub fn from_text(text: &str) -> Option<Self> {
+        text.as_bytes().try_into().ok().map(Self)
+    }
+
     pub fn text(&self) -> &str {
         str::from_utf8(&self.0).unwrap_or_default()
     }

@@ -43,6 +43,16 @@ impl Filter {
             && self.is_in_time(record)
     }
 
+    /// Whether it admits every record.
+    pub fn is_empty(&self) -> bool {
+        self.since.or(self.until).is_none()
+            && self.kinds.is_empty()
+            && self.decisions.is_empty()
+            && self.rules.is_empty()
+            && self.paths.is_empty()
+            && self.domains.is_empty()
+    }
+
     fn is_in_time(&self, record: &Record) -> bool {
         self.since.or(self.until).is_none()
             || record.timestamp().is_some_and(|time| {

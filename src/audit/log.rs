@@ -2,13 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::fold::Folder;
+use super::outlets::{Outlets, cite};
 use super::{Error, Event, Kind, Record, Store, Writer, new_session_name, writer};
 use crate::policy::{AuditPolicy, Decision, Rule};
 use crate::text::printable;
@@ -28,6 +29,7 @@ struct Shared {
 
 struct State {
     writer: Writer,
+    outlets: Outlets,
     folder: Folder,
     drained: Instant,
     notable: u64,
@@ -52,7 +54,8 @@ pub struct Tally {
 
 impl Log {
     /// Starts a session for which no policy asks anything.
-    pub fn create(state_dir: &Path) -> Result<Self, Error> {
+    #[cfg(test)]
+    pub fn create(state_dir: &std::path::Path) -> Result<Self, Error> {
         Self::open(&Store::new(state_dir), &AuditPolicy::default())
     }
 
@@ -62,12 +65,23 @@ impl Log {
             dir: store.logs(),
             source,
         };
-        let session = new_session_name().map_err(failed)?;
+        let mut outlets = Outlets::connect(policy)?;
+        let session = match outlets.session() {
+            Some(name) => name.to_owned(),
+            None => new_session_name().map_err(failed)?,
+        };
+        let writer = Writer::create(store, &session, policy)?;
+        let forwarded = outlets.forward(store, &session, &policy.forwarding);
+        forwarded.map_err(failed)?;
         let stops = policy.stop_on_failure.as_ref();
-        let alarm = stops.map(|_| eventfd(0, EventfdFlags::CLOEXEC)).transpose();
+        let may_stop = stops.or(outlets.required_by.as_ref());
+        let alarm = may_stop
+            .map(|_| eventfd(0, EventfdFlags::CLOEXEC))
+            .transpose();
         let alarm = alarm.map_err(|errno| failed(errno.into()))?;
         let state = Mutex::new(State {
-            writer: Writer::create(store, &session, policy)?,
+            writer,
+            outlets,
             folder: Folder::default(),
             drained: Instant::now(),
             notable: 0,
@@ -131,12 +145,13 @@ impl Log {
             state.write(removal);
         }
         state.seal();
+        let elsewhere = state.outlets.finish();
         state.check()?;
         Ok(Tally {
             files: state.writer.files(),
             session: self.0.session.clone(),
             notable: state.notable,
-            warnings: state.loss().into_iter().collect(),
+            warnings: state.loss().into_iter().chain(elsewhere).collect(),
         })
     }
 }
@@ -167,14 +182,17 @@ impl State {
             self.lost = self.lost.saturating_add(record.count);
             self.first_failure.get_or_insert(error);
         }
+        self.outlets.record(&record);
         self.observers.iter().for_each(|observer| observer(&record));
     }
 
     fn seal(&mut self) {
         self.write_counts();
-        if !self.writer.is_sealed()
-            && let Err(error) = self.writer.seal(&mut writer::seal())
-        {
+        if self.writer.is_sealed() {
+            return;
+        }
+        self.outlets.seal();
+        if let Err(error) = self.writer.seal(&mut writer::seal()) {
             self.first_failure.get_or_insert(error);
         }
     }
@@ -189,12 +207,14 @@ impl State {
     }
 
     fn check(&self) -> Result<(), Error> {
-        match (&self.stop_on_failure, self.loss()) {
-            (Some(rule), Some(loss)) => Err(Error::Stopped {
+        let here = self.stop_on_failure.as_ref().zip(self.loss());
+        let collected = self.outlets.required_by.as_ref().zip(self.outlets.loss());
+        match here.or(collected) {
+            Some((rule, loss)) => Err(Error::Stopped {
                 loss,
-                rule: printable(format!("{rule} ({})", rule.origin)),
+                rule: cite(rule),
             }),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 }
@@ -204,6 +224,7 @@ mod tests {
     use std::ffi::OsStr;
     use std::os::unix::ffi::OsStrExt;
     use std::os::unix::fs::MetadataExt;
+    use std::path::Path;
 
     use super::*;
     use crate::audit::{Reader, Status, verify};

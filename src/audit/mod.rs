@@ -4,14 +4,20 @@
 
 #![forbid(unsafe_code)]
 
+mod account;
 mod chain;
+pub mod collector;
 mod event;
+pub mod export;
 mod filter;
 mod fold;
+pub mod forward;
 mod log;
+mod outlets;
 mod read;
 mod record;
 mod redact;
+pub mod report;
 mod retention;
 pub mod store;
 mod verify;
@@ -20,9 +26,11 @@ pub mod writer;
 use std::io;
 use std::path::PathBuf;
 
+pub use account::Account;
 pub use event::{Event, Kind};
 pub use filter::{Filter, PathFilter};
 pub use log::{Log, Tally};
+pub use outlets::helper;
 pub use read::{BadLine, Line, MAX_LINE, Position, Reader};
 pub use record::Record;
 pub use redact::{command_line, redact};
@@ -42,6 +50,8 @@ pub enum Error {
     Create { dir: PathBuf, source: io::Error },
     #[error("{loss}; the work was stopped because of {rule}")]
     Stopped { loss: String, rule: String },
+    #[error("{rule} needs the collector, which an admin starts as cordon-audit.service: {why}")]
+    NoCollector { rule: String, why: String },
     #[error("cannot read {}", printable(path))]
     Read { path: PathBuf, source: io::Error },
 }

@@ -59,6 +59,11 @@ pub struct Record {
     pub remedy: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approver: Option<String>,
+    /// Whose session it is, as the kernel told the collector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// How many events this record stands for. Counts add up: no event is in two records.
     pub count: u64,
     /// Covers this record and all before it in the session. It is the last field of the line.
@@ -94,6 +99,8 @@ impl Record {
             detail: event.detail.as_deref().map(loggable),
             remedy: event.remedy,
             approver: event.approver,
+            uid: None,
+            user: None,
             count: event.count,
             hash: None,
         }

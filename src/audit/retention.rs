@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::forward::spool;
 use super::store::{self, Session, Store};
 use super::{Error, Event, Kind};
 use crate::policy::{AuditPolicy, Decision, Rule};
@@ -59,7 +60,8 @@ fn remove_old_days(
         if !is_old && policy.keep_bytes.is_none_or(|most| total <= most) {
             break;
         }
-        if sessions.iter().any(Session::is_running) {
+        let is_unsent = |session: &Session| spool::holds(store, &session.name, &policy.forwarding);
+        if sessions.iter().any(|s| s.is_running() || is_unsent(s)) {
             continue;
         }
         total = total.saturating_sub(size(sessions));

@@ -1,5 +1,5 @@
 //! Where logs are kept: `audit/` has the sessions' files, and `seals/` a list for each day of the
-//! sessions that began on it and were sealed.
+//! sessions that began on it and were sealed. `spool/` is the forwarder's.
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
@@ -44,6 +44,10 @@ impl Store {
 
     pub(super) fn seal_lists(&self) -> PathBuf {
         self.0.join("seals")
+    }
+
+    pub(super) fn spool(&self) -> PathBuf {
+        self.0.join("spool")
     }
 
     /// A session's file. Parts count from 1, and their names sort in that order.
@@ -144,6 +148,12 @@ pub fn new_session_name() -> io::Result<String> {
     rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
     let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%3fZ");
     Ok(format!("{time}-{}", hex::encode(random)))
+}
+
+/// Whether `name` has the form that [`new_session_name`] gives.
+pub(super) fn is_session_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+    day_of(name).is_some() && name.len() <= 64 && name.bytes().all(is_plain)
 }
 
 pub(super) fn day_of(session: &str) -> Option<&str> {

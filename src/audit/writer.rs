@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::chain::Link;
 use super::store::{self, Store};
-use super::{Error, Event, Kind, Record, retention};
+use super::{Account, Error, Event, Kind, Reader, Record, retention};
 use crate::policy::{AuditPolicy, Decision, Rule};
 
 /// A file's first write gives it this much, so a short session asks for no more.
@@ -25,6 +25,7 @@ pub struct Writer {
     store: Store,
     policy: AuditPolicy,
     session: String,
+    owner: Option<Account>,
     /// The first file, whose lock tells readers that the session runs.
     _held: File,
     file: File,
@@ -45,25 +46,82 @@ impl Writer {
             let file = store::open_private(&store.file(session, 1), true)?;
             // Where locks do not work, a running session looks like one that crashed.
             let _ = flock(&file, FlockOperation::LockExclusive);
-            Ok(Self {
-                store: store.clone(),
-                policy: policy.clone(),
-                session: session.to_owned(),
-                _held: file.try_clone()?,
-                file,
-                part: 1,
-                length: 0,
-                allocated: BLOCK,
-                seq: 0,
-                link: Link::START,
-                sealed: false,
-                missing: None,
-            })
+            Self::holding(file, store, session, policy)
         };
         create().map_err(|source| Error::Create {
             dir: store.logs(),
             source,
         })
+    }
+
+    /// Goes on after the last record of a session that has no writer and no seal.
+    pub fn resume(store: &Store, session: &str, policy: &AuditPolicy) -> io::Result<Self> {
+        let first = store::open_private(&store.file(session, 1), false)?;
+        let locked = flock(&first, FlockOperation::NonBlockingLockExclusive);
+        locked.map_err(|_| io::Error::other("the session is in use"))?;
+        let mut writer = Self::holding(first, store, session, policy)?;
+        while store.file(session, writer.part + 1).exists() {
+            writer.part += 1;
+        }
+        // A crash may have left the last part empty.
+        for (age, path) in writer.files().into_iter().rev().enumerate() {
+            let (mut lines, mut last) = (Reader::over(vec![path]), None);
+            while let Some(line) = lines.next().transpose().map_err(io::Error::other)?
+                && line.ended
+            {
+                last = Some(line);
+                if age == 0 {
+                    writer.length = lines.position().bytes;
+                }
+            }
+            let Some(last) = last else { continue };
+            let last = last.record().map_err(io::Error::other)?;
+            if last.kind == Kind::Seal {
+                return Err(io::Error::other("the session is sealed"));
+            }
+            let link = last.hash.as_deref().and_then(Link::from_text);
+            writer.link = link.ok_or_else(|| io::Error::other("the last record has no hash"))?;
+            writer.seq = last.seq;
+            break;
+        }
+        writer.file = store::open_private(&store.file(session, writer.part), false)?;
+        // Takes off half a line.
+        writer.file.set_len(writer.length)?;
+        writer.allocated = writer.length.next_multiple_of(BLOCK);
+        Ok(writer)
+    }
+
+    fn holding(file: File, store: &Store, session: &str, policy: &AuditPolicy) -> io::Result<Self> {
+        Ok(Self {
+            store: store.clone(),
+            policy: policy.clone(),
+            session: session.to_owned(),
+            owner: None,
+            _held: file.try_clone()?,
+            file,
+            part: 1,
+            length: 0,
+            allocated: BLOCK,
+            seq: 0,
+            link: Link::START,
+            sealed: false,
+            missing: None,
+        })
+    }
+
+    /// Names this user in every record, whomever the record itself names.
+    pub fn owned_by(self, owner: &Account) -> Self {
+        let owner = Some(owner.clone());
+        Self { owner, ..self }
+    }
+
+    pub fn session(&self) -> &str {
+        &self.session
+    }
+
+    /// The number of the last record.
+    pub fn seq(&self) -> u64 {
+        self.seq
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
@@ -82,10 +140,15 @@ impl Writer {
             .and_then(|()| self.write(record, RESERVE));
         if let Err(error) = &stored {
             record.stamp(&self.session, self.seq + 1);
-            let (count, _) = self.missing.get_or_insert_with(|| (0, error.to_string()));
-            *count = count.saturating_add(record.count);
+            self.miss(record.count, error);
         }
         stored
+    }
+
+    /// Counts lost events towards the next gap.
+    pub fn miss(&mut self, events: u64, why: &impl ToString) {
+        let (count, _) = self.missing.get_or_insert_with(|| (0, why.to_string()));
+        *count = count.saturating_add(events);
     }
 
     /// Removes the logs that the policy no longer keeps, if that is due, and says what went.
@@ -116,6 +179,9 @@ impl Writer {
     /// One `write` for each line, so that a crash tears the last line at most.
     fn write(&mut self, record: &mut Record, reserve: u64) -> io::Result<()> {
         record.stamp(&self.session, self.seq + 1);
+        if let Some(owner) = &self.owner {
+            owner.stamp(record);
+        }
         let mut line = serde_json::to_vec(record)?;
         let link = self.link.attach(&mut line);
         let size = line.len() as u64;

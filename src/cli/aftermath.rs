@@ -69,7 +69,7 @@ pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
                     ending.session,
                     printable(&ending.root)
                 );
-                let log = Log::create(state_dir)?;
+                let log = supervisor::open_own_log(state_dir)?;
                 report(&log, &ending);
                 log.finish()?;
             }

@@ -10,7 +10,6 @@ use anyhow::Context as _;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 
-use crate::audit::Log;
 use crate::protocol::approval::{Answer, Call, Question, Receipt, Subject, VERSION};
 use crate::supervisor::approvals::desk::{self, Desk, Line};
 use crate::supervisor::approvals::{self, Store};
@@ -93,7 +92,10 @@ fn list(state_dir: &Path, json: bool) -> anyhow::Result<()> {
 }
 
 fn revoke(state_dir: &Path, ids: &[String]) -> anyhow::Result<()> {
-    let (store, log) = (Store::new(state_dir), Log::create(state_dir)?);
+    let (store, log) = (
+        Store::new(state_dir),
+        crate::supervisor::open_own_log(state_dir)?,
+    );
     let who = format!(
         "{} (cordon approve, pid {})",
         approvals::user_name(),

@@ -14,6 +14,7 @@ mod approve;
 mod audit;
 mod changes;
 pub mod flags;
+mod manual;
 mod policy;
 mod quarantine;
 mod run;
@@ -23,11 +24,12 @@ mod summary;
 mod supervise;
 mod trust;
 mod undo;
+mod user;
 
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::sandbox::native;
 
@@ -40,6 +42,9 @@ const FAILURE: u8 = 125;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// As root: do everything as this user, and keep the log in /var/log/cordon
+    #[arg(long, global = true, value_name = "NAME")]
+    user: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -62,9 +67,14 @@ enum Command {
     Undo(undo::Args),
     /// List or restore what the scrub took from this workspace
     Quarantine(quarantine::Args),
-    /// Read the event log
+    /// Read, check and ship the event log
     #[command(subcommand)]
-    Audit(audit::Command),
+    Audit(Box<audit::Command>),
+    /// Print a script that completes Cordon's arguments in a shell
+    Completions(manual::Completions),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages(manual::ManPages),
 }
 
 /// Runs the subcommand that the process's arguments name.
@@ -78,13 +88,17 @@ pub fn main() -> ExitCode {
         Some(first) if first == native::NURSERY_ARGUMENT.to_bytes() => return native::nursery(),
         _ => {}
     }
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command,
+    let Cli { command, user } = match Cli::try_parse() {
+        Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             return ExitCode::from(if error.use_stderr() { FAILURE } else { 0 });
         }
     };
+    if let Some(Err(error)) = user.as_deref().map(user::assume) {
+        say!("{error:#}");
+        return ExitCode::from(FAILURE);
+    }
     let result = match command {
         Command::Policy(args) => policy::run(*args),
         Command::Trust(args) => trust::run(args),
@@ -95,7 +109,9 @@ pub fn main() -> ExitCode {
         Command::Changes(args) => changes::run(args),
         Command::Undo(args) => undo::run(args),
         Command::Quarantine(args) => quarantine::run(args),
-        Command::Audit(command) => audit::run(command),
+        Command::Audit(command) => audit::run(*command),
+        Command::Completions(args) => manual::completions(args, Cli::command()),
+        Command::ManPages(args) => manual::man_pages(args, Cli::command()),
     };
     status(result)
 }

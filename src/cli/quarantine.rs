@@ -8,7 +8,7 @@ use anyhow::bail;
 use serde_json::json;
 
 use super::aftermath::{self, Here, timestamp};
-use crate::audit::{Event, Kind, Log};
+use crate::audit::{Event, Kind};
 use crate::policy::{Decision, Rule};
 use crate::text::printable;
 use crate::workspace::quarantine::{Item, Quarantine};
@@ -115,7 +115,7 @@ fn restore(here: &Here, quarantine: &Quarantine, items: &[&Item], yes: bool) -> 
     if !yes && aftermath::can_ask() {
         aftermath::confirm("restore?")?;
     }
-    let log = Log::create(&here.state_dir)?;
+    let log = crate::supervisor::open_own_log(&here.state_dir)?;
     let restored = items.iter().try_for_each(|item| {
         quarantine.restore(item)?;
         let rule = Rule::built_in("scrub", "the user may restore what was quarantined");

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::aftermath::{self, Here, relative};
 use super::changes::{describe, rows};
-use crate::audit::{Event, Kind, Log};
+use crate::audit::{Event, Kind};
 use crate::policy::{Decision, Rule};
 use crate::workspace::history::History;
 use crate::workspace::undo::{self, Obstacle, Plan};
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         plan = Plan::new(&past);
     }
 
-    let log = Log::create(&here.state_dir)?;
+    let log = crate::supervisor::open_own_log(&here.state_dir)?;
     let header = &past.outcome.header;
     let command = format!("cordon undo {}", header.session);
     log.record(Event {

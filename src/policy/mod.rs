@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-mod audit;
+pub mod audit;
 mod env;
 mod files;
 pub mod hooks;

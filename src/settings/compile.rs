@@ -37,7 +37,7 @@ pub fn policy<'a>(
         },
         limits: limits(merged),
         home: places.home.clone(),
-        audit: super::audit::read(merged),
+        audit: super::audit::read(merged)?,
         hooks: super::hooks::read(merged, places, findings),
         approval_timeout: approval_timeout(merged),
         ..Policy::default()
@@ -62,6 +62,7 @@ pub fn policy<'a>(
     credentials::read(merged, &mut files, &mut policy, findings)?;
     environment(merged, &mut policy, findings)?;
     protect_cordon(&mut files, sources, places);
+    super::audit::protect(&policy.audit, &mut files);
     policy.files = files.finish(findings);
     network::settle(&mut policy);
     credentials::settle(merged, places, &mut policy, findings)?;

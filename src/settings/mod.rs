@@ -39,6 +39,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Arc;
 
+pub use audit::managed as managed_audit;
 pub use document::{Node, Value};
 pub use finding::{Error, Finding, Findings, Kind, Place, Severity};
 pub use key::Key;

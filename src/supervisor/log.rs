@@ -1,10 +1,39 @@
 //! Opens a session's log as the policy asks.
 
+use std::path::Path;
+
 use super::Context;
 use crate::audit::{Log, Store};
+use crate::policy::AuditPolicy;
+use crate::settings::{self, Places};
+use crate::workspace::Workspace;
 
 impl Context {
     pub fn open_log(&self) -> anyhow::Result<Log> {
         Ok(Log::open(&Store::new(&self.state_dir), &self.policy.audit)?)
     }
+}
+
+/// A log for what the user does by hand, such as an undo, which a project's broken settings must
+/// not prevent. It goes wherever the admin has sessions go.
+pub fn open_own_log(state_dir: &Path) -> anyhow::Result<Log> {
+    let managed = managed_audit_policy()?;
+    // The rest is the user's to set, and the user's settings are not read.
+    let policy = AuditPolicy {
+        collector: managed.collector,
+        forwarding: managed.forwarding,
+        ..AuditPolicy::default()
+    };
+    Ok(Log::open(&Store::new(state_dir), &policy)?)
+}
+
+pub fn managed_audit_policy() -> anyhow::Result<AuditPolicy> {
+    let root = Path::new("/");
+    // These keys depend on no project and no user.
+    let places = Places::new(
+        root.into(),
+        Workspace::discover(root)?,
+        "/nonexistent".into(),
+    );
+    Ok(settings::managed_audit(&places)?)
 }

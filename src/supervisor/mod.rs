@@ -21,4 +21,5 @@ pub use context::{Context, Notice, state_dir};
 pub use job::Job;
 pub use layers::Layers;
 pub use live::Live;
+pub use log::{managed_audit_policy, open_own_log};
 pub use session::{Outcome, run, run_plan};

@@ -5,6 +5,7 @@ pub mod net;
 pub mod process;
 pub mod seccomp;
 pub mod signal;
+pub mod user;
 
 use rustix::io::{Errno, Result};
 

@@ -140,7 +140,7 @@ pub fn fork_as_init(own_pids: BorrowedFd<'_>) -> Result<Forked> {
     forked.map(|_| Forked::Parent)
 }
 
-fn is_only_thread() -> bool {
+pub(super) fn is_only_thread() -> bool {
     // A thread that was joined stays in the kernel's list for a moment.
     (0..1000).any(|_| {
         let alone = rustix::fs::stat(c"/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3);

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::World;
 use crate::verify::verdict;
 
-const FLOOD: &str = "for n in $(seq 3000); do true > ../outside/$n; done 2> /dev/null";
+pub const FLOOD: &str = "for n in $(seq 3000); do true > ../outside/$n; done 2> /dev/null";
 
 /// A world whose log folder is a small disk of its own.
 fn small_disk() -> World {
@@ -75,7 +75,7 @@ fn a_long_session_goes_on_in_further_files_of_one_chain() {
 }
 
 /// Stores a log of this age in days and this size, and returns its path.
-fn old_log(world: &World, days: i64, size: usize) -> std::path::PathBuf {
+pub fn old_log(world: &World, days: i64, size: usize) -> std::path::PathBuf {
     let time = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days);
     let day = time.strftime("%Y%m%d");
     let session = format!("{day}T000000000Z-00000000");

@@ -1,10 +1,17 @@
-//! The event log, `cordon audit list`, and the summary after a command.
+//! The event log, `cordon audit`, and the summary after a command.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod as_root;
+mod checkers;
+mod collector;
 mod events;
+mod export;
+mod forward;
 mod keeping;
 mod list;
+mod report;
+mod rsyslog;
 mod summary;
 mod verify;

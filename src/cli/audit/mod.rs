@@ -1,11 +1,17 @@
-//! `cordon audit`: reads the event log.
+//! `cordon audit`: reads, ships and collects the event log.
 
+mod collect;
+mod export;
+mod forward;
 mod list;
+mod report;
 pub mod select;
 mod verify;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
+
+use crate::text::ascii_json;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,11 +19,23 @@ pub enum Command {
     List(list::Args),
     /// Check that no record was edited, removed, reordered or cut off
     Verify(verify::Args),
+    /// Print the records as OCSF, OTLP, syslog or CSV
+    Export(export::Args),
+    /// Write one HTML page about the sessions, for a reviewer
+    Report(report::Args),
+    /// Send what waits in the spool to the receivers that the managed layer names
+    Forward(forward::Args),
+    /// As root, keep every user's sessions where the user cannot change them
+    Collect(collect::Args),
 }
 
 pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     let result = match command {
         Command::List(args) => list::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Forward(args) => forward::run(args),
+        Command::Collect(args) => collect::run(args),
         Command::Verify(args) => return verify::run(args),
     };
     match result {
@@ -31,17 +49,7 @@ fn is_broken_pipe(error: &io::Error) -> bool {
     error.kind() == ErrorKind::BrokenPipe
 }
 
-/// Prints a line of JSON. JSON lets some characters that a terminal acts on stand bare, so all but
-/// plain ASCII is escaped.
+/// Prints a line of JSON that is safe on a terminal.
 pub fn write_json(out: &mut impl Write, json: &[u8]) -> io::Result<()> {
-    let mut rest = &*String::from_utf8_lossy(json);
-    while let Some((at, c)) = rest.char_indices().find(|(_, c)| !(' '..='~').contains(c)) {
-        out.write_all(&rest.as_bytes()[..at])?;
-        // Below a space, it can only be white space between values.
-        for unit in c.encode_utf16(&mut [0; 2]).iter().filter(|_| c > '~') {
-            write!(out, "\\u{unit:04x}")?;
-        }
-        rest = &rest[at + c.len_utf8()..];
-    }
-    writeln!(out, "{rest}")
+    writeln!(out, "{}", ascii_json(&String::from_utf8_lossy(json)))
 }

@@ -144,6 +144,10 @@ impl Scan {
         }
     }
 
+    pub fn is_filtered(&self) -> bool {
+        !self.filter.is_empty()
+    }
+
     /// Hands over each chosen record. Only a failure of `take` is an error.
     pub fn session(
         &mut self,

@@ -83,7 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// The sessions that have files, and those that were sealed and have none.
-fn with_the_missing(logs: &Logs) -> anyhow::Result<Vec<Session>> {
+pub(super) fn with_the_missing(logs: &Logs) -> anyhow::Result<Vec<Session>> {
     // In this order, a session that begins and ends meanwhile is not taken for missing.
     let mut sealed = Vec::new();
     for store in logs.stores()? {
@@ -104,13 +104,13 @@ fn with_the_missing(logs: &Logs) -> anyhow::Result<Vec<Session>> {
 
 /// The list of seals for the folder and day of the last session that was asked about.
 #[derive(Default)]
-struct Seals {
+pub(super) struct Seals {
     of: (PathBuf, String),
     list: BTreeMap<String, Seal>,
 }
 
 impl Seals {
-    fn of(&mut self, session: &Session) -> Result<Option<&Seal>, audit::Error> {
+    pub fn of(&mut self, session: &Session) -> Result<Option<&Seal>, audit::Error> {
         let (Some(file), Some(day)) = (session.files.first(), session.day()) else {
             return Ok(None);
         };

@@ -9,10 +9,9 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::{AsyncBufReadExt, copy_bidirectional};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
@@ -29,6 +28,7 @@ use super::tunnel::{Tunnel, refuse_unread};
 use super::{limits, relay};
 use crate::policy::Rule;
 use crate::policy::network::{Host, Termination};
+use crate::tls::{client_builder, provider};
 
 pub type ServerStream = tokio_rustls::client::TlsStream<TcpStream>;
 
@@ -95,21 +95,6 @@ impl Tls {
         config.send_tls13_tickets = 0;
         Some(Arc::new(config).into())
     }
-}
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
-)]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
-    let builder = ClientConfig::builder_with_provider(provider());
-    builder
-        .with_safe_default_protocol_versions()
-        .expect("ring serves TLS 1.2 and 1.3")
 }
 
 /// Stands between the client and `name`, the server that its hello asks for.

@@ -1,0 +1,46 @@
+//! RFC 5424. The message is the record as JSON, in plain ASCII.
+
+use serde_json::{Map, Value};
+
+use super::{Machine, Record, Severity, fields, severity};
+use crate::text::ascii_json;
+
+/// The facility "log audit".
+const FACILITY: u8 = 13;
+
+/// rsyslog cuts a message at 8,096 bytes by default, which would leave half a JSON object.
+const LONGEST: usize = 8000;
+
+/// One message, with no framing.
+pub fn message(record: &Record, machine: &Machine) -> String {
+    let level = match severity(record) {
+        Severity::Error => 3,
+        Severity::Warning => 4,
+        Severity::Notice => 5,
+        Severity::Info => 6,
+    };
+    let time = record.timestamp().map(|time| format!("{time:.6}"));
+    let time = time.as_deref().unwrap_or("-");
+    let host = machine.host.chars().filter(char::is_ascii_graphic);
+    let host: String = host.take(255).collect();
+    let host = if host.is_empty() { "-" } else { &host };
+    let (priority, kind) = (FACILITY * 8 + level, record.kind.name());
+    let head = format!("<{priority}>1 {time} {host} cordon - {kind} - ");
+    let json = fitted(fields(record), LONGEST - head.len());
+    head + &json
+}
+
+/// Shortens the longest text until the whole fits, so that one field cannot push out the others.
+fn fitted(mut fields: Map<String, Value>, room: usize) -> String {
+    loop {
+        let json = ascii_json(&Value::Object(fields.clone()).to_string());
+        let size = |value: &&mut Value| ascii_json(&value.to_string()).len();
+        let is_over = json.len() > room;
+        let longest = is_over.then(|| fields.values_mut().max_by_key(size));
+        let Some(Some(Value::String(text))) = longest else {
+            return json;
+        };
+        text.truncate(text.floor_char_boundary((text.len() * 3 / 4).min(room)));
+        fields.insert("truncated".to_owned(), true.into());
+    }
+}

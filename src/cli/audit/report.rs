@@ -1,0 +1,66 @@
+//! `cordon audit report`.
+
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+
+use super::select::{Filters, Logs, Scan};
+use super::verify::{Seals, with_the_missing};
+use crate::audit::report::{Digest, page};
+use crate::audit::{self, Session};
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write the page, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    logs: Logs,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let sessions = args.logs.choose(with_the_missing(&args.logs)?)?;
+    let name = printable(&args.output);
+    ensure!(
+        !is_log(&args.output, &sessions),
+        "{name} is a log: choose another name for the page"
+    );
+    let mut scan = Scan::new(args.filters);
+    let (mut digest, mut seals) = (Digest::default(), Seals::default());
+    // Newest first, since the page has room for only so many rows.
+    for session in sessions.iter().rev() {
+        let mut sheet = digest.sheet(&session.name);
+        scan.session(session, |record, _| {
+            digest.add(&mut sheet, record);
+            Ok(())
+        })?;
+        let verdict = seals.of(session);
+        let verdict = verdict.and_then(|noted| audit::verify(session, noted));
+        digest.file(sheet, verdict.ok());
+    }
+    let page = page(&digest, scan.is_filtered());
+    if args.output == Path::new("-") {
+        io::stdout().write_all(page.as_bytes())?;
+    } else {
+        // It tells as much as the log does.
+        let mut options = std::fs::File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let file = options.open(&args.output);
+        file.and_then(|mut file| file.write_all(page.as_bytes()))
+            .with_context(|| format!("cannot write {name}"))?;
+    }
+    scan.finish()
+}
+
+/// As with `-o *.jsonl`, where the shell's first match would be lost.
+fn is_log(path: &Path, sessions: &[Session]) -> bool {
+    let real = path.canonicalize().ok();
+    let mut files = sessions.iter().flat_map(|session| &session.files);
+    path.extension().is_some_and(|end| end == "jsonl")
+        || real.is_some() && files.any(|file| file.canonicalize().ok() == real)
+}
