@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -53,9 +53,8 @@ pub struct Tally {
 }
 
 impl Log {
-    /// Starts a session for which no policy asks anything.
-    #[cfg(test)]
-    pub fn create(state_dir: &std::path::Path) -> Result<Self, Error> {
+    /// Starts a log for which no policy asks anything, so that it is neither collected nor forwarded.
+    pub fn create(state_dir: &Path) -> Result<Self, Error> {
         Self::open(&Store::new(state_dir), &AuditPolicy::default())
     }
 
@@ -224,7 +223,6 @@ mod tests {
     use std::ffi::OsStr;
     use std::os::unix::ffi::OsStrExt;
     use std::os::unix::fs::MetadataExt;
-    use std::path::Path;
 
     use super::*;
     use crate::audit::{Reader, Status, verify};
