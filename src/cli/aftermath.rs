@@ -69,7 +69,11 @@ pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
                     ending.session,
                     printable(&ending.root)
                 );
-                let log = supervisor::open_own_log(state_dir)?;
+                // The scrub is done, and must be told of even if the collector is away.
+                let log = supervisor::open_own_log(state_dir).or_else(|why| {
+                    say!("this is in your own log alone: {why:#}");
+                    Log::create(state_dir)
+                })?;
                 report(&log, &ending);
                 log.finish()?;
             }

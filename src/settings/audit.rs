@@ -66,7 +66,8 @@ pub fn read(merged: &Merged) -> Result<AuditPolicy, Error> {
 }
 
 /// What the managed layer alone asks of the log, for work that belongs to no project.
-pub fn managed(places: &Places) -> Result<AuditPolicy, Error> {
+pub fn managed() -> Result<AuditPolicy, Error> {
+    let places = &Places::nowhere();
     let (policy, _) = super::build(super::managed::documents(places)?, places)?;
     Ok(policy.audit)
 }

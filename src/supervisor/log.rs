@@ -5,8 +5,7 @@ use std::path::Path;
 use super::Context;
 use crate::audit::{Log, Store};
 use crate::policy::AuditPolicy;
-use crate::settings::{self, Places};
-use crate::workspace::Workspace;
+use crate::settings;
 
 impl Context {
     pub fn open_log(&self) -> anyhow::Result<Log> {
@@ -28,12 +27,5 @@ pub fn open_own_log(state_dir: &Path) -> anyhow::Result<Log> {
 }
 
 pub fn managed_audit_policy() -> anyhow::Result<AuditPolicy> {
-    let root = Path::new("/");
-    // These keys depend on no project and no user.
-    let places = Places::new(
-        root.into(),
-        Workspace::discover(root)?,
-        "/nonexistent".into(),
-    );
-    Ok(settings::managed_audit(&places)?)
+    Ok(settings::managed_audit()?)
 }

@@ -56,6 +56,27 @@ fn with_user_everything_runs_as_that_user_and_the_log_is_roots() {
 
 #[test]
 #[ignore = "needs root"]
+fn with_user_a_supervised_agent_runs_its_commands_as_that_user() {
+    const AGENT: &str = r#"import json, os, socket
+link = socket.socket(socket.AF_UNIX); link.connect(os.environ["CORDON_SOCKET"])
+link = link.makefile("rw")
+for method, params in ("initialize", {"version": 1}), ("command.run", {"command": "touch made"}):
+    print(json.dumps(dict(jsonrpc="2.0", id=1, method=method, params=params)), file=link, flush=True)
+    print(next(line for line in link if "id" in json.loads(line)))"#;
+    let world = with_account("");
+    let args = ["supervise", "--user", "worker", "python3", "-c", AGENT];
+    let output = as_worker(&world, &args).run().ok();
+    assert!(world.exists("made"), "{output}");
+    world.sh("test -O made");
+    assert!(
+        collected(&world)
+            .iter()
+            .any(|r| r["command"] == "touch made")
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
 fn with_user_nothing_runs_for_a_wrong_name_or_without_roots_log() {
     let world = with_account("");
     let run = |name| as_worker(&world, &["run", "--user", name, "touch", "ran"]).run();

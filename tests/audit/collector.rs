@@ -21,7 +21,10 @@ pub fn machine(policy: &str) -> World {
 }
 
 pub fn start(world: &World) -> Running {
-    let collector = world.as_root("exec cordon audit collect 2>&1").spawn();
+    // As its systemd unit runs it.
+    let script =
+        "umask 077; exec setpriv --bounding-set=-all --no-new-privs cordon audit collect 2>&1";
+    let collector = world.as_root(script).spawn();
     collector.wait_for("collecting");
     collector
 }
@@ -120,6 +123,48 @@ fn the_work_stops_when_a_required_collector_stays_away() {
     wait_until("it is stopped", || session.has_exited());
     let stopped = session.wait().exits(125);
     stopped.stderr_has("the collector missed 1 event(s)");
+}
+
+#[test]
+fn a_supervised_agent_and_a_served_session_end_too_when_a_required_collector_stays_away() {
+    let world = machine(REQUIRED);
+    let collector = start(&world);
+    let script = "echo started; read a; mkdir ../outside/a; sleep 600";
+    let mut agent = world.cordon(["supervise", "sh", "-c", script]).spawn();
+    let served = world
+        .unconfined("exec cordon serve --socket ../outside/s 2>&1")
+        .spawn();
+    agent.wait_for("started");
+    served.wait_for("listening");
+    stop(collector);
+    agent.send("\n");
+    let requests = [
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": { "version": 1 } }),
+        json!({ "jsonrpc": "2.0", "id": 2, "method": "command.run", "params": { "command": "touch ran" } }),
+    ];
+    let mut client = world.unconfined("exec socat - UNIX:../outside/s").spawn();
+    client.send(format!("{}\n", requests[0]));
+    client.wait_for("workspace");
+    client.send(format!("{}\n", requests[1]));
+    agent.wait().exits(125).stderr_has("the collector missed");
+    served.wait().exits(125).stdout_has("the collector missed");
+    assert!(!world.exists("ran"));
+}
+
+#[test]
+fn one_user_gets_only_so_many_connections_and_gets_them_back() {
+    const HOLD: &str = "import socket, sys
+held = [socket.socket(socket.AF_UNIX) for _ in range(256)]
+for one in held: one.connect(sys.argv[1])
+print('holding', flush=True); sys.stdin.read()";
+    let world = machine(REQUIRED);
+    let _collector = start(&world);
+    let holder = world.command("python3").args(["-c", HOLD, SOCKET]).spawn();
+    holder.wait_for("holding");
+    let run = || world.confined("true").run();
+    run().exits(125).stderr_has("256 sessions at once");
+    holder.wait().ok();
+    wait_until("there is room again", || run().code == 0);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 use super::digest::Totals;
 use super::html::Number;
 
+const FEWEST_BARS: i64 = 12;
 const MOST_BARS: i64 = 72;
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -27,7 +28,7 @@ pub fn write(out: &mut String, moments: &BTreeMap<i64, Totals>) -> fmt::Result {
         None => ((least / DAY + 1) * DAY, format!("{} days", least / DAY + 1)),
     };
     let start = first - first.rem_euclid(step);
-    let mut bars = vec![Totals::default(); ((last - start) / step + 1) as usize];
+    let mut bars = vec![Totals::default(); FEWEST_BARS.max((last - start) / step + 1) as usize];
     for (second, totals) in moments {
         let bar = &mut bars[((second - start) / step) as usize];
         bar.refused = bar.refused.saturating_add(totals.refused);
