@@ -194,11 +194,9 @@ impl<'a> Reader<'a, '_> {
         if let Some(lock) = lock.filter(|_| decision == Decision::Allow) {
             return report_overridden(setting, lock, self.findings);
         }
-        if decision != Decision::Ask {
-            self.policy
-                .network
-                .add(decision, hosts.clone(), setting.rule());
-        }
+        self.policy
+            .network
+            .add(decision, hosts.clone(), setting.rule());
         self.add(decision, "WebFetch", Subject::Domain(hosts), setting);
     }
 

@@ -25,6 +25,8 @@ pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The agent's socket, in its folder.
 pub const SOCKET: &str = "control";
+/// The key of the rules that open an agent's own state. No undo may take back a transcript or a login.
+pub const OWN_STATE: &str = "agent";
 const ENDPOINT: &str = "ANTHROPIC_BASE_URL";
 const USUAL_ENDPOINT: &str = "https://api.anthropic.com";
 /// What the agent proves itself to its model with.
@@ -268,12 +270,17 @@ fn operators(context: &Context, name: &str) -> Option<OsString> {
 
 /// A rule of Cordon's own, which holds inside its state folder too.
 pub fn fixed(effect: Effect, real_path: &Path, why: &str) -> FileRule {
+    let key = if effect == Effect::AllowWrite {
+        OWN_STATE
+    } else {
+        "protected"
+    };
     FileRule {
         standing: Standing::Absolute,
         ..FileRule::new(
             effect,
             Pattern::literal(real_path),
-            Rule::built_in("protected", why),
+            Rule::built_in(key, why),
         )
     }
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Context;
+use super::agent::OWN_STATE;
 use crate::audit::{Event, Kind, Log};
 use crate::policy::{Decision, Effect, Rule};
 use crate::workspace::{self, Armed, Ending, Session, Start};
@@ -20,7 +21,7 @@ impl Context {
         let files = &self.policy.files;
         let allowed = files
             .rules()
-            .filter(|rule| rule.effect == Effect::AllowWrite);
+            .filter(|rule| rule.effect == Effect::AllowWrite && rule.rule.key != OWN_STATE);
         let grants: Vec<_> = allowed.map(|rule| rule.base.to_owned()).collect();
         Session::begin(Start {
             workspace: &self.workspace,

@@ -37,10 +37,10 @@ fn each_session_has_its_own_authority_and_no_key_is_written() {
             .stdout
     };
     assert_ne!(show(), show());
-    net.confined("env | grep 'PRIVATE KEY' || grep -rl 'PRIVATE KEY' /dev/cordon /tmp")
+    net.confined("env | grep 'PRIVATE KE[Y]' || grep -rl 'PRIVATE KE[Y]' /dev/cordon /tmp")
         .run()
         .exits(1);
-    net.unconfined("grep -rl 'PRIVATE KEY' . $HOME $XDG_STATE_HOME")
+    net.unconfined("grep -rl 'PRIVATE KE[Y]' . $HOME $XDG_STATE_HOME")
         .run()
         .exits(1);
 }
@@ -230,7 +230,7 @@ fn uploads_arrive_whole_and_connections_are_reused_and_reopened() {
         );
         net.confined(script).run().ok();
         net.seen();
-        net.confined(format!("curl -s '{url}/hello?[1-5]'"))
+        net.confined(format!("curl -s {url}/'hello?[1-5]'"))
             .run()
             .prints(&"hello\n".repeat(5));
         assert_eq!(net.seen().matches("connection").count(), 1);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::model::{KEY, Model, Reply};
 use crate::support::{Cmd, World, wait_until};
 
-const DEADLINE: Duration = Duration::from_secs(240);
+const DEADLINE: Duration = Duration::from_secs(120);
 
 fn bash(command: &str) -> Reply {
     Reply::tool("Bash", json!({"command": command}))
@@ -113,6 +113,15 @@ fn claude_code_edits_builds_and_commits_and_is_refused_what_the_policy_denies() 
     logged("fs_write", "by-bash", true);
     logged("fs_write", "by-write", false);
     logged("network", "unlisted.test", true);
+
+    world
+        .cordon(["changes"])
+        .run()
+        .ok()
+        .prints("modified .git/ (git's own files)\nmodified src/main.c\n");
+    world.cordon(["undo", "--yes"]).run().ok();
+    assert!(world.read("src/main.c").contains("return 1"));
+    assert_eq!(world.sh("git log -1 --format=%s").stdout, "Start\n");
 }
 
 /// Notes in `$1` whether it runs with the agent's key, or in a command's sandbox.
@@ -158,9 +167,9 @@ fn background_commands_and_timeouts_work() {
     let model = Model::start([
         Reply::tool(
             "Bash",
-            json!({"command": "python3 -m http.server 8124", "run_in_background": true}),
+            json!({"command": "socat -u README.md TCP-LISTEN:8124", "run_in_background": true}),
         ),
-        bash("curl -s --retry 30 --retry-delay 1 --retry-connrefused localhost:8124/README.md"),
+        bash("socat -u TCP:localhost:8124,retry=100,interval=0.2 -"),
         Reply::tool(
             "Bash",
             json!({"command": "sleep 7304; touch late", "timeout": 2000}),
@@ -174,7 +183,7 @@ fn background_commands_and_timeouts_work() {
     told(&model, 3, "still here");
     world
         .command("pgrep")
-        .args(["-f", "sleep 730[4]|http.server 812[4]"])
+        .args(["-f", "sleep 730[4]"])
         .run()
         .exits(1);
 }

@@ -122,7 +122,7 @@ fn decisions_and_events_name_their_rules() {
         assert_eq!(client.call("policy.decide", question)["decision"], decision);
     }
     client.call("events.subscribe", json!({"types": ["fs_write"]}));
-    let ran = client.refused("python3 -c 'open(\"kept\", \"w\")'");
+    let ran = client.refused("python3 -Bc 'open(\"kept\", \"w\")'");
     let event = client.notification("event");
     assert_eq!(
         (&event["source"], &event["command_id"]),

@@ -102,6 +102,28 @@ fn undo_brings_back_content_modes_and_links_after_any_operations() {
     });
 }
 
+/// Runs its first argument as a command for each few operations that follow.
+const IN_COMMANDS: &str = r#"
+cordon = Cordon(os.environ["CORDON_SOCKET"])
+for at in range(2, len(sys.argv), 24):
+    cordon.call("command.run", {"argv": ["python3", "-ISc", sys.argv[1], *sys.argv[at:at + 24]]})
+"#;
+
+#[test]
+fn so_it_does_when_they_are_spread_over_a_live_sessions_commands() {
+    let client = include_str!("../../examples/client.py");
+    let agent = format!("import os\n__name__ = ''\n{client}{IN_COMMANDS}");
+    check(20, operations(60), |operations| {
+        let world = World::new();
+        world.sh(TREE);
+        let first = snapshot(&world);
+        let session = world.cordon(["supervise", "python3", "-ISc", &agent, OPERATE]);
+        session.args(operations.concat()).run().ok();
+        undo(&world);
+        assert_eq!(snapshot(&world), first);
+    });
+}
+
 #[test]
 fn a_kill_at_any_point_loses_nothing_and_leaves_nothing_armed() {
     check(

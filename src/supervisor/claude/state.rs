@@ -21,7 +21,7 @@ use crate::policy::network::Host;
 use crate::policy::{Effect, FileRule, Pattern, Rule};
 use crate::settings::Places;
 use crate::supervisor::Context;
-use crate::supervisor::agent::{Agent, fixed, make_folder};
+use crate::supervisor::agent::{Agent, OWN_STATE, fixed, make_folder};
 use crate::text::printable;
 use crate::workspace::git::layout::{read_limited, read_regular, resolve};
 
@@ -96,7 +96,7 @@ pub fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> anyhow:
 
 fn share_login(agent: &mut Agent, users: &Path) -> anyhow::Result<()> {
     make_folder(users)?;
-    let rule = Rule::built_in("default", "the agent's login");
+    let rule = Rule::built_in(OWN_STATE, "the agent's login");
     let mut lock = users.as_os_str().to_owned();
     lock.push(".lock");
     let login = users.join(LOGIN);

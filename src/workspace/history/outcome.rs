@@ -1,4 +1,4 @@
-//! Finished sessions: what each changed in the end, and how long that is remembered.
+//! What a session changed in the end.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -8,22 +8,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::record::{Header, Loss, Recorded};
-use super::state::{self, Inode, Node, State, Time};
-use super::stored::{self, Format};
-use super::tree::{SEARCH, Tree, open_file_at, state_at};
-use super::{Doing, Error};
-
-const FORMAT: Format = Format("cordon outcome 1\n");
-const OUTCOME: &str = "outcome";
-
-/// A workspace keeps this many sessions, for this many seconds, in this many bytes. The latest is
-/// subject to the age alone.
-pub const MAX_SESSIONS: usize = 50;
-pub const MAX_AGE: i64 = 14 * DAY;
-pub const MAX_BYTES: u64 = 2 << 30;
-
-const DAY: i64 = 24 * 60 * 60;
+use crate::workspace::journal::record::{Header, Loss, Recorded};
+use crate::workspace::state::{self, Inode, Node, State, Time};
+use crate::workspace::stored;
+use crate::workspace::tree::{self, SEARCH, Tree, open_file_at, state_at};
 
 /// Where the content is that a path had before.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +50,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// Compares each path in the journal with what stands there now. `taken` is the scrub's work.
-    pub(super) fn observe(
+    pub(in crate::workspace) fn observe(
         recorded: &Recorded,
         kept: &Path,
         tree: &mut Tree,
@@ -158,7 +146,7 @@ impl Outcome {
     }
 
     /// Whether the session is not worth remembering. Even `git status` rewrites the index.
-    pub(super) fn is_empty(&self) -> bool {
+    pub(in crate::workspace) fn is_empty(&self) -> bool {
         let is_refresh = |change: &Change| {
             let sizes = change.before.as_ref().zip(change.after.as_ref());
             self.header
@@ -245,7 +233,7 @@ impl<'a> Looker<'a> {
             .is_none_or(|(open, _)| open.as_os_str() != parent.as_os_str())
         {
             self.dir = match self.tree.dir(parent, SEARCH) {
-                Err(error) if super::tree::is_absent(&error) => Some((parent, None)),
+                Err(error) if tree::is_absent(&error) => Some((parent, None)),
                 dir => Some((parent, Some(dir?))),
             };
         }
@@ -294,188 +282,6 @@ fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
     }
 }
 
-fn open_kept(dir: &Path, inode: Inode) -> io::Result<File> {
+pub(super) fn open_kept(dir: &Path, inode: Inode) -> io::Result<File> {
     open_file_at(File::open(dir)?.as_fd(), inode.kept_name().as_ref())
-}
-
-/// A session in the history.
-pub struct Past {
-    dir: PathBuf,
-    pub outcome: Outcome,
-}
-
-impl Past {
-    /// The content that `change` had before, from wherever it is now.
-    pub fn old_content(&self, tree: &mut Tree, change: &Change) -> io::Result<File> {
-        let gone = || io::Error::other("its old content is gone");
-        let old = change.before.as_ref().ok_or_else(gone)?;
-        let file = match &change.content {
-            Content::Kept => open_kept(&self.dir, old.inode)?,
-            Content::At(path) if self.is_as_left(tree, path) => tree.open_file(path)?,
-            _ => return Err(gone()),
-        };
-        if file.metadata()?.len() == old.size {
-            Ok(file)
-        } else {
-            Err(gone())
-        }
-    }
-
-    /// Whether `path` is as the session left it.
-    pub fn is_as_left(&self, tree: &mut Tree, path: &Path) -> bool {
-        let change = self.outcome.change_at(path);
-        change.is_some_and(|change| {
-            !change.doubtful
-                && tree
-                    .state(path)
-                    .is_ok_and(|now| state::look_alike(&now, &change.after))
-        })
-    }
-
-    pub fn tree(&self) -> Tree {
-        Tree::open(&self.outcome.header.trees)
-    }
-}
-
-/// One workspace's finished sessions. A folder's name is its session's end, its size and its name.
-pub struct History {
-    dir: PathBuf,
-}
-
-struct Filed {
-    dir: PathBuf,
-    ended: i64,
-    size: u64,
-    session: String,
-}
-
-impl History {
-    pub fn new(store: &Path) -> Self {
-        Self {
-            dir: store.join("history"),
-        }
-    }
-
-    /// Moves a session's folder into the history, and forgets what is past the retention.
-    pub(super) fn file(&self, dir: &Path, outcome: &Outcome) -> Result<(), Error> {
-        FORMAT.write(&dir.join(OUTCOME), outcome)?;
-        stored::make_dir(&self.dir)?;
-        let kept = outcome
-            .changes
-            .iter()
-            .filter(|change| change.content == Content::Kept);
-        let size: u64 = kept
-            .filter_map(|change| Some(change.before.as_ref()?.size))
-            .sum();
-        // The fine clock, since two sessions can end within one tick of the coarse one.
-        let now = jiff::Timestamp::now();
-        let (seconds, nanos) = if outcome.crashed {
-            outcome.ended
-        } else {
-            (now.as_second(), now.subsec_nanosecond() as u32)
-        };
-        let filed = self.dir.join(format!(
-            "{seconds:012}.{nanos:09}_{size}_{}",
-            outcome.header.session
-        ));
-        fs::rename(dir, &filed).doing("create", &filed)?;
-        let _ = fs::remove_file(filed.join("journal"));
-        self.prune();
-        self.prune_others();
-        Ok(())
-    }
-
-    /// Newest first.
-    fn filed(&self) -> Result<Vec<Filed>, Error> {
-        let parse = |dir: PathBuf| {
-            let name = dir.file_name()?.to_str()?;
-            let (ended, rest) = name.split_once('_')?;
-            let (size, session) = rest.split_once('_')?;
-            let ended = ended.split_once('.')?.0.parse().ok()?;
-            Some(Filed {
-                ended,
-                size: size.parse().ok()?,
-                session: session.to_owned(),
-                dir,
-            })
-        };
-        Ok(stored::entries(&self.dir)?
-            .into_iter()
-            .rev()
-            .filter_map(parse)
-            .collect())
-    }
-
-    fn prune(&self) {
-        let (now, mut total) = (state::now().0, 0u64);
-        for (rank, filed) in self.filed().unwrap_or_default().iter().enumerate() {
-            total = total.saturating_add(filed.size);
-            if now - filed.ended > MAX_AGE || rank >= MAX_SESSIONS || rank > 0 && total > MAX_BYTES
-            {
-                // With the outcome gone first, no half-emptied folder is ever offered.
-                let _ = fs::remove_file(filed.dir.join(OUTCOME));
-                let _ = fs::remove_dir_all(&filed.dir);
-            }
-        }
-    }
-
-    /// Once a day, for the sake of workspaces in which nothing runs any more.
-    fn prune_others(&self) {
-        let Some(stores) = self.dir.ancestors().nth(2) else {
-            return;
-        };
-        let stamp = stores.join("pruned");
-        let age = fs::metadata(&stamp)
-            .and_then(|stamp| stamp.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
-        if age.is_none_or(|age| age.as_secs() > DAY as u64) && File::create(&stamp).is_ok() {
-            for store in stored::entries(stores).unwrap_or_default() {
-                Self::new(&store).prune();
-            }
-        }
-    }
-
-    /// Newest first, each read when it is reached.
-    pub fn sessions(&self) -> Result<impl Iterator<Item = Result<Past, Error>>, Error> {
-        self.matching(|_| true)
-    }
-
-    /// The latest session, or the one whose name starts or ends with `name`.
-    pub fn find(&self, name: Option<&str>) -> Result<Option<Past>, Error> {
-        let Some(name) = name else {
-            return self.sessions()?.next().transpose();
-        };
-        let mut found =
-            self.matching(|session| session.starts_with(name) || session.ends_with(name))?;
-        match (found.next(), found.next()) {
-            (Some(past), None) => past.map(Some),
-            (None, _) => Err(Error::NoSession(name.to_owned())),
-            _ => Err(Error::Ambiguous(name.to_owned())),
-        }
-    }
-
-    fn matching(
-        &self,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<impl Iterator<Item = Result<Past, Error>>, Error> {
-        let filed = self
-            .filed()?
-            .into_iter()
-            .filter(move |filed| wanted(&filed.session) && filed.dir.join(OUTCOME).exists());
-        Ok(filed.map(|Filed { dir, .. }| {
-            Ok(Past {
-                outcome: FORMAT.read(&dir.join(OUTCOME))?,
-                dir,
-            })
-        }))
-    }
-
-    /// Keeps other undos out for as long as the result lives.
-    pub fn lock(&self) -> Result<File, Error> {
-        stored::make_dir(&self.dir)?;
-        let lock = File::open(&self.dir).doing("open", &self.dir)?;
-        lock.lock().doing("lock", &self.dir)?;
-        Ok(lock)
-    }
 }

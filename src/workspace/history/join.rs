@@ -1,0 +1,146 @@
+//! Makes one session of a live one's parts.
+//!
+//! Each command of a live session has a journal of its own, named `SESSION.N`, and the agent has
+//! `SESSION`. They overlap in time, so the order of two changes at one path is read from the states
+//! that they began and ended with.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::{Change, Content, Outcome, Past};
+use crate::workspace::journal::Loss;
+use crate::workspace::state::{Inode, Node, State, Time, look_alike};
+
+/// The name of the session that `part` belongs to.
+pub fn whole(part: &str) -> &str {
+    part.split('.').next().unwrap_or(part)
+}
+
+/// One content of one file.
+pub type Version = (Inode, u64, Time);
+
+pub fn version(node: &Node) -> Version {
+    (node.inode, node.size, node.modified)
+}
+
+/// What has happened at one path so far.
+struct Chain {
+    net: Change,
+    /// Each state that a part has left.
+    left: Vec<State>,
+    ended: Time,
+}
+
+/// `parts` are in the order in which they ended, and there is at least one.
+pub fn join(mut parts: Vec<Past>) -> Past {
+    let mut chains = BTreeMap::<OsString, Chain>::new();
+    let (mut kept, mut lost) = (HashMap::new(), HashMap::new());
+    for Past { outcome, dir, .. } in &mut parts {
+        let changes = std::mem::take(&mut outcome.changes).into_iter();
+        for change in changes.chain(std::mem::take(&mut outcome.bystanders)) {
+            match (&change.before, &change.content) {
+                (Some(old), Content::Kept) => drop(kept.insert(version(old), dir.clone())),
+                (Some(old), Content::Lost(loss)) => drop(lost.insert(version(old), *loss)),
+                _ => {}
+            }
+            let start = || Chain {
+                net: change.clone(),
+                left: Vec::new(),
+                ended: outcome.ended,
+            };
+            let chain = chains
+                .entry(change.path.clone().into())
+                .or_insert_with(start);
+            chain.extend(change, outcome);
+        }
+    }
+    let mut places = HashMap::<_, PathBuf>::new();
+    for Chain { net, .. } in chains.values() {
+        if let Some(node) = net.after.as_ref().filter(|node| node.is_file())
+            && (stays(net) || !places.contains_key(&version(node)))
+        {
+            places.insert(version(node), net.path.clone());
+        }
+    }
+    let (mut changes, mut bystanders) = (Vec::new(), Vec::new());
+    let mut first_of_inode = HashMap::new();
+    for Chain { mut net, .. } in chains.into_values() {
+        if let Some(old) = net.before.as_ref().filter(|old| old.is_file()).map(version) {
+            // Undo takes two names of one inode for links. A number can be used again, though.
+            let is_another = *first_of_inode.entry(old.0).or_insert(old) != old;
+            net.content = match places.get(&old) {
+                _ if is_another => Content::Lost(Loss::CopyFailed),
+                _ if kept.contains_key(&old) => Content::Kept,
+                Some(place) => Content::At(place.clone()),
+                None => Content::Lost(lost.get(&old).copied().unwrap_or(Loss::CopyFailed)),
+            };
+        }
+        if !look_alike(&net.before, &net.after) || net.content != Content::Nothing && !stays(&net) {
+            changes.push(net);
+        } else if net.content != Content::Nothing {
+            bystanders.push(net);
+        }
+    }
+    let mut joined = describe(parts);
+    (
+        joined.outcome.changes,
+        joined.outcome.bystanders,
+        joined.kept,
+    ) = (changes, bystanders, kept);
+    joined
+}
+
+fn stays(change: &Change) -> bool {
+    let both = change.before.as_ref().zip(change.after.as_ref());
+    both.is_some_and(|(old, new)| old.inode == new.inode)
+}
+
+impl Chain {
+    fn extend(&mut self, change: Change, part: &Outcome) {
+        let overlaps = part.header.started < self.ended;
+        if overlaps
+            && !self
+                .left
+                .iter()
+                .any(|state| look_alike(state, &change.before))
+        {
+            // It began with a state that no other part has left, so it was the first.
+            (self.net.before, self.net.content) = (change.before, change.content);
+        }
+        self.left.push(change.after.clone());
+        self.net.ignored &= change.ignored;
+        (self.net.after, self.net.doubtful, self.ended) =
+            (change.after, change.doubtful, part.ended);
+    }
+}
+
+/// The parts' headers as one.
+fn describe(mut parts: Vec<Past>) -> Past {
+    let count = parts.len();
+    parts.sort_by_key(|part| part.outcome.header.started);
+    let mut joined = parts.remove(0);
+    let Outcome {
+        header,
+        ended,
+        crashed,
+        ..
+    } = &mut joined.outcome;
+    for Past { outcome: part, .. } in parts {
+        (*ended, *crashed) = (part.ended.max(*ended), *crashed || part.crashed);
+        header.settled = header.settled.min(part.header.settled);
+        header.trees.extend(part.header.trees);
+        header.grants.extend(part.header.grants);
+    }
+    header.trees.sort();
+    header
+        .trees
+        .dedup_by(|inner, outer| inner.starts_with(outer));
+    header.grants.sort();
+    header.grants.dedup();
+    if header.session != whole(&header.session) {
+        header.session = whole(&header.session).to_owned();
+        header.command = format!("{}, and {} more", header.command, count - 1);
+    }
+    joined
+}
