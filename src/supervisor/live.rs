@@ -117,6 +117,7 @@ impl Live {
             job,
             sandbox,
             agent.plan(context),
+            &format!("{}.0", self.log.session()),
             |gateway, plan| {
                 gateway.rules.consult(self.approvals.clone());
                 let _ = self.agent_gateway.set(Arc::clone(&gateway.rules));

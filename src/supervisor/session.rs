@@ -72,24 +72,19 @@ pub fn run(
     argv: &[OsString],
 ) -> anyhow::Result<Outcome> {
     context.log_survey(log);
-    run_plan(
-        context,
-        log,
-        job,
-        sandbox,
-        context.plan(argv.to_vec()),
-        |_, _| {},
-    )
+    let plan = context.plan(argv.to_vec());
+    run_plan(context, log, job, sandbox, plan, log.session(), |_, _| {})
 }
 
-/// As [`run`], for a plan of `context` that the caller has adjusted. `ready` sees the gateway and
-/// the plan as it will run.
+/// As [`run`], for a plan of `context` that the caller has adjusted. `name` is its journal's.
+/// `ready` sees the gateway and the plan as it will run.
 pub fn run_plan(
     context: &Context,
     log: &Log,
     job: &mut Job,
     mut sandbox: Sandbox,
     mut plan: Plan,
+    name: &str,
     ready: impl FnOnce(&Gateway, &Plan),
 ) -> anyhow::Result<Outcome> {
     let names_lock = names_lock(context)?;
@@ -97,7 +92,7 @@ pub fn run_plan(
     let cgroup = limits::enforce(&mut plan, sandbox.pid(), log)?;
     ready(&gateway, &plan);
 
-    let session = context.begin_session(log.session(), audit::command_line(&plan.argv))?;
+    let session = context.begin_session(name, audit::command_line(&plan.argv))?;
     sandbox.record_to(&session)?;
     log.record(command_event(&plan.argv, &context.cwd));
     log.check()?;

@@ -273,7 +273,7 @@ fn conclude(
     let outcome = Outcome::observe(recorded, dir, tree, last_alive, &taken);
     tree.relock();
     let store = super::store_of(&ending.root, state_dir);
-    let filed = if outcome.is_empty() {
+    let filed = if !outcome.is_worth_filing() {
         discard(dir)
     } else {
         History::new(&store).file(dir, &outcome)

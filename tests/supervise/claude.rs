@@ -68,6 +68,11 @@ fn claude_code_edits_builds_and_commits_and_is_refused_what_the_policy_denies() 
         bash("curl -sS http://unlisted.test/"),
         bash("env; cat /proc/*/environ | tr '\\0' '\\n'; ls $CORDON_SOCKET"),
         bash("cat private/key"),
+        Reply::tool(
+            "Write",
+            json!({"file_path": world.path("scratch"), "content": "x"}),
+        ),
+        bash("rm scratch; touch src/main.c README.md; git status"),
         Reply::text("All done."),
     ]);
     headless(&world, &model).run().ok().stdout_has("All done.");

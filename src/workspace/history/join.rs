@@ -1,7 +1,7 @@
 //! Makes one session of a live one's parts.
 //!
 //! Each command of a live session has a journal of its own, named `SESSION.N`, and the agent has
-//! `SESSION`. They overlap in time, so the order of two changes at one path is read from the states
+//! `SESSION.0`. They overlap in time, so the order of two changes at one path is read from the states
 //! that they began and ended with.
 
 use std::collections::{BTreeMap, HashMap};
@@ -17,6 +17,10 @@ pub fn whole(part: &str) -> &str {
     part.split('.').next().unwrap_or(part)
 }
 
+pub fn is_part(name: &str) -> bool {
+    name.contains('.')
+}
+
 /// One content of one file.
 pub type Version = (Inode, u64, Time);
 
@@ -30,6 +34,8 @@ struct Chain {
     /// Each state that a part has left.
     left: Vec<State>,
     ended: Time,
+    /// Some part did more than touch it.
+    is_changed: bool,
 }
 
 /// `parts` are in the order in which they ended, and there is at least one.
@@ -37,8 +43,12 @@ pub fn join(mut parts: Vec<Past>) -> Past {
     let mut chains = BTreeMap::<OsString, Chain>::new();
     let (mut kept, mut lost) = (HashMap::new(), HashMap::new());
     for Past { outcome, dir, .. } in &mut parts {
+        let count = outcome.changes.len();
         let changes = std::mem::take(&mut outcome.changes).into_iter();
-        for change in changes.chain(std::mem::take(&mut outcome.bystanders)) {
+        for (index, change) in changes
+            .chain(std::mem::take(&mut outcome.bystanders))
+            .enumerate()
+        {
             match (&change.before, &change.content) {
                 (Some(old), Content::Kept) => drop(kept.insert(version(old), dir.clone())),
                 (Some(old), Content::Lost(loss)) => drop(lost.insert(version(old), *loss)),
@@ -48,10 +58,12 @@ pub fn join(mut parts: Vec<Past>) -> Past {
                 net: change.clone(),
                 left: Vec::new(),
                 ended: outcome.ended,
+                is_changed: false,
             };
             let chain = chains
                 .entry(change.path.clone().into())
                 .or_insert_with(start);
+            chain.is_changed |= index < count;
             chain.extend(change, outcome);
         }
     }
@@ -65,7 +77,12 @@ pub fn join(mut parts: Vec<Past>) -> Past {
     }
     let (mut changes, mut bystanders) = (Vec::new(), Vec::new());
     let mut first_of_inode = HashMap::new();
-    for Chain { mut net, .. } in chains.into_values() {
+    for Chain {
+        mut net,
+        is_changed,
+        ..
+    } in chains.into_values()
+    {
         if let Some(old) = net.before.as_ref().filter(|old| old.is_file()).map(version) {
             // Undo takes two names of one inode for links. A number can be used again, though.
             let is_another = *first_of_inode.entry(old.0).or_insert(old) != old;
@@ -76,9 +93,10 @@ pub fn join(mut parts: Vec<Past>) -> Past {
                 None => Content::Lost(lost.get(&old).copied().unwrap_or(Loss::CopyFailed)),
             };
         }
-        if !look_alike(&net.before, &net.after) || net.content != Content::Nothing && !stays(&net) {
+        let is_file = net.content != Content::Nothing;
+        if is_changed && (!look_alike(&net.before, &net.after) || is_file && !stays(&net)) {
             changes.push(net);
-        } else if net.content != Content::Nothing {
+        } else if is_file && stays(&net) {
             bystanders.push(net);
         }
     }
@@ -99,13 +117,13 @@ fn stays(change: &Change) -> bool {
 impl Chain {
     fn extend(&mut self, change: Change, part: &Outcome) {
         let overlaps = part.header.started < self.ended;
-        if overlaps
-            && !self
-                .left
-                .iter()
-                .any(|state| look_alike(state, &change.before))
-        {
-            // It began with a state that no other part has left, so it was the first.
+        let follows_another = self
+            .left
+            .iter()
+            .any(|state| look_alike(state, &change.before));
+        let is_recent = |node: &Node| node.changed.min(node.modified) >= part.header.started;
+        let made_it = change.before.is_none() && self.net.before.as_ref().is_some_and(is_recent);
+        if overlaps && (!follows_another || made_it) {
             (self.net.before, self.net.content) = (change.before, change.content);
         }
         self.left.push(change.after.clone());
@@ -138,9 +156,9 @@ fn describe(mut parts: Vec<Past>) -> Past {
         .dedup_by(|inner, outer| inner.starts_with(outer));
     header.grants.sort();
     header.grants.dedup();
-    if header.session != whole(&header.session) {
-        header.session = whole(&header.session).to_owned();
+    if count > 1 && !header.session.ends_with(".0") {
         header.command = format!("{}, and {} more", header.command, count - 1);
     }
+    header.session = whole(&header.session).to_owned();
     joined
 }

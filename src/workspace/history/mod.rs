@@ -14,7 +14,7 @@ use super::state;
 use super::stored::{self, Format};
 use super::tree::Tree;
 use super::{Doing, Error};
-use join::{Version, version, whole};
+use join::{Version, is_part, version, whole};
 use outcome::open_kept;
 
 const FORMAT: Format = Format("cordon outcome 1\n");
@@ -246,12 +246,9 @@ fn read(parts: Vec<Filed>) -> Option<Result<Past, Error>> {
         })
     };
     let all: Result<Vec<_>, Error> = parts.map(read).collect();
-    all.map(|mut all| {
-        if all.len() > 1 {
-            Some(join::join(all))
-        } else {
-            all.pop()
-        }
-    })
-    .transpose()
+    let one = |mut all: Vec<Past>| match is_part(&all.first()?.outcome.header.session) {
+        true => Some(join::join(all)).filter(|past| !past.outcome.is_empty()),
+        false => all.pop(),
+    };
+    all.map(one).transpose()
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::join::is_part;
 use crate::workspace::journal::record::{Header, Loss, Recorded};
 use crate::workspace::state::{self, Inode, Node, State, Time};
 use crate::workspace::stored;
@@ -44,7 +45,8 @@ pub struct Outcome {
     pub crashed: bool,
     /// In order of path, so that a directory comes before what it holds.
     pub changes: Vec<Change>,
-    /// Names that did not change, of files that lost another name.
+    /// Names that did not change, of files that lost another name. In a part of a live session, all
+    /// that it touched: another part may have changed them.
     pub bystanders: Vec<Change>,
 }
 
@@ -73,6 +75,7 @@ impl Outcome {
         let mut looker = Looker { tree, dir: None };
         let (mut changes, mut bystanders) = (Vec::new(), Vec::new());
         let mut places = HashMap::new();
+        let is_part = is_part(&recorded.header.session);
         for (path, before) in paths {
             let Ok(after) = looker.state(path) else {
                 continue;
@@ -115,7 +118,7 @@ impl Outcome {
             };
             if !same {
                 changes.push(change);
-            } else if stays && change.content != Content::Nothing {
+            } else if is_part && !change.ignored || stays && change.content != Content::Nothing {
                 bystanders.push(change);
             }
         }
@@ -131,10 +134,11 @@ impl Outcome {
             }
         }
         bystanders.retain(|change| {
-            change
-                .before
-                .as_ref()
-                .is_some_and(|old| needed.contains(&old.inode))
+            is_part
+                || change
+                    .before
+                    .as_ref()
+                    .is_some_and(|old| needed.contains(&old.inode))
         });
         Self {
             header: recorded.header.clone(),
@@ -145,8 +149,19 @@ impl Outcome {
         }
     }
 
-    /// Whether the session is not worth remembering. Even `git status` rewrites the index.
-    pub(in crate::workspace) fn is_empty(&self) -> bool {
+    pub(in crate::workspace) fn is_worth_filing(&self) -> bool {
+        match is_part(&self.header.session) {
+            true => self
+                .changes
+                .iter()
+                .chain(&self.bystanders)
+                .any(|change| !change.ignored),
+            false => !self.is_empty(),
+        }
+    }
+
+    /// Whether the session is not worth showing. Even `git status` rewrites the index.
+    pub(super) fn is_empty(&self) -> bool {
         let is_refresh = |change: &Change| {
             let sizes = change.before.as_ref().zip(change.after.as_ref());
             self.header
