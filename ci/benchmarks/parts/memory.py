@@ -34,12 +34,14 @@ def resident(words: list[str], project: Path) -> float:
         return tree_size(cat.pid)
 
 
-def tree_size(root: int) -> int:
+def tree_size(root: int, without: str = "") -> int:
     processes: dict[int, tuple[int, int]] = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            processes[int(folder.name)] = parent, int((folder / "statm").read_text().split()[1])
+            size = int((folder / "statm").read_text().split()[1])
+            counts = (folder / "comm").read_bytes().strip() != without.encode()
+            processes[int(folder.name)] = parent, size * counts
 
     def pages(pid: int) -> int:
         children = (child for child, (parent, _) in processes.items() if parent == pid)

@@ -38,7 +38,7 @@ def run(bench: Bench) -> None:
         times = bench.medians({n: partial(workload.time, words[n]) for n in runners}, runs=7)
         return [workload.label, *(cell(times, name, "bare", "ms") for name in runners)]
 
-    makers = [imports, make, search, checkout, remove, extract]
+    makers = [imports, make, cargo, search, checkout, remove, extract, npm]
     table(["Workload", *runners], (row(maker(bench)) for maker in makers))
 
 
@@ -55,6 +55,38 @@ def make(bench: Bench) -> Workload:
     rules = "app: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -o $@ $^\n"
     (project / "Makefile").write_text(rules)
     return Workload("`make -j2`, 60 C files", project, "make -j2", "rm -f app *.o", "./app")
+
+
+def cargo(bench: Bench) -> Workload:
+    project = bench.project("cargo")
+    package = '[package]\nname = "{}"\nedition = "2021"\n'
+    code = 'pub fn f(n: u32) -> String { format!("{:?}", (0..n).collect::<Vec<_>>()) }\n'
+    for name in (f"c{n}" for n in range(12)):
+        (project / name / "src").mkdir(parents=True)
+        (project / name / "Cargo.toml").write_text(package.format(name))
+        (project / name / "src/lib.rs").write_text(code)
+    needs = "".join(f'c{n}.path = "c{n}"\n' for n in range(12))
+    (project / "Cargo.toml").write_text(f"{package.format('app')}[dependencies]\n{needs}")
+    (project / "src").mkdir()
+    (project / "src/main.rs").write_text("fn main() { c0::f(3); }\n")
+    (project / ".gitignore").write_text("/target\n")
+    command = "cargo build --offline"
+    return Workload(
+        "`cargo build`, 13 crates", project, command, "rm -rf target", "target/debug/app"
+    )
+
+
+def npm(bench: Bench) -> Workload:
+    project = bench.project("npm")
+    for n in range(20):
+        fill(project / "package", 100)
+        (project / "package/package.json").write_text(f'{{"name": "p{n}", "version": "1.0.0"}}')
+        shell(f"tar -czf p{n}.tgz package; rm -r package", project)
+    (project / ".gitignore").write_text("node_modules\n.cache\n")
+    options = "--offline --no-audit --no-fund --no-update-notifier --cache=.cache"
+    shell(f"echo {{}} > package.json; npm install {options} ./p*.tgz", project)
+    label, before = "`npm ci`, 2,000 files", "rm -rf node_modules"
+    return Workload(label, project, f"npm ci {options}", before, has_files(2000))
 
 
 def search(bench: Bench) -> Workload:

@@ -1,0 +1,68 @@
+"""CONNECT tunnels to a server on loopback, and their ratio to a direct connection."""
+
+import socket
+import subprocess
+import threading
+from functools import partial
+from pathlib import Path
+
+from ..bench import Bench, Failed, cell, table
+from ..runners import prefix
+from .memory import tree_size
+
+CLIENT = Path(__file__).parent.parent / "tunnels.py"
+BLOCK = bytes(1 << 20)
+TUNNELS = 1000
+
+
+def run(bench: Bench) -> None:
+    server = socket.create_server(("127.0.0.1", 0), backlog=4096)
+    threading.Thread(target=serve, args=[server], daemon=True).start()
+    port = server.getsockname()[1]
+    project = bench.tree(10)
+    runners = ["bare", "cordon", *(peer for peer in bench.peers if peer == "srt")]
+
+    def client(runner: str, task: str) -> list[str]:
+        words = prefix(runner, bench.root, project, host=f"127.0.0.1:{port}")
+        return [*words, "/usr/bin/python3", str(CLIENT), task, str(port)]
+
+    def figure(runner: str, task: str) -> float:
+        done = subprocess.run(client(runner, task), cwd=project, capture_output=True, check=False)
+        if done.returncode != 0:
+            raise Failed(done.stderr.decode()[-400:])
+        return float(done.stdout)
+
+    def memory(runner: str) -> float:
+        pipe = subprocess.PIPE
+        with subprocess.Popen(client(runner, "hold"), cwd=project, stdin=pipe, stdout=pipe) as held:
+            assert held.stdout
+            if held.stdout.readline() != f"{TUNNELS}\n".encode():
+                raise Failed("the tunnels did not open")
+            return tree_size(held.pid, without="python3")
+
+    rows = []
+    for label, unit, measure in [
+        ("Throughput", "MiB/s", partial(figure, task="download")),
+        ("A new connection", "µs", partial(figure, task="connect")),
+    ]:
+        figures = bench.medians({name: partial(measure, name) for name in runners}, runs=7)
+        rows.append([label, *(cell(figures, name, "bare", unit) for name in runners)])
+    sizes = bench.medians({name: partial(memory, name) for name in runners[1:]}, runs=3)
+    label = f"Memory with {TUNNELS:,} tunnels, the client aside"
+    rows.append([label, "", *(cell(sizes, name, "", "MiB") for name in runners[1:])])
+    table(["", "direct", *runners[1:]], rows)
+
+
+def serve(server: socket.socket) -> None:
+    """`d` gets a gibibyte, and any other byte comes back. After `h` the connection stays open."""
+    held: list[socket.socket] = []
+    while True:
+        connection, _ = server.accept()
+        asked = connection.recv(1)
+        for _ in range(1024 if asked == b"d" else 0):
+            connection.sendall(BLOCK)
+        connection.sendall(asked)
+        if asked == b"h":
+            held = [*held[-TUNNELS:], connection]
+        else:
+            connection.close()
