@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+Json = dict[str, Any]
+
 
 class Cordon:
     def __init__(self, path: str) -> None:
@@ -14,7 +16,7 @@ class Cordon:
         self.lines = self.socket.makefile("rb")
         self.call("initialize", {"version": 1})
 
-    def call(self, method: str, params: dict[str, Any], fds: Sequence[int] = ()) -> Any:
+    def call(self, method: str, params: Json, fds: Sequence[int] = ()) -> Json:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         line = json.dumps(request).encode() + b"\n"
         sent = socket.send_fds(self.socket, [line], fds) if fds else 0
@@ -23,7 +25,7 @@ class Cordon:
             if "error" in message:
                 raise RuntimeError(message["error"]["message"])
             if "result" in message:  # Anything else is a notification.
-                return message["result"]
+                return dict(message["result"])
         raise EOFError("the session has ended")
 
 
