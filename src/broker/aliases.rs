@@ -15,7 +15,7 @@ use super::resolve::kind_of;
 use super::walk::{self, Unlistable};
 use crate::policy::{Effect, Rule, View};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Inode(u64, u64);
 
 impl Inode {

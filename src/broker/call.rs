@@ -97,8 +97,12 @@ pub enum Call {
     TakeTerminal {
         group: i32,
     },
-    SignalOwnGroup {
+    Kill {
+        target: i32,
         signal: i32,
+    },
+    SignalOne {
+        target: i32,
     },
     /// A mapping that alone is past the limit on memory.
     Oversize,
@@ -136,7 +140,7 @@ impl Call {
             Self::Connect { .. } => "connect",
             Self::Listen { .. } => "listen",
             Self::TakeTerminal { .. } => "tcsetpgrp",
-            Self::SignalOwnGroup { .. } => "kill",
+            Self::Kill { .. } | Self::SignalOne { .. } => "kill",
             Self::Oversize => "mmap",
             Self::Nothing => "",
         }
@@ -216,7 +220,13 @@ pub fn decode(request: &Request<'_>, notification: &Notification) -> Result<Call
             backlog: b as i32,
         }),
         Sysno::mmap => Ok(Call::Oversize),
-        Sysno::kill => Ok(Call::SignalOwnGroup { signal: b as i32 }),
+        Sysno::kill => Ok(Call::Kill {
+            target: a as i32,
+            signal: b as i32,
+        }),
+        Sysno::tkill | Sysno::tgkill | Sysno::rt_sigqueueinfo | Sysno::rt_tgsigqueueinfo => {
+            Ok(Call::SignalOne { target: a as i32 })
+        }
         #[cfg(target_arch = "x86_64")]
         older => match older {
             Sysno::open => args.open(cwd, a, b, c),

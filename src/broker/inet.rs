@@ -20,8 +20,8 @@ use rustix::net::{
 use super::pool::Request;
 use super::{Reply, sockets};
 use crate::protocol::net::{
-    Answer, Caller, DNS_PORT, INWARD_V6, MAX_MESSAGE, PROXY_PORT, Report, TRANSPARENT_PORT,
-    is_sandbox_local,
+    Answer, Caller, DNS_PORT, INWARD_V6, MAX_MESSAGE, PROXY_PORT, Report, Sockets,
+    TRANSPARENT_PORT, is_sandbox_local,
 };
 
 /// Loopback answers within the call, unless the server's queue is full.
@@ -34,6 +34,31 @@ const LOOPBACK_PATIENCE: Timespec = Timespec {
 pub struct Uplink {
     control: Mutex<OwnedFd>,
     command_id: Option<u64>,
+    ports: Ports,
+}
+
+/// Where the gateway really listens. Without capabilities it cannot have the ports that programs
+/// and reports name.
+#[derive(Clone, Copy)]
+pub struct Ports {
+    proxy: u16,
+    dns: u16,
+    transparent: u16,
+    transparent_v6: u16,
+}
+
+impl Ports {
+    pub fn of(sockets: &Sockets) -> Result<Self> {
+        let port = |socket: &OwnedFd| {
+            SocketAddr::try_from(rustix::net::getsockname(socket)?).map(|address| address.port())
+        };
+        Ok(Self {
+            proxy: port(&sockets.proxy)?,
+            dns: port(&sockets.dns)?,
+            transparent: port(&sockets.transparent)?,
+            transparent_v6: sockets.transparent_v6.as_ref().map_or(Ok(0), port)?,
+        })
+    }
 }
 
 /// The socket on which the gateway asks for sockets, to reach published servers with.
@@ -60,6 +85,28 @@ impl Uplink {
         Self {
             control: Mutex::new(control),
             command_id,
+            ports: Ports {
+                proxy: PROXY_PORT,
+                dns: DNS_PORT,
+                transparent: TRANSPARENT_PORT,
+                transparent_v6: TRANSPARENT_PORT,
+            },
+        }
+    }
+
+    pub fn by_way_of(self, ports: Ports) -> Self {
+        Self { ports, ..self }
+    }
+
+    /// The gateway, in the form of address that a socket for `destination` can connect to.
+    pub(super) fn transparent(&self, destination: SocketAddr) -> SocketAddr {
+        let (v4, ports) = (Ipv4Addr::LOCALHOST, self.ports);
+        match destination.ip() {
+            IpAddr::V4(_) => (v4, ports.transparent).into(),
+            IpAddr::V6(v6) if v6.to_ipv4_mapped().is_some() => {
+                (v4.to_ipv6_mapped(), ports.transparent).into()
+            }
+            IpAddr::V6(_) => (Ipv6Addr::LOCALHOST, ports.transparent_v6).into(),
         }
     }
 
@@ -138,13 +185,9 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, address: &[u8]) -> Resul
     let is_gateways = |port| {
         (destination.ip().to_canonical(), destination.port()) == (Ipv4Addr::LOCALHOST.into(), port)
     };
-    let to_gateway = |port| {
-        let (caller, outcome) = (caller(request), rustix::net::connect(socket, &destination));
-        uplink.turn().register(socket, port, caller, outcome)
-    };
     if sockopt::socket_type(socket)? != SocketType::STREAM {
         return if is_gateways(DNS_PORT) {
-            to_gateway(DNS_PORT)
+            to_service(request, socket, destination)
         } else {
             as_asked()
         };
@@ -154,10 +197,10 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, address: &[u8]) -> Resul
         return as_asked();
     }
     if is_gateways(PROXY_PORT) {
-        return to_gateway(PROXY_PORT);
+        return to_service(request, socket, destination);
     }
     if is_sandbox_local(destination.ip()) {
-        if destination.port() == TRANSPARENT_PORT {
+        if destination.port() == uplink.transparent(destination).port() {
             return Err(Errno::CONNREFUSED);
         }
         // The sandbox's own servers come before the host's.
@@ -171,21 +214,42 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, address: &[u8]) -> Resul
             outcome => return outcome,
         }
     }
+    through_gateway(request, socket, destination).unwrap_or_else(as_asked)
+}
+
+/// Connects to the proxy or to the DNS stub, whichever `destination` names.
+pub fn to_service(request: &Request<'_>, socket: &OwnedFd, destination: SocketAddr) -> Result<()> {
+    let (uplink, port) = (&request.broker.uplink, destination.port());
+    let real = if port == DNS_PORT {
+        uplink.ports.dns
+    } else {
+        uplink.ports.proxy
+    };
     let caller = caller(request);
+    let outcome = rustix::net::connect(socket, &SocketAddr::new(destination.ip(), real));
+    uplink.turn().register(socket, port, caller, outcome)
+}
+
+/// Asks the gateway for a way to `destination`. `None` if it has none.
+pub fn through_gateway(
+    request: &Request<'_>,
+    socket: &OwnedFd,
+    destination: SocketAddr,
+) -> Option<Result<()>> {
+    let (uplink, caller) = (&request.broker.uplink, caller(request));
     let turn = uplink.turn();
-    match turn.ask(&Report::Wants {
+    let wants = Report::Wants {
         destination,
         caller: caller.clone(),
-    })? {
-        Answer::Proceed => {
-            let outcome = rustix::net::connect(socket, &transparent_port(destination));
-            turn.register(socket, TRANSPARENT_PORT, caller, outcome)
+    };
+    match turn.ask(&wants) {
+        Ok(Answer::Proceed) => {
+            let outcome = rustix::net::connect(socket, &uplink.transparent(destination));
+            Some(turn.register(socket, TRANSPARENT_PORT, caller, outcome))
         }
-        Answer::Denied => Err(Errno::ACCESS),
-        Answer::Unserved => {
-            drop(turn);
-            as_asked()
-        }
+        Ok(Answer::Denied) => Some(Err(Errno::ACCESS)),
+        Ok(Answer::Unserved) => None,
+        Err(errno) => Some(Err(errno)),
     }
 }
 
@@ -225,20 +289,8 @@ fn has_failed(socket: &OwnedFd) -> bool {
     poll(&mut fds, Some(&LOOPBACK_PATIENCE)).is_ok() && fds[0].revents().contains(PollFlags::ERR)
 }
 
-/// The gateway, in the form of address that the socket can connect to.
-fn transparent_port(destination: SocketAddr) -> SocketAddr {
-    let address: IpAddr = match destination.ip() {
-        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(v6) if v6.to_ipv4_mapped().is_some() => {
-            Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()
-        }
-        IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
-    };
-    SocketAddr::new(address, TRANSPARENT_PORT)
-}
-
 /// A `sockaddr_in` or `sockaddr_in6` of the socket's own family. The kernel judges any other.
-fn parse(address: &[u8], family: AddressFamily) -> Option<SocketAddr> {
+pub fn parse(address: &[u8], family: AddressFamily) -> Option<SocketAddr> {
     let rest = address.strip_prefix(&family.as_raw().to_ne_bytes())?;
     let (port, rest) = rest.split_first_chunk()?;
     let address = match family {

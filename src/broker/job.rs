@@ -6,8 +6,10 @@ use std::os::fd::AsFd;
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::Reply;
+use rustix::process::Pid;
+
 use super::pool::Request;
+use super::{Reply, family};
 use crate::audit::{Event, Kind};
 use crate::policy::{Decision, Rule};
 use crate::sys::{process::visible_group, signal};
@@ -19,10 +21,20 @@ const FOREGROUND_GROUP: usize = 4;
 
 /// `tcsetpgrp`, which acts only on the caller's own terminal whatever descriptor it is given.
 pub fn take_terminal(request: &Request<'_>, group: i32) -> Result<Reply> {
-    if request.stat_field(SESSION)? != 0 || request.stat_field(TERMINAL)? == 0 {
+    if !request.is_in_the_users_session()? || request.stat_field(TERMINAL)? == 0 {
         return Ok(Reply::Resume);
     }
-    if request.stat_field(FOREGROUND_GROUP)? == 0 && is_in_background() {
+    let foreground = request.stat_field(FOREGROUND_GROUP)? as i32;
+    // A job that has just ended leaves the terminal to a group with no members.
+    let is_in_it = |pid| visible_group(pid).is_ok_and(|group| Pid::as_raw(group) == foreground);
+    let is_inside = match request.broker.host {
+        None => foreground != 0,
+        Some(_) => {
+            signal::send(-foreground.max(2), 0) == Err(Errno::SRCH)
+                || family::members().into_iter().any(is_in_it)
+        }
+    };
+    if !is_inside && is_in_background() {
         let rule = Rule::built_in(
             "default",
             "a command in the background cannot take the terminal",
@@ -77,11 +89,19 @@ pub fn signal_own_group(request: &Request<'_>, number: i32) -> Result<Reply> {
 }
 
 impl Request<'_> {
+    fn is_in_the_users_session(&self) -> Result<bool> {
+        let session = self.stat_field(SESSION)? as i32;
+        Ok(match self.broker.host {
+            None => session == 0,
+            Some(_) => session == crate::sys::process::own_session(),
+        })
+    }
+
     /// The path of the caller's controlling terminal, unless that is the broker's too.
     pub fn own_terminal(&self) -> Result<Option<String>> {
-        match (self.stat_field(SESSION)?, self.stat_field(TERMINAL)?) {
+        match (self.is_in_the_users_session()?, self.stat_field(TERMINAL)?) {
             (_, 0) => Err(Errno::NXIO),
-            (0, _) => Ok(None),
+            (true, _) => Ok(None),
             (_, device) => Ok(Some(format!("/dev/pts/{}", rustix::fs::minor(device)))),
         }
     }

@@ -16,7 +16,9 @@ mod aliases;
 mod call;
 mod caller;
 mod entries;
+pub mod family;
 mod git;
+mod host;
 mod inet;
 mod job;
 mod journal;
@@ -40,9 +42,11 @@ use std::sync::Arc;
 use rustix::io::{Errno, Result};
 
 pub use aliases::{Aliases, Inode};
-pub use inet::{Inward, Uplink};
+pub use host::Host;
+pub use inet::{Inward, Ports, Uplink};
 pub use pool::pool_size;
 pub use stdio::Stdio;
+pub use walk::is_only_locked;
 
 use crate::audit::Event;
 use crate::policy::{Limits, Reads, Rule, View};
@@ -65,6 +69,8 @@ pub struct Broker {
     /// The directory that all of this user's brokers lock.
     pub names_lock: OwnedFd,
     pub uplink: Uplink,
+    /// Set where the sandbox has no namespaces.
+    pub host: Option<Host>,
     /// The host's sockets that rules grant, or folders of them.
     pub unix_sockets: Vec<(OsString, Rule)>,
     pub stdio: Stdio,
@@ -104,9 +110,16 @@ fn handle(request: &Request<'_>, call: Call) -> Result<Reply> {
         Call::Alter { subject, change } => metadata::alter(request, &subject, &change),
         Call::Bind { socket, address } => sockets::bind(request, socket, &address),
         Call::Connect { socket, address } => sockets::connect(request, socket, &address),
-        Call::Listen { socket, backlog } => inet::listen(request, socket, backlog),
+        Call::Listen { socket, backlog } => match &request.broker.host {
+            Some(host) => host::net::listen(request, host, socket, backlog),
+            None => inet::listen(request, socket, backlog),
+        },
         Call::TakeTerminal { group } => job::take_terminal(request, group),
-        Call::SignalOwnGroup { signal } => job::signal_own_group(request, signal),
+        Call::Kill { target, signal } => match request.broker.host {
+            Some(_) => host::signals::kill(request, target, signal),
+            None => job::signal_own_group(request, signal),
+        },
+        Call::SignalOne { target } => host::signals::to_one(target),
         Call::Oversize => {
             if let Some(limit) = &request.broker.limits.memory_mib {
                 request.report(Event::limit(

@@ -90,6 +90,12 @@ pub fn open(request: &Request<'_>, name: &Name, flags: OFlags, mode: Mode) -> Re
                 return create_unnamed(request, &dir, how, mode);
             }
             Lookup::Found(object) => {
+                if let Some(host) = request.broker.host.as_ref().filter(|_| only_reads)
+                    && let Some(file) = host.stand_in(&object.path)
+                {
+                    return file.map(|file| how.reply(file));
+                }
+                request.permit_device(&object, access)?;
                 if let Some(reply) = admit(request, &object, how)? {
                     return Ok(reply);
                 }
@@ -144,8 +150,14 @@ fn missing(request: &Request<'_>, entry: &Entry, access: Access) -> Errno {
 
 /// Whether the walls let the caller open `path` for writing by itself.
 fn is_granted(request: &Request<'_>, path: &Path) -> bool {
-    let place = request.broker.view.place_of(path);
-    place.is_some_and(|place| place.is_plain || place.backing == Backing::Kernel)
+    match request.broker.view.place_of(path) {
+        Some(place) if place.backing == Backing::Kernel => {
+            // The host's terminals are among the sandbox's.
+            request.broker.host.is_none()
+                || !path.as_os_str().as_encoded_bytes().starts_with(b"/dev/pt")
+        }
+        place => place.is_some_and(|place| place.is_plain),
+    }
 }
 
 fn create(request: &Request<'_>, entry: &Entry, how: How, mode: Mode) -> Result<Reply> {
@@ -226,6 +238,12 @@ fn reopen(request: &Request<'_>, object: &Object, how: How) -> Result<OwnedFd> {
                 Some(terminal) => open(&terminal),
                 None => open(&object.handle()),
             }
+        }
+        FileType::CharacterDevice if object.stat.st_rdev == rustix::fs::makedev(5, 2) => {
+            let master = open(&object.handle())?;
+            let host = request.broker.host.as_ref();
+            host.map_or(Ok(()), |host| host.note_terminal(&master))?;
+            Ok(master)
         }
         _ => open(&object.handle()),
     }

@@ -27,9 +27,16 @@ pub fn bind(request: &Request<'_>, socket: i32, address: &[u8]) -> Result<Reply>
 pub fn connect(request: &Request<'_>, socket: i32, address: &[u8]) -> Result<Reply> {
     let socket = request.descriptor(socket)?;
     request.check_waiting()?;
-    match (sockopt::socket_domain(&socket)?, unix::name_in(address)) {
-        (AddressFamily::UNIX, Some(name)) => unix::connect(request, &socket, &name),
-        (AddressFamily::INET | AddressFamily::INET6, _) => inet::connect(request, &socket, address),
+    match (
+        sockopt::socket_domain(&socket)?,
+        unix::name_in(address),
+        &request.broker.host,
+    ) {
+        (AddressFamily::UNIX, Some(name), _) => unix::connect(request, &socket, &name),
+        (.., Some(host)) => super::host::net::connect(request, host, &socket, address),
+        (AddressFamily::INET | AddressFamily::INET6, ..) => {
+            inet::connect(request, &socket, address)
+        }
         // Abstract names and netlink belong to the sandbox's network namespace.
         _ => complete(request, &socket, address),
     }?;

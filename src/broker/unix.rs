@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
 use super::call::{Name, Subject};
 use super::pool::Request;
 use super::resolve::Object;
-use super::{entries, sockets};
+use super::{Host, entries, sockets};
 use crate::audit::{Event, Kind};
 use crate::policy::{Backing, Decision, Rule};
 use crate::sys::errno_of;
@@ -86,7 +86,14 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<(
 
 /// Whether a socket of this network namespace is bound to the file. See `sock_diag(7)`.
 fn is_bound_here(request: &Request<'_>, object: &Object) -> Result<bool> {
-    let bound = bound_files()?;
+    // On the host's own network, only the session's servers count.
+    let own = request
+        .broker
+        .host
+        .as_ref()
+        .map(Host::servers)
+        .transpose()?;
+    let bound = bound_files(own.as_deref())?;
     let has =
         |major: u32, minor: u32| bound.contains(&(object.stat.st_ino as u32, major << 20 | minor));
     if has(
@@ -118,13 +125,15 @@ fn is_bound_here(request: &Request<'_>, object: &Object) -> Result<bool> {
     Ok(device.is_some_and(|(major, minor)| has(major, minor)))
 }
 
-/// The inode and device of each file that a socket of this network namespace is bound to.
-fn bound_files() -> Result<Vec<(u32, u32)>> {
+/// The inode and device of each file that a socket of this network namespace is bound to. `among`
+/// narrows those down by the sockets' own inode numbers.
+fn bound_files(among: Option<&[u32]>) -> Result<Vec<(u32, u32)>> {
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
     const UDIAG_SHOW_VFS: u32 = 2;
     const UNIX_DIAG_VFS: u16 = 1;
     /// `nlmsghdr` and `unix_diag_msg`, after which the attributes start.
     const HEADERS: usize = 32;
+    const SOCKET_INODE: usize = 20;
 
     let mut query = Vec::with_capacity(40);
     query.extend(40u32.to_ne_bytes());
@@ -162,7 +171,9 @@ fn bound_files() -> Result<Vec<(u32, u32)>> {
                 .split_at_checked((length as usize).max(HEADERS))
                 .ok_or(Errno::IO)?;
             // The kernel puts the attributes in order, and this is the first that was asked for.
-            if half(message, HEADERS + 2) == Some(UNIX_DIAG_VFS) {
+            let counts =
+                |own: &[u32]| word(message, SOCKET_INODE).is_some_and(|inode| own.contains(&inode));
+            if half(message, HEADERS + 2) == Some(UNIX_DIAG_VFS) && among.is_none_or(counts) {
                 files.extend(word(message, HEADERS + 4).zip(word(message, HEADERS + 8)));
             }
         }

@@ -41,7 +41,9 @@ pub fn beneath(
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW;
         match rustix::fs::openat(dir, name, flags, Mode::empty()).and_then(Dir::new::<OwnedFd>) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
-            Err(Errno::ACCESS) if unlistable == Unlistable::Skip => Ok(None),
+            Err(Errno::ACCESS) if unlistable == Unlistable::Skip && !is_only_locked(dir, name) => {
+                Ok(None)
+            }
             other => other.map(Some),
         }
     };
@@ -84,6 +86,17 @@ pub fn beneath(
     Ok(())
 }
 
+/// Whether a directory that cannot be listed is the user's own, so that `chmod` would open it.
+pub fn is_only_locked(dir: BorrowedFd<'_>, name: &OsStr) -> bool {
+    let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW);
+    let is_fixed = || {
+        let found = rustix::fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty());
+        let mount = found.and_then(rustix::fs::fstatvfs);
+        mount.is_ok_and(|mount| mount.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
+    };
+    stat.is_ok_and(|stat| stat.st_uid == rustix::process::geteuid().as_raw()) && !is_fixed()
+}
+
 /// While it lives, this thread can list the user's own directories whatever their modes. No call
 /// is performed for a caller meanwhile.
 struct Sight;
@@ -95,6 +108,8 @@ impl Sight {
 
     fn set(on: bool) -> Result<()> {
         let mut sets = capabilities(None)?;
+        // Only a broker in Cordon's own namespaces has it.
+        let on = on && sets.permitted.contains(CapabilitySet::DAC_READ_SEARCH);
         sets.effective.set(CapabilitySet::DAC_READ_SEARCH, on);
         set_capabilities(None, sets)
     }

@@ -39,7 +39,7 @@ pub struct PolicyFlags {
     #[arg(long, help_heading = "Policy", value_name = "MODE")]
     permission_mode: Option<String>,
     /// The mechanism that confines the command
-    #[arg(long, help_heading = "Policy", value_name = "NAME", value_parser = ["native"])]
+    #[arg(long, help_heading = "Policy", value_name = "NAME", value_parser = crate::settings::BACKENDS.to_vec())]
     backend: Option<String>,
 }
 
@@ -68,6 +68,7 @@ impl PolicyFlags {
             ("--publish", "cordon.publish", list(ports.map(Value::Integer))),
             ("--pass-env", "cordon.passEnv", texts(self.pass_env)),
             ("--permission-mode", "permissions.defaultMode", self.permission_mode.map(Value::Text)),
+            ("--backend", "cordon.backend", self.backend.map(Value::Text)),
         ];
         let given = given.into_iter();
         let given = given.filter_map(|(flag, key, value)| {

@@ -26,12 +26,11 @@ mod trust;
 mod undo;
 mod user;
 
-use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::sandbox::native;
+use crate::sandbox;
 
 /// The exit status for a failure of Cordon's own, as `env` and `timeout` have it.
 const FAILURE: u8 = 125;
@@ -83,10 +82,8 @@ pub fn main() -> ExitCode {
         return status(result);
     }
     let first = std::env::args_os().nth(1);
-    match first.as_ref().map(|first| first.as_bytes()) {
-        Some(first) if first == native::INIT_ARGUMENT.to_bytes() => return native::init(),
-        Some(first) if first == native::NURSERY_ARGUMENT.to_bytes() => return native::nursery(),
-        _ => {}
+    if let Some(status) = first.as_deref().and_then(sandbox::play_part) {
+        return status;
     }
     let Cli { command, user } = match Cli::try_parse() {
         Ok(cli) => cli,

@@ -11,7 +11,7 @@ use super::flags::PolicyFlags;
 use crate::audit::{self, Event, Kind, Log};
 use crate::policy::{Decision, Rule};
 use crate::protocol::broker::{Exit, Failure};
-use crate::sandbox::native::Sandbox;
+use crate::sandbox::Sandbox;
 use crate::supervisor::{self, Context, Job, Outcome};
 use crate::sys;
 use crate::text::printable;
@@ -52,10 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let log = context.open_log()?;
     let mut job = Job::begin().context("cannot catch signals")?;
-    let outcome = match sandbox {
-        Ok(sandbox) => supervisor::run(&context, &log, &mut job, sandbox, &argv),
-        Err(failure) => Ok(Outcome::Unconfinable(failure)),
-    };
+    let outcome = supervisor::run(&context, &log, &mut job, sandbox, &argv);
     if let (Ok(Outcome::Unconfinable(failure @ Failure::Unavailable { .. })), Some(rule)) =
         (&outcome, &context.policy.may_run_bare)
     {

@@ -7,7 +7,7 @@ use anyhow::Context as _;
 
 use super::flags::PolicyFlags;
 use crate::protocol::broker::Exit;
-use crate::sandbox::native::Sandbox;
+use crate::sandbox::Sandbox;
 use crate::settings::Flags;
 use crate::supervisor::agent::Kind;
 use crate::supervisor::{self, Job, Layers, Live, Outcome, claude};
@@ -47,7 +47,6 @@ pub fn launch(flags: Flags, kind: Kind, argv: Vec<OsString>) -> anyhow::Result<E
     for notice in &loaded.context.notices {
         say!("{notice}");
     }
-    let sandbox = sandbox?;
     let mut job = Job::begin().context("cannot catch signals")?;
     let live = Live::open(layers, loaded, Vec::new(), Some((kind, argv.clone())))?;
     let outcome = live.run_agent(&mut job, sandbox);

@@ -58,6 +58,11 @@ impl Arrivals {
         .await
     }
 
+    pub async fn is_reported(&self, source: SocketAddr, port: u16) -> bool {
+        let find = || lock(&self.reported).get(&key(source, port)).map(drop);
+        self.wait(REPORT_TIME, find).await.is_some()
+    }
+
     /// Who sent a DNS question. One socket may send several, so the report stays.
     pub async fn asker(&self, source: SocketAddr) -> Option<Caller> {
         let find = || {

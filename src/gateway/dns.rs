@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
-use tokio::net::UdpSocket;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 
 use super::gate::{Attempt, Gate, Target, Via, lock};
@@ -80,6 +81,26 @@ pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
             }
             drop(turn);
         });
+    }
+}
+
+/// Answers over TCP, where each message follows its length, until the client falls silent.
+pub async fn serve_stream(
+    gate: &Gate,
+    mut stream: TcpStream,
+    source: SocketAddr,
+) -> std::io::Result<()> {
+    loop {
+        let question = async {
+            let mut query = vec![0; MAX_QUESTION.min(stream.read_u16().await?.into())];
+            stream.read_exact(&mut query).await.map(|_| query)
+        };
+        let query = tokio::time::timeout(super::limits::HEAD_TIME, question).await??;
+        let Some(reply) = reply(gate, &query, source).await else {
+            return Ok(());
+        };
+        let length = (reply.len() as u16).to_be_bytes();
+        stream.write_all(&[&length[..], &reply].concat()).await?;
     }
 }
 

@@ -53,8 +53,8 @@ pub use fetch::fetch;
 pub use rules::Rules;
 
 use crate::audit::Log;
-use crate::policy::Rule;
 use crate::policy::network::NetworkPolicy;
+use crate::policy::{Backend, Rule};
 use crate::protocol::net::{Needs, Sockets, socket_pair};
 use crate::text::printable;
 use credentials::Secrets;
@@ -119,6 +119,7 @@ struct Setup {
     secrets: Secrets,
     authority: Option<Authority>,
     published: Vec<publish::Port>,
+    backend: Backend,
     /// Further brokers' `control` sockets, if there will be any.
     joining: Option<mpsc::UnboundedReceiver<OwnedFd>>,
 }
@@ -128,16 +129,25 @@ impl Gateway {
     /// every masked secret out of `env` and `argv`.
     pub fn prepare(
         policy: &NetworkPolicy,
+        backend: Backend,
         env: &mut Environment,
         argv: &mut [OsString],
     ) -> Result<(Self, Furnishings), Error> {
         let options = &policy.options;
+        // A server on the host's own loopback needs no way in.
+        let has_own_loopback = !backend.shares_the_host();
+        let publish = if has_own_loopback {
+            &options.publish[..]
+        } else {
+            &[]
+        };
+        let listens = has_own_loopback && options.local_binding.is_some();
         let mut furnishings = Furnishings {
             files: environment::resolver_files(),
             needs: Needs {
                 unix_sockets: options.granted_sockets(),
-                inward: options.local_binding.is_some() || !options.publish.is_empty(),
-                listens: options.local_binding.is_some(),
+                inward: listens || !publish.is_empty(),
+                listens,
             },
             ..Furnishings::default()
         };
@@ -156,7 +166,8 @@ impl Gateway {
             routes: Routes::new(&options.upstreams, |name| std::env::var(name).ok()),
             secrets,
             authority,
-            published: publish::bind_all(&options.publish)?,
+            published: publish::bind_all(publish)?,
+            backend,
             joining: None,
         });
         Ok((

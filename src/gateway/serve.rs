@@ -7,8 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{SocketType, sockopt};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::io::Interest;
+use tokio::net::{TcpListener, TcpStream, UdpSocket, UnixDatagram};
+use tokio::task::JoinSet;
 
 use super::gate::{Client, Gate, Via};
 use super::publish::Publisher;
@@ -18,7 +21,8 @@ use super::stream::Activity;
 use super::tls::Tls;
 use super::{Setup, control, dial, dns, limits, proxy, tunnel};
 use crate::audit::Log;
-use crate::protocol::net::{PROXY_PORT, Sockets, TRANSPARENT_PORT};
+use crate::policy::Backend;
+use crate::protocol::net::{DNS_PORT, PROXY_PORT, Sockets, TRANSPARENT_PORT};
 
 /// Descriptors that connections leave to the supervisor, the resolver and the pipes.
 const SPARE_DESCRIPTORS: u64 = 192;
@@ -64,16 +68,9 @@ async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
         capacity(),
     );
     let gate = Arc::new(gate);
-    let transparent = [sockets.transparent]
-        .into_iter()
-        .chain(sockets.transparent_v6);
-    let listeners = transparent.map(|socket| (socket, TRANSPARENT_PORT));
-    for (socket, port) in listeners.chain([(sockets.proxy, PROXY_PORT)]) {
-        let listener = TcpListener::from_std(nonblocking(socket)?.into())?;
-        tokio::spawn(accept_all(Arc::clone(&gate), listener, port));
-    }
-    let stub = UdpSocket::from_std(nonblocking(sockets.dns)?.into())?;
-    tokio::spawn(dns::serve(Arc::clone(&gate), stub));
+    let backend = setup.backend;
+    let listeners = [sockets.proxy, sockets.dns, sockets.transparent].into_iter();
+    let _accepting = listen(&gate, backend, listeners.chain(sockets.transparent_v6))?;
     let publisher = Publisher::new(&gate, nonblocking(sockets.inward)?, setup.published)?;
     let publisher = Arc::new(publisher);
     if let Some(mut joining) = setup.joining {
@@ -83,7 +80,16 @@ async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
                 let (gate, publisher) = shared.clone();
                 // A failure closes the socket, which leaves that one sandbox without a network.
                 tokio::spawn(async move {
-                    control::serve(&gate, nonblocking(socket)?, &publisher).await
+                    let socket = nonblocking(socket)?;
+                    let own = match backend.makes_namespaces() {
+                        true => Vec::new(),
+                        false => own_listeners(&socket).await?,
+                    };
+                    let _accepting = listen(&gate, backend, own.into_iter())?;
+                    control::serve(&gate, socket, &publisher).await?;
+                    // Lets the listeners take what is still in their queues.
+                    tokio::task::yield_now().await;
+                    io::Result::Ok(())
                 });
             }
         });
@@ -93,6 +99,34 @@ async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
     tokio::task::yield_now().await;
     gate.outflow.flush().await;
     Ok(())
+}
+
+/// Accepts until the result is dropped. The sockets are the proxy's, the DNS stub's, and then the
+/// transparent ones.
+fn listen(
+    gate: &Arc<Gate>,
+    backend: Backend,
+    sockets: impl Iterator<Item = OwnedFd>,
+) -> io::Result<JoinSet<()>> {
+    let mut accepting = JoinSet::new();
+    let ports = [PROXY_PORT, DNS_PORT, TRANSPARENT_PORT, TRANSPARENT_PORT];
+    for (socket, port) in sockets.zip(ports) {
+        let (gate, socket) = (Arc::clone(gate), nonblocking(socket)?);
+        if sockopt::socket_type(&socket)? == SocketType::DGRAM {
+            accepting.spawn(dns::serve(gate, UdpSocket::from_std(socket.into())?));
+        } else {
+            let listener = TcpListener::from_std(socket.into())?;
+            accepting.spawn(accept_all(gate, backend, listener, port));
+        }
+    }
+    Ok(accepting)
+}
+
+/// The listeners of a sibling that has a keeper: see [`Sockets::send_listeners`].
+async fn own_listeners(control: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
+    let control = UnixDatagram::from_std(control.try_clone()?.into())?;
+    let receive = || Ok(crate::protocol::receive_descriptors(&control, &mut [0])?.1);
+    control.async_io(Interest::READABLE, receive).await
 }
 
 /// How many connections the descriptor limit allows, once it is as high as it goes. The sandbox
@@ -124,11 +158,12 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-async fn accept_all(gate: Arc<Gate>, listener: TcpListener, port: u16) {
+async fn accept_all(gate: Arc<Gate>, backend: Backend, listener: TcpListener, port: u16) {
     loop {
         let (stream, source) = accept(&listener).await;
         tokio::spawn(handle(
             Arc::clone(&gate),
+            backend,
             stream,
             source,
             port,
@@ -139,13 +174,28 @@ async fn accept_all(gate: Arc<Gate>, listener: TcpListener, port: u16) {
 
 async fn handle(
     gate: Arc<Gate>,
+    backend: Backend,
     stream: TcpStream,
     source: SocketAddr,
     port: u16,
     unflushed: Unflushed,
 ) {
     let slot = gate.slot();
-    let arrival = gate.arrivals.claim(source, port, slot.is_some()).await;
+    if port == DNS_PORT {
+        drop(unflushed);
+        if slot.is_some() && gate.arrivals.is_reported(source, port).await {
+            let _ = dns::serve_stream(&gate, stream, source).await;
+        }
+        return;
+    }
+    let arrival = match backend.has_a_broker() {
+        true => gate.arrivals.claim(source, port, slot.is_some()).await,
+        false => None,
+    };
+    // On the host's loopback anybody can connect, and the broker has not vouched for this one.
+    if backend == Backend::Landlock && arrival.is_none() && slot.is_some() {
+        return relay::reset(&stream);
+    }
     let (caller, granted) = arrival.map_or((None, None), |arrival| {
         (Some(arrival.caller), arrival.granted)
     });

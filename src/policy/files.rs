@@ -281,6 +281,16 @@ impl FileRules {
         }
     }
 
+    /// Likewise for either kind of access.
+    pub fn varies_beneath(&self, access: Access, dir: &Path) -> bool {
+        let writes_vary = || match self.write(dir) {
+            verdict if verdict.allowed => self.deny_write.goes_beneath(dir),
+            verdict if verdict.by_default => self.allow_write.goes_beneath(dir),
+            _ => self.read(dir).allowed && self.except_write.goes_beneath(dir),
+        };
+        self.reads_vary_beneath(dir) || access == Access::Write && writes_vary()
+    }
+
     /// The deny that names `path` as an ancestor of what it protects: `.claude` for
     /// `**/.claude/settings.json`, but not just any directory under a `**`. A symlink there would
     /// lead the protected name to an unprotected place.

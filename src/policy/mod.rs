@@ -10,6 +10,7 @@ mod limits;
 mod matcher;
 pub mod network;
 mod pattern;
+mod platform;
 pub mod presets;
 mod remedy;
 mod rule;
@@ -24,6 +25,7 @@ pub use env::EnvRules;
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
 pub use limits::{Limit, Limits};
 pub use pattern::Pattern;
+pub use platform::{Backend, Level, Platform};
 pub use remedy::Limitations;
 pub use rule::{Decision, Layer, Origin, Rule};
 pub use view::{Backing, DEVICES, Place, View};
@@ -41,6 +43,7 @@ pub struct Policy {
     pub ignored_violations: BTreeMap<String, Vec<String>>,
     /// The rule that lets a command run unconfined where no sandbox can be built.
     pub may_run_bare: Option<Rule>,
+    pub platform: Platform,
     pub limitations: Limitations,
     /// Where the user's real caches are, for naming the preset that stands in for one.
     pub home: PathBuf,

@@ -105,6 +105,19 @@ impl View {
         Self { files, places, own }
     }
 
+    /// Without namespaces, `/tmp` and `/proc` are the host's and follow the rules. The folder
+    /// `temporary` is the sandbox's instead.
+    pub fn share_the_host(&mut self, temporary: &Path) {
+        let is_hosts = |place: &Place| place.backing == Backing::Temporary || place.path == "/proc";
+        self.places.retain(|place| !is_hosts(place));
+        self.places.push(Place {
+            path: temporary.into(),
+            backing: Backing::Temporary,
+            shared: Vec::new(),
+            is_plain: true,
+        });
+    }
+
     pub fn places(&self) -> &[Place] {
         &self.places
     }

@@ -72,3 +72,10 @@ pub enum Failure {
     #[error("cannot build the sandbox: {0}")]
     Setup(String),
 }
+
+impl Failure {
+    pub fn cause(&self) -> &str {
+        let (Self::Unavailable { cause, .. } | Self::Setup(cause)) = self;
+        cause
+    }
+}

@@ -60,32 +60,12 @@ impl Channel {
 
     /// The next message, or `None` once the other end has closed.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut header = [0; 4];
-        let flags = RecvFlags::CMSG_CLOEXEC;
-        let received = retry_on_intr(|| {
-            rustix::net::recvmsg(
-                &self.stream,
-                &mut [IoSliceMut::new(&mut header)],
-                &mut control,
-                flags,
-            )
-        });
-        let count = match received {
+        let (count, descriptors) = match receive_descriptors(&self.stream, &mut header) {
             // A peer that closes with messages unread resets the stream.
-            Err(rustix::io::Errno::CONNRESET) => 0,
-            other => other?.bytes,
+            Ok((0, _)) | Err(rustix::io::Errno::CONNRESET) => return Ok(None),
+            other => other?,
         };
-        if count == 0 {
-            return Ok(None);
-        }
-        let mut descriptors = Vec::new();
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(received) = message {
-                descriptors.extend(received);
-            }
-        }
         (&self.stream).read_exact(&mut header[count..])?;
         let length = u32::from_ne_bytes(header) as usize;
         if length > LARGEST_MESSAGE {
@@ -96,6 +76,26 @@ impl Channel {
         let message = postcard::from_bytes(&body).map_err(io::Error::other)?;
         Ok(Some((message, descriptors)))
     }
+}
+
+/// Reads some bytes, and the descriptors that came with them. No child inherits those.
+pub fn receive_descriptors(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+) -> rustix::io::Result<(usize, Vec<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    let received = retry_on_intr(|| {
+        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)
+    })?;
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(received) = message {
+            descriptors.extend(received);
+        }
+    }
+    Ok((received.bytes, descriptors))
 }
 
 impl From<OwnedFd> for Channel {

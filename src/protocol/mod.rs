@@ -6,4 +6,4 @@ mod channel;
 pub mod control;
 pub mod net;
 
-pub use channel::Channel;
+pub use channel::{Channel, receive_descriptors};

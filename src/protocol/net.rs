@@ -5,9 +5,12 @@
 //! [`INWARD_V6`], and gets back a fresh TCP socket of the sandbox's network namespace.
 
 use std::ffi::OsString;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Rule;
@@ -69,6 +72,25 @@ impl Sockets {
             self.transparent,
         ];
         always.into_iter().chain(self.transparent_v6).collect()
+    }
+
+    /// Gives the gateway a sibling's own listeners, as the first message on its `control` socket.
+    pub fn send_listeners(&self, control: &OwnedFd) -> rustix::io::Result<()> {
+        let always = [&self.proxy, &self.dns, &self.transparent].into_iter();
+        let listeners: Vec<_> = always
+            .chain(&self.transparent_v6)
+            .map(AsFd::as_fd)
+            .collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut rights = SendAncillaryBuffer::new(&mut space);
+        rights.push(SendAncillaryMessage::ScmRights(&listeners));
+        rustix::net::sendmsg(
+            control,
+            &[IoSlice::new(&[0])],
+            &mut rights,
+            SendFlags::empty(),
+        )
+        .map(drop)
     }
 
     pub fn from_list(list: impl IntoIterator<Item = OwnedFd>) -> Option<Self> {

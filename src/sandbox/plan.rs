@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{FileRules, Limits, Reads, View};
+use crate::policy::{Backend, FileRules, Limits, Reads, View};
+use crate::protocol::broker::Failure;
 use crate::protocol::net;
+use crate::text::printable;
 
 /// Where a sandbox has the files that only it needs.
 pub const SUPPORT_DIR: &str = "/dev/cordon";
@@ -36,6 +38,9 @@ pub struct Plan {
     pub limits: Limits,
     /// A cgroup enforces the limits on memory and processes, so the backend need not.
     pub in_cgroup: bool,
+    pub backend: Backend,
+    /// The session's [`Scratch`](super::Scratch) folder, if it has one.
+    pub scratch: Option<OsString>,
 }
 
 impl Plan {
@@ -66,6 +71,8 @@ impl Plan {
             network: net::Needs::default(),
             limits: Limits::default(),
             in_cgroup: false,
+            backend: Backend::default(),
+            scratch: None,
         };
         for (variable, folder) in CACHES {
             plan.redirect(
@@ -79,6 +86,21 @@ impl Plan {
             }
         }
         plan
+    }
+
+    /// Fails if the rules hide it.
+    pub(super) fn start_directory(&self) -> Result<&Path, Failure> {
+        let cwd = Path::new(&self.cwd);
+        let verdict = self.view.read(cwd);
+        if !verdict.allowed {
+            return Err(Failure::Setup(format!(
+                "the current directory, {}, is hidden by {} ({}); add it to sandbox.filesystem.allowRead",
+                printable(cwd),
+                printable(verdict.rule.to_string()),
+                printable(verdict.rule.origin.to_string()),
+            )));
+        }
+        Ok(cwd)
     }
 
     /// Points `variable` at `folder`, unless the policy lets the command write where it points now.

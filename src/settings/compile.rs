@@ -40,6 +40,7 @@ pub fn policy<'a>(
         audit: super::audit::read(merged)?,
         hooks: super::hooks::read(merged, places, findings),
         approval_timeout: approval_timeout(merged),
+        platform: super::platform::read(merged)?,
         ..Policy::default()
     };
     for setting in merged.list("sandbox.ignoreViolations") {

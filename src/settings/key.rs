@@ -136,6 +136,7 @@ impl Key {
             credentials::KEYS,
             super::audit::KEYS,
             super::signed::KEYS,
+            super::platform::KEYS,
         ];
         tables.into_iter().flatten()
     }

@@ -40,7 +40,7 @@ const SOURCES: Shape = Choice(&[
     "flagSettings",
     "policySettings",
 ]);
-const MACOS_ONLY: &str = "it applies to another sandbox on macOS";
+const MACOS_ONLY: &str = "it would let a command out of the sandbox on macOS";
 
 #[rustfmt::skip]
 pub const KEYS: &[Key] = &[
@@ -118,9 +118,8 @@ pub const KEYS: &[Key] = &[
     Key::unenforced("forceRemoteSettingsRefresh", Flag).scope(ManagedOnly),
     Key::ignored("permissions.webFetchAllowRulesSkipAsk", Flag, "ask always beats allow"),
     Key::ignored("sandbox.filesystem.allowGitConfig", Flag, "git configuration is vetted key by key"),
-    Key::ignored("sandbox.enableWeakerNestedSandbox", Flag, "Cordon has no weaker mode"),
+    Key::ignored("sandbox.enableWeakerNestedSandbox", Flag, "cordon.minimumLevel says how weak a sandbox may be"),
     Key::ignored("sandbox.allowNestedUserNamespaces", Flag, "a confined command cannot make user namespaces"),
-    Key::ignored("sandbox.enableWeakerNetworkIsolation", Flag, MACOS_ONLY),
     Key::ignored("sandbox.allowAppleEvents", Flag, MACOS_ONLY),
     Key::ignored("sandbox.allowNewRepositories", Flag, MACOS_ONLY),
     Key::ignored("sandbox.git.safeDirectories", Shape::TEXTS, "set safe.directory in git's own configuration"),

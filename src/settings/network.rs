@@ -69,7 +69,6 @@ pub const KEYS: &[Key] = &[
     Key::new(REFUSE_OPAQUE, Flag, Tightens, "Refuse all traffic but HTTP that the gateway can read."),
     Key::new(HOST_MATCH, Flag, Tightens, "A TLS server name must be the tunnel's own host."),
     Key::new(STRICT, Flag, Tightens, "Refuse an unlisted host without asking a person."),
-    Key::ignored("sandbox.network.allowMachLookup", Shape::TEXTS, "it is for macOS"),
     Key::ignored("sandbox.network.trustGitOverSsh", Any, "SSH follows the same rules as any other connection"),
     Key::ignored("sandbox.network.allowPlaintextHeaderSet", Flag, "there are no request callbacks"),
     Key::unenforced("sandbox.network.mitmProxy", Table),

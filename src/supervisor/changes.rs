@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Context;
 use super::agent::OWN_STATE;
 use crate::audit::{Event, Kind, Log};
-use crate::policy::{Decision, Effect, Rule};
+use crate::policy::{Backend, Decision, Effect, Rule};
 use crate::workspace::{self, Armed, Ending, Session, Start};
 
 impl Context {
@@ -17,13 +17,21 @@ impl Context {
     }
 
     /// Starts recording the changes of one sandbox.
-    pub fn begin_session(&self, name: &str, command: String) -> Result<Session, workspace::Error> {
+    pub fn begin_session(
+        &self,
+        name: &str,
+        command: String,
+        backend: Backend,
+    ) -> Result<Session, workspace::Error> {
         let files = &self.policy.files;
         let allowed = files
             .rules()
             .filter(|rule| rule.effect == Effect::AllowWrite && rule.rule.key != OWN_STATE);
         let grants: Vec<_> = allowed.map(|rule| rule.base.to_owned()).collect();
-        Session::begin(Start {
+        let mut guarded = workspace::guarded(files);
+        // A mount guards only what is there.
+        guarded.retain(|path| backend != Backend::Walls || path.exists());
+        let mut session = Session::begin(Start {
             workspace: &self.workspace,
             state_dir: &self.state_dir,
             home: &self.home,
@@ -31,9 +39,13 @@ impl Context {
             command,
             trees: trees_around(&grants),
             grants,
-            guarded: workspace::guarded(files),
+            guarded,
             nested: self.survey.nested.clone(),
-        })
+        })?;
+        if !backend.has_a_broker() {
+            session.go_unwatched()?;
+        }
+        Ok(session)
     }
 }
 

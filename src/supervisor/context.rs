@@ -53,6 +53,8 @@ impl Context {
             files.deny_too(Effect::GitControl, &path, rule);
         }
 
+        super::backend::block_windows_interop(files);
+
         let survey = places.workspace.survey(&places.state_dir, &places.home);
         for (path, rule) in survey.armed.iter().flat_map(|armed| &armed.protected) {
             files.deny_too(Effect::GitControl, path, rule.clone());

@@ -10,9 +10,8 @@ use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
 use crate::audit::{Event, Kind, Log};
-use crate::policy::{Backing, Decision, Limit};
-use crate::sandbox::Plan;
-use crate::sandbox::native;
+use crate::policy::{Backend, Backing, Decision, Limit};
+use crate::sandbox::{self, Plan};
 use crate::text::printable;
 
 const DELEGATE: &str = "systemd-run --user --scope -p Delegate=yes cordon run …";
@@ -32,7 +31,10 @@ pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<
     if memory.is_none() && processes.is_none() {
         return Ok(None);
     }
-    let threads = native::most_threads(plan);
+    // A cgroup counts the keeper and bubblewrap too.
+    let outer =
+        u64::from(!plan.backend.makes_namespaces()) + u64::from(plan.backend == Backend::Bwrap);
+    let threads = sandbox::most_threads(plan).map(|threads| threads + outer);
     let init = init.context("a live session's commands get no cgroup");
     let cgroup = init.and_then(|init| Cgroup::enclose(init, memory.map(Limit::bytes), threads));
     if let (Err(reason), Some(limit)) = (&cgroup, processes)
@@ -41,6 +43,13 @@ pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<
         let why = format!(
             "rlimits do not bind root, and {reason:#}. Run as another user, or in a delegated \
              cgroup: {DELEGATE}"
+        );
+        return Err(cannot_enforce(limit, &why));
+    }
+    if let (Err(reason), Some(limit), true) = (&cgroup, processes, plan.backend.shares_the_host()) {
+        let why = format!(
+            "with no user namespace an rlimit counts all of the user's processes, and {reason:#}. \
+             Run in a delegated cgroup: {DELEGATE}"
         );
         return Err(cannot_enforce(limit, &why));
     }

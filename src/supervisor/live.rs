@@ -19,7 +19,7 @@ use crate::audit::Log;
 use crate::gateway::Rules;
 use crate::policy::{Effect, Rule};
 use crate::protocol::control::Role;
-use crate::sandbox::native::Sandbox;
+use crate::sandbox::Prepared;
 use crate::text::printable;
 
 const FOLDER: &str = "live";
@@ -107,9 +107,14 @@ impl Live {
     }
 
     /// Runs the agent to its end.
-    pub fn run_agent(self: &Arc<Self>, job: &mut Job, sandbox: Sandbox) -> anyhow::Result<Outcome> {
+    pub fn run_agent(
+        self: &Arc<Self>,
+        job: &mut Job,
+        sandbox: Prepared,
+    ) -> anyhow::Result<Outcome> {
         let agent = self.agent.as_ref().zip(self.agent_context.as_ref());
         let (agent, context) = agent.context("the session has no agent")?;
+        super::backend::check_agent(self.commands.backend, agent)?;
         Listener::bind(&agent.socket())?.serve(self, Role::Agent)?;
         super::run_plan(
             context,

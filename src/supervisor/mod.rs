@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod approvals;
+mod backend;
 mod cgroup;
 pub mod changes;
 pub mod claude;

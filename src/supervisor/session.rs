@@ -12,13 +12,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
 use super::job::Job;
-use super::{Context, limits};
+use super::{Context, backend, limits};
 use crate::audit::{self, Event, Kind, Log};
 use crate::gateway::Gateway;
-use crate::policy::{Access, Decision, Rule};
+use crate::policy::{Access, Backend, Decision, Rule};
 use crate::protocol::broker::{Exit, Failure, Order, Report};
-use crate::sandbox::native::Sandbox;
-use crate::sandbox::{Overlay, Plan};
+use crate::sandbox::{Overlay, Plan, Prepared, Sandbox};
 use crate::text::printable;
 
 /// How a session ended.
@@ -68,7 +67,7 @@ pub fn run(
     context: &Context,
     log: &Log,
     job: &mut Job,
-    sandbox: Sandbox,
+    sandbox: Prepared,
     argv: &[OsString],
 ) -> anyhow::Result<Outcome> {
     context.log_survey(log);
@@ -82,36 +81,38 @@ pub fn run_plan(
     context: &Context,
     log: &Log,
     job: &mut Job,
-    mut sandbox: Sandbox,
+    sandbox: Prepared,
     mut plan: Plan,
     name: &str,
     ready: impl FnOnce(&Gateway, &Plan),
 ) -> anyhow::Result<Outcome> {
     let names_lock = names_lock(context)?;
+    let mut sandbox = match sandbox.choose(&context.policy) {
+        Ok(chosen) => backend::announce(context, log, chosen),
+        Err(failure) => return Ok(Outcome::Unconfinable(failure)),
+    };
+    plan.backend = sandbox.backend();
     let mut gateway = prepare_gateway(context, log, &mut plan)?;
+    let _scratch = backend::furnish(context, &mut plan, false)?;
     let cgroup = limits::enforce(&mut plan, sandbox.pid(), log)?;
     ready(&gateway, &plan);
 
-    let session = context.begin_session(name, audit::command_line(&plan.argv))?;
+    let session = context.begin_session(name, audit::command_line(&plan.argv), plan.backend)?;
     sandbox.record_to(&session)?;
-    log.record(command_event(&plan.argv, &context.cwd));
+    log.record(command_event(&plan.argv, &context.cwd, plan.backend));
     log.check()?;
     sandbox.start(&plan, names_lock.as_fd())?;
     let outcome = attend(context, log, job, &mut gateway, &sandbox);
-    let status = sandbox.end();
+    sandbox.end();
     job.reclaim_terminal();
     let killed_for_memory = cgroup.is_some_and(|cgroup| limits::report(&cgroup, &plan, log));
     let stopped = gateway.stop();
     super::changes::finish(log, session, None)?;
     stopped?;
-    match (outcome?, status) {
-        (Some(outcome), _) => Ok(outcome),
-        (None, _) if killed_for_memory => Ok(Outcome::Ended(Exit::Signal(libc::SIGKILL))),
-        (None, Some(status)) if status.exit_status().is_some_and(|code| code > 1) => {
-            let errno = io::Error::from_raw_os_error(status.exit_status().unwrap_or_default());
-            bail!("cannot start the sandbox's first process: {errno}")
-        }
-        (None, _) => bail!("the broker died, and the command was ended with it"),
+    match outcome? {
+        Some(outcome) => Ok(outcome),
+        None if killed_for_memory => Ok(Outcome::Ended(Exit::Signal(libc::SIGKILL))),
+        None => bail!("the broker died, and the command was ended with it"),
     }
 }
 
@@ -123,11 +124,12 @@ pub(super) fn names_lock(context: &Context) -> anyhow::Result<File> {
     File::open(&context.state_dir).context("cannot open the state folder")
 }
 
-pub(super) fn command_event(argv: &[OsString], cwd: &Path) -> Event {
+pub(super) fn command_event(argv: &[OsString], cwd: &Path, backend: Backend) -> Event {
     let rule = Rule::built_in("default", "a command runs confined");
     Event {
         command: Some(audit::command_line(argv)),
         path: Some(cwd.to_owned()),
+        detail: Some(backend.describe()),
         ..Event::new(Kind::Command, Decision::Allow, rule)
     }
 }
@@ -140,8 +142,12 @@ pub(super) fn prepare_gateway(
 ) -> anyhow::Result<Gateway> {
     plan.env
         .insert("CORDON_SESSION".into(), log.session().into());
-    let (gateway, furnishings) =
-        Gateway::prepare(&context.policy.network, &mut plan.env, &mut plan.argv)?;
+    let (gateway, furnishings) = Gateway::prepare(
+        &context.policy.network,
+        plan.backend,
+        &mut plan.env,
+        &mut plan.argv,
+    )?;
     for warning in furnishings.warnings {
         let _ = writeln!(io::stderr(), "cordon: {}", printable(warning));
     }

@@ -14,6 +14,25 @@ pub fn connect_raw(socket: impl AsFd, address: &[u8]) -> Result<()> {
         .map(drop)
 }
 
+/// Lets `socket` receive only from this machine. Without a capability nobody can undo that.
+pub fn tie_to_loopback(socket: impl AsFd) -> Result<()> {
+    const LOOPBACK_INDEX: libc::c_int = 1;
+    let (socket, option) = (socket.as_fd().as_raw_fd(), libc::SO_BINDTOIFINDEX);
+    let (mut index, mut length) = (
+        0 as libc::c_int,
+        size_of::<libc::c_int>() as libc::socklen_t,
+    );
+    let value = (&raw mut index).cast();
+    // SAFETY: the kernel writes at most `length` bytes to `index`.
+    check(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, option, value, &raw mut length) })?;
+    if std::mem::replace(&mut index, LOOPBACK_INDEX) == LOOPBACK_INDEX {
+        return Ok(());
+    }
+    let value = (&raw const index).cast();
+    // SAFETY: the kernel reads `length` bytes of `index`.
+    check(unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, option, value, length) }).map(drop)
+}
+
 /// Brings up the loopback interface of the calling thread's network namespace.
 pub fn raise_loopback() -> Result<()> {
     let socket = rustix::net::socket(

@@ -140,6 +140,33 @@ pub fn fork_as_init(own_pids: BorrowedFd<'_>) -> Result<Forked> {
     forked.map(|_| Forked::Parent)
 }
 
+/// Forks a child that does `work` and exits. Refuses if this process has a second thread.
+pub fn fork_to(work: impl FnOnce()) -> Result<Pid> {
+    if !is_only_thread() {
+        return Err(Errno::BUSY);
+    }
+    // SAFETY: the process has one thread, so the child inherits no lock that another holds.
+    if let Some(child) = Pid::from_raw(check(unsafe { libc::fork() })?) {
+        return Ok(child);
+    }
+    work();
+    // SAFETY: `_exit` runs none of the parent's destructors or exit handlers.
+    unsafe { libc::_exit(0) }
+}
+
+/// A name that leads to this program, even if its file has been replaced.
+pub fn own_binary() -> std::io::Result<std::path::PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+/// Keeps every inherited descriptor but stdio from the programs that this process starts.
+pub fn withhold_inherited() -> Result<()> {
+    let (first, flags) = (3, libc::CLOSE_RANGE_CLOEXEC);
+    // SAFETY: with this flag the call closes nothing, and it touches no memory.
+    check(unsafe { libc::syscall(libc::SYS_close_range, first, libc::c_uint::MAX, flags) })
+        .map(drop)
+}
+
 pub(super) fn is_only_thread() -> bool {
     // A thread that was joined stays in the kernel's list for a moment.
     (0..1000).any(|_| {
@@ -187,4 +214,10 @@ pub fn landlock_abi() -> Result<i32> {
 pub fn visible_group(pid: i32) -> Result<Option<Pid>> {
     // SAFETY: `getpgid` touches no memory.
     check(unsafe { libc::getpgid(pid) }).map(Pid::from_raw)
+}
+
+/// This process's session, or 0 if that is outside this pid namespace.
+pub fn own_session() -> i32 {
+    // SAFETY: `getsid` touches no memory, and cannot fail for the caller.
+    unsafe { libc::getsid(0) }
 }

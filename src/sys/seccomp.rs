@@ -10,6 +10,8 @@ use super::check;
 const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
 /// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`, likewise.
 const SYNC_WAKE_UP: libc::c_ulong = 1;
+const LISTENING: libc::c_ulong =
+    libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
 
 /// Installs `program` on the calling thread and returns the descriptor that its notifications
 /// arrive on.
@@ -17,29 +19,43 @@ const SYNC_WAKE_UP: libc::c_ulong = 1;
 /// Once a call has been received only a fatal signal interrupts it, so none is performed twice.
 /// Where the kernel can, a call that is interrupted sooner starts again instead of failing.
 pub fn install(program: &[libc::sock_filter]) -> Result<OwnedFd> {
-    let header = libc::sock_fprog {
-        len: program.len().try_into().map_err(|_| Errno::TOOBIG)?,
-        filter: program.as_ptr().cast_mut(),
-    };
-    let attempt = |flags: libc::c_ulong| {
-        // SAFETY: `header` describes `program`, which outlives the call; the kernel only reads it.
-        check(unsafe {
-            libc::syscall(
-                libc::SYS_seccomp,
-                libc::SECCOMP_SET_MODE_FILTER,
-                flags,
-                &raw const header,
-            )
-        })
-    };
-    let required =
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let fd = match attempt(required | RESTART_BEFORE_RECV) {
-        Err(Errno::INVAL) => attempt(required),
+    let fd = match set_filter(program, LISTENING | RESTART_BEFORE_RECV) {
+        Err(Errno::INVAL) => set_filter(program, LISTENING),
         other => other,
     }?;
     // SAFETY: with `NEW_LISTENER` the result is a new descriptor that nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// Installs a `program` that sends no notification.
+pub fn install_unheard(program: &[libc::sock_filter]) -> Result<()> {
+    set_filter(program, 0).map(drop)
+}
+
+fn set_filter(program: &[libc::sock_filter], flags: libc::c_ulong) -> Result<libc::c_long> {
+    let header = libc::sock_fprog {
+        len: program.len().try_into().map_err(|_| Errno::TOOBIG)?,
+        filter: program.as_ptr().cast_mut(),
+    };
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
+    // SAFETY: `header` describes `program`, which outlives the call; the kernel only reads it.
+    check(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const header) })
+}
+
+/// Whether the kernel knows the flags of [`install`]. It checks them before it reads the program.
+pub fn check_flags() -> Result<()> {
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
+    // SAFETY: the kernel reports the null pointer, and installs nothing.
+    match check(unsafe { libc::syscall(libc::SYS_seccomp, mode, LISTENING, 0usize) }) {
+        Err(Errno::FAULT) => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+/// Whether the calling thread has a filter already.
+pub fn is_filtered() -> bool {
+    // SAFETY: this request touches no memory.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) != 0 }
 }
 
 /// A system call that waits for an answer.

@@ -26,6 +26,11 @@ fn change_mask(how: i32, signals: &[i32]) {
     unsafe { libc::pthread_sigmask(how, &set_of(signals), std::ptr::null_mut()) };
 }
 
+/// Blocks `signals` on the calling thread, and in the programs that it executes.
+pub fn block(signals: &[i32]) {
+    change_mask(libc::SIG_BLOCK, signals);
+}
+
 /// Unblocks every signal on the calling thread.
 pub fn unblock_all() {
     change_mask(libc::SIG_SETMASK, &[]);

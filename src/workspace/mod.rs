@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod census;
 mod discover;
 pub mod git;
 pub mod history;

@@ -4,6 +4,7 @@
 //! a lock on that folder, and the broker one on the journal. The kernel drops each lock when its
 //! holder dies, so a folder that can be locked belongs to nobody, whatever became of process ids.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
@@ -21,7 +22,7 @@ use super::scrub::scrub;
 use super::state::{self, Time};
 use super::tree::Tree;
 use super::undo::Obstacle;
-use super::{Doing, Error, Workspace, stored};
+use super::{Doing, Error, Journal, Workspace, census, stored};
 
 const JOURNAL: &str = "journal";
 /// Paths that end in NUL, from the sessions that ended during this one. See `scrub::Scrubbed`.
@@ -53,7 +54,7 @@ pub struct Session {
     dir: PathBuf,
     _lock: File,
     journal: File,
-    /// The journal's length without any record.
+    /// The journal's length without any record. 0 if that says nothing of what has changed.
     empty: u64,
     tree: Tree,
 }
@@ -126,6 +127,17 @@ impl Session {
             _lock: lock,
             tree,
         })
+    }
+
+    /// Prepares for a sandbox that has no broker to keep the journal.
+    pub fn go_unwatched(&mut self) -> Result<(), Error> {
+        let journal = Journal::new(&self.header, self.descriptors()?);
+        let taken = journal.and_then(|journal| census::take(&mut self.tree, &journal));
+        self.tree.relock();
+        let marked = taken.and_then(|()| File::create(self.dir.join(census::MARKER)));
+        marked.doing("take stock of", &self.header.root)?;
+        self.empty = 0;
+        Ok(())
     }
 
     pub fn header(&self) -> &Header {
@@ -265,6 +277,10 @@ fn conclude(
     last_alive: Option<Time>,
 ) -> Result<Ending, Error> {
     let ending = disarm(state_dir, dir, recorded, tree, vouched);
+    if dir.join(census::MARKER).exists() {
+        tree.relock();
+        return discard(dir).map(|()| ending);
+    }
     let taken = ending
         .quarantined
         .iter()
@@ -301,8 +317,13 @@ fn disarm(
     let suspects = suspects
         .split(|&byte| byte == 0)
         .map(|path| PathBuf::from(OsStr::from_bytes(path)));
-    let suspects: Vec<_> = suspects.filter(|path| tree.covers(path)).collect();
-    let scrubbed = scrub(recorded, dir, tree, &quarantine, &suspects, vouched);
+    let mut suspects: Vec<_> = suspects.filter(|path| tree.covers(path)).collect();
+    let mut recorded = Cow::Borrowed(recorded);
+    if dir.join(census::MARKER).exists() {
+        census::complete(recorded.to_mut(), tree);
+        suspects.extend(header.trees.iter().cloned());
+    }
+    let scrubbed = scrub(&recorded, dir, tree, &quarantine, &suspects, vouched);
     hand_over(dir, &scrubbed.suspects);
     Ending {
         session: header.session.clone(),

@@ -135,7 +135,9 @@ fn a_kernel_that_lacks_something_stops_the_start_with_the_remedy() {
         ("without inspection", "ptrace_scope"),
     ] {
         world
-            .unconfined(format!("kernel {lack} cordon run touch ran"))
+            .unconfined(format!(
+                "kernel {lack} cordon run --backend native touch ran"
+            ))
             .run()
             .exits(125)
             .stderr_has(remedy);

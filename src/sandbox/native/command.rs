@@ -9,18 +9,19 @@ use std::time::{Duration, Instant};
 use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, WaitOptions};
+use rustix::process::{Pid, WaitOptions};
 
-use super::failure::{NOTIFICATION, Needs, PTRACE, Step};
 use super::filter::{self, Condition};
 use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
 use super::namespaces;
 use super::stage::Inherited;
+use crate::broker::family;
 use crate::policy::Reads;
 use crate::protocol::Channel;
 use crate::protocol::broker::{Exit, Failure, Order, Report};
 use crate::sandbox::Plan;
+use crate::sandbox::failure::Step;
 use crate::sys::seccomp::Listener;
 use crate::sys::{self, signal::Signals};
 
@@ -37,22 +38,40 @@ pub struct Command {
 }
 
 pub enum Started {
-    Running(Box<Command>, Listener),
+    /// There is no listener where there is no broker.
+    Running(Box<Command>, Option<Listener>),
     /// `execve` gave this error number.
     Not(i32),
 }
 
 /// The system call filter for the commands of `plan`.
-pub fn filter(plan: &Plan, abi: Abi) -> Result<Vec<sock_filter>, Failure> {
+pub fn filter(plan: &Plan, abi: Option<Abi>) -> Result<Vec<sock_filter>, Failure> {
+    let is_shared = plan.backend.shares_the_host();
+    let has_loose_signals = !abi.is_some_and(Abi::scopes_signals);
+    let has_loose_datagrams = !abi.is_some_and(Abi::scopes_socket_paths);
+    let grants_all_sockets = plan
+        .network
+        .unix_sockets
+        .iter()
+        .any(|(path, _)| path == "/");
     let conditions = [
-        (plan.reads == Reads::Walls).then_some(Condition::UnwatchedReads),
-        plan.network.listens.then_some(Condition::PublishedServers),
-        (!abi.scopes_signals()).then_some(Condition::UnscopedSignals),
-        (!abi.scopes_socket_paths()).then_some(Condition::UnscopedDatagrams),
+        (Condition::UnwatchedReads, plan.reads == Reads::Walls),
+        (Condition::PublishedServers, plan.network.listens),
+        (Condition::UnscopedSignals, has_loose_signals),
+        (Condition::UnscopedDatagrams, has_loose_datagrams),
+        (Condition::NoCapabilities, !plan.backend.makes_namespaces()),
+        (Condition::SharedHost, is_shared),
+        (Condition::SharedSignals, is_shared && has_loose_signals),
+        (Condition::NoBroker, abi.is_none()),
+        (
+            Condition::UnjudgedSockets,
+            abi.is_none() && !grants_all_sockets,
+        ),
     ];
-    let conditions: Vec<Condition> = conditions.into_iter().flatten().collect();
+    let holding = conditions.into_iter().filter(|&(_, holds)| holds);
+    let conditions: Vec<Condition> = holding.map(|(condition, _)| condition).collect();
     let mut program = filter::compile(&conditions).step("compiling the system call filter")?;
-    if let Some(bytes) = Rlimits::of(plan).data {
+    if let Some(bytes) = Rlimits::of(plan).data.filter(|_| abi.is_some()) {
         filter::report_mappings_over(bytes, &mut program);
     }
     Ok(program)
@@ -62,31 +81,31 @@ impl Command {
     pub fn start(
         plan: &Plan,
         program: Vec<sock_filter>,
-        domain: Domain,
+        mut domain: Option<Domain>,
         inherited: Inherited,
         detached: bool,
     ) -> Result<Started, Failure> {
         let rlimits = Rlimits::of(plan);
         let (ours, theirs) = Channel::pair().step("making a socket pair")?;
-        let mut domain = Some(domain);
         let mut confine = move || {
             inherited.restore().step("restoring limits")?;
-            can_inspect().needs("the broker could not look into the command", PTRACE)?;
-            domain
-                .take()
-                .ok_or("no domain")
-                .step("confining the command")?
-                .enter()?;
-            namespaces::drop_all().step("dropping capabilities")?;
-            sys::seccomp::install(&program).needs(
-                "cannot install a seccomp filter with a listener",
-                NOTIFICATION,
-            )
+            let is_brokered = domain.take().map(Domain::enter).transpose()?.is_some();
+            rustix::thread::set_no_new_privs(true)
+                .and_then(|()| namespaces::drop_all())
+                .step("dropping capabilities")?;
+            match is_brokered {
+                true => sys::seccomp::install(&program).map(Some),
+                false => sys::seccomp::install_unheard(&program).map(|()| None),
+            }
+            .step("installing the system call filter")
         };
         let in_child = move || match confine() {
             // The rlimits come last: they may leave no room to allocate.
             Ok(listener) => theirs
-                .send(&Ok::<(), Failure>(()), &[listener.as_fd()])
+                .send(
+                    &Ok::<(), Failure>(()),
+                    listener.as_ref().map(AsFd::as_fd).as_slice(),
+                )
                 .and_then(|()| Ok(rlimits.apply()?)),
             Err(failure) => theirs
                 .send(&Err::<(), _>(failure), &[])
@@ -116,10 +135,7 @@ impl Command {
             .step("starting the command");
         };
         confined?;
-        let listener = descriptors
-            .pop()
-            .ok_or("no listener came")
-            .step("starting the command")?;
+        let listener = descriptors.pop().map(Listener::new);
         let command = match spawned {
             Ok(child) => Self {
                 first: Pid::from_child(&child),
@@ -129,7 +145,7 @@ impl Command {
             },
             Err(error) => return Ok(Started::Not(sys::errno_of(&error).raw_os_error())),
         };
-        Ok(Started::Running(Box::new(command), Listener::new(listener)))
+        Ok(Started::Running(Box::new(command), listener))
     }
 
     /// Reaps orphans and passes on signals until the first process ends.
@@ -168,7 +184,7 @@ impl Command {
                 return Ok(exit);
             }
             while let Some(arrival) = signals.take() {
-                if arrival.sender == 0 {
+                if arrival.signal != libc::SIGCHLD && !family::includes(arrival.sender as i32) {
                     sent_to_group.insert(arrival.signal, Instant::now());
                 }
             }
@@ -179,8 +195,10 @@ impl Command {
                 return Ok(exit);
             }
             if !sources[1].revents().is_empty() {
-                let (Order::Signal(signal), _) =
-                    supervisor.receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+                // The supervisor is gone, or wants the sandbox ended.
+                let Some((Order::Signal(signal), _)) = supervisor.receive()? else {
+                    return Ok(Exit::Signal(libc::SIGKILL));
+                };
                 let to_group = sent_to_group
                     .remove(&signal)
                     .is_some_and(|time| time.elapsed() < SAME_SIGNAL);
@@ -191,9 +209,11 @@ impl Command {
 
     fn deliver(&self, signal: i32, to_group: bool) {
         let first = self.first.as_raw_pid();
+        if self.exit.is_some() {
+            return family::signal_all(signal);
+        }
         let _ = match sys::process::visible_group(first) {
-            _ if self.exit.is_some() => sys::signal::send(-1, signal),
-            Ok(None) if to_group => Ok(()),
+            group if to_group && group == sys::process::visible_group(0) => Ok(()),
             // It has a group of its own, as `timeout` and shells make one.
             Ok(Some(group)) if to_group => sys::signal::send(-group.as_raw_pid(), signal),
             _ => sys::signal::send(first, signal),
@@ -217,13 +237,4 @@ impl Command {
             self.exit = code.or(status.terminating_signal().map(Exit::Signal));
         }
     }
-}
-
-/// Tries on the parent, with the broker's rights, what the broker will do to every caller. Without
-/// it each brokered call would fail, with no word of why.
-fn can_inspect() -> rustix::io::Result<()> {
-    let pidfd = rustix::process::pidfd_open(Pid::INIT, PidfdFlags::empty())?;
-    rustix::process::pidfd_getfd(pidfd, 2, PidfdGetfdFlags::empty())?;
-    sys::process::read_memory(Pid::INIT, std::ptr::from_ref(&SAME_SIGNAL) as u64, &mut [0])
-        .map(drop)
 }

@@ -26,6 +26,11 @@ pub enum Condition {
     UnscopedSignals,
     UnscopedDatagrams,
     PublishedServers,
+    NoCapabilities,
+    SharedHost,
+    SharedSignals,
+    NoBroker,
+    UnjudgedSockets,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +68,8 @@ enum Action {
     Allow,
     #[serde(rename = "broker")]
     Broker,
+    #[serde(rename = "pretend")]
+    Pretend,
     Eperm,
     Enosys,
     Enotty,
@@ -75,6 +82,7 @@ impl Action {
         match self {
             Self::Allow => libc::SECCOMP_RET_ALLOW,
             Self::Broker => libc::SECCOMP_RET_USER_NOTIF,
+            Self::Pretend => fail(0),
             Self::Eperm => fail(libc::EPERM),
             Self::Enosys => fail(libc::ENOSYS),
             Self::Enotty => fail(libc::ENOTTY),
@@ -111,7 +119,12 @@ fn jump(code: u16, k: u32, yes: usize, no: usize) -> Result<sock_filter, String>
 
 /// The program for a session of which `conditions` hold.
 pub fn compile(conditions: &[Condition]) -> Result<Vec<sock_filter>, String> {
-    let profile: Profile = toml::from_str(PROFILE).map_err(|error| error.to_string())?;
+    let mut profile: Profile = toml::from_str(PROFILE).map_err(|error| error.to_string())?;
+    for rule in &mut profile.rule {
+        if matches!(rule.action, Action::Broker) && conditions.contains(&Condition::NoBroker) {
+            rule.action = Action::Allow;
+        }
+    }
     let newest: Sysno = profile
         .newest
         .parse()
@@ -142,6 +155,10 @@ pub fn compile(conditions: &[Condition]) -> Result<Vec<sock_filter>, String> {
     ];
     program.extend(search(&Vec::from_iter(calls))?);
     Ok(program)
+}
+
+pub fn allow_all() -> [sock_filter; 1] {
+    [statement(RETURN, Action::Allow.code())]
 }
 
 /// Sends the broker each private, writable mapping of more than `bytes`. `RLIMIT_DATA` would refuse

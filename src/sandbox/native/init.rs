@@ -4,16 +4,18 @@
 //! The survey comes before the mounts, which hide what it looks for. `stage` has the steps that
 //! follow.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::failure::Step;
 use super::landlock::Abi;
 use super::stage::{self, Inherited, Launch, Stage, Walls};
-use super::{namespaces, network};
+use super::{mounts, namespaces, network, probe};
+use crate::policy::Backend;
 use crate::protocol::Channel;
 use crate::protocol::broker::{FORWARDED, Failure, Report};
+use crate::sandbox::failure::Step;
+use crate::sandbox::process::{exactly, receive};
 use crate::sys::{self, signal::Signals};
 
 pub fn main() -> ExitCode {
@@ -39,10 +41,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     let signals =
         Signals::catch(&[&FORWARDED[..], &[libc::SIGCHLD]].concat()).step("catching signals")?;
     let _ = rustix::thread::set_name(c"sandbox-init");
-    let ((user, group), _) = receive(supervisor)?;
-    namespaces::enter(user, group)?;
-    let (for_gateway, uplink, inward) = network::raise()?;
-    let abi = Abi::probe()?;
+    let ((for_gateway, uplink, inward), abi) = arrive(supervisor)?;
     let stdio = stage::inspect_stdio()?;
     let journal = receive(supervisor)?;
     let (plan, descriptors) = receive(supervisor)?;
@@ -69,19 +68,14 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     exit.step("waiting for the command").map(Report::Ended)
 }
 
-pub fn receive<T: serde::de::DeserializeOwned>(
-    supervisor: &Channel,
-) -> Result<(T, Vec<OwnedFd>), Failure> {
-    supervisor
-        .receive()
-        .step("receiving the plan")?
-        .ok_or("the supervisor is gone")
-        .step("receiving the plan")
-}
-
-pub fn exactly<const N: usize>(descriptors: Vec<OwnedFd>) -> Result<[OwnedFd; N], Failure> {
-    let array = descriptors.try_into();
-    array
-        .map_err(|_| "descriptors are missing")
-        .step("receiving the plan")
+/// Makes the namespaces and tries what the backend needs. Then it tells the supervisor, which may
+/// otherwise choose another. There is no Landlock for walls alone.
+pub fn arrive(supervisor: &Channel) -> Result<(network::Ends, Option<Abi>), Failure> {
+    let ((user, group, backend), _): ((_, _, Backend), _) = receive(supervisor)?;
+    namespaces::enter(user, group)?;
+    mounts::probe()?;
+    let network = network::raise()?;
+    let abi = backend.has_a_broker().then(probe::broker).transpose()?;
+    supervisor.send(&Report::Ready, &[]).step("reporting")?;
+    Ok((network, abi))
 }

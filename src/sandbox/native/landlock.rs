@@ -7,17 +7,20 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, Scope, make_bitflags,
+    AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
 };
 use rustix::fs::{FileType, FsWord};
 use rustix::io::Errno;
 
-use super::failure::{LANDLOCK, Needs, Step};
 use super::mounts::locate;
+use super::survey::Survey;
 use crate::broker::Stdio;
 use crate::policy::{Backing, View};
 use crate::protocol::broker::Failure;
+use crate::sandbox::Plan;
+use crate::sandbox::failure::{Needs, Step};
+use crate::sandbox::remedy::LANDLOCK;
 use crate::sys;
 
 const MAKE_AND_REMOVE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
@@ -60,16 +63,27 @@ impl Abi {
         }
     }
 
-    fn ruleset(self, is_commands: bool) -> Result<Domain, Failure> {
+    fn ruleset(self, is_commands: bool, shares_the_host: bool) -> Result<Domain, Failure> {
         let mut handled =
             self.writing() | MAKE_AND_REMOVE | AccessFs::MakeChar | AccessFs::MakeBlock;
         // The broker connects to the host's sockets that a rule grants.
         if is_commands && self.scopes_socket_paths() {
             handled |= AccessFs::ResolveUnix;
         }
+        if is_commands && shares_the_host {
+            handled |= AccessFs::Execute;
+        }
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
             .handle_access(handled);
+        // A datagram reaches an abstract name with no `connect`.
+        if is_commands && shares_the_host && self.scopes_socket_paths() {
+            ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::AbstractUnixSocket));
+        }
+        // A second wall behind the filter: only the broker connects.
+        if is_commands && shares_the_host && self.0 >= 4 {
+            ruleset = ruleset.and_then(|ruleset| ruleset.handle_access(AccessNet::ConnectTcp));
+        }
         if self.scopes_signals() {
             ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::Signal));
         }
@@ -86,8 +100,8 @@ pub struct Domain(RulesetCreated);
 impl Domain {
     /// The broker may write wherever any rule could let the command.
     pub fn for_broker(abi: Abi, view: &View, writable: &[PathBuf]) -> Result<Self, Failure> {
-        let mut domain = abi.ruleset(false)?;
-        domain.grant_kernels_files(abi, view)?;
+        let mut domain = abi.ruleset(false, false)?;
+        domain.grant_kernels_files(abi, view, false)?;
         let own = view
             .places()
             .iter()
@@ -100,10 +114,16 @@ impl Domain {
     }
 
     /// The command may open files for writing only where no rule can apply, and make sockets.
-    pub fn for_command(abi: Abi, view: &View, writable: &[PathBuf]) -> Result<Self, Failure> {
-        let mut domain = abi.ruleset(true)?;
-        domain.grant_kernels_files(abi, view)?;
-        for path in writable {
+    pub fn for_command(abi: Abi, plan: &Plan, survey: &Survey) -> Result<Self, Failure> {
+        let (view, shares_the_host) = (&plan.view, plan.backend.shares_the_host());
+        let mut domain = abi.ruleset(true, shares_the_host)?;
+        domain.grant_kernels_files(abi, view, shares_the_host)?;
+        if shares_the_host {
+            for path in crate::sandbox::landlock::executable(plan, survey) {
+                domain.grant_path(&path, AccessFs::Execute.into())?;
+            }
+        }
+        for path in &survey.writable {
             domain.grant_path(path, AccessFs::MakeSock.into())?;
         }
         for place in view
@@ -143,13 +163,21 @@ impl Domain {
             .step("entering a Landlock domain")
     }
 
-    fn grant_kernels_files(&mut self, abi: Abi, view: &View) -> Result<(), Failure> {
+    fn grant_kernels_files(
+        &mut self,
+        abi: Abi,
+        view: &View,
+        but_terminals: bool,
+    ) -> Result<(), Failure> {
         for place in view
             .places()
             .iter()
             .filter(|place| place.backing == Backing::Kernel)
         {
-            if view.write(place.path()).allowed {
+            let is_terminals = ["/dev/pts", "/dev/ptmx"]
+                .map(Path::new)
+                .contains(&place.path());
+            if view.write(place.path()).allowed && !(but_terminals && is_terminals) {
                 self.grant_path(place.path(), abi.writing())?;
             }
         }

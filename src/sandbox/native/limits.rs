@@ -10,12 +10,14 @@ use rustix::event::Timespec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::audit::Event;
-use crate::broker;
+use crate::broker::{
+    self,
+    family::{self, signal_all},
+};
 use crate::policy::{Backing, Limit, Limits};
 use crate::protocol::Channel;
 use crate::protocol::broker::{Exit, Report};
 use crate::sandbox::Plan;
-use crate::sys;
 
 const PERIOD: Duration = Duration::from_millis(20);
 /// The time that a command has to clean up when its time is over.
@@ -25,7 +27,12 @@ const TIMED_OUT: Exit = Exit::Code(124);
 
 /// The limit on processes as the kernel counts them: with this process's own threads.
 pub fn most_threads(plan: &Plan) -> Option<u64> {
-    let own = 1 + broker::pool_size() + usize::from(plan.network.inward);
+    let pool = if plan.backend.has_a_broker() {
+        broker::pool_size()
+    } else {
+        0
+    };
+    let own = 1 + pool + usize::from(plan.network.inward);
     Some(plan.limits.processes.as_ref()?.value + own as u64)
 }
 
@@ -117,9 +124,6 @@ impl Watch {
         let report = |limit: Limit, detail: String| {
             let _ = supervisor.send(&Report::Event(Event::limit(&limit, detail).into()), &[]);
         };
-        let signal_all = |signal| {
-            let _ = sys::signal::send(-1, signal);
-        };
         let limits = &mut self.limits;
         if let Some(limit) = limits
             .memory_mib
@@ -188,17 +192,14 @@ fn total(file: &str, fields: &[&str]) -> u64 {
 /// A folder in `/proc` for each of the command's processes. It is that of the newest thread,
 /// because a first thread that has exited shows no memory.
 fn processes() -> impl Iterator<Item = PathBuf> {
-    let entries = |dir: &Path| std::fs::read_dir(dir).into_iter().flatten().flatten();
-    entries(Path::new("/proc"))
-        .filter(|entry| {
-            entry
-                .file_name()
-                .to_str()
-                .and_then(|name| name.parse().ok())
-                > Some(1)
-        })
-        .filter_map(move |entry| entries(&entry.path().join("task")).last())
-        .map(|thread| thread.path())
+    let newest = |pid| {
+        std::fs::read_dir(format!("/proc/{pid}/task"))
+            .ok()?
+            .flatten()
+            .last()
+    };
+    let threads = family::members().into_iter().filter_map(newest);
+    threads.map(|thread| thread.path())
 }
 
 /// Adds up some fields of a file of `Name: number` lines.

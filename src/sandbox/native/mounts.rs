@@ -12,18 +12,21 @@ use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags as Attributes, MountPropagationFlags, MoveMountFlags,
     OpenTreeFlags,
 };
 
-use super::failure::{FRESH_PROC, Needs, Step, USER_NAMESPACES};
+use super::fences::{self, Fences};
+use super::layout::{self, Mount, Mounts, Source};
 use super::survey::Survey;
-use crate::policy::{Backing, DEVICES, View};
+use crate::policy::{Backing, DEVICES};
 use crate::protocol::broker::Failure;
 use crate::sandbox::Plan;
+use crate::sandbox::failure::{Needs, Step};
+use crate::sandbox::remedy::{FRESH_PROC, MOUNT_CALLS};
 use crate::sys::{self, errno_of};
 use crate::text::printable;
 
@@ -77,23 +80,19 @@ impl Tree {
     }
 }
 
-enum Source<'a> {
-    /// A mount that is not attached yet: part of the host's tree, or a kernel file system.
-    Ready(OwnedFd),
-    /// An empty, writable tmpfs.
-    Private(OwnedFd),
-    /// Nothing but the mount points of what lies beneath, with this mode if there are any.
-    Hollow(u32),
-    Text(&'a [u8]),
-    Symlink(PathBuf),
+/// Tries the kinds of mount that a sandbox needs.
+pub fn probe() -> std::result::Result<(), Failure> {
+    rustix::mount::mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )
+    .needs_namespaces("cannot change mounts in a user namespace")?;
+    let proc = match fresh_proc() {
+        Err(Errno::NOSYS) => Err(Errno::NOSYS).needs("cannot make mounts", MOUNT_CALLS),
+        proc => proc.needs("cannot mount a new /proc", FRESH_PROC),
+    }?;
+    sys::fs::restrict_mounts(proc, READ_ONLY).needs("cannot make mounts read-only", MOUNT_CALLS)
 }
-
-struct Mount<'a> {
-    source: Source<'a>,
-    is_directory: bool,
-}
-
-type Mounts<'a> = BTreeMap<PathBuf, Mount<'a>>;
 
 /// Temporary folders start empty, but for those in `private`.
 pub fn build(
@@ -101,13 +100,8 @@ pub fn build(
     survey: &Survey,
     private: &Private,
 ) -> std::result::Result<Tree, Failure> {
-    rustix::mount::mount_change(
-        "/",
-        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-    )
-    .needs("cannot change mounts in a user namespace", USER_NAMESPACES)?;
     let mut mounts = devices().step("preparing /dev")?;
-    let proc = fresh_proc().needs("cannot mount a new /proc", FRESH_PROC)?;
+    let proc = fresh_proc().step("mounting a new /proc")?;
     let ready = |fd| Mount {
         source: Source::Ready(fd),
         is_directory: true,
@@ -116,18 +110,10 @@ pub fn build(
         "/proc".into(),
         ready(proc.try_clone().step("preparing /proc")?),
     );
-    restrict_host(&survey.writable)?;
+    restrict_host(&fences::lay_out(plan, survey)?)?;
     add_temporary(plan, private, &mut mounts).step("preparing the temporary folders")?;
-    add_edges(&plan.view, survey, &mut mounts)?;
-    for overlay in &plan.overlays {
-        mounts.insert(
-            overlay.path.clone().into(),
-            Mount {
-                source: Source::Text(&overlay.bytes),
-                is_directory: false,
-            },
-        );
-    }
+    layout::add_edges(plan, survey, &mut mounts);
+    clone_shown(&mut mounts)?;
     let (workshop, made) = furnish(&mounts).step("preparing the masks")?;
     for ((path, mount), made) in mounts.iter().zip(made) {
         let attached = match (&mount.source, made) {
@@ -162,21 +148,23 @@ pub fn build(
     })
 }
 
-fn restrict_host(writable: &[PathBuf]) -> std::result::Result<(), Failure> {
+fn restrict_host(fences: &Fences) -> std::result::Result<(), Failure> {
     let root = locate(Path::new("/")).step("opening /")?;
     sys::fs::restrict_mounts(&root, INERT).step("restricting the host's mounts")?;
-    if writable.iter().any(|path| path == Path::new("/")) {
-        return Ok(());
-    }
-    let doing = |path| format!("making {} writable", printable(path));
+    let doing = |path| format!("mounting on {}", printable(path));
     let mut trees = Vec::new();
-    for path in writable {
-        trees.push(clone_host(path).step(doing(path))?);
+    for (path, is_writable) in fences.iter().filter(|(path, _)| path.parent().is_some()) {
+        let tree = clone_host(path).step(doing(path))?;
+        if !is_writable {
+            sys::fs::restrict_mounts(&tree, READ_ONLY).step(doing(path))?;
+        }
+        trees.push((path, tree));
     }
-    sys::fs::restrict_mounts(&root, READ_ONLY).step("making the host's mounts read-only")?;
-    writable
-        .iter()
-        .zip(trees)
+    if fences.get(Path::new("/")) != Some(&true) {
+        sys::fs::restrict_mounts(&root, READ_ONLY).step("making the host's mounts read-only")?;
+    }
+    trees
+        .into_iter()
         .try_for_each(|(path, tree)| attach(&tree, path).step(doing(path)))
 }
 
@@ -271,45 +259,20 @@ fn add_temporary(plan: &Plan, private: &Private, mounts: &mut Mounts<'_>) -> Res
     Ok(())
 }
 
-/// Adds a mask where something visible is hidden, and the host's file where something that is
-/// covered is readable.
-fn add_edges(
-    view: &View,
-    survey: &Survey,
-    mounts: &mut Mounts<'_>,
-) -> std::result::Result<(), Failure> {
-    for (path, &kind) in &survey.edges {
-        let cover = path
-            .ancestors()
-            .find_map(|above| Some((above, &mounts.get(above)?.source)));
-        let is_own = view
-            .place_of(path)
-            .is_some_and(|place| place.backing != Backing::Cache);
-        let source = match (view.read(path).allowed, cover) {
-            // The host's other devices are not there, whatever the rules say.
-            (_, Some((above, _))) if above == Path::new("/dev") => continue,
-            (false, Some((_, Source::Hollow(_)))) => continue,
-            (false, _) if kind == FileType::Symlink => continue,
-            (false, _) => Source::Hollow(0o111),
-            (true, None | Some((_, Source::Ready(_)))) => continue,
-            (true, _) if is_own => continue,
-            (true, _) if kind == FileType::Symlink => match std::fs::read_link(path) {
-                Ok(target) => Source::Symlink(target),
-                Err(_) => continue,
-            },
-            (true, _) => match clone_host(path) {
-                Err(Errno::NOENT) => continue,
-                tree => Source::Ready(tree.step(format_args!("showing {}", printable(path)))?),
-            },
-        };
-        mounts.insert(
-            path.clone(),
-            Mount {
-                source,
-                is_directory: kind == FileType::Directory,
-            },
-        );
+/// Takes hold of each of the host's files that is to show through, while it is still visible.
+fn clone_shown(mounts: &mut Mounts<'_>) -> std::result::Result<(), Failure> {
+    for (path, mount) in &mut *mounts {
+        if matches!(mount.source, Source::Host) {
+            match clone_host(path) {
+                Err(Errno::NOENT) => {}
+                tree => {
+                    mount.source =
+                        Source::Ready(tree.step(format_args!("showing {}", printable(path)))?)
+                }
+            }
+        }
     }
+    mounts.retain(|_, mount| !matches!(mount.source, Source::Host));
     Ok(())
 }
 

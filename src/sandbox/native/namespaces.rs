@@ -3,8 +3,8 @@
 use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
-use super::failure::{Needs, USER_NAMESPACES};
 use crate::protocol::broker::Failure;
+use crate::sandbox::failure::Needs;
 use crate::sys::{self, errno_of};
 
 /// What building the sandbox takes. They count only in its own namespaces and on the user's files.
@@ -24,11 +24,9 @@ pub fn enter(user: u32, group: u32) -> std::result::Result<(), Failure> {
     write("/proc/self/uid_map", format!("{user} {user} 1"))
         .and_then(|()| write("/proc/self/setgroups", "deny".into()))
         .and_then(|()| write("/proc/self/gid_map", format!("{group} {group} 1")))
-        .needs("cannot map the user into a user namespace", USER_NAMESPACES)?;
-    sys::process::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWNET).needs(
-        "cannot create mount, ipc and network namespaces",
-        USER_NAMESPACES,
-    )
+        .needs_namespaces("cannot map the user into a user namespace")?;
+    sys::process::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWNET)
+        .needs_namespaces("cannot create mount, ipc and network namespaces")
 }
 
 /// Leaves the broker able to look into its callers, and to list directories when it walks one.

@@ -6,30 +6,29 @@ use std::os::fd::OwnedFd;
 use rustix::io::Result;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 
-use super::failure::{Needs, Step, USER_NAMESPACES};
 use crate::broker::{Inward, Uplink};
 use crate::protocol::broker::Failure;
 use crate::protocol::net::{
     DNS_PORT, PROXY_PORT, SYNTHETIC_BASE, SYNTHETIC_PREFIX, Sockets, TRANSPARENT_PORT, socket_pair,
 };
+use crate::sandbox::failure::{Needs, Step};
 use crate::sys;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
 
+pub type Ends = (Sockets, Uplink, Inward);
+
 /// Brings up loopback, the only interface that there is. Gives the gateway's sockets and the
 /// broker's. The ports are privileged, so this needs the capabilities of the set-up.
-pub fn raise() -> std::result::Result<(Sockets, Uplink, Inward), Failure> {
+pub fn raise() -> std::result::Result<Ends, Failure> {
     sys::net::raise_loopback()
         .and_then(|()| add_synthetic_range())
-        .needs(
-            "cannot bring up the sandbox's loopback interface",
-            USER_NAMESPACES,
-        )?;
+        .needs_namespaces("cannot bring up the sandbox's loopback interface")?;
     sockets().step("making the gateway's sockets")
 }
 
-fn sockets() -> Result<(Sockets, Uplink, Inward)> {
+fn sockets() -> Result<Ends> {
     let ((control, our_control), (inward, our_inward)) = (socket_pair()?, socket_pair()?);
     let v4 = Ipv4Addr::LOCALHOST.into();
     let sockets = Sockets {

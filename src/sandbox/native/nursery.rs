@@ -14,23 +14,23 @@ use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, WaitOptions};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::failure::{Needs, Step, USER_NAMESPACES};
-use super::init::{self, exactly, receive};
+use super::init;
 use super::landlock::Abi;
 use super::mounts::{Private, Tree};
-use super::siblings::{Request, Task};
 use super::stage::{self, Inherited, Launch, Stage, Walls};
-use super::{namespaces, network};
 use crate::broker::{Inward, Uplink};
 use crate::protocol::Channel;
 use crate::protocol::broker::{Failure, Report};
 use crate::sandbox::Plan;
+use crate::sandbox::failure::{Needs, Step};
+use crate::sandbox::process::{exactly, receive};
+use crate::sandbox::siblings::{Request, Task};
 use crate::sys::process::Forked;
 use crate::sys::{self, signal::Signals};
 
 struct Nursery {
     built: Built,
-    abi: Abi,
+    abi: Option<Abi>,
     inherited: Inherited,
     /// The host's mounts, from which each policy's are built.
     pristine: OwnedFd,
@@ -64,10 +64,8 @@ impl Nursery {
     fn open(supervisor: &Channel) -> Result<Self, Failure> {
         let _ = rustix::thread::set_name(c"sandbox-init");
         leave_the_terminal().step("leaving the terminal")?;
-        let ((user, group), _) = receive(supervisor)?;
-        namespaces::enter(user, group)?;
-        let (for_gateway, uplink, inward) = network::raise()?;
-        let (abi, inherited) = (Abi::probe()?, Inherited::set_aside());
+        let ((for_gateway, uplink, inward), abi) = init::arrive(supervisor)?;
+        let inherited = Inherited::set_aside();
         let (pristine, own_pids) = (own_namespace("mnt")?, own_namespace("pid")?);
         let (plan, descriptors) = receive(supervisor)?;
         let [names_lock] = exactly(descriptors)?;
@@ -159,9 +157,14 @@ impl Nursery {
 }
 
 impl Built {
-    fn new(plan: Plan, abi: Abi, inherited: Inherited, private: &Private) -> Result<Self, Failure> {
+    fn new(
+        plan: Plan,
+        abi: Option<Abi>,
+        inherited: Inherited,
+        private: &Private,
+    ) -> Result<Self, Failure> {
         sys::process::unshare(UnshareFlags::NEWNS)
-            .needs("cannot create a mount namespace", USER_NAMESPACES)?;
+            .needs_namespaces("cannot create a mount namespace")?;
         let namespace = own_namespace("mnt")?;
         let (walls, tree) = Walls::build(plan, abi, inherited, private)?;
         Ok(Self {
@@ -179,11 +182,7 @@ fn run(mut stage: Stage, supervisor: &Arc<Channel>, signals: &Signals) -> Result
     reported.step("reporting")?;
     let journal = receive(supervisor)?;
     let (Task { argv, env, cwd }, streams) = receive(supervisor)?;
-    let [input, output, error] = exactly(streams)?;
-    rustix::stdio::dup2_stdin(input)
-        .and(rustix::stdio::dup2_stdout(output))
-        .and(rustix::stdio::dup2_stderr(error))
-        .step("taking up standard input and output")?;
+    stage::take_up(exactly(streams)?)?;
     let plan = &mut stage.walls.plan;
     (plan.argv, plan.env, plan.cwd) = (argv, env, cwd);
     let stdio = stage::inspect_stdio()?;

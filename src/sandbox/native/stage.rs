@@ -8,7 +8,7 @@
 //! - Its threads start last: they inherit all of that, and a fork must find none.
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use libc::sock_filter;
@@ -17,15 +17,15 @@ use rustix::net::{AddressFamily, SocketType, sockopt};
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 
 use super::command::{self, Command, Started};
-use super::failure::Step;
 use super::landlock::{Abi, Domain};
 use super::mounts::{self, Private, Tree};
-use super::namespaces;
 use super::survey::{self, Survey};
-use crate::broker::{Aliases, Broker, Stdio, Uplink};
+use super::{fences, namespaces};
+use crate::broker::{Aliases, Broker, Host, Stdio, Uplink};
 use crate::protocol::Channel;
 use crate::protocol::broker::Failure;
-use crate::sandbox::Plan;
+use crate::sandbox::failure::Step;
+use crate::sandbox::{Plan, landlock};
 use crate::sys::{self, signal::Signals};
 use crate::text::printable;
 use crate::workspace::git::guard::Guard;
@@ -35,7 +35,8 @@ use crate::workspace::{Header, Journal};
 pub struct Walls {
     pub plan: Plan,
     pub survey: Survey,
-    abi: Abi,
+    /// `None` where there is no broker.
+    abi: Option<Abi>,
     inherited: Inherited,
     filter: Vec<sock_filter>,
     stand_in_device: u64,
@@ -46,21 +47,32 @@ impl Walls {
     /// that it takes over.
     pub fn build(
         mut plan: Plan,
-        abi: Abi,
+        abi: Option<Abi>,
         inherited: Inherited,
         private: &Private,
     ) -> Result<(Self, Tree), Failure> {
         let survey = survey::take(&mut plan.view)?;
         let tree = mounts::build(&plan, &survey, private)?;
-        let walls = Self {
+        let walls = Self::around(plan, survey, abi, inherited, tree.stand_in_device)?;
+        Ok((walls, tree))
+    }
+
+    /// For mounts that stand already, or a backend that has none.
+    pub fn around(
+        plan: Plan,
+        survey: Survey,
+        abi: Option<Abi>,
+        inherited: Inherited,
+        stand_in_device: u64,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
             filter: command::filter(&plan, abi)?,
-            stand_in_device: tree.stand_in_device,
+            stand_in_device,
             plan,
             survey,
             abi,
             inherited,
-        };
-        Ok((walls, tree))
+        })
     }
 }
 
@@ -70,15 +82,34 @@ pub struct Stage {
     proc: OwnedFd,
     names_lock: OwnedFd,
     uplink: Uplink,
-    own_domain: Domain,
-    command_domain: Domain,
+    host: Option<Host>,
+    /// The broker's and the command's.
+    domains: Option<(Abi, Domain, Domain)>,
 }
 
 pub enum Launch {
-    /// The broker has yet to be started.
-    Running(Box<Command>, Box<Broker>),
+    Running(Box<Command>, Idle),
     /// `execve` gave this error number.
     Not(i32),
+}
+
+/// A broker that has yet to be started, or what is left of one for walls alone.
+pub enum Idle {
+    Broker(Box<Broker>),
+    None(Uplink),
+}
+
+impl Idle {
+    pub fn start(self) -> std::io::Result<()> {
+        match self {
+            Self::Broker(broker) => broker.start(),
+            Self::None(uplink) => {
+                // The gateway serves until this is closed.
+                std::mem::forget(uplink);
+                Ok(())
+            }
+        }
+    }
 }
 
 impl Stage {
@@ -88,25 +119,32 @@ impl Stage {
         names_lock: OwnedFd,
         uplink: Uplink,
     ) -> Result<Self, Failure> {
-        let (abi, view, writable) = (walls.abi, &walls.plan.view, &walls.survey.writable);
-        let own_domain = Domain::for_broker(abi, view, writable)?;
-        let command_domain = Domain::for_command(abi, view, writable)?;
+        let (plan, survey) = (&walls.plan, &walls.survey);
+        let domains = walls.abi.map(|abi| {
+            let own = Domain::for_broker(abi, &plan.view, &survey.writable)?;
+            Ok((abi, own, Domain::for_command(abi, plan, survey)?))
+        });
+        let (domains, host) = (domains.transpose()?, landlock::host(plan)?);
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .step("shielding the broker")?;
-        namespaces::keep_only_the_brokers().step("dropping capabilities")?;
+        match plan.backend.makes_namespaces() {
+            true => namespaces::keep_only_the_brokers(),
+            false => namespaces::drop_all(),
+        }
+        .step("dropping capabilities")?;
         Ok(Self {
             walls,
             proc,
             names_lock,
             uplink,
-            own_domain,
-            command_domain,
+            host,
+            domains,
         })
     }
 
     /// Starts the plan's command. One that is `detached` gets a process group of its own.
     pub fn launch(
-        mut self,
+        self,
         supervisor: &Arc<Channel>,
         signals: &Signals,
         stdio: Stdio,
@@ -116,23 +154,28 @@ impl Stage {
         let Walls {
             plan,
             survey,
-            abi,
             inherited,
             filter,
             stand_in_device,
+            ..
         } = self.walls;
         let journal = Journal::new(&header, journal_files).step("taking up the journal")?;
-        let journal_folder = journal.folder().step("taking up the journal")?;
-        self.own_domain.grant_changes(abi, journal_folder)?;
-        self.own_domain.grant_streams(abi, &stdio)?;
-        self.command_domain.grant_streams(abi, &stdio)?;
-        self.own_domain.enter()?;
+        let domain = match self.domains {
+            Some((abi, mut own, mut commands)) => {
+                own.grant_changes(abi, journal.folder().step("taking up the journal")?)?;
+                own.grant_streams(abi, &stdio)?;
+                commands.grant_streams(abi, &stdio)?;
+                own.enter()?;
+                Some(commands)
+            }
+            None => fences::reopen_input().map(|()| None)?,
+        };
         enter_directory(&plan)?;
 
         // The command missed what was sent to the group so far, so the supervisor's copies count.
         while signals.take().is_some() {}
-        let started = Command::start(&plan, filter, self.command_domain, inherited, detached)?;
-        let (command, listener) = match started {
+        let (command, listener) = match Command::start(&plan, filter, domain, inherited, detached)?
+        {
             Started::Running(command, listener) => (command, listener),
             Started::Not(errno) => return Ok(Launch::Not(errno)),
         };
@@ -143,10 +186,16 @@ impl Stage {
         if detached {
             rustix::stdio::dup2_stderr(&self.proc).step("closing stdio")?;
         }
+        let Some(listener) = listener else {
+            // Recovery waits for the journal's lock, which has to last as long as the sandbox.
+            std::mem::forget(journal);
+            return Ok(Launch::Running(command, Idle::None(self.uplink)));
+        };
         let overlays = plan.overlays.into_iter();
         let stand_ins = overlays.map(|overlay| PathBuf::from(overlay.path));
         let broker = Broker {
             uplink: self.uplink,
+            host: self.host,
             unix_sockets: plan.network.unix_sockets,
             view: plan.view,
             reads: plan.reads,
@@ -161,23 +210,22 @@ impl Stage {
             aliases: Aliases::new(survey.hidden_inodes, survey.writable),
             stand_ins: (stand_ins.collect(), stand_in_device),
         };
-        Ok(Launch::Running(command, Box::new(broker)))
+        Ok(Launch::Running(command, Idle::Broker(Box::new(broker))))
     }
 }
 
 fn enter_directory(plan: &Plan) -> Result<(), Failure> {
-    let cwd = Path::new(&plan.cwd);
-    let verdict = plan.view.read(cwd);
-    if !verdict.allowed {
-        return Err(Failure::Setup(format!(
-            "the current directory, {}, is hidden by {} ({}); add it to sandbox.filesystem.allowRead",
-            printable(cwd),
-            printable(verdict.rule.to_string()),
-            printable(verdict.rule.origin.to_string()),
-        )));
-    }
+    let cwd = plan.start_directory()?;
     // The old one is on the host's mount.
     rustix::process::chdir(cwd).step(format_args!("entering {}", printable(cwd)))
+}
+
+/// Makes these this process's standard input, output and error.
+pub fn take_up([input, output, error]: [OwnedFd; 3]) -> Result<(), Failure> {
+    rustix::stdio::dup2_stdin(input)
+        .and(rustix::stdio::dup2_stdout(output))
+        .and(rustix::stdio::dup2_stderr(error))
+        .step("taking up standard input and output")
 }
 
 /// A directory would lead past the masks, and a socket that can still choose its peer would lead

@@ -1,23 +1,27 @@
 //! Finds what exists of the things that the rules name, so that mounts can be put on them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use rustix::fs::{FileType, Mode, OFlags, RawDir};
+use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::{Errno, Result};
+use serde::{Deserialize, Serialize};
 
-use super::failure::Step;
 use super::mounts::locate;
-use crate::broker::Inode;
-use crate::policy::{Backing, Effect, Layer, Rule, View};
+use crate::broker::{Inode, is_only_locked};
+use crate::policy::{Access, Backing, Effect, Layer, Rule, View};
 use crate::protocol::broker::Failure;
+use crate::sandbox::failure::Step;
 use crate::text::printable;
 
 const MOST_THREADS: usize = 8;
 
 /// The state of the host's tree at the start.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Sent", from = "Sent")]
 pub struct Survey {
     /// Every existing path at which the read verdict may change.
     pub edges: BTreeMap<PathBuf, FileType>,
@@ -25,6 +29,30 @@ pub struct Survey {
     pub writable: Vec<PathBuf>,
     /// Hidden files that have a second name.
     pub hidden_inodes: HashMap<Inode, Rule>,
+}
+
+/// A survey on its way to another process. Serde refuses a `PathBuf` that is not UTF-8.
+#[derive(Serialize, Deserialize)]
+struct Sent(Vec<(OsString, u32)>, Vec<OsString>, HashMap<Inode, Rule>);
+
+impl From<Survey> for Sent {
+    fn from(survey: Survey) -> Self {
+        let edges = survey.edges.into_iter();
+        let edges = edges.map(|(path, kind)| (path.into(), kind.as_raw_mode()));
+        let writable = survey.writable.into_iter().map(OsString::from);
+        Self(edges.collect(), writable.collect(), survey.hidden_inodes)
+    }
+}
+
+impl From<Sent> for Survey {
+    fn from(Sent(edges, writable, hidden_inodes): Sent) -> Self {
+        let edge = |(path, mode): (OsString, _)| (path.into(), FileType::from_raw_mode(mode));
+        Self {
+            edges: edges.into_iter().map(edge).collect(),
+            writable: writable.into_iter().map(PathBuf::from).collect(),
+            hidden_inodes,
+        }
+    }
 }
 
 /// Looks at `path` itself, and fails with `ELOOP` if a symlink leads to it.
@@ -71,7 +99,7 @@ pub fn take(view: &mut View) -> std::result::Result<Survey, Failure> {
     }
     to_walk.sort();
     to_walk.dedup();
-    edges.extend(walk(view, &to_walk)?);
+    edges.extend(walk(view, Access::Read, &to_walk)?);
     hide_targets(view, &mut edges);
 
     let cache = view
@@ -171,10 +199,14 @@ struct Queue {
 }
 
 /// One walk for all globs. Returns each path whose verdict differs from its parent's.
-fn walk(view: &View, tops: &[&Path]) -> std::result::Result<Vec<(PathBuf, FileType)>, Failure> {
+pub fn walk(
+    view: &View,
+    access: Access,
+    tops: &[&Path],
+) -> std::result::Result<Vec<(PathBuf, FileType)>, Failure> {
     let waiting: Vec<PathBuf> = tops
         .iter()
-        .filter(|top| view.files.reads_vary_beneath(top))
+        .filter(|top| view.files.varies_beneath(access, top))
         .map(PathBuf::from)
         .collect();
     if waiting.is_empty() {
@@ -195,9 +227,11 @@ fn walk(view: &View, tops: &[&Path]) -> std::result::Result<Vec<(PathBuf, FileTy
             queue.busy += 1;
             drop(queue);
             let mut deeper = Vec::new();
-            match list(view, &dir, &mut buffer, &mut edges, &mut deeper) {
-                // What the survey cannot list, with more rights than the command, the command cannot.
-                Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => {}
+            match list(view, access, &dir, &mut buffer, &mut edges, &mut deeper) {
+                Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+                // What the survey cannot list the command cannot, unless it may change the mode.
+                Err(Errno::ACCESS)
+                    if !(view.write(&dir).allowed && is_only_locked(CWD, dir.as_os_str())) => {}
                 failed => {
                     outcome = failed.step(format_args!(
                         "looking for hidden files in {}",
@@ -236,6 +270,7 @@ fn walk(view: &View, tops: &[&Path]) -> std::result::Result<Vec<(PathBuf, FileTy
 
 fn list(
     view: &View,
+    access: Access,
     dir: &Path,
     buffer: &mut Vec<u8>,
     edges: &mut Vec<(PathBuf, FileType)>,
@@ -246,7 +281,7 @@ fn list(
         OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
         Mode::empty(),
     )?;
-    let is_readable = view.read(dir).allowed;
+    let is_allowed = view.decide(access, dir).allowed;
     let mut entries = RawDir::new(&fd, buffer.spare_capacity_mut());
     let mut path = dir.to_owned();
     while let Some(entry) = entries.next().transpose()? {
@@ -259,12 +294,12 @@ fn list(
             FileType::Unknown => kind_at(&path).unwrap_or(FileType::Unknown),
             kind => kind,
         };
-        if view.read(&path).allowed != is_readable {
+        if view.decide(access, &path).allowed != is_allowed {
             edges.push((path.clone(), kind));
         }
         if kind == FileType::Directory
             && view.place_of(&path).is_none()
-            && view.files.reads_vary_beneath(&path)
+            && view.files.varies_beneath(access, &path)
         {
             deeper.push(path.clone());
         }

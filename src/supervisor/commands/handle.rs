@@ -15,7 +15,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions};
 use super::lock;
 use crate::audit::Record;
 use crate::protocol::broker::{Exit, Order};
-use crate::sandbox::native::Sibling;
+use crate::sandbox::Sibling;
 use crate::supervisor::Outcome;
 use crate::sys;
 

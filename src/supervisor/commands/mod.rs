@@ -17,12 +17,12 @@ use anyhow::Context as _;
 pub use handle::{Finished, Handle, Running};
 
 use super::session::{command_event, names_lock, prepare_gateway};
-use super::{Context, limits};
+use super::{Context, backend, limits};
 use crate::audit::{Event, Log};
 use crate::gateway::{Gateway, Lobby};
+use crate::policy::Backend;
 use crate::protocol::net::Needs;
-use crate::sandbox::Plan;
-use crate::sandbox::native::{Nursery, Ordered, Task};
+use crate::sandbox::{Chosen, Nursery, Ordered, Plan, Scratch, Task};
 use environment::{Changes, Overrides};
 use running::Attendants;
 
@@ -43,6 +43,9 @@ pub struct Commands {
     gateway: RwLock<Gateway>,
     overrides: Overrides,
     attendants: Arc<Attendants>,
+    pub backend: Backend,
+    /// Until the session is closed.
+    scratch: Mutex<Option<Scratch>>,
 }
 
 struct Maker {
@@ -57,11 +60,18 @@ struct Maker {
 impl Commands {
     pub fn open(context: &Context, log: &Log) -> anyhow::Result<Self> {
         let names_lock = names_lock(context)?;
-        let mut plan = context.plan(Vec::new());
+        let chosen = backend::announce(context, log, Chosen::for_siblings(&context.policy)?);
+        let backend = chosen.backend();
+        backend::check_live(context, backend)?;
+        let mut plan = Plan {
+            backend,
+            ..context.plan(Vec::new())
+        };
         let mut gateway = prepare_gateway(context, log, &mut plan)?;
+        let scratch = backend::furnish(context, &mut plan, true)?;
         limits::enforce(&mut plan, None, log)?;
         let lobby = gateway.lobby();
-        let (nursery, sockets) = Nursery::open(&plan, names_lock.as_fd())?;
+        let (nursery, sockets) = Nursery::open(chosen, &plan, names_lock.as_fd())?;
         gateway.start(sockets, log)?;
         context.log_survey(log);
         let overrides = Overrides::between(context, &plan.env);
@@ -78,6 +88,8 @@ impl Commands {
             gateway: RwLock::new(gateway),
             overrides,
             attendants: Attendants::hearing(log),
+            backend,
+            scratch: Mutex::new(scratch),
         })
     }
 
@@ -91,12 +103,12 @@ impl Commands {
             argv: launch.argv,
         };
         let name = format!("{}.{id}", self.log.session());
-        let session = context.begin_session(&name, launch.label.clone())?;
+        let session = context.begin_session(&name, launch.label.clone(), self.backend)?;
         let sandbox = ordered.wait()?;
         self.log.record(Event {
             command_id: Some(id),
             command: Some(launch.label),
-            ..command_event(&[], &launch.cwd)
+            ..command_event(&[], &launch.cwd, self.backend)
         });
         let post = post.assign(id);
         sandbox.start(&task, launch.stdio, &session)?;
@@ -112,8 +124,13 @@ impl Commands {
     pub fn reload(&self, context: &Context) -> anyhow::Result<()> {
         let mut maker = lock(&self.maker);
         let maker = maker.as_mut().context(ENDED)?;
+        backend::check_live(context, self.backend)?;
         let mut plan = context.plan(Vec::new());
+        plan.backend = self.backend;
         plan.overlays = maker.first.overlays.clone();
+        if let Some(scratch) = &maker.first.scratch {
+            plan.settle_in(scratch.as_ref());
+        }
         plan.network = Needs {
             unix_sockets: context.policy.network.options.granted_sockets(),
             ..maker.first.network.clone()
@@ -134,6 +151,7 @@ impl Commands {
     pub fn close(&self) -> anyhow::Result<()> {
         drop(lock(&self.maker).take());
         let scrubbed = self.attendants.wait_for_all();
+        drop(lock(&self.scratch).take());
         let mut gateway = self.gateway.write().unwrap_or_else(PoisonError::into_inner);
         gateway.stop()?;
         scrubbed

@@ -11,7 +11,7 @@ use super::{Finished, Handle, Running, lock};
 use crate::audit::{Event, Log, Record};
 use crate::policy::Decision;
 use crate::protocol::broker::{Exit, Report};
-use crate::sandbox::native::Sibling;
+use crate::sandbox::Sibling;
 use crate::supervisor::session::with_remedy;
 use crate::supervisor::{Context, Outcome, changes};
 use crate::workspace::Session;

@@ -96,7 +96,7 @@ pub fn next_frame<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// A journal, read back.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Recorded {
     pub header: Header,
     pub before: HashMap<PathBuf, Before>,

@@ -1,0 +1,116 @@
+//! What namespaces would have kept apart, for a sandbox that has none: the host's devices here,
+//! its network in `net` and its processes in `signals`.
+
+pub mod net;
+pub mod signals;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::fs::{FileType, MemfdFlags, Mode, OFlags};
+use rustix::io::Result;
+
+use super::Inode;
+use super::pool::Request;
+use super::resolve::Object;
+use crate::policy::{Access, Rule};
+use crate::sys::errno_of;
+
+pub struct Host {
+    /// The inode number of each socket that a command of this session has listened on. The
+    /// brokers of a live session all append to it.
+    servers: File,
+    stand_ins: HashMap<PathBuf, Vec<u8>>,
+    /// The pseudo-terminals that the command has made.
+    terminals: Mutex<Vec<OwnedFd>>,
+}
+
+impl Host {
+    pub fn new(servers: File, stand_ins: HashMap<PathBuf, Vec<u8>>) -> Self {
+        Self {
+            servers,
+            stand_ins,
+            terminals: Mutex::default(),
+        }
+    }
+
+    fn note_server(&self, socket: &OwnedFd) -> Result<()> {
+        let number = rustix::fs::fstat(socket)?.st_ino as u32;
+        rustix::io::write(&self.servers, &number.to_ne_bytes()).map(drop)
+    }
+
+    pub(super) fn servers(&self) -> Result<Vec<u32>> {
+        let mut bytes = vec![0; rustix::fs::fstat(&self.servers)?.st_size as usize];
+        let read = self.servers.read_exact_at(&mut bytes, 0);
+        read.map_err(|error| errno_of(&error))?;
+        Ok(bytes
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u32::from_ne_bytes)
+            .collect())
+    }
+
+    /// A read-only copy of what Cordon shows in place of the file at `path`, if anything.
+    pub(super) fn stand_in(&self, path: &Path) -> Option<Result<OwnedFd>> {
+        let copy = |bytes: &Vec<u8>| {
+            let mut file = File::from(rustix::fs::memfd_create(c"stand-in", MemfdFlags::CLOEXEC)?);
+            file.write_all(bytes).map_err(|error| errno_of(&error))?;
+            rustix::fs::open(file.as_raw_fd().to_string(), OFlags::RDONLY, Mode::empty())
+        };
+        self.stand_ins.get(path).map(copy)
+    }
+
+    /// Takes note of the terminal that `master`, a fresh open of `/dev/ptmx`, leads to.
+    pub(super) fn note_terminal(&self, master: &OwnedFd) -> Result<()> {
+        let name = rustix::pty::ptsname(master, Vec::new())?;
+        let terminal = rustix::fs::open(name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        self.terminals().push(terminal);
+        Ok(())
+    }
+
+    /// Those that still have their names. The number of any other may be the user's by now.
+    fn terminals(&self) -> MutexGuard<'_, Vec<OwnedFd>> {
+        let mut terminals = self
+            .terminals
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        terminals
+            .retain(|terminal| rustix::fs::fstat(terminal).is_ok_and(|stat| stat.st_nlink > 0));
+        terminals
+    }
+}
+
+impl Request<'_> {
+    /// Refuses the devices that a sandbox with its own `/dev` would not have.
+    pub fn permit_device(&self, object: &Object, access: Access) -> Result<()> {
+        let (broker, inode) = (self.broker, Inode::of(&object.stat));
+        let is_device = matches!(
+            object.kind(),
+            FileType::CharacterDevice | FileType::BlockDevice
+        );
+        let Some(host) = broker.host.as_ref().filter(|_| is_device) else {
+            return Ok(());
+        };
+        let is_it =
+            |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| Inode::of(&stat) == inode);
+        let is_own = match object.path.strip_prefix("/dev/pts") {
+            Ok(name) if name != Path::new("ptmx") => host.terminals().iter().any(is_it),
+            _ => broker.view.place_of(&object.path).is_some(),
+        };
+        if is_own || broker.stdio.find(&object.stat).is_some() {
+            return Ok(());
+        }
+        let rule = Rule::built_in(
+            "default",
+            "the host's devices and terminals are out of reach",
+        );
+        Err(self.refuse(access, &object.path, &rule))
+    }
+}

@@ -1,0 +1,72 @@
+//! Write rules as mounts, for when there is no broker. They hold for what exists at the start.
+
+use std::collections::BTreeMap;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
+use rustix::io::Errno;
+
+use super::survey::{self, Survey};
+use crate::broker::Inode;
+use crate::policy::{Access, Backing};
+use crate::protocol::broker::Failure;
+use crate::sandbox::Plan;
+use crate::sandbox::failure::Step;
+
+/// Each path that gets a mount of its own, and whether that is writable. Parents sort first.
+pub type Fences = BTreeMap<PathBuf, bool>;
+
+pub fn lay_out(plan: &Plan, survey: &Survey) -> Result<Fences, Failure> {
+    let view = &plan.view;
+    let roots = survey.writable.iter();
+    if plan.backend.has_a_broker() {
+        return Ok(roots.map(|root| (root.clone(), true)).collect());
+    }
+    let tops: Vec<&Path> = roots.map(PathBuf::as_path).collect();
+    let caches = view
+        .places()
+        .iter()
+        .filter(|place| place.backing == Backing::Cache);
+    let open = tops.iter().copied().chain(caches.map(|place| place.path()));
+    let open = open.filter(|path| view.write(path).allowed);
+    let mut fences: Fences = open.map(|path| (path.into(), true)).collect();
+    for (path, kind) in survey::walk(view, Access::Write, &tops)? {
+        let is_writable = view.write(&path).allowed;
+        let is_own = view.place_of(&path).is_some()
+            || path.starts_with("/dev") && !path.starts_with("/dev/shm");
+        if !(is_own || is_writable && kind == FileType::Symlink) {
+            fences.insert(path, is_writable);
+        }
+    }
+    // A mount point cannot be renamed, so nothing can take the name of a protected file's folder.
+    let closed = fences.iter().filter(|(_, is_writable)| !**is_writable);
+    let pins = closed.flat_map(|(path, _)| path.ancestors().skip(1));
+    let pins = pins.filter(|dir| view.write(dir).allowed && view.guards_beneath(dir).is_some());
+    let pins: Vec<_> = pins.map(|dir| (dir.to_owned(), true)).collect();
+    fences.extend(pins);
+    Ok(fences)
+}
+
+/// A file that is standard input lies on the host's mount, where `/dev/stdin` would open it for
+/// writing. This opens it again on the sandbox's.
+pub fn reopen_input() -> Result<(), Failure> {
+    let input = rustix::stdio::stdin();
+    let reopen = || {
+        let stat = rustix::fs::fstat(input)?;
+        let is_named_file =
+            FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile && stat.st_nlink > 0;
+        if !is_named_file || rustix::fs::fcntl_getfl(input)? & OFlags::ACCMODE != OFlags::RDONLY {
+            return Ok(());
+        }
+        let path =
+            rustix::fs::readlink(format!("/proc/self/fd/{}", input.as_raw_fd()), Vec::new())?;
+        let file = rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+        if Inode::of(&rustix::fs::fstat(&file)?) != Inode::of(&stat) {
+            return Err(Errno::NOENT);
+        }
+        rustix::fs::seek(&file, SeekFrom::Start(rustix::fs::tell(input)?))?;
+        rustix::stdio::dup2_stdin(file)
+    };
+    reopen().step("standard input is a file that the sandbox does not show; use a pipe")
+}
