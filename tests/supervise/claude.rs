@@ -167,30 +167,39 @@ fn hooks_and_servers_are_commands_and_a_repository_cannot_unhook_them() {
 }
 
 #[test]
-fn background_commands_and_timeouts_work() {
+fn a_background_command_serves_the_next() {
     let world = world();
+    let server = "socat -u OPEN:README.md TCP-LISTEN:8124";
     let model = Model::start([
         Reply::tool(
             "Bash",
-            json!({"command": "socat -u README.md TCP-LISTEN:8124", "run_in_background": true}),
+            json!({"command": server, "run_in_background": true}),
         ),
         bash("socat -u TCP:localhost:8124,retry=100,interval=0.2 -"),
-        Reply::tool(
-            "Bash",
-            json!({"command": "sleep 7304; touch late", "timeout": 2000}),
-        ),
-        bash("echo still here"),
+        Reply::text("Done."),
+        // Its end may come as a turn of its own.
         Reply::text("Done."),
     ]);
     headless(&world, &model).run().ok();
     told(&model, 1, "A project.");
-    told(&model, 2, "timed out");
-    told(&model, 3, "still here");
-    world
-        .command("pgrep")
-        .args(["-f", "sleep 730[4]"])
-        .run()
-        .exits(1);
+}
+
+#[test]
+fn a_timeout_ends_the_command() {
+    let world = world();
+    let model = Model::start([
+        Reply::tool(
+            "Bash",
+            json!({"command": "flock lock sleep 7304", "timeout": 2000}),
+        ),
+        bash("flock -w 20 lock echo released"),
+        Reply::text("Done."),
+    ]);
+    // Otherwise Claude Code moves a slow command to the background.
+    let claude = headless(&world, &model).env("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
+    claude.run().ok();
+    told(&model, 0, "timed out");
+    told(&model, 1, "released");
 }
 
 #[test]
