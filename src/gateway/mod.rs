@@ -51,6 +51,9 @@ use tokio::sync::mpsc;
 pub use approval::{Approval, Approver, Plea, Refusal};
 pub use fetch::fetch;
 pub use rules::Rules;
+// For `tests/parsers`.
+pub use socks::read_request as read_socks_request;
+pub use tls::hello;
 
 use crate::audit::Log;
 use crate::policy::network::NetworkPolicy;

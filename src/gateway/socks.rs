@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::gate::{Client, Failure, Target, Via, lock};
 use super::relay::Unflushed;
+use super::stream::Io;
 use super::tunnel::Tunnel;
 use super::{dial, limits};
 use crate::policy::network::Host;
@@ -79,7 +80,7 @@ fn code_of(failure: &Failure) -> u8 {
     }
 }
 
-async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Target, u8>> {
+pub async fn read_request(stream: &mut impl Io) -> io::Result<Result<Target, u8>> {
     stream.read_u8().await?;
     if !read_counted(stream).await?.contains(&NO_LOGIN) {
         stream.write_all(&[VERSION, NO_METHOD]).await?;
@@ -145,7 +146,7 @@ pub async fn request(
 }
 
 /// `None` for an address that is no valid host.
-async fn read_address(stream: &mut TcpStream) -> io::Result<Option<Target>> {
+async fn read_address(stream: &mut impl Io) -> io::Result<Option<Target>> {
     let host = match stream.read_u8().await? {
         IPV4 => Some(IpAddr::from(read_array::<4>(stream).await?).into()),
         IPV6 => Some(IpAddr::from(read_array::<16>(stream).await?).into()),
@@ -158,13 +159,13 @@ async fn read_address(stream: &mut TcpStream) -> io::Result<Option<Target>> {
     Ok(host.map(|host| Target { host, port }))
 }
 
-async fn read_array<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
+async fn read_array<const N: usize>(stream: &mut impl Io) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     stream.read_exact(&mut bytes).await?;
     Ok(bytes)
 }
 
-async fn read_counted(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+async fn read_counted(stream: &mut impl Io) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; stream.read_u8().await?.into()];
     stream.read_exact(&mut bytes).await?;
     Ok(bytes)

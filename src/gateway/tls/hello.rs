@@ -59,14 +59,14 @@ pub async fn read_opening(from: &TcpStream, bytes: &mut Vec<u8>, tls: &Tls) -> O
 }
 
 #[derive(Default)]
-struct Reader {
+pub struct Reader {
     acceptor: Acceptor,
     fed: usize,
 }
 
 impl Reader {
     /// `bytes` is all that has arrived. `None` asks for more.
-    fn advance(&mut self, bytes: &[u8]) -> Option<Opening> {
+    pub fn advance(&mut self, bytes: &[u8]) -> Option<Opening> {
         if !starts_like_tls(bytes)? {
             return Some(Opening::Other);
         }

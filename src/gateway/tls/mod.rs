@@ -2,7 +2,7 @@
 //! the protocol that the server chose, so that HTTP/2 and HTTP/1.1 both stay what they were.
 
 mod authority;
-mod hello;
+pub mod hello;
 pub mod trust;
 
 use std::io;

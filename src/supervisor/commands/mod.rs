@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::Context as _;
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub use handle::{Finished, Handle, Running};
 
@@ -74,6 +75,10 @@ impl Commands {
         let (nursery, sockets) = Nursery::open(chosen, &plan, names_lock.as_fd())?;
         gateway.start(sockets, log)?;
         context.log_survey(log);
+        // Each running command takes a dozen descriptors. Commands keep the limit that was.
+        let mut descriptors = getrlimit(Resource::Nofile);
+        descriptors.current = descriptors.maximum;
+        let _ = setrlimit(Resource::Nofile, descriptors);
         let overrides = Overrides::between(context, &plan.env);
         let mut maker = Maker {
             nursery,
