@@ -13,9 +13,9 @@ from ..bench import Bench, Failed, cell, seconds, table
 
 SIZES = (10, 1000, 10_000)
 SHAPES = (
-    ("permissions.deny", "Read(/src/m{}/secret.txt)"),
+    ("permissions.deny", "Read(src/m{}/secret.txt)"),
     ("permissions.deny", "Read(**/*.key{})"),
-    ("permissions.deny", "Edit(/gen{}/**)"),
+    ("permissions.deny", "Edit(gen{}/out/**)"),
     ("permissions.deny", "Bash(tool{} push *)"),
     ("permissions.allow", "Bash(tool{} build *)"),
     ("sandbox.filesystem.denyRead", "~/private/d{}"),
@@ -29,7 +29,7 @@ PATHS = (
     "src/m0/secret.txt",
     "src/lib/server.key0",
     "src/m0/main.rs",
-    "gen0/a/b.c",
+    "gen0/out/b.c",
     "README.md",
     "node_modules/left-pad/lib/index.js",
     "target/debug/deps/libserde-0123456789abcdef.rlib",
