@@ -14,6 +14,9 @@ use super::source::Source;
 use super::{credentials, managed, network, permissions};
 use crate::policy::{Effect, Layer, Limit, Limitations, Limits, Policy, Reads};
 
+/// For each of `dropEnv` and `passEnv`, whose entries are compared with one another.
+const MAX_VARIABLE_RULES: usize = 1000;
+
 pub fn policy<'a>(
     merged: &Merged,
     sources: impl Iterator<Item = &'a Source>,
@@ -95,6 +98,13 @@ fn limits(merged: &Merged) -> Limits {
 }
 
 fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) -> Result<(), Error> {
+    for key in ["cordon.dropEnv", "cordon.passEnv"] {
+        if let Some(setting) = merged.list(key).nth(MAX_VARIABLE_RULES) {
+            let message =
+                format!("all layers together may have at most {MAX_VARIABLE_RULES} entries");
+            return Err(setting.error(&setting.node, message));
+        }
+    }
     let env = &mut policy.env;
     for setting in merged.list("cordon.dropEnv") {
         env.drop(setting.text().trim(), setting.rule());

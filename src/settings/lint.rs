@@ -1,12 +1,13 @@
 //! The findings that are worth a review's time but not a start's: rules that are shadowed, rules
 //! that can match nothing, and risky grants.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::finding::{Findings, Kind, Place};
 use super::keys::{ALLOWED_DOMAINS, DENY_READ};
 use super::permission_rule::TOOLS;
+use super::shadows::Restrictions;
 use super::validate::closest;
 use super::{Setting, Settings, Status};
 use crate::policy::network::{Host, wildcard};
@@ -66,50 +67,6 @@ struct Lint<'a> {
     stores: HashSet<&'a Path>,
     /// Among the path rules that have been looked at so far.
     lists_with_denies: HashSet<(u32, Effect)>,
-}
-
-/// The denies and asks, filed so that no rule has to be compared with every other.
-struct Restrictions<'a> {
-    by_start: HashMap<String, Vec<&'a ToolRule>>,
-    lengths: BTreeSet<usize>,
-}
-
-impl<'a> Restrictions<'a> {
-    fn new(rules: &'a [ToolRule]) -> Self {
-        let mut by_start: HashMap<_, Vec<_>> = HashMap::new();
-        for rule in rules.iter().filter(|rule| rule.decision != Decision::Allow) {
-            by_start.entry(Self::start(rule)).or_default().push(rule);
-        }
-        let lengths = by_start.keys().map(String::len).collect();
-        Self { by_start, lengths }
-    }
-
-    /// The rule up to its first wildcard. That of a rule which covers it is a prefix of this.
-    fn start(rule: &ToolRule) -> String {
-        let tool = &rule.tool;
-        match (tool.split_once('*'), &rule.subject) {
-            (Some((start, _)), _) => start.to_owned(),
-            (_, Subject::Any) => format!("{tool}("),
-            (_, Subject::Command(pattern)) => format!("{tool}({}", pattern.start()),
-            (_, subject) => format!("{tool}({subject:?}"),
-        }
-    }
-
-    fn covering(&self, rule: &ToolRule) -> Option<&'a ToolRule> {
-        let covers = |other: &&ToolRule| {
-            other.decision > rule.decision
-                && wildcard(&other.tool, &rule.tool)
-                && match (&other.subject, &rule.subject) {
-                    (Subject::Any, _) => true,
-                    (Subject::Command(wide), Subject::Command(narrow)) => wide.covers(narrow),
-                    (wide, narrow) => wide == narrow,
-                }
-        };
-        let start = Self::start(rule);
-        let lengths = self.lengths.range(..=start.len());
-        let alike = lengths.filter_map(|&length| self.by_start.get(start.get(..length)?));
-        alike.flatten().copied().find(covers)
-    }
 }
 
 impl Lint<'_> {

@@ -31,6 +31,7 @@ mod places;
 mod platform;
 mod schema;
 mod setting;
+mod shadows;
 pub mod signed;
 mod source;
 pub mod trust;

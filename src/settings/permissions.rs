@@ -136,8 +136,11 @@ impl<'a> Reader<'a, '_> {
 
     fn command(&mut self, decision: Decision, spec: &str, setting: &Setting) {
         let prefix = spec.strip_suffix(":*");
+        let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
         let slip = if spec.trim() != spec || spec.contains(" :*") {
             Some("it has stray spaces")
+        } else if spec.contains(is_odd_space) && !spec.contains(['"', '\'']) {
+            Some("it has a no-break space, or another at which the shell does not split")
         } else if prefix.unwrap_or(spec).contains(":*") && decision != Decision::Allow {
             Some(":* belongs at the very end")
         } else if prefix.is_some_and(|prefix| prefix.replace("\\*", "").contains('*')) {
@@ -148,7 +151,10 @@ impl<'a> Reader<'a, '_> {
         if let Some(slip) = slip {
             let meaning = format!(
                 "Bash({})",
-                spec.trim().replace(" :*", ":*").replace(":*", " *")
+                spec.trim()
+                    .replace(is_odd_space, " ")
+                    .replace(" :*", ":*")
+                    .replace(":*", " *")
             );
             if !self.mend(decision, setting, slip, &meaning) {
                 return;

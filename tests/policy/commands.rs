@@ -63,12 +63,16 @@ fn check_finds_slips_shadowed_and_idle_rules_and_risky_grants() {
         .prints("no problems\n");
     let lines = [
         ("[permissions]", ""),
-        ("deny = ['Bash(git *)', 'mcp__db*',", ""),
+        (
+            "deny = ['Bash(git *)', 'Bash(* --force *)', 'mcp__db*',",
+            "",
+        ),
         ("  'Bahs(rm *)',", "matches-nothing"),
         ("  'Read(!a)']", "matches-nothing"),
         ("allow = ['Bash(make *)', 'Bash(gitk)',", ""),
         ("  'Bash(git log *)',", "shadowed"),
         ("  'mcp__db__read',", "shadowed"),
+        ("  'Bash(make --force all)',", "shadowed"),
         ("  'Bash(python *)']", "risky"),
         ("[sandbox.network]", ""),
         ("alowedDomains = []", "unknown-key"),
@@ -97,7 +101,7 @@ fn check_finds_slips_shadowed_and_idle_rules_and_risky_grants() {
     }
     let text = check.run().exits(1);
     text.stdout_has(
-        r#"draft.toml:10:1: unknown key "alowedDomains" (did you mean "allowedDomains"?)"#,
+        r#"draft.toml:11:1: unknown key "alowedDomains" (did you mean "allowedDomains"?)"#,
     );
 }
 

@@ -60,6 +60,17 @@ fn a_file_as_people_save_it_means_what_the_clean_one_does() {
 }
 
 #[test]
+fn a_deny_holds_in_another_letter_case_or_unicode_form() {
+    let world = World::new();
+    world.write("caf\u{e9}/menu", "hidden");
+    world.confined("cat caf*/menu").run().ok();
+    for name in ["cafe\u{301}", "CAF\u{c9}"] {
+        world.project_settings(json!({"permissions": {"deny": [format!("Read({name}/**)")]}}));
+        world.confined("cat caf*/menu").run().fails().prints("");
+    }
+}
+
+#[test]
 fn an_empty_file_is_an_empty_layer() {
     let world = World::new();
     for (json, toml) in [
@@ -116,6 +127,11 @@ fn a_file_past_a_limit_is_refused() {
             JSON,
             deny(vec![format!("Read({})", "a/".repeat(3000))]),
             "at most 4096 bytes",
+        ),
+        (
+            JSON,
+            json!({"cordon": {"dropEnv": vec!["A"; 1001]}}).to_string(),
+            "at most 1000 entries",
         ),
         (JSON, format!("{{\"a\": {}", nest("[")), "invalid JSON"),
         (JSON, nest("{\"a\":"), "invalid JSON"),

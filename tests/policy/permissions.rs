@@ -244,6 +244,18 @@ fn only_a_line_whose_every_command_is_excluded_leaves_the_sandbox() {
     for line in confined {
         assert!(bash(&world, json!({"command": line})).1, "{line}");
     }
+    for (line, reason) in [
+        ("cd app && docker ps", "`cd app` is not in excludedCommands"),
+        ("for i in 1; do docker ps; done", "no loop"),
+        ("docker ps > a", "redirection"),
+    ] {
+        let asked = world.cordon(["policy", "why", "tool", "Bash"]);
+        asked
+            .arg(json!({"command": line}).to_string())
+            .run()
+            .ok()
+            .stdout_has(reason);
+    }
     world.user_settings(json!({"sandbox": {"excludedCommands": ["touch"]}}));
     let run = world.cordon(["run", "touch", "../outside/a"]).run();
     run.fails().stderr_has("this run stays confined");
@@ -325,7 +337,7 @@ fn a_deny_with_one_slash_applies_as_an_absolute_path_too_and_an_allow_does_not()
 fn a_malformed_deny_applies_in_its_evident_meaning_and_a_malformed_allow_does_not() {
     let world = World::new();
     #[rustfmt::skip]
-    let slips = ["Bash(make :* )", "bash(make *)", "Bash (make *)", "Bash(make *", "Bash: make *", "make *"];
+    let slips = ["Bash(make :* )", "bash(make *)", "Bash (make *)", "Bash(make *", "Bash: make *", "make *", "Bash(make\u{a0}*)"];
     for slip in slips {
         let rules = json!({"allow": ["Bash"], "deny": [slip]});
         decides(

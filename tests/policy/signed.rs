@@ -71,6 +71,10 @@ fn a_pulled_policy_is_a_managed_layer_and_nothing_starts_without_it() {
     let run = world.confined("true").run().exits(125);
     run.stderr_has("a signed policy is required, but none is installed");
     sign(&world, &hiding("README.md"), "--key key", "signed");
+    if rustix::process::geteuid().is_root() {
+        let as_user = world.cordon(["policy", "pull", "signed"]).run();
+        as_user.exits(125).stderr_has("only root can install");
+    }
     pull(&world, "signed")
         .ok()
         .stderr_has("installed \"default\", version 1");

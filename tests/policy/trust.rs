@@ -69,6 +69,20 @@ fn trust_shows_each_grant_as_text_and_waits_for_a_yes() {
 }
 
 #[test]
+fn on_a_terminal_only_a_yes_trusts() {
+    let world = World::new();
+    world.project_settings(grant());
+    let on_a_terminal = "import pty; pty.spawn(['cordon', 'trust'])";
+    for (answer, status) in [("\n", 1), ("no\n", 1), ("y\n", 0)] {
+        let mut asking = world.command("python3").args(["-c", on_a_terminal]).spawn();
+        asking.wait_for("Trust these settings? [y/N]");
+        asking.send(answer);
+        asking.wait_for("trusted");
+        world.confined(WRITE).run().exits(status);
+    }
+}
+
+#[test]
 fn trust_ends_when_the_content_changes() {
     let world = World::new();
     world.project_settings(grant());

@@ -84,6 +84,9 @@ pub struct Reply {
     /// Whether a Bash call would run in the sandbox.
     #[serde(skip_serializing_if = "Option::is_none")]
     sandboxed: Option<bool>,
+    /// Why it would, although `excludedCommands` lists a part of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sandboxed_because: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
 }
@@ -115,6 +118,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
             ("rule", Some(reply.rule)),
             ("source", Some(reply.source)),
             ("runs", leaves.map(|_| "outside the sandbox".to_owned())),
+            ("confined", reply.sandboxed_because),
             ("to allow", reply.remedy),
         ] {
             if let Some(value) = value {
@@ -143,6 +147,7 @@ impl Reply {
             layer: rule.origin.layer,
             path: None,
             sandboxed: None,
+            sandboxed_because: None,
             remedy: None,
         }
     }
@@ -197,6 +202,7 @@ impl Question {
                 })
             }
             Self::Tool(name, input) => {
+                let line = input["command"].as_str().filter(|_| name == "Bash");
                 let situation = Situation {
                     cwd: &context.cwd,
                     home: &context.home,
@@ -205,6 +211,7 @@ impl Question {
                 let answer = policy.decide_tool(name, input, &situation)?;
                 Reply {
                     sandboxed: answer.is_confined,
+                    sandboxed_because: line.and_then(|line| policy.tools.missed_exclusion(line)),
                     ..Reply::new(answer.decision, &answer.rule)
                 }
             }

@@ -13,9 +13,11 @@ mod request;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -44,8 +46,10 @@ static GUARDED: LazyLock<[(Guarded, Rule); 5]> = LazyLock::new(|| {
 pub struct NetworkPolicy {
     pub options: Options,
     entries: Vec<Entry>,
-    /// Indices of `entries`, by the labels that their hosts end in.
+    /// Indices of `entries`, by [`HostPattern::ending`].
     by_ending: FxHashMap<String, SmallVec<[u32; 2]>>,
+    /// Of the ranges among `entries`.
+    prefix_lengths: BTreeSet<u8>,
     /// Where allowed names may not lead.
     closed_ranges: Vec<(HostPattern, Rule)>,
     /// Set when only the managed layer may allow.
@@ -111,6 +115,8 @@ impl NetworkPolicy {
         if decision != Decision::Allow || self.may_allow(&rule) {
             let alike = self.by_ending.entry(hosts.ending()).or_default();
             alike.push(self.entries.len() as u32);
+            self.prefix_lengths
+                .extend(hosts.range().map(|range| range.prefix_len()));
             self.entries.push(Entry {
                 decision,
                 hosts,
@@ -297,15 +303,22 @@ impl NetworkPolicy {
 
     /// The entries that cover `host` on some port, in the order added.
     fn about(&self, host: &Host) -> impl Iterator<Item = &Entry> {
-        let name = match host {
-            Host::Name(name) => Some(name.as_str()),
-            Host::Ip(_) => None,
+        let mut indices: SmallVec<[u32; 8]> = SmallVec::new();
+        let mut add = |ending: &str| {
+            indices.extend(self.by_ending.get(ending).into_iter().flatten().copied())
         };
-        let endings = std::iter::successors(name, |name| Some(name.split_once('.')?.1));
-        let alike = endings
-            .chain([""])
-            .filter_map(|end| self.by_ending.get(end));
-        let mut indices: SmallVec<[u32; 8]> = alike.flatten().copied().collect();
+        add("");
+        match host {
+            Host::Name(name) => {
+                std::iter::successors(Some(name.as_str()), |name| Some(name.split_once('.')?.1))
+                    .for_each(add);
+            }
+            Host::Ip(address) => {
+                let lengths = self.prefix_lengths.iter();
+                let ranges = lengths.flat_map(|&length| IpNet::new(*address, length));
+                ranges.for_each(|range| add(&range.trunc().to_string()));
+            }
+        }
         indices.sort_unstable();
         let entries = indices
             .into_iter()

@@ -64,7 +64,7 @@ impl HostPattern {
         }
     }
 
-    /// The whole labels that every name it covers ends in. There may be none.
+    /// The whole labels that every name it covers ends in, which may be none, or else its range.
     pub(super) fn ending(&self) -> String {
         match &self.hosts {
             Hosts::Name(name) => name.as_str().to_owned(),
@@ -72,7 +72,8 @@ impl HostPattern {
                 let wild = labels.iter().rposition(|label| label.contains('*'));
                 labels[wild.map_or(0, |wild| wild + 1)..].join(".")
             }
-            Hosts::Any | Hosts::Range(_) => String::new(),
+            Hosts::Range(range) => range.to_string(),
+            Hosts::Any => String::new(),
         }
     }
 

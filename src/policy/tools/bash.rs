@@ -105,6 +105,24 @@ impl Tools {
         deny.or_else(|| Some((Decision::Allow, line.exclusion(self)?)))
     }
 
+    /// Why a line stays confined although `excludedCommands` lists a command in it.
+    pub fn missed_exclusion(&self, text: &str) -> Option<String> {
+        let line = Line::parse(text).ok()?;
+        let is_listed = |words: &[Word]| {
+            let text = as_written(words);
+            self.excluded.iter().any(|entry| entry.0.matches(&text))
+        };
+        if line.exclusion(self).is_some() || !line.commands().any(is_listed) {
+            return None;
+        }
+        let unlisted = line.own_parts().find(|part| !is_listed(&part.words));
+        Some(match unlisted.filter(|part| !part.words.is_empty()) {
+            _ if !line.is_simple() => "no loop, group, substitution or & is excluded".to_owned(),
+            Some(part) => format!("`{}` is not in excludedCommands", as_written(&part.words)),
+            None => "no variable or redirection to a file is excluded".to_owned(),
+        })
+    }
+
     fn patterns(&self) -> impl Iterator<Item = (&CommandPattern, &ToolRule)> {
         self.rules.iter().filter_map(|rule| match &rule.subject {
             Subject::Command(pattern) => Some((pattern, rule)),

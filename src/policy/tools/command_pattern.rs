@@ -72,9 +72,9 @@ impl CommandPattern {
         words.next().unwrap_or_default()
     }
 
-    /// The text that every matching command starts with.
-    pub fn start(&self) -> &str {
-        self.pieces.first().map_or("", String::as_str)
+    /// The pattern with a NUL for each star. No command holds a NUL, so only a wildcard matches one.
+    pub fn outline(&self) -> String {
+        self.pieces.join("\0")
     }
 
     /// The shortest command that matches.
@@ -84,8 +84,7 @@ impl CommandPattern {
 
     /// Whether every command that `other` matches is surely matched by this.
     pub fn covers(&self, other: &Self) -> bool {
-        // No command holds a NUL, so only a wildcard of ours can match one.
-        let widest = other.pieces.join("\0");
+        let widest = other.outline();
         self.matches(&widest) && (!other.is_prefix || self.matches(&format!("{widest} \0")))
     }
 

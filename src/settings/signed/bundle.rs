@@ -78,6 +78,7 @@ impl Header {
             rest = after;
             line.to_str()
                 .ok()?
+                .trim_end()
                 .strip_prefix(&format!("# {}: ", FIELDS[index]))
         };
         match field(0) {
