@@ -192,16 +192,7 @@ impl Request<'_> {
     pub fn check_aliases(&self, access: Access, aliases: &[PathBuf]) -> Result<()> {
         let view = &self.broker.view;
         for alias in aliases {
-            let verdict = view.decide(access, alias);
-            // A symlink that merely lies in a hidden tree, such as `/lib` in `/`, hides nothing.
-            let lies_in_hidden_root = || {
-                !view.read(Path::new("/")).allowed && view.read(Path::new("/")).rule == verdict.rule
-            };
-            if !verdict.allowed
-                && !verdict.by_default
-                && !verdict.git_control
-                && !lies_in_hidden_root()
-            {
+            if let Some(verdict) = view.refuses_alias(access, alias) {
                 return Err(self.refuse(access, alias, verdict.rule));
             }
         }

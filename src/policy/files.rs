@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::matcher::{Case, Hit, Matcher};
+use super::matcher::{Case, Hit, Hits, Matcher};
 use super::pattern::{Pattern, names};
 use super::{Layer, Rule};
 
@@ -178,7 +178,10 @@ impl FileRules {
     }
 
     pub fn read(&self, path: &Path) -> Verdict<'_> {
-        let denies = self.deny_read.hits(path);
+        self.read_against(self.deny_read.hits(path), path)
+    }
+
+    fn read_against(&self, denies: Hits, path: &Path) -> Verdict<'_> {
         let mut rule = &self.readable;
         if !denies.is_empty() {
             let allows = self.allow_read.hits(path);
@@ -227,7 +230,10 @@ impl FileRules {
 
     /// The write deny that prevails at `path`, whatever the allows and the read rules say.
     pub(super) fn write_deny(&self, path: &Path) -> Option<Verdict<'_>> {
-        let denies = self.deny_write.hits(path);
+        self.write_deny_among(self.deny_write.hits(path), path)
+    }
+
+    fn write_deny_among(&self, denies: Hits, path: &Path) -> Option<Verdict<'_>> {
         if denies.is_empty() {
             return None;
         }
@@ -237,6 +243,38 @@ impl FileRules {
             .filter(|&deny| !exceptions.iter().any(|&e| self.excepts(e, deny)));
         let prevailing = holding.fold(None, |best, deny| self.weightier(best, deny));
         prevailing.map(|deny| self.denial(deny))
+    }
+
+    /// The deny that holds at `path` in `place`, which is the sandbox's own. The built-in rules protect
+    /// the host, and so does one that covers the place's parent, so neither counts.
+    pub(super) fn aimed_at(
+        &self,
+        place: &Path,
+        access: Access,
+        path: &Path,
+    ) -> Option<Verdict<'_>> {
+        let depth = names(place).count() as u32;
+        let aimed = |denies: &Matcher| -> Hits {
+            let all = denies.hits(path);
+            let is_wider = |hit: &Hit| {
+                all.iter()
+                    .any(|other| other.id == hit.id && other.depth < depth)
+            };
+            let is_written = |hit: &Hit| self.entry(*hit).rule.origin.layer != Layer::Default;
+            all.iter()
+                .copied()
+                .filter(|hit| is_written(hit) && !is_wider(hit))
+                .collect()
+        };
+        let read = self.read_against(aimed(&self.deny_read), path);
+        if !read.allowed || access == Access::Read {
+            return Some(read).filter(|read| !read.allowed);
+        }
+        let deny = self.write_deny_among(aimed(&self.deny_write), path)?;
+        Some(Verdict {
+            git_control: deny.git_control && self.write_allow(path).is_some(),
+            ..deny
+        })
     }
 
     pub(super) fn write_allow(&self, path: &Path) -> Option<&Rule> {

@@ -142,28 +142,10 @@ impl View {
                 Access::Write => self.files.write(path),
             };
         };
-        if !place.is_plain {
-            // The built-in rules protect the host, and so does one that covers the whole parent.
-            let files = &self.files;
-            let parent = place.path().parent();
-            let aimed_here = |deny: &Verdict, around: Option<Verdict>| {
-                deny.rule.origin.layer != Layer::Default
-                    && around.is_none_or(|around| around.allowed || around.rule != deny.rule)
-            };
-            let read = files.read(path);
-            if !read.allowed && aimed_here(&read, parent.map(|dir| files.read(dir))) {
-                return read;
-            }
-            // Asked apart, so that a read deny which does not hold here hides no write deny.
-            if access == Access::Write
-                && let Some(deny) = files.write_deny(path)
-                && aimed_here(&deny, parent.and_then(|dir| files.write_deny(dir)))
-            {
-                return Verdict {
-                    git_control: deny.git_control && files.write_allow(path).is_some(),
-                    ..deny
-                };
-            }
+        if !place.is_plain
+            && let Some(deny) = self.files.aimed_at(place.path(), access, path)
+        {
+            return deny;
         }
         Verdict {
             allowed: true,
@@ -171,6 +153,18 @@ impl View {
             git_control: false,
             by_default: false,
         }
+    }
+
+    /// The deny that names `alias`, a path that leads somewhere else through a symlink.
+    pub fn refuses_alias(&self, access: Access, alias: &Path) -> Option<Verdict<'_>> {
+        let verdict = self.decide(access, alias);
+        // A symlink that merely lies in a hidden tree, such as `/lib` in `/`, hides nothing.
+        let lies_in_hidden_root = || {
+            let root = self.read(Path::new("/"));
+            !root.allowed && root.rule == verdict.rule
+        };
+        let is_a_deny = !verdict.allowed && !verdict.by_default && !verdict.git_control;
+        (is_a_deny && !lies_in_hidden_root()).then_some(verdict)
     }
 
     /// See [`FileRules::guards_beneath`].
@@ -273,7 +267,9 @@ mod tests {
         ));
         assert!(!writable(&view(&[(Effect::DenyWrite, "/tmp")]), "/tmp/a"));
         assert!(writable(&view(&[(Effect::DenyRead, "/")]), "/tmp/a"));
-        let both = [(Effect::DenyRead, "/"), (Effect::DenyWrite, "/tmp/a")];
-        assert!(!writable(&view(&both), "/tmp/a"));
+        for effect in [Effect::DenyRead, Effect::DenyWrite] {
+            let both = [(Effect::DenyRead, "/"), (effect, "/tmp/a")];
+            assert!(!writable(&view(&both), "/tmp/a"));
+        }
     }
 }

@@ -15,6 +15,7 @@ mod limits;
 pub mod live;
 mod log;
 pub mod noise;
+mod paths;
 mod reload;
 mod session;
 

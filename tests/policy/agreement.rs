@@ -115,3 +115,19 @@ fn why_and_the_sandbox_agree_on_generated_rules_and_paths() {
         "{answers:?}"
     );
 }
+
+#[test]
+fn why_knows_that_a_deny_also_names_the_way_through_a_link() {
+    let world = World::new();
+    world.write("../outside/a", "text");
+    world.sh("ln -s ../outside link");
+    for (level, expected, status) in [("walls", "allow", 0), ("logged", "deny", 1)] {
+        world.user_settings(
+            json!({"permissions": {"deny": ["Read(a)"]}, "cordon": {"reads": level}}),
+        );
+        assert_eq!(decision(&world, &["read", "link/a"]), expected);
+        world.confined("cat link/a").run().exits(status);
+        assert_eq!(decision(&world, &["read", "../outside/a"]), "allow");
+        world.confined("cat ../outside/a").run().ok();
+    }
+}

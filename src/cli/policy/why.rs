@@ -78,7 +78,7 @@ pub struct Reply {
     pub rule: String,
     pub source: String,
     layer: Layer,
-    /// The real path that was judged.
+    /// The real path, or the link to it that a deny names.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
     /// Whether a Bash call would run in the sandbox.
@@ -164,9 +164,8 @@ impl Question {
         let policy = &context.policy;
         Ok(match self {
             Self::File(access, path) => {
-                let path = real_path(path, context);
                 let view = view.get_or_init(|| context.plan(Vec::new()).view);
-                let verdict = view.decide(*access, &path);
+                let (path, verdict) = context.decide_path(view, *access, &absolute(path, context));
                 let decision = if verdict.allowed {
                     Decision::Allow
                 } else {
@@ -219,9 +218,9 @@ impl Question {
     }
 }
 
-fn real_path(path: &Path, context: &Context) -> PathBuf {
-    resolve(&match path.strip_prefix("~") {
+fn absolute(path: &Path, context: &Context) -> PathBuf {
+    match path.strip_prefix("~") {
         Ok(rest) => context.home.join(rest),
         Err(_) => context.cwd.join(path),
-    })
+    }
 }

@@ -10,7 +10,6 @@ use crate::policy::network::Host;
 use crate::policy::{Access, Decision, Rule, tools};
 use crate::protocol::control::Fault;
 use crate::supervisor::Context;
-use crate::workspace::git::layout::resolve;
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "lowercase", deny_unknown_fields)]
@@ -56,9 +55,8 @@ fn file(context: &Context, access: Access, path: PathBuf) -> Answer {
     if path.as_os_str().len() >= libc::PATH_MAX as usize {
         return Err(Fault::params("the path is too long"));
     }
-    let path = resolve(&context.cwd.join(path));
     let view = context.plan(Vec::new()).view;
-    let verdict = view.decide(access, &path);
+    let (path, verdict) = context.decide_path(&view, access, &context.cwd.join(path));
     Ok(match verdict.allowed {
         true => answer(Decision::Allow, verdict.rule, None),
         false => {
