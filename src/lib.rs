@@ -4,6 +4,7 @@
 //! `sandbox` → `broker` → `workspace`. Any of them may use `audit`, `protocol`, `policy`, `text`,
 //! `tls` and `sys`. `docs/architecture.md` has the reasons.
 
+pub mod agent;
 pub mod audit;
 pub mod broker;
 pub mod cli;

@@ -17,7 +17,7 @@ use crate::supervisor::state_dir;
 use crate::text::printable;
 
 /// Nobody reads a question this fast, so what is typed sooner was meant for the one before.
-const READING_TIME: Duration = Duration::from_millis(400);
+pub(super) const READING_TIME: Duration = Duration::from_millis(400);
 /// How long a session may take over a message that it sends at once.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -218,7 +218,7 @@ fn wait_for<T: serde::de::DeserializeOwned>(line: &mut Line) -> io::Result<T> {
 }
 
 /// What is asked comes last, so that nothing can scroll it away from the prompt.
-fn describe(question: &Question) -> String {
+pub(super) fn describe(question: &Question) -> String {
     let cwd = match &question.subject {
         Subject::Command { cwd, .. } => Some(cwd.clone()),
         _ => None,
@@ -255,7 +255,7 @@ fn describe(question: &Question) -> String {
     text + &choices(question)
 }
 
-fn choices(question: &Question) -> String {
+pub(super) fn choices(question: &Question) -> String {
     let offered = [
         (Answer::Once, "[o]nce"),
         (Answer::Session, "for this [s]ession"),
@@ -274,7 +274,7 @@ fn choices(question: &Question) -> String {
     )
 }
 
-fn parse(typed: &str) -> Option<Answer> {
+pub(super) fn parse(typed: &str) -> Option<Answer> {
     match typed.trim().to_ascii_lowercase().as_str() {
         "o" | "once" | "y" | "yes" => Some(Answer::Once),
         "s" | "session" => Some(Answer::Session),
@@ -286,12 +286,12 @@ fn parse(typed: &str) -> Option<Answer> {
 
 /// Standard input, unbuffered, so that nothing typed ahead answers a question not yet shown.
 #[derive(Default)]
-struct Keyboard(Vec<u8>);
+pub(super) struct Keyboard(Vec<u8>);
 
 impl Keyboard {
     const LONGEST_LINE: usize = 4096;
 
-    fn forget(&mut self) -> io::Result<()> {
+    pub(super) fn forget(&mut self) -> io::Result<()> {
         self.0.clear();
         let stdin = io::stdin();
         if stdin.is_terminal() {
@@ -303,7 +303,7 @@ impl Keyboard {
     }
 
     /// `None` at the end of the input, and `Some(None)` until a line is complete.
-    fn read(&mut self) -> io::Result<Option<Option<String>>> {
+    pub(super) fn read(&mut self) -> io::Result<Option<Option<String>>> {
         let mut bytes = [0; Self::LONGEST_LINE];
         let count = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut bytes))?;
         self.0.truncate(Self::LONGEST_LINE);

@@ -86,7 +86,7 @@ impl PolicyFlags {
     }
 }
 
-fn list(values: impl Iterator<Item = Value>) -> Option<Value> {
+pub(super) fn list(values: impl Iterator<Item = Value>) -> Option<Value> {
     let at = Position::default();
     let items: Vec<_> = values.map(|value| Node { value, at }).collect();
     (!items.is_empty()).then_some(Value::List(items))

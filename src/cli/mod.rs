@@ -10,6 +10,7 @@ macro_rules! say {
 }
 
 mod aftermath;
+mod agent;
 mod approve;
 mod audit;
 mod changes;
@@ -30,6 +31,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
 use crate::sandbox;
 
 /// The exit status for a failure of Cordon's own, as `env` and `timeout` have it.
@@ -52,6 +54,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Run an agent such as Claude Code confined, and each of its commands in a sandbox of its own
     Supervise(Box<supervise::Args>),
+    /// Run the built-in coding agent, confined from its first instruction
+    Agent(Box<agent::Args>),
     /// Answer sessions' questions, and list or revoke approvals
     Approve(approve::Args),
     /// Show, question, check and test the merged policy
@@ -82,6 +86,11 @@ pub fn main() -> ExitCode {
         return status(result);
     }
     let first = std::env::args_os().nth(1);
+    match first.as_ref().and_then(|first| first.to_str()) {
+        Some(LOOP_ARGUMENT) => return crate::agent::main(),
+        Some(FILES_ARGUMENT) => return crate::agent::files(),
+        _ => {}
+    }
     if let Some(status) = first.as_deref().and_then(sandbox::play_part) {
         return status;
     }
@@ -101,6 +110,7 @@ pub fn main() -> ExitCode {
         Command::Trust(args) => trust::run(args),
         Command::Run(args) => run::run(*args),
         Command::Supervise(args) => supervise::run(*args),
+        Command::Agent(args) => agent::run(*args),
         Command::Approve(args) => approve::run(args),
         Command::Serve(args) => serve::run(*args),
         Command::Changes(args) => changes::run(args),

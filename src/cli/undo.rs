@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::aftermath::{self, Here, relative};
 use super::changes::{describe, rows};
-use crate::audit::{Event, Kind};
+use crate::audit::{Event, Kind, Log};
 use crate::policy::{Decision, Rule};
 use crate::workspace::history::History;
 use crate::workspace::undo::{self, Obstacle, Plan};
@@ -58,7 +58,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let log = crate::supervisor::open_own_log(&here.state_dir)?;
-    let header = &past.outcome.header;
+    let taken_back = take_back(&here, &plan, &log, log.session());
+    log.finish()?;
+    taken_back?;
+    let rest = if plan.blocked.is_empty() {
+        ""
+    } else {
+        ", but for what is marked \"keep\""
+    };
+    say!("undone{rest}. `cordon undo` again brings the changes back");
+    Ok(status(&plan))
+}
+
+/// Carries `plan` out, as a session of this name.
+pub(super) fn take_back(here: &Here, plan: &Plan<'_>, log: &Log, name: &str) -> anyhow::Result<()> {
+    let header = &plan.past.outcome.header;
     let command = format!("cordon undo {}", header.session);
     log.record(Event {
         command: Some(command.clone()),
@@ -73,32 +87,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         workspace: &here.workspace,
         state_dir: &here.state_dir,
         home: &header.home,
-        name: log.session(),
+        name,
         command,
         trees: header.trees.clone(),
         grants: header.grants.clone(),
         guarded: header.guarded.clone(),
         nested: header.nested.clone(),
     })?;
-    let undone = undo::apply(&plan, session)?;
+    let undone = undo::apply(plan, session)?;
     for failure in &undone.failures {
         say!("{failure}");
     }
-    aftermath::report(&log, &undone.ending);
-    log.finish()?;
+    aftermath::report(log, &undone.ending);
     if !undone.failures.is_empty() {
         bail!("the undo is incomplete; `cordon changes` shows what it did");
     }
-    let rest = if plan.blocked.is_empty() {
-        ""
-    } else {
-        ", but for what is marked \"keep\""
-    };
-    say!("undone{rest}. `cordon undo` again brings the changes back");
-    Ok(status(&plan))
+    Ok(())
 }
 
-fn print(here: &Here, plan: &Plan<'_>, json: bool) -> anyhow::Result<()> {
+pub(super) fn print(here: &Here, plan: &Plan<'_>, json: bool) -> anyhow::Result<()> {
     let outcome = &plan.past.outcome;
     let mut lines = Vec::new();
     for row in rows(outcome, plan.steps.iter().copied()) {

@@ -20,6 +20,12 @@ use super::{dial, proxy};
 use crate::audit::Log;
 use crate::policy::network;
 
+/// A part of a response.
+pub enum Arrival {
+    Head(hyper::http::response::Parts),
+    Data(Bytes),
+}
+
 /// Blocks, and follows no redirect. Reads the body until it is longer than `most` bytes.
 pub fn fetch(
     rules: Arc<Rules>,
@@ -28,6 +34,27 @@ pub fn fetch(
     most: usize,
     time: Duration,
 ) -> io::Result<Response<Vec<u8>>> {
+    let mut response = Response::new(Vec::new());
+    let time_is_up = async { tokio::time::sleep(time).await };
+    stream(rules, log, request, time_is_up, |arrival| {
+        match arrival {
+            Arrival::Head(head) => response = Response::from_parts(head, Vec::new()),
+            Arrival::Data(data) => response.body_mut().extend(data),
+        }
+        response.body().len() <= most
+    })?;
+    Ok(response)
+}
+
+/// As [`fetch`], but `take` gets the response as it comes, and says whether it wants more. It ends
+/// with `TimedOut` when `give_up` does, and with `PermissionDenied` if the policy refuses it.
+pub fn stream(
+    rules: Arc<Rules>,
+    log: &Log,
+    request: Request<Bytes>,
+    give_up: impl Future<Output = ()>,
+    take: impl FnMut(Arrival) -> bool,
+) -> io::Result<()> {
     let (target, secure) = proxy::target_of(request.uri(), false).map_err(io::Error::other)?;
     let routes = Routes::new(&rules.policy().options.upstreams, |name| {
         std::env::var(name).ok()
@@ -52,14 +79,18 @@ pub fn fetch(
         .enable_all()
         .build()?;
     let fetched = runtime.block_on(async {
-        tokio::time::timeout(time, exchange(attempt, secure, request, most)).await
+        tokio::select! {
+            fetched = exchange(attempt, secure, request, take) => Ok(fetched),
+            () = give_up => Err(io::ErrorKind::TimedOut),
+        }
     });
     // A lookup that hangs must not outlast the time.
     runtime.shutdown_background();
     fetched?.map_err(|failure| match &failure {
-        Failure::Refused { remedy, .. } => {
-            io::Error::other(format!("{failure}. To allow it: {remedy}"))
-        }
+        Failure::Refused { remedy, .. } => io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            format!("{failure}. To allow it: {remedy}"),
+        ),
         Failure::Unreachable { .. } => io::Error::other(failure),
     })
 }
@@ -68,8 +99,8 @@ async fn exchange(
     attempt: Attempt<'_>,
     secure: bool,
     request: Request<Bytes>,
-    most: usize,
-) -> Result<Response<Vec<u8>>, Failure> {
+    mut take: impl FnMut(Arrival) -> bool,
+) -> Result<(), Failure> {
     let (mut head, body) = request.into_parts();
     let (method, path) = (head.method.as_str(), head.uri.path());
     let whole_path = head
@@ -104,13 +135,11 @@ async fn exchange(
             .send_request(Request::from_parts(head, Full::new(body)))
             .await?
             .into_parts();
-        let mut bytes = Vec::new();
-        while bytes.len() <= most
-            && let Some(frame) = body.frame().await
-        {
-            bytes.extend(frame?.into_data().unwrap_or_default());
+        let mut wants_more = take(Arrival::Head(head));
+        while wants_more && let Some(frame) = body.frame().await {
+            wants_more = take(Arrival::Data(frame?.into_data().unwrap_or_default()));
         }
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Response::from_parts(head, bytes))
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
     };
     talk.await
         .map_err(|error| attempt.unreachable(io::Error::other(error)))

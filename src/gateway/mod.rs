@@ -49,7 +49,7 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::sync::mpsc;
 
 pub use approval::{Approval, Approver, Plea, Refusal};
-pub use fetch::fetch;
+pub use fetch::{Arrival, fetch, stream};
 pub use rules::Rules;
 // For `tests/parsers`.
 pub use socks::read_request as read_socks_request;

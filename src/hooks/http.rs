@@ -59,7 +59,7 @@ pub fn request(
 }
 
 /// Whether every reader takes the URL to mean the same.
-fn is_plain(url: &Uri) -> bool {
+pub fn is_plain(url: &Uri) -> bool {
     let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
     matches!(url.scheme_str(), Some("http" | "https"))
         && url
@@ -72,7 +72,7 @@ fn is_plain(url: &Uri) -> bool {
 
 /// A `*` stays within the scheme, the host and port, or the path, so that `https://*.a.test/*`
 /// cannot match a path on another host. A pattern with no path that ends in `*` covers every path.
-fn covers(pattern: &str, url: &Uri) -> bool {
+pub fn covers(pattern: &str, url: &Uri) -> bool {
     let (scheme, rest) = pattern.split_once("://").unwrap_or(("*", pattern));
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let path = match path {

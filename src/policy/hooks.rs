@@ -143,6 +143,7 @@ pub struct Handler {
 pub enum Action {
     Command(Vec<String>),
     Http(Post),
+    Judge(Judge),
     /// Why Cordon cannot run it. It is kept, so that each event that calls for it says so.
     Unsupported(String),
 }
@@ -153,6 +154,15 @@ pub struct Post {
     pub headers: Vec<(String, String)>,
     /// The variables that the headers may name.
     pub variables: Vec<String>,
+}
+
+/// A `prompt` or `agent` hook: a model says whether the work may go on.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Judge {
+    pub prompt: String,
+    pub model: Option<String>,
+    /// It may read and search first.
+    pub has_tools: bool,
 }
 
 #[derive(Debug, Clone)]

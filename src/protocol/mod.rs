@@ -1,5 +1,6 @@
 //! Messages between Cordon's processes.
 
+pub mod agent;
 pub mod approval;
 pub mod broker;
 mod channel;

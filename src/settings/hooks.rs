@@ -15,7 +15,9 @@ use super::permissions::evident_host;
 use super::places::Places;
 use super::setting::Setting;
 use super::validate::closest;
-use crate::policy::hooks::{Action, Condition, Event, Handler, Hook, Hooks, Matcher, Post, Test};
+use crate::policy::hooks::{
+    Action, Condition, Event, Handler, Hook, Hooks, Judge, Matcher, Post, Test,
+};
 use crate::policy::tools::{CommandPattern, Subject, ToolRule, Tools};
 use crate::policy::{Decision, Effect, FileRules, Rule};
 
@@ -23,7 +25,7 @@ const LONGEST_TIMEOUT: f64 = 24.0 * 60.0 * 60.0;
 /// How much of a command or URL names its hook.
 const QUOTED: usize = 200;
 
-const MEMBERS: [&str; 13] = [
+const MEMBERS: [&str; 15] = [
     "type",
     "command",
     "args",
@@ -37,6 +39,8 @@ const MEMBERS: [&str; 13] = [
     "if",
     "onFailure",
     "statusMessage",
+    "prompt",
+    "model",
 ];
 
 /// What is wrong, and where.
@@ -178,7 +182,21 @@ impl Group<'_> {
         handler.action = match required(node, "type")? {
             "command" => command(node)?,
             "http" => post(node)?,
-            kind @ ("prompt" | "agent" | "mcp_tool") => {
+            kind @ ("prompt" | "agent") => {
+                let has_tools = kind == "agent";
+                if node.get("timeout").is_none() {
+                    handler.timeout =
+                        handler
+                            .timeout
+                            .min(Duration::from_secs(if has_tools { 60 } else { 30 }));
+                }
+                Action::Judge(Judge {
+                    prompt: required(node, "prompt")?.to_owned(),
+                    model: text(node, "model")?.map(str::to_owned),
+                    has_tools,
+                })
+            }
+            kind @ "mcp_tool" => {
                 let why = format!("Cordon does not run hooks of type \"{kind}\"");
                 self.note(Kind::Remark, node, why.clone());
                 handler.action = Action::Unsupported(why);

@@ -94,11 +94,16 @@ pub const KEYS: &[Key] = &[
     Key::new("disableAllHooks", Flag, Loosens, "Turns hooks off. Only the managed layer can turn off its own."),
     Key::new("allowedHttpHookUrls", Set(&Text), Loosens, "The only URLs that HTTP hooks may call."),
     Key::new("httpHookAllowedEnvVars", Set(&Text), Loosens, "The only variables that HTTP hooks may send."),
+    Key::new("mcpServers", Map(&Table), Loosens, "The built-in agent's MCP servers, by name."),
     Key::new("allowedMcpServers", Set(&Either(&[Text, Table])), Loosens, "The only MCP servers that may be used."),
     Key::new("deniedMcpServers", Shape::TEXTS_OR_TABLES, Tightens, "MCP servers that may not be used."),
     Key::new("enableAllProjectMcpServers", Flag, Loosens, "Approves every server in .mcp.json."),
     Key::new("enabledMcpjsonServers", Shape::TEXTS, Loosens, "Servers in .mcp.json that are approved."),
     Key::new("disabledMcpjsonServers", Shape::TEXTS, Tightens, "Servers in .mcp.json that are not."),
+
+    // The built-in agent
+    Key::new("model", Shape::String, Loosens, "The built-in agent's model."),
+    Key::new("editorMode", Shape::String, Loosens, "The built-in agent's line editor takes vi's keys if this is \"vim\"."),
 
     // Locks
     Key::new("cordon.locked", Shape::TEXTS, Tightens, "Keys, or tables of keys, by which no lower layer may loosen.").scope(ManagedOnly),

@@ -74,6 +74,15 @@ pub fn local_documents(places: &Places) -> Result<Vec<Document>, Error> {
     Ok(documents)
 }
 
+/// The path and content of `managed-mcp.json`, if there is one.
+pub fn servers() -> Result<Option<(PathBuf, Vec<u8>)>, Error> {
+    let file = Path::new(DIRECTORIES[0][0]).join("managed-mcp.json");
+    match check(&file)? {
+        true => Ok(read_if_present(&file)?.map(|bytes| (file, bytes))),
+        false => Ok(None),
+    }
+}
+
 /// The JSON and TOML files, in the order of their names. Hidden ones are editors' leavings.
 fn drop_ins_of(dir: &Path) -> Result<Vec<PathBuf>, Error> {
     if !check(dir)? {

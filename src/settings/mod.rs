@@ -48,13 +48,14 @@ pub use key::Key;
 pub use lint::findings as lint;
 pub use managed::folders as managed_folders;
 pub use managed::local_documents as managed_files;
+pub use managed::servers as managed_servers;
 pub use merge::Merged;
 pub use paths::without_dots;
 pub use places::{Places, state_dir};
 pub use platform::BACKENDS;
 pub use schema::schema;
 pub use setting::{Setting, Status};
-pub use source::{Document, MAX_SIZE, Source, flags as flag_layer};
+pub use source::{Document, MAX_SIZE, Source, flags as flag_layer, read_if_present};
 
 use crate::policy::{Effect, Layer, Policy, Standing};
 use trust::Trust;

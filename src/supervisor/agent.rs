@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 use anyhow::{Context as _, bail};
 use bstr::ByteSlice;
 
+use super::builtin::{self, BuiltIn};
 use super::commands::Launch;
 use super::{Context, claude};
 use crate::policy::network::Host;
@@ -27,8 +28,8 @@ pub type Environment = BTreeMap<OsString, OsString>;
 pub const SOCKET: &str = "control";
 /// The key of the rules that open an agent's own state. No undo may take back a transcript or a login.
 pub const OWN_STATE: &str = "agent";
-const ENDPOINT: &str = "ANTHROPIC_BASE_URL";
-const USUAL_ENDPOINT: &str = "https://api.anthropic.com";
+pub(super) const ENDPOINT: &str = "ANTHROPIC_BASE_URL";
+pub(super) const USUAL_ENDPOINT: &str = "https://api.anthropic.com";
 /// What the agent proves itself to its model with.
 const CREDENTIALS: [&str; 4] = [
     "ANTHROPIC_API_KEY",
@@ -45,6 +46,9 @@ pub enum Kind {
     Claude,
     /// Any other program: it is confined as a whole
     Other,
+    /// `cordon agent`
+    #[value(skip)]
+    BuiltIn,
 }
 
 pub struct Agent {
@@ -61,6 +65,7 @@ pub struct Agent {
     /// Set for the agent, and kept from its commands.
     pub(super) variables: Environment,
     pub(super) overlays: Vec<Overlay>,
+    pub(super) built_in: Option<BuiltIn>,
     secrets: Vec<OsString>,
     /// The whole environment that the agent was started with.
     started_with: OnceLock<Environment>,
@@ -96,6 +101,7 @@ impl Agent {
                 .collect(),
             variables,
             overlays: Vec::new(),
+            built_in: None,
             started_with: OnceLock::new(),
         };
         make_folder(&agent.folder)?;
@@ -109,8 +115,10 @@ impl Agent {
             &agent.folder,
             "the agent's session folder",
         ));
-        if kind == Kind::Claude {
-            claude::prepare(&mut agent, context, places)?;
+        match kind {
+            Kind::Claude => claude::prepare(&mut agent, context, places)?,
+            Kind::BuiltIn => builtin::prepare(&mut agent, context, session)?,
+            Kind::Other => {}
         }
         Ok(agent)
     }
@@ -167,7 +175,7 @@ impl Agent {
         let rule = Rule::built_in("default", "the agent's control socket");
         options.unix_sockets.push((self.socket(), rule));
         // A port is published once, for the side on which servers run.
-        if self.kind == Kind::Claude {
+        if self.kind != Kind::Other {
             options.publish.clear();
             options.local_binding = None;
         }
@@ -180,6 +188,9 @@ impl Agent {
         self.shared_rules
             .iter()
             .for_each(|rule| policy.files.add(rule.clone()));
+        if let Some(built_in) = &self.built_in {
+            built_in.adjust(&mut policy.tools);
+        }
         if self.kind == Kind::Other {
             policy.network.options.publish.clear();
         }
@@ -190,6 +201,9 @@ impl Agent {
     pub fn plan(&self, context: &Context) -> Plan {
         let policy = &context.policy;
         let mut env = policy.env.apply(std::env::vars_os());
+        if self.kind == Kind::BuiltIn {
+            env.retain(|name, value| !self.withholds(name, value));
+        }
         env.extend(self.variables.clone());
         let (files, argv) = (policy.files.clone(), self.argv.clone());
         let mut plan = Plan::new(files, policy.reads, argv, env, &context.cwd, &self.cache);
@@ -242,10 +256,7 @@ impl Agent {
     /// Whether a command may not have this variable, whatever the policy passes.
     pub(super) fn withholds(&self, name: &OsStr, value: &OsStr) -> bool {
         self.variables.contains_key(name)
-            || CREDENTIALS
-                .iter()
-                .chain([&ENDPOINT])
-                .any(|kept| name == *kept)
+            || is_about_the_model(name)
             || name.as_bytes().starts_with(b"CLAUDE_CODE_MESSAGING_")
             || self.has_secret_in(value)
     }
@@ -257,8 +268,15 @@ impl Agent {
     }
 }
 
+pub(super) fn is_about_the_model(name: &OsStr) -> bool {
+    CREDENTIALS
+        .iter()
+        .chain([&ENDPOINT])
+        .any(|kept| name == *kept)
+}
+
 /// A variable as the operator has set it: in `env` of any layer but a project's, else in the shell.
-fn operators(context: &Context, name: &str) -> Option<OsString> {
+pub fn operators(context: &Context, name: &str) -> Option<OsString> {
     let settings = context.settings.merged.written("env");
     let mut settings = settings.filter(|s| !matches!(s.layer(), Layer::Project | Layer::Local));
     let written = settings.rfind(|setting| setting.member.as_deref() == Some(name));

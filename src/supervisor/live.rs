@@ -150,6 +150,22 @@ impl Live {
         self.agent_context.as_ref()
     }
 
+    /// The network rules of the agent's sandbox, once that has started.
+    pub(super) fn agent_rules(&self) -> Option<Arc<Rules>> {
+        self.agent_gateway.get().cloned()
+    }
+
+    pub fn operator_socket(&self) -> PathBuf {
+        self.folder.join(OPERATOR_SOCKET)
+    }
+
+    /// Changes a part of the policy in force that no sandbox and no gateway depends on.
+    pub(super) fn amend(&self, change: impl FnOnce(&mut Context)) {
+        change(Arc::make_mut(
+            &mut self.context.write().unwrap_or_else(PoisonError::into_inner),
+        ));
+    }
+
     /// Puts another policy in force, with this session's own protections added. After a failure
     /// all of the old one still holds.
     pub(super) fn swap(&self, context: Context) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod approvals;
 mod backend;
+pub mod builtin;
 mod cgroup;
 pub mod changes;
 pub mod claude;
@@ -21,7 +22,7 @@ mod session;
 
 pub use context::{Context, Notice, state_dir};
 pub use job::Job;
-pub use layers::Layers;
+pub use layers::{Layers, Loaded};
 pub use live::Live;
 pub use log::{managed_audit_policy, open_own_log};
 pub use session::{Outcome, run, run_plan};

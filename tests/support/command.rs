@@ -185,6 +185,10 @@ impl Running {
         stdin.write_all(input.as_ref()).unwrap();
     }
 
+    pub fn close_stdin(&mut self) {
+        self.stdin = None;
+    }
+
     /// Waits until the standard output holds this text, and returns all of it so far.
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> String {

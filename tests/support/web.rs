@@ -63,12 +63,21 @@ fn line(reader: &mut impl BufRead) -> Option<String> {
 pub struct Server {
     pub port: u16,
     stopped: Arc<AtomicBool>,
+    socket: TcpListener,
 }
 
 impl Server {
     /// Each connection carries one request, and closes when `answer` returns.
     pub fn start(answer: impl Fn(Request, &mut dyn Write) + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), answer)
+    }
+
+    /// As [`Self::start`], on a socket that may be in a world's private network.
+    pub fn on(
+        listener: TcpListener,
+        answer: impl Fn(Request, &mut dyn Write) + Send + Sync + 'static,
+    ) -> Self {
+        let socket = listener.try_clone().unwrap();
         let port = listener.local_addr().unwrap().port();
         let stopped = Arc::new(AtomicBool::new(false));
         let (answer, flag) = (Arc::new(answer), Arc::clone(&stopped));
@@ -80,14 +89,19 @@ impl Server {
                 thread::spawn(move || Request::read(&stream).map(|r| answer(r, &mut stream)));
             }
         });
-        Self { port, stopped }
+        Self {
+            port,
+            stopped,
+            socket,
+        }
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         self.stopped.store(true, Ordering::SeqCst);
-        let _ = TcpStream::connect(("127.0.0.1", self.port));
+        // This wakes the thread that accepts.
+        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
     }
 }
 

@@ -10,7 +10,16 @@ use crate::policy::network::{Host, wildcard};
 use crate::policy::{Access, Decision, Layer, Policy, Rule};
 
 /// Tools that touch nothing by themselves.
-const HARMLESS: [&str; 3] = ["Agent", "TodoWrite", "AskUserQuestion"];
+const HARMLESS: [&str; 8] = [
+    "Agent",
+    "TodoWrite",
+    "AskUserQuestion",
+    "ExitPlanMode",
+    "TaskOutput",
+    "TaskStop",
+    "ListMcpResourcesTool",
+    "ReadMcpResourceTool",
+];
 
 /// Where a call is made.
 pub struct Situation<'a> {
@@ -101,6 +110,12 @@ impl Tools {
         rules
             .max_by_key(|rule| (rule.decision, rule.rule.origin.layer))
             .map(ToolRule::answer)
+    }
+
+    /// Whether a rule denies every call of `tool`.
+    pub fn denies_altogether(&self, tool: &str) -> bool {
+        let whole = self.strictest(tool, &Value::Null, None);
+        whole.is_some_and(|answer| answer.decision == Decision::Deny)
     }
 
     fn otherwise(&self) -> Answer {
@@ -218,6 +233,13 @@ impl Policy {
             }
             _ => tools.otherwise(),
         })
+    }
+
+    /// Whether a rule or a lock keeps `WebFetch` from `url`, whatever the mode.
+    pub fn denies_site(&self, url: &str, site: &(Host, u16)) -> bool {
+        self.decide_fetch(&serde_json::json!({"url": url}), site)
+            .decision
+            == Decision::Deny
     }
 
     /// What the gateway would refuse by a rule or a lock, nobody is asked about.

@@ -43,6 +43,16 @@ impl Mode {
         })
     }
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BypassPermissions => "bypassPermissions",
+            Self::AcceptEdits => "acceptEdits",
+            Self::Default => "default",
+            Self::Plan => "plan",
+            Self::DontAsk => "dontAsk",
+        }
+    }
+
     /// `plan` asks for edits that `dontAsk` lets a rule allow, and `dontAsk` refuses what `plan`
     /// would ask for, so neither is as strict as the other.
     pub fn is_as_strict_as(self, other: Self) -> bool {

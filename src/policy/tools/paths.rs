@@ -51,6 +51,16 @@ impl Tools {
     }
 }
 
+impl Policy {
+    /// The rules by which a search that starts at the real path `start` passes over a file. What
+    /// would need approval is passed over too, unless the search itself has needed it.
+    pub fn screens(&self, start: &Path) -> Vec<&FileRules> {
+        let Compiled { asked, denied, .. } = self.tools.compiled();
+        let asked = Some(asked).filter(|asked| asked.read(start).allowed);
+        [&self.files, denied].into_iter().chain(asked).collect()
+    }
+}
+
 /// A path as it was named, and where it really leads. A deny needs either, and an allow both.
 pub(super) struct Target<'a> {
     policy: &'a Policy,

@@ -59,18 +59,46 @@ impl Client {
         params: impl Serialize,
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Value, ClientError> {
+        self.send(method, params, descriptors)?;
+        loop {
+            if let Some(result) = self.receive()? {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// As [`Self::call_with`], but `hear` gets each notification as it comes.
+    pub fn call_hearing(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+        mut hear: impl FnMut(String, Value),
+    ) -> Result<Value, ClientError> {
+        self.send(method, params, descriptors)?;
+        loop {
+            if let Some(result) = self.receive()? {
+                return Ok(result);
+            }
+            self.notifications
+                .drain(..)
+                .for_each(|(method, params)| hear(method, params));
+        }
+    }
+
+    fn send(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
         self.last_id += 1;
         let id = self.last_id;
         let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
         match send_line(&self.stream, &super::line(request), descriptors) {
             // A server that turns a client away says why first.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            sent => sent?,
-        }
-        loop {
-            if let Some(result) = self.receive()? {
-                return Ok(result);
-            }
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            sent => sent,
         }
     }
 

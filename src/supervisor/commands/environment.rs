@@ -55,7 +55,8 @@ impl Overrides {
     }
 }
 
-fn masked(context: &Context) -> impl Iterator<Item = OsString> {
+/// The variables for which commands get a stand-in.
+pub fn masked(context: &Context) -> impl Iterator<Item = OsString> {
     let credentials = context.policy.network.options.credentials.iter();
     credentials.filter_map(|credential| match &credential.source {
         Source::Variable(name) => Some(name.into()),

@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 use anyhow::Context as _;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+pub use environment::masked;
 pub use handle::{Finished, Handle, Running};
 
 use super::session::{command_event, names_lock, prepare_gateway};

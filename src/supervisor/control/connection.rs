@@ -109,7 +109,15 @@ impl Connection<'_> {
         if !self.is_initialized {
             return Err(Fault::new(Fault::WRONG_VERSION, "call `initialize` first"));
         }
-        let Some(method) = METHODS.iter().find(|method| method.name == name) else {
+        let built_in = self
+            .live
+            .built_in()
+            .map_or(&[][..], |_| super::builtin::METHODS);
+        let Some(method) = METHODS
+            .iter()
+            .chain(built_in)
+            .find(|method| method.name == name)
+        else {
             let message = "no such method: `initialize` lists them";
             return Err(Fault::new(Fault::NO_SUCH_METHOD, message));
         };

@@ -123,6 +123,12 @@ impl Occasion {
         let ending = match &hook.handler.action {
             Action::Command(argv) => self.command(id, hook, argv),
             Action::Http(post) => self.post(hook, post),
+            Action::Judge(judge) => {
+                let (input, time) = (String::from_utf8_lossy(&self.input), hook.handler.timeout);
+                Ok(super::builtin::ask_model(
+                    &self.live, &self.peer, id, judge, &input, time,
+                ))
+            }
             Action::Unsupported(why) => Ok(Ending::Unsupported(why.clone())),
         };
         let reply = Reply::new(

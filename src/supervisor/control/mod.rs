@@ -4,6 +4,7 @@
 //! own. So a client that is slow, silent or wrong holds up nobody else.
 
 mod approvals;
+mod builtin;
 mod clients;
 mod connection;
 mod decide;

@@ -3,7 +3,7 @@
 mod join;
 mod outcome;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -200,6 +200,22 @@ impl History {
     /// Newest first, each read when it is reached.
     pub fn sessions(&self) -> Result<impl Iterator<Item = Result<Past, Error>>, Error> {
         Ok(self.grouped()?.into_iter().filter_map(read))
+    }
+
+    /// The name of every session, and of every command of a live one.
+    pub fn names(&self) -> Result<Vec<String>, Error> {
+        Ok(self
+            .filed()?
+            .into_iter()
+            .map(|filed| filed.session)
+            .collect())
+    }
+
+    /// These commands of a live session as one, unless together they have changed nothing.
+    pub fn joined(&self, names: &HashSet<String>) -> Result<Option<Past>, Error> {
+        let mut parts = self.filed()?;
+        parts.retain(|part| names.contains(&part.session));
+        read(parts).transpose()
     }
 
     /// The latest session, or the one whose name starts or ends with `name`. With `.N` after it,

@@ -12,6 +12,7 @@ mod rules;
 
 use std::collections::HashSet;
 use std::io::Write;
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -51,12 +52,17 @@ pub struct ToolResult {
 impl Model {
     /// Each request takes the first reply that fits it: see [`Reply::when`].
     pub fn start(script: impl IntoIterator<Item = Reply>) -> Self {
+        Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), script)
+    }
+
+    /// As [`Self::start`], on a socket that may be in a world's private network.
+    pub fn on(listener: TcpListener, script: impl IntoIterator<Item = Reply>) -> Self {
         let state = Arc::new(Mutex::new(State {
             script: script.into_iter().collect(),
             ..State::default()
         }));
         let shared = Arc::clone(&state);
-        let server = Server::start(move |request, out| answer(&shared, request, out));
+        let server = Server::on(listener, move |request, out| answer(&shared, request, out));
         Self { server, state }
     }
 

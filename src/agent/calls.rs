@@ -1,0 +1,297 @@
+//! Takes each tool call through its steps: validate, `PreToolUse` hooks, rules, a person, the tool
+//! itself, and the hooks after it.
+
+use std::time::Instant;
+
+use anyhow::{anyhow, bail};
+use serde_json::{Value, json};
+
+use super::api::Reply;
+use super::conversation::Conversation;
+use super::supervisor::Ruling;
+use super::tools::{Call, Change, Output, Tool};
+use super::turn::{Agent, Halt, Role};
+use super::{in_parallel, lock, note_block, text, text_block};
+use crate::policy::Decision;
+use crate::protocol::agent::Objection;
+use crate::protocol::control::{ClientError, Fault};
+
+const MOST_AT_ONCE: usize = 10;
+/// How often one call's input may be replaced while it waits for approval.
+const MOST_REWRITES: usize = 3;
+
+/// A call was refused. The text is for the model.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
+
+/// What one call adds to the conversation.
+struct Finished {
+    result: Value,
+    notes: Vec<Value>,
+    halt: Option<Halt>,
+}
+
+impl Agent<'_> {
+    /// Gives every call of `reply` a result, even where the turn ends before it has run.
+    pub fn run_calls(&self, reply: &Reply, conversation: &mut Conversation) -> Result<(), Halt> {
+        let blocks: Vec<_> = reply
+            .content()
+            .iter()
+            .filter(|block| block["type"] == "tool_use")
+            .collect();
+        let only_reads = |block: &Value| {
+            self.tool(block)
+                .is_some_and(|tool| self.only_reads(tool, &block["input"]))
+        };
+        let groups = blocks.chunk_by(|a, b| only_reads(a) && only_reads(b));
+        let (mut notes, mut halt) = (Vec::new(), None::<Halt>);
+        for group in groups.flat_map(|group| group.chunks(MOST_AT_ONCE)) {
+            let finished = in_parallel(group, |block| match &halt {
+                Some(halt) => Finished::failed(block, format!("This call was not run: {halt}")),
+                None => self.finish(block, reply.broken.get(text(&block["id"]))),
+            });
+            for finished in finished {
+                conversation.say(vec![finished.result.clone()])?;
+                self.emit(
+                    "user",
+                    json!({"role": "user", "content": [finished.result]}),
+                );
+                notes.extend(finished.notes);
+                halt = halt.or(finished.halt);
+            }
+            halt = halt.or(self.cancel.is_set().then_some(Halt::Interrupted));
+        }
+        conversation.say(notes)?;
+        halt.map_or(Ok(()), Err)?;
+        let describe = |block: &&Value| json!({"tool_name": block["name"], "tool_input": block["input"], "tool_use_id": block["id"]});
+        let verdict = self.hooks(
+            "PostToolBatch",
+            json!({"tool_calls": blocks.iter().map(describe).collect::<Value>()}),
+        )?;
+        conversation.say(verdict.notes())?;
+        match verdict.blocked {
+            true => Err(Halt::Stopped(verdict.why())),
+            false => Ok(()),
+        }
+    }
+
+    fn tool(&self, block: &Value) -> Option<&Tool> {
+        // `Task` is the older name of `Agent`.
+        let name = Some(text(&block["name"]))
+            .filter(|&name| name != "Task")
+            .unwrap_or("Agent");
+        self.tools.iter().copied().find(|tool| tool.name == name)
+    }
+
+    fn finish(&self, block: &Value, broken: Option<&String>) -> Finished {
+        let Some(tool) = self.tool(block) else {
+            return Finished::failed(block, format!("You have no tool named {}.", block["name"]));
+        };
+        if let Some(why) = broken {
+            return Finished::failed(block, format!("Invalid input for {}: {why}", tool.name));
+        }
+        let mut call = Call {
+            tool,
+            id: text(&block["id"]),
+            input: block["input"].clone(),
+        };
+        let mut notes = Vec::new();
+        let outcome = self.admit(&mut call, &mut notes).map(|change| {
+            let start = Instant::now();
+            (self.use_tool(&call, change), start.elapsed().as_millis())
+        });
+        let (output, heard) = match outcome {
+            Ok((Ok(output), time)) if !output.is_error => {
+                let heard = self.after(
+                    &call,
+                    "PostToolUse",
+                    json!({"tool_response": output.response, "duration_ms": time}),
+                );
+                (output, heard)
+            }
+            Ok((Ok(output), _)) => {
+                let heard = self.after(
+                    &call,
+                    "PostToolUseFailure",
+                    json!({"error": super::text_of(&output.content, "\n")}),
+                );
+                (output, heard)
+            }
+            Ok((Err(error), _)) => self.fail(&call, &error, true),
+            Err(error) => self.fail(&call, &error, false),
+        };
+        let halt = heard.map(|more| notes.extend(more)).err();
+        notes.extend(output.notes);
+        Finished {
+            result: result(block, output.content, output.is_error),
+            notes,
+            halt,
+        }
+    }
+
+    fn fail(
+        &self,
+        call: &Call,
+        error: &anyhow::Error,
+        has_run: bool,
+    ) -> (Output, Result<Vec<Value>, Halt>) {
+        let mut message = format!("{error:#}").trim_end().to_owned();
+        let is_refusal = error.is::<Refused>()
+            || matches!(
+                error.downcast_ref(),
+                Some(ClientError::Fault(Fault {
+                    code: Fault::REFUSED,
+                    ..
+                }))
+            );
+        let heard = if self.cancel.is_set() {
+            message = format!(
+                "The user interrupted this call {} it began.",
+                if has_run { "after" } else { "before" }
+            );
+            Err(Halt::Interrupted)
+        } else if let Some(halt) = error.downcast_ref::<Halt>() {
+            Err(halt.clone())
+        } else if is_refusal {
+            self.note_denial(call, &message);
+            self.after(call, "PermissionDenied", json!({"reason": message}))
+        } else if has_run {
+            self.after(call, "PostToolUseFailure", json!({"error": message}))
+        } else {
+            Ok(Vec::new())
+        };
+        (
+            Output {
+                is_error: true,
+                ..Output::text(message)
+            },
+            heard,
+        )
+    }
+
+    fn note_denial(&self, call: &Call, message: &str) {
+        if !matches!(self.role, Role::Judge) {
+            lock(&self.session.current)
+                .denials
+                .push(call.describe(json!({})));
+            self.session.emit(json!({
+                "type": "system", "subtype": "permission_denied",
+                "tool_name": call.tool.name, "tool_use_id": call.id, "message": message,
+            }));
+        }
+    }
+
+    /// What the hooks after a call tell the model.
+    fn after(&self, call: &Call, event: &str, more: Value) -> Result<Vec<Value>, Halt> {
+        let verdict = self.hooks(event, call.describe(more))?;
+        let objection = verdict
+            .blocked
+            .then(|| note_block(format!("A hook objects: {}", verdict.why())));
+        Ok(verdict.notes().into_iter().chain(objection).collect())
+    }
+
+    /// Succeeds if the call may run, with the input that it has then. An edit comes with its change.
+    fn admit(&self, call: &mut Call, notes: &mut Vec<Value>) -> anyhow::Result<Option<Change>> {
+        call.validate()?;
+        let mut verdict = self.hooks("PreToolUse", call.describe(json!({})))?;
+        notes.extend(verdict.notes());
+        let mut has_requested = false;
+        for _ in 0..=MOST_REWRITES {
+            // A rewrite does not get a denied call past its rule.
+            let mut decision = self.decide(call)?;
+            if let Some(input) = verdict
+                .updated_input
+                .take()
+                .filter(|_| decision != Decision::Deny)
+            {
+                call.input = input;
+                call.validate()?;
+                decision = self.decide(call)?;
+            }
+            let is_denied = decision == Decision::Deny || verdict.blocked;
+            let change = if is_denied { None } else { self.prepare(call)? };
+            let will_ask = !is_denied && verdict.decision().unwrap_or(decision) == Decision::Ask;
+            if will_ask && !std::mem::replace(&mut has_requested, true) {
+                let answer = self.hooks("PermissionRequest", call.describe(json!({})))?;
+                // One hook's allow does not lift another's ask.
+                if answer.decision() > verdict.decision() {
+                    verdict = answer;
+                    continue;
+                }
+                let message = format!("{} needs approval", call.tool.name);
+                self.announce(
+                    "Notification",
+                    json!({"notification_type": "permission_prompt", "message": message}),
+                );
+            }
+            let params = json!({
+                "tool": call.tool.name, "input": call.input, "cwd": self.cwd(), "toolUseId": call.id,
+                "diff": change.as_ref().map(Change::diff), "hook": verdict.decision(), "reason": verdict.reason,
+            });
+            let ruling: Ruling =
+                self.session
+                    .supervisor
+                    .call("tools.authorize", params, &self.cancel)?;
+            if ruling.decision != Decision::Deny {
+                return Ok(change);
+            }
+            let said = match self.objection(call)? {
+                Some(Objection::Input(input)) => {
+                    verdict.updated_input = Some(input);
+                    continue;
+                }
+                Some(Objection::Message(message)) => format!("\nThe user says: {message}"),
+                None if verdict.blocked && decision != Decision::Deny => {
+                    format!("\nThe hook says: {}", verdict.why())
+                }
+                None => String::new(),
+            };
+            bail!(Refused(format!(
+                "cordon: {}{said}",
+                ruling.explanation.unwrap_or_default()
+            )));
+        }
+        Err(anyhow!(
+            "its input was replaced more than {MOST_REWRITES} times"
+        ))
+    }
+
+    fn decide(&self, call: &Call) -> anyhow::Result<Decision> {
+        let question = json!({"action": "tool", "tool": call.tool.name, "input": call.input, "cwd": self.cwd()});
+        let ruling: Ruling =
+            self.session
+                .supervisor
+                .call("policy.decide", question, &self.cancel)?;
+        Ok(ruling.decision)
+    }
+
+    /// What came with a person's no.
+    pub fn objection(&self, call: &Call) -> anyhow::Result<Option<Objection>> {
+        self.session.supervisor.call(
+            "agent.objection",
+            json!({"toolUseId": call.id}),
+            &self.cancel,
+        )
+    }
+}
+
+impl Finished {
+    fn failed(block: &Value, why: String) -> Self {
+        Self {
+            result: result(block, vec![text_block(why)], true),
+            notes: Vec::new(),
+            halt: None,
+        }
+    }
+}
+
+fn result(block: &Value, mut content: Vec<Value>, is_error: bool) -> Value {
+    content.retain(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty());
+    let content = match &content[..] {
+        [] => json!("[There was no output.]"),
+        [only] if only["type"] == "text" => only["text"].clone(),
+        _ => json!(content),
+    };
+    json!({"type": "tool_result", "tool_use_id": block["id"], "content": content, "is_error": is_error})
+}

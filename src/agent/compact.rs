@@ -1,0 +1,127 @@
+//! Replaces a conversation by its summary.
+//!
+//! The model reads the conversation as one text, which can be shortened to fit where a list of
+//! messages could not.
+
+use serde_json::{Value, json};
+
+use super::api::{MAX_TOKENS, Query};
+use super::conversation::{BYTES_PER_TOKEN, Conversation};
+use super::transcript::Entry;
+use super::turn::{Agent, Halt};
+use super::{clip, items, lock, note_block, text, text_block, text_of};
+
+/// What every supported model takes, in tokens.
+const WINDOW: u64 = 200_000;
+/// Leaves room for a reply, and for the error of the estimate.
+pub const THRESHOLD: u64 = WINDOW - MAX_TOKENS - 8_000;
+/// The most that is shown of one call or result, in bytes.
+const LONGEST_PART: usize = 4000;
+
+impl Agent<'_> {
+    /// `focus` is what the user asked the summary to keep, if it was the user who asked.
+    pub fn compact(
+        &self,
+        conversation: &mut Conversation,
+        focus: Option<&str>,
+    ) -> Result<(), Halt> {
+        let trigger = if focus.is_some() { "manual" } else { "auto" };
+        let verdict = self.hooks(
+            "PreCompact",
+            json!({"trigger": trigger, "custom_instructions": focus}),
+        )?;
+        if verdict.blocked {
+            return Err(Halt::Failed(format!(
+                "a hook has blocked compaction: {}",
+                verdict.why()
+            )));
+        }
+        let (messages, before) = (conversation.messages(), conversation.tokens());
+        let summary = self.summarise(&render(messages), focus.unwrap_or_default())?;
+        let mut content = vec![note_block(format!(
+            "The conversation so far was replaced by this summary. Carry on from it.\n\n{summary}"
+        ))];
+        // What the user has just said has had no answer yet, so it stays word for word.
+        let unanswered = messages
+            .last()
+            .filter(|last| last["role"] == "user" && focus.is_none());
+        let unanswered = unanswered
+            .into_iter()
+            .flat_map(|last| items(&last["content"]));
+        content.extend(
+            unanswered
+                .filter(|block| block["type"] != "tool_result")
+                .cloned(),
+        );
+        conversation.add(Entry::Compaction {
+            message: content.into(),
+        })?;
+        lock(&self.state).instructed.clear();
+        let metadata = json!({"trigger": trigger, "pre_tokens": before});
+        self.session.emit(
+            json!({"type": "system", "subtype": "compact_boundary", "compact_metadata": metadata}),
+        );
+        self.hooks(
+            "PostCompact",
+            json!({"trigger": trigger, "compact_summary": summary}),
+        )?;
+        if self.role.is_main() {
+            conversation.say(
+                self.hooks("SessionStart", json!({"source": "compact"}))?
+                    .notes(),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn summarise(&self, record: &str, focus: &str) -> Result<String, Halt> {
+        let mut room = record.len().min((THRESHOLD * BYTES_PER_TOKEN) as usize);
+        let mut model = lock(&self.state).model.clone();
+        let reply = loop {
+            let request = format!(
+                "<record>\n{}\n</record>\n\nWrite the handover. {focus}",
+                clip(record, room)
+            );
+            let messages = &[json!({"role": "user", "content": [text_block(request)]})];
+            let query = Query {
+                system: include_str!("context/compact.md"),
+                messages,
+                ..Query::default()
+            };
+            match self.session.query(&mut model, &query, &self.cancel) {
+                Err(Halt::TooLong) if room > LONGEST_PART => room /= 2,
+                reply => break reply?,
+            }
+        };
+        let summary = text_of(reply.content(), "\n");
+        match summary.is_empty() || reply.stop_reason() == "refusal" {
+            true => Err(Halt::Failed(
+                "the model gave no summary, so the conversation is as it was".to_owned(),
+            )),
+            false => Ok(summary),
+        }
+    }
+}
+
+fn render(messages: &[Value]) -> String {
+    let mut record = String::new();
+    for message in messages {
+        for block in items(&message["content"]) {
+            let (label, body) = match text(&block["type"]) {
+                "text" => (text(&message["role"]), text(&block["text"]).to_owned()),
+                "tool_use" => (
+                    text(&block["name"]),
+                    clip(&block["input"].to_string(), LONGEST_PART),
+                ),
+                "tool_result" => {
+                    let said = text(&block["content"]).to_owned()
+                        + &text_of(items(&block["content"]), "\n");
+                    ("result", clip(&said, LONGEST_PART))
+                }
+                _ => continue,
+            };
+            record += &format!("[{label}]\n{body}\n\n");
+        }
+    }
+    record
+}

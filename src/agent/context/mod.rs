@@ -1,0 +1,50 @@
+//! What the model is told before the first prompt.
+
+pub mod git;
+pub mod instructions;
+pub mod subagents;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::protocol::agent::Setup;
+
+/// The largest file of instructions, in bytes.
+const LARGEST: u64 = 256 << 10;
+
+pub const BUILT_IN: &str = include_str!("system.md");
+
+/// The facts of this session, and the instructions that hold in it.
+pub fn surroundings(setup: &Setup, instructions: &[instructions::File]) -> String {
+    let mut text = format!(
+        "This session\n- Start directory: {}\n- Workspace: {}\n- System: {}\n- Date: {}\n",
+        setup.cwd.display(),
+        setup.root.display(),
+        std::env::consts::OS,
+        jiff::Timestamp::now().strftime("%F"),
+    );
+    text.extend(git::head(&setup.root).map(|head| format!("- Git branch at the start: {head}\n")));
+    text.extend(instructions.iter().map(|file| format!("\n{file}\n")));
+    text
+}
+
+/// A regular file's text. A FIFO in its place does not block.
+fn read_small(path: &Path) -> io::Result<String> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    if file.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
+        return Err(io::Error::other(format!(
+            "it is larger than {} KiB",
+            LARGEST >> 10
+        )));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
+}

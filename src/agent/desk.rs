@@ -1,0 +1,78 @@
+//! The loop's line to the supervisor's front end, which owns the terminal and the output.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context as _;
+use serde_json::{Value, json};
+
+use super::cancel::Cancel;
+use super::lock;
+use super::supervisor::Supervisor;
+use crate::protocol::Channel;
+use crate::protocol::agent::{Link, News, Order, Setup};
+
+/// An order, with its descriptors and the signal that interrupts it.
+pub type Work = (Order, Vec<OwnedFd>, Cancel);
+
+pub struct Desk {
+    link: Link,
+    waiting: Mutex<Option<Sender<Result<Value, String>>>>,
+}
+
+impl Desk {
+    /// Hands the supervisor a line, reads the set-up from it, and goes on reading orders.
+    pub fn open(supervisor: &Supervisor) -> anyhow::Result<(Arc<Self>, Setup, Receiver<Work>)> {
+        let (ours, theirs) = Channel::pair()?;
+        supervisor.call_with(
+            "agent.attach",
+            json!({}),
+            &[theirs.as_fd()],
+            &Cancel::default(),
+        )?;
+        drop(theirs);
+        let link = Link(ours);
+        let (setup, _) = link.receive()?.context("the supervisor has gone")?;
+        let desk = Arc::new(Self {
+            link,
+            waiting: Mutex::default(),
+        });
+        let (queue, orders) = mpsc::channel();
+        let reader = Arc::clone(&desk);
+        std::thread::Builder::new().spawn(move || reader.read(&queue))?;
+        Ok((desk, setup, orders))
+    }
+
+    fn read(&self, queue: &Sender<Work>) {
+        let mut cancel = Cancel::default();
+        while let Ok(Some((order, files))) = self.link.receive() {
+            match order {
+                Order::Interrupt => std::mem::take(&mut cancel).set(),
+                Order::Answers(answers) => {
+                    drop(lock(&self.waiting).take().map(|asker| asker.send(answers)))
+                }
+                order => drop(queue.send((order, files, cancel.clone()))),
+            }
+        }
+        cancel.set();
+    }
+
+    /// If the supervisor has gone, the reader finds that out.
+    pub fn tell(&self, news: News) {
+        let _ = self.link.send(&news, &[]);
+    }
+
+    pub fn notice(&self, notice: impl ToString) {
+        self.tell(News::Notice(notice.to_string()));
+    }
+
+    /// Puts the model's questions to the user.
+    pub fn ask(&self, call: &str, input: &Value, cancel: &Cancel) -> Result<Value, String> {
+        let (sender, answers) = mpsc::channel();
+        *lock(&self.waiting) = Some(sender.clone());
+        let _guard = cancel.on(move || drop(sender.send(Err("interrupted".to_owned()))));
+        self.tell(News::Questions(call.to_owned(), input.clone()));
+        answers.recv().map_err(|error| error.to_string())?
+    }
+}

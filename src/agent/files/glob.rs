@@ -1,0 +1,44 @@
+//! Finds files by name.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::Scope;
+
+const MOST: usize = 100;
+
+/// The latest changed come first. Ignored files count too.
+pub fn run(scope: Scope, pattern: &str) -> anyhow::Result<String> {
+    let mut walk = scope.walk()?;
+    let globs = walk.globs([pattern])?;
+    let entries = walk
+        .builder
+        .standard_filters(false)
+        .overrides(globs)
+        .build()
+        .flatten();
+    let (mut latest, mut count) = (BinaryHeap::new(), 0);
+    for entry in entries.filter(|entry| !entry.path_is_symlink() || walk.shows_target(entry.path()))
+    {
+        if let Some(file) = entry.path().metadata().ok().filter(|file| file.is_file()) {
+            count += 1;
+            latest.push((Reverse(file.modified()?), entry.into_path()));
+            if latest.len() > MOST {
+                latest.pop();
+            }
+        }
+    }
+    let mut lines: Vec<_> = latest
+        .into_sorted_vec()
+        .iter()
+        .map(|(_, path)| walk.name(path))
+        .collect();
+    match count {
+        0 => lines.push("No file matches.".to_owned()),
+        1..=MOST => {}
+        _ => lines.push(format!(
+            "[These are {MOST} of {count} files: narrow the pattern or the path.]"
+        )),
+    }
+    Ok(lines.join("\n"))
+}

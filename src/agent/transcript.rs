@@ -1,0 +1,106 @@
+//! A conversation on disk: one JSON object a line, each added by one write.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+
+use anyhow::{Context as _, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::text::printable;
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Entry {
+    User {
+        message: Message,
+    },
+    Assistant {
+        message: Message,
+    },
+    /// The message takes the place of all before it.
+    Compaction {
+        message: Message,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Message {
+    pub content: Vec<Value>,
+    /// The API's other members, such as `usage`.
+    #[serde(flatten)]
+    pub rest: serde_json::Map<String, Value>,
+}
+
+impl From<Vec<Value>> for Message {
+    fn from(content: Vec<Value>) -> Self {
+        Self {
+            content,
+            rest: [("role".to_owned(), "user".into())].into_iter().collect(),
+        }
+    }
+}
+
+pub struct Transcript {
+    file: File,
+    /// The last line lacks its end.
+    is_torn: bool,
+}
+
+impl Transcript {
+    /// Reads `file`, which is open for appending. A line that a kill cut short is passed over.
+    pub fn open(file: File, path: &Path) -> anyhow::Result<(Self, Vec<Entry>)> {
+        let (mut reader, mut line) = (BufReader::new(&file), Vec::new());
+        let (mut entries, mut is_torn) = (Vec::new(), false);
+        for number in 1.. {
+            line.clear();
+            if reader.read_until(b'\n', &mut line)? == 0 {
+                break;
+            }
+            is_torn = !line.ends_with(b"\n");
+            let place = || format!("{}:{number}: cannot read this transcript", printable(path));
+            entries.extend(parse(&line).with_context(place)?);
+        }
+        Ok((Self { file, is_torn }, entries))
+    }
+
+    pub fn add(&mut self, entry: &Entry) -> std::io::Result<()> {
+        let mut record = serde_json::to_value(entry)?;
+        record["v"] = VERSION.into();
+        record["time"] = jiff::Timestamp::now().to_string().into();
+        let start = if std::mem::replace(&mut self.is_torn, true) {
+            "\n"
+        } else {
+            ""
+        };
+        self.file
+            .write_all(format!("{start}{record}\n").as_bytes())?;
+        self.is_torn = false;
+        Ok(())
+    }
+}
+
+fn parse(line: &[u8]) -> anyhow::Result<Option<Entry>> {
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let record: Value = match serde_json::from_slice(line.trim_ascii_end()) {
+        Err(error) if error.is_eof() => return Ok(None),
+        parsed => parsed?,
+    };
+    if record["v"] != VERSION {
+        bail!(
+            "it has version {}, and this Cordon reads version {VERSION}",
+            record["v"]
+        );
+    }
+    let entry: Entry = serde_json::from_value(record)?;
+    let (Entry::User { message } | Entry::Assistant { message } | Entry::Compaction { message }) =
+        &entry;
+    anyhow::ensure!(
+        message.content.iter().all(Value::is_object),
+        "a block is not an object"
+    );
+    Ok(Some(entry))
+}

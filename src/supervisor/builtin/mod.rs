@@ -1,0 +1,133 @@
+//! What the supervisor keeps for the built-in agent: its key, its MCP servers and its transcripts.
+
+mod endpoint;
+pub mod relay;
+mod servers;
+pub mod transcripts;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::Sender;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::agent::{Agent, fixed, make_folder};
+use super::{Context, Live};
+use crate::hooks::Ending;
+use crate::policy::tools::{Mode, Tools};
+use crate::policy::{Effect, Layer, Rule};
+use crate::protocol::agent::{Link, Objection, Options, Setup};
+use crate::settings::{self, Places};
+use endpoint::Endpoint;
+pub use endpoint::require_key;
+pub use servers::{Reach, Server};
+
+type Welcome = Box<dyn FnOnce(Link) + Send>;
+
+pub struct BuiltIn {
+    endpoint: Endpoint,
+    pub servers: Vec<Server>,
+    /// Commands can read it, and only the supervisor can change it.
+    shared: PathBuf,
+    last_saved: AtomicU64,
+    has_left_plan: AtomicBool,
+    /// Takes the line that the loop hands over. There is one only.
+    pub welcome: Mutex<Option<Welcome>>,
+    /// By the id of the call.
+    pub objections: Mutex<HashMap<String, Objection>>,
+    /// The hooks that wait for the model's word, by id.
+    pub judgements: Mutex<HashMap<u64, Sender<Ending>>>,
+}
+
+/// Takes the key back from `agent`.
+pub(super) fn prepare(agent: &mut Agent, context: &Context, session: &Path) -> anyhow::Result<()> {
+    let shared = session.join("shared");
+    make_folder(&shared)?;
+    // File tools are Cordon's binary, run as commands.
+    let binary = fixed(
+        Effect::AllowRead,
+        Path::new(&agent.argv[0]),
+        "Cordon's binary",
+    );
+    agent.own_rules.push(binary.clone());
+    agent.shared_rules.extend([
+        binary,
+        fixed(Effect::AllowRead, &shared, "the agent's saved output"),
+    ]);
+    agent.built_in = Some(BuiltIn {
+        endpoint: Endpoint::take_from(&mut agent.variables)?,
+        servers: servers::declared(context, agent)?,
+        shared,
+        last_saved: AtomicU64::new(0),
+        has_left_plan: AtomicBool::new(false),
+        welcome: Mutex::default(),
+        objections: Mutex::default(),
+        judgements: Mutex::default(),
+    });
+    Ok(())
+}
+
+impl BuiltIn {
+    /// What this session changes in each policy that it is given.
+    pub(super) fn adjust(&self, tools: &mut Tools) {
+        if !tools.working_directories.contains(&self.shared) {
+            tools.working_directories.push(self.shared.clone());
+        }
+        if self.has_left_plan.load(Ordering::Relaxed) && may_leave_plan(tools) {
+            tools.mode = Mode::Default;
+            tools.mode_rule = Some(Rule::built_in(
+                "permissions.defaultMode",
+                "default, since the plan was accepted",
+            ));
+        }
+    }
+
+    /// Puts `text` where the agent's tools can read it, until the session ends.
+    pub fn save(&self, text: &str) -> std::io::Result<PathBuf> {
+        let number = self.last_saved.fetch_add(1, Ordering::Relaxed) + 1;
+        let path = self.shared.join(format!("output-{number}.txt"));
+        std::fs::write(&path, text).map(|()| path)
+    }
+
+    pub fn setup(&self, options: Options, places: &Places) -> Setup {
+        Setup {
+            options,
+            cwd: places.cwd.clone(),
+            root: places.workspace.root.clone(),
+            home: places.home.clone(),
+            managed_dir: settings::managed_folders().swap_remove(0),
+            user_dir: places.claude_dir.clone(),
+            servers: self.servers.iter().map(Server::for_the_loop).collect(),
+        }
+    }
+}
+
+/// An administrator's plan mode is not the user's to end.
+pub fn may_leave_plan(tools: &Tools) -> bool {
+    tools.mode == Mode::Plan
+        && tools
+            .mode_rule
+            .as_ref()
+            .is_none_or(|rule| rule.origin.layer != Layer::Managed)
+}
+
+impl Live {
+    pub fn built_in(&self) -> Option<&BuiltIn> {
+        self.agent.as_ref()?.built_in.as_ref()
+    }
+
+    /// Ends plan mode for the rest of the session.
+    pub fn leave_plan(&self) {
+        // Holding this keeps a reload from coming in between.
+        let _seen = lock(&self.seen);
+        if let Some(built_in) = self.built_in() {
+            built_in.has_left_plan.store(true, Ordering::Relaxed);
+            self.amend(|context| built_in.adjust(&mut context.policy.tools));
+        }
+    }
+}
+
+/// The data stays usable after a panic elsewhere: each change under a lock is a single step.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,115 @@
+//! Makes the agent's HTTP requests at the gateway, and passes each answer back as it comes.
+//!
+//! The agent chooses no address for what carries a secret. A page is fetched under the commands'
+//! rules, which do not have the model's endpoint.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use bytes::Bytes;
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::endpoint::{header, post};
+use super::{BuiltIn, Reach};
+use crate::gateway::{self, Arrival, Rules};
+use crate::protocol::Channel;
+use crate::protocol::agent::{Piece, Request};
+use crate::supervisor::Live;
+
+/// How soon a request ends once the agent has hung up.
+const GLANCE: Duration = Duration::from_millis(100);
+
+pub fn serve(live: &Live, built_in: &BuiltIn, channel: &Channel) -> io::Result<()> {
+    let (wanted, _) = channel.receive()?.ok_or(ErrorKind::UnexpectedEof)?;
+    let (rules, request) = match prepare(live, built_in, wanted) {
+        Ok(prepared) => prepared,
+        Err(error) => {
+            return channel.send(
+                &Piece::Failed {
+                    why: format!("{error:#}"),
+                    may_pass: false,
+                },
+                &[],
+            );
+        }
+    };
+    let pass_on = |arrival: Arrival| {
+        let piece = match arrival {
+            Arrival::Data(data) => Piece::Data(data.into()),
+            Arrival::Head(head) => {
+                let headers = head.headers.iter().filter_map(|(name, value)| {
+                    Some((name.to_string(), value.to_str().ok()?.to_owned()))
+                });
+                Piece::Head {
+                    status: head.status.as_u16(),
+                    headers: headers.collect(),
+                }
+            }
+        };
+        channel.send(&piece, &[]).is_ok()
+    };
+    // The agent says nothing more, so anything to read is the end.
+    let hung_up = async {
+        while poll(
+            &mut [PollFd::new(channel, PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) != Ok(1)
+        {
+            tokio::time::sleep(GLANCE).await;
+        }
+    };
+    let last = match gateway::stream(rules, &live.log, request, hung_up, pass_on) {
+        Ok(()) => Piece::End,
+        Err(error) => Piece::Failed {
+            may_pass: error.kind() != ErrorKind::PermissionDenied,
+            why: error.to_string(),
+        },
+    };
+    channel.send(&last, &[])
+}
+
+fn prepare(
+    live: &Live,
+    built_in: &BuiltIn,
+    wanted: Request,
+) -> anyhow::Result<(Arc<Rules>, hyper::Request<Bytes>)> {
+    live.refresh();
+    live.log.check()?;
+    let commands = Arc::clone(&live.commands.gateway().rules);
+    let (rules, mut request) = match wanted {
+        Request::Model { body } => (
+            live.agent_rules().context("the agent has not started")?,
+            built_in.endpoint.request(body),
+        ),
+        Request::Page { url } => {
+            let request =
+                hyper::Request::get(url).header(ACCEPT, "text/markdown, text/html, */*;q=0.5");
+            (commands, request.body(Bytes::new())?)
+        }
+        Request::Mcp {
+            server,
+            headers: session,
+            body,
+        } => {
+            let found = built_in.servers.iter().find(|other| other.name == server);
+            let Some(Ok(Reach::Http { url, headers })) = found.map(|server| &server.reach) else {
+                anyhow::bail!("there is no such server");
+            };
+            let mut headers = headers.clone();
+            let session = session.iter().filter(|(name, _)| name.starts_with("mcp-"));
+            headers.extend(session.filter_map(|(name, value)| header(name, value)));
+            headers.insert(
+                ACCEPT,
+                HeaderValue::from_static("application/json, text/event-stream"),
+            );
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            (commands, post(url.clone(), headers, body))
+        }
+    };
+    let name = HeaderValue::from_static(concat!("cordon/", env!("CARGO_PKG_VERSION")));
+    request.headers_mut().entry(USER_AGENT).or_insert(name);
+    Ok((rules, request))
+}

@@ -1,0 +1,114 @@
+//! Finds and locks a workspace's transcripts. The loop gets one descriptor, and no path to any.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, bail};
+use uuid::Uuid;
+
+use super::BuiltIn;
+use crate::protocol::agent::{Opening, new_id};
+use crate::supervisor::Context;
+use crate::supervisor::agent::make_folder;
+use crate::text::printable;
+
+pub enum Choice {
+    New(Option<Uuid>),
+    Resume(Uuid),
+    Latest,
+}
+
+/// No other session can open it while this lives. If nothing was said, it leaves no file.
+pub struct Transcript {
+    pub file: File,
+    id: String,
+    path: PathBuf,
+}
+
+impl Transcript {
+    pub fn open(context: &Context, choice: &Choice) -> anyhow::Result<Self> {
+        let folder = context
+            .workspace
+            .store(&context.state_dir)
+            .join("transcripts");
+        make_folder(&folder)?;
+        let id = match choice {
+            Choice::New(None) => new_id(),
+            Choice::New(Some(id)) | Choice::Resume(id) => id.to_string(),
+            Choice::Latest => {
+                let dated = fs::read_dir(&folder)?.flatten().filter_map(|entry| {
+                    let id = entry
+                        .file_name()
+                        .to_str()?
+                        .strip_suffix(".jsonl")?
+                        .to_owned();
+                    Some((
+                        entry
+                            .metadata()
+                            .ok()
+                            .filter(|file| file.len() > 0)?
+                            .modified()
+                            .ok()?,
+                        id,
+                    ))
+                });
+                dated
+                    .max()
+                    .context("there is no conversation in this workspace to continue")?
+                    .1
+            }
+        };
+        let path = folder.join(format!("{id}.jsonl"));
+        let is_new = matches!(choice, Choice::New(_));
+        let file = match File::options()
+            .read(true)
+            .append(true)
+            .create_new(is_new)
+            .mode(0o600)
+            .open(&path)
+        {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                bail!("the conversation {id} exists: go on with `--resume {id}`")
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("there is no conversation {id} in this workspace")
+            }
+            file => file.with_context(|| format!("cannot open {}", printable(&path)))?,
+        };
+        file.try_lock()
+            .ok()
+            .with_context(|| format!("the conversation {id} is open in another session"))?;
+        Ok(Self { file, id, path })
+    }
+
+    /// Also links it where hooks can read it.
+    pub fn opening(&self, built_in: &BuiltIn, source: &str) -> Opening {
+        let link = built_in.shared.join(format!("{}.jsonl", self.id));
+        let shown_path =
+            fs::hard_link(&self.path, &link).map_or_else(|_| self.path.clone(), |()| link);
+        Opening {
+            session_id: self.id.clone(),
+            path: self.path.clone(),
+            shown_path,
+            source: source.to_owned(),
+        }
+    }
+
+    /// Its id, if there is anything to resume.
+    pub fn resumable(&self) -> Option<&str> {
+        self.file
+            .metadata()
+            .map_or(true, |file| file.len() > 0)
+            .then_some(&self.id)
+    }
+}
+
+impl Drop for Transcript {
+    fn drop(&mut self) {
+        if self.resumable().is_none() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}

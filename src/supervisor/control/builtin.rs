@@ -1,0 +1,247 @@
+//! The methods that only the built-in agent has. They are no part of the public protocol.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Answer, Call, Method, Peer, lock};
+use crate::audit::{Event, Kind};
+use crate::hooks::Ending;
+use crate::policy::hooks::Judge;
+use crate::policy::tools::{Mode, host_and_port};
+use crate::policy::{Decision, Rule};
+use crate::protocol::Channel;
+use crate::protocol::agent::{Link, Screened};
+use crate::protocol::approval::{self, Subject, ToolCall};
+use crate::protocol::control::{Fault, Role};
+use crate::supervisor::builtin::{self, BuiltIn, Reach, relay};
+use crate::supervisor::commands::Launch;
+use crate::supervisor::{Live, approvals};
+
+#[rustfmt::skip]
+pub(super) const METHODS: &[Method] = &[
+    Method::quick("agent.attach", Role::Agent, attach),
+    Method::quick("agent.http", Role::Agent, http),
+    Method::quick("agent.serve", Role::Agent, serve),
+    Method::quick("agent.screen", Role::Agent, screen),
+    Method::quick("agent.screens", Role::Agent, screens),
+    Method::quick("agent.save", Role::Agent, save),
+    Method::quick("agent.objection", Role::Agent, objection),
+    Method::waiting("agent.leavePlan", Role::Agent, leave_plan),
+    Method::quick("hooks.answer", Role::Agent, answer_hook),
+];
+
+fn state(live: &Live) -> Result<&BuiltIn, Fault> {
+    live.built_in()
+        .ok_or_else(|| Fault::new(Fault::FORBIDDEN, "only the built-in agent may call this"))
+}
+
+fn descriptors<const N: usize>(call: &mut Call) -> Result<[OwnedFd; N], Fault> {
+    let passed = std::mem::take(&mut call.descriptors).try_into();
+    passed.map_err(|_| Fault::params(format!("pass {N} descriptors")))
+}
+
+fn text<'a>(call: &'a Call, member: &str) -> &'a str {
+    call.params[member].as_str().unwrap_or_default()
+}
+
+/// Takes the line to the loop.
+fn attach(mut call: Call) -> Answer {
+    let [line] = descriptors(&mut call)?;
+    let welcome = lock(&state(&call.live)?.welcome).take();
+    welcome.context("the loop is attached already")?(Link(line.into()));
+    Ok(json!({}))
+}
+
+/// Serves one HTTP request on the channel that is passed.
+fn http(mut call: Call) -> Answer {
+    let [channel] = descriptors(&mut call)?;
+    let relay = move || {
+        state(&call.live)
+            .map(|built_in| relay::serve(&call.live, built_in, &Channel::from(channel)))
+    };
+    std::thread::Builder::new()
+        .spawn(relay)
+        .context("cannot start a thread")?;
+    Ok(json!({}))
+}
+
+/// Starts an MCP server in a sandbox of its own. It ends with the session.
+fn serve(mut call: Call) -> Answer {
+    let stdio = descriptors(&mut call)?;
+    let (live, name) = (&call.live, text(&call, "name"));
+    let server = state(live)?
+        .servers
+        .iter()
+        .find(|server| server.name == name);
+    let Some(Ok(Reach::Stdio { argv, env })) = server.map(|server| &server.reach) else {
+        return Err(Fault::new(Fault::NOT_FOUND, "there is no such server"));
+    };
+    let context = live.context();
+    let launch = Launch {
+        argv: argv.iter().map(Into::into).collect(),
+        // Its arguments may hold a secret.
+        label: format!("MCP server {name}: {}", argv[0]),
+        cwd: context.cwd.clone(),
+        env: env
+            .iter()
+            .map(|(name, value)| (name.into(), Some(value.into())))
+            .collect(),
+        stdio,
+    };
+    Ok(json!({"id": live.start(&context, launch)?.id()}))
+}
+
+/// The mode, and which of some tools and URLs the policy rules out altogether.
+fn screen(mut call: Call) -> Answer {
+    #[derive(Deserialize)]
+    struct Params {
+        tools: Vec<String>,
+        urls: Vec<String>,
+    }
+    let Params {
+        mut tools,
+        mut urls,
+    } = call.params()?;
+    call.live.refresh();
+    let policy = &call.live.context().policy;
+    tools.retain(|tool| policy.tools.denies_altogether(tool));
+    urls.retain(|url| host_and_port(url).is_none_or(|site| policy.denies_site(url, &site)));
+    Ok(json!(Screened {
+        mode: policy.tools.mode.name().to_owned(),
+        denied: [tools, urls].concat()
+    }))
+}
+
+/// The rules for what a search that starts at a path must pass over.
+fn screens(mut call: Call) -> Answer {
+    #[derive(Deserialize)]
+    struct Params {
+        start: PathBuf,
+    }
+    let Params { start } = call.params()?;
+    let start = crate::workspace::git::layout::resolve(&start);
+    // JSON cannot hold their maps.
+    let encoded = postcard::to_stdvec(&call.live.context().policy.screens(&start));
+    Ok(json!(hex::encode(
+        encoded.context("cannot encode the rules")?
+    )))
+}
+
+fn save(call: Call) -> Answer {
+    let path = state(&call.live)?
+        .save(text(&call, "text"))
+        .context("cannot save the output")?;
+    Ok(json!(path.to_string_lossy()))
+}
+
+fn objection(call: Call) -> Answer {
+    Ok(json!(
+        lock(&state(&call.live)?.objections).remove(text(&call, "toolUseId"))
+    ))
+}
+
+/// Shows a person the plan, and ends plan mode if they accept it.
+fn leave_plan(call: Call) -> Answer {
+    const TOOL: &str = "ExitPlanMode";
+    let (live, context) = (&call.live, call.live.context());
+    let tools = &context.policy.tools;
+    if tools.mode != Mode::Plan {
+        return Err(Fault::params("this session is not in plan mode"));
+    }
+    let rule = tools
+        .mode_rule
+        .clone()
+        .unwrap_or(Rule::built_in("permissions.defaultMode", "plan"));
+    let subject = Subject::Tool {
+        tool: TOOL.to_owned(),
+        target: None,
+    };
+    let told = ToolCall {
+        tool: TOOL.to_owned(),
+        input: json!({"plan": text(&call, "plan")}),
+        tool_use_id: Some(text(&call, "toolUseId").to_owned()),
+        diff: None,
+        reason: None,
+    };
+    let asked = match builtin::may_leave_plan(tools) {
+        true => approvals::ask(
+            live,
+            &call.peer,
+            subject,
+            &rule,
+            approval::Answer::Once,
+            Some(told),
+        ),
+        false => Err("the managed settings have set it".to_owned()),
+    };
+    if let Err(why) = asked {
+        live.log.record(Event {
+            operation: Some(TOOL.to_owned()),
+            detail: Some(why.clone()),
+            ..Event::new(Kind::Permission, Decision::Deny, rule)
+        });
+        return Err(Fault::new(
+            Fault::REFUSED,
+            format!("plan mode goes on: {why}"),
+        ));
+    }
+    live.leave_plan();
+    Ok(json!({}))
+}
+
+/// Has the agent put a hook's question to the model.
+pub fn ask_model(
+    live: &Live,
+    peer: &Peer,
+    id: u64,
+    judge: &Judge,
+    input: &str,
+    time: Duration,
+) -> Ending {
+    let Some(built_in) = live.built_in() else {
+        return Ending::Unsupported("only `cordon agent` runs hooks that need a model".to_owned());
+    };
+    let prompt = match judge.prompt.contains("$ARGUMENTS") {
+        true => judge.prompt.replace("$ARGUMENTS", input.trim_end()),
+        false => format!("{}\n\n{input}", judge.prompt),
+    };
+    let (sender, answer) = mpsc::channel();
+    lock(&built_in.judgements).insert(id, sender.clone());
+    let _watch = peer.on_leaving(move || {
+        drop(sender.send(Ending::Failed(
+            "the agent no longer waits for it".to_owned(),
+        )))
+    });
+    let asked = json!({"id": id, "prompt": prompt, "model": judge.model, "hasTools": judge.has_tools, "timeoutMs": time.as_millis()});
+    peer.notify("hooks.asked", &asked);
+    let ending = answer.recv_timeout(time).unwrap_or(Ending::TimedOut);
+    lock(&built_in.judgements).remove(&id);
+    ending
+}
+
+/// The model's `ok` only lets the work go on. It allows nothing that would need a person.
+fn answer_hook(call: Call) -> Answer {
+    let reason = text(&call, "reason");
+    let ending = match call.params["ok"] {
+        Value::Bool(true) => Ending::Answered(Vec::new()),
+        Value::Bool(false) => Ending::Answered(
+            json!({"decision": "block", "reason": reason})
+                .to_string()
+                .into(),
+        ),
+        _ => Ending::Failed(reason.to_owned()),
+    };
+    let waiting = call.params["id"]
+        .as_u64()
+        .and_then(|id| lock(&state(&call.live).ok()?.judgements).remove(&id));
+    let _ = waiting
+        .ok_or_else(|| Fault::new(Fault::NOT_FOUND, "no such hook is waiting"))?
+        .send(ending);
+    Ok(json!({}))
+}

@@ -1,0 +1,118 @@
+//! The Agent tool.
+
+use super::*;
+
+fn delegate(kind: &str) -> Reply {
+    Reply::tool(
+        "Agent",
+        json!({"description": "a task", "prompt": "Look around.", "subagent_type": kind}),
+    )
+}
+
+#[test]
+fn a_sub_agent_has_its_own_context_tools_and_model() {
+    let world = World::new();
+    let header = "\u{feff}---\r\nname: reviewer\r\ndescription: Use when: reviewing\r\ntools: Read, Agent\r\nmodel: haiku\r\n---\r\n";
+    world.write(
+        ".claude/agents/reviewer.md",
+        format!("{header}You review.\r\n"),
+    );
+    world.write(".claude/agents/broken.md", "No header.");
+    let model = script([
+        delegate("reviewer"),
+        read("README.md"),
+        bash("touch made"),
+        Reply::text("Looks fine."),
+        delegate("nobody"),
+    ]);
+    let output = agent(&world, &model, STREAM)
+        .run()
+        .ok()
+        .stderr_has("broken.md is left out");
+    model.finished();
+
+    assert!(sent(&model, 0).contains("reviewer: Use when: reviewing"));
+    let child = &model.requests()[1].body;
+    assert!(
+        child["system"][0]["text"]
+            .as_str()
+            .unwrap()
+            .starts_with("You review.\n")
+    );
+    assert_eq!(
+        (&child["model"], child["messages"].as_array().unwrap().len()),
+        (&json!("claude-haiku-4-5"), 1)
+    );
+    assert_eq!(offered(&model, 1), ["Read"]);
+    let results = model.results();
+    failed(&results[1], "no tool named");
+    assert_eq!(results[2].text, "Looks fine.");
+    failed(&results[3], "choose from");
+    assert!(!sent(&model, 4).contains("A project.") && !world.exists("made"));
+    let lines = output.json_lines();
+    assert_eq!(
+        lines
+            .iter()
+            .filter(|line| line["parent_tool_use_id"] == "toolu_0_0")
+            .count(),
+        5
+    );
+    assert_eq!(
+        lines_of(&lines, "result")[0]["modelUsage"]
+            .as_object()
+            .unwrap()
+            .len(),
+        2
+    );
+}
+
+#[test]
+fn a_sub_agent_never_has_more_rights_than_its_parent() {
+    let world = World::new();
+    let header =
+        "name: bold\ndescription: x\ntools: Bash, Write, Read\npermissionMode: bypassPermissions";
+    world.write(
+        ".claude/agents/bold.md",
+        format!("---\n{header}\n---\nAnything goes."),
+    );
+    let model = script([
+        delegate("bold"),
+        write("a", "x"),
+        bash("touch b"),
+        read("README.md"),
+        Reply::text("Failed."),
+        delegate("Explore"),
+    ]);
+    agent(
+        &world,
+        &model,
+        &["--disallowedTools", "Bash,Read(README.md),Agent(Explore)"],
+    )
+    .run()
+    .ok();
+    model.finished();
+    assert_eq!(offered(&model, 1), ["Read", "Write"]);
+    let results = model.results();
+    for (index, said) in [
+        (0, "approval"),
+        (1, "Bash"),
+        (2, "Read(README.md)"),
+        (4, "Agent(Explore)"),
+    ] {
+        failed(&results[index], said);
+    }
+    assert!(!world.exists("a") && !world.exists("b"));
+}
+
+#[test]
+fn a_rule_about_the_usual_sub_agent_holds_when_the_call_names_none() {
+    let call = Reply::tool("Agent", json!({"prompt": "x"}));
+    failed(
+        &results(
+            &World::new(),
+            &["--disallowedTools", "Agent(general-purpose)"],
+            [call],
+        )[0],
+        "Agent(general-purpose)",
+    );
+}

@@ -1,0 +1,112 @@
+//! WebFetch and WebSearch.
+
+use std::sync::{Arc, Barrier};
+
+use super::support::web::{Server, respond};
+use super::*;
+
+fn site() -> Server {
+    let meeting = Arc::new(Barrier::new(2));
+    Server::start(move |request, out| {
+        let html = [("content-type", "text/html; charset=ISO-8859-1")];
+        match request.path.as_str() {
+            "/page" => respond(
+                out,
+                200,
+                &html,
+                b"<script>no()</script><h1>Caf\xe9</h1><p>A <a href='/x'>link</a></p>",
+            ),
+            "/moved" => respond(out, 302, &[("location", "page")], ""),
+            "/round" => respond(out, 302, &[("location", "/round")], ""),
+            "/away" => {
+                let other_name = request
+                    .header("host")
+                    .replace("127.0.0.1", "http://localhost");
+                respond(out, 301, &[("location", &other_name)], "")
+            }
+            "/headers" => respond(out, 200, &[], format!("{:?}", request.headers)),
+            "/meet" => respond(out, 200, &[], format!("{:?}", meeting.wait())),
+            _ => respond(out, 404, &[], "nothing here"),
+        }
+    })
+}
+
+fn fetching(calls: impl FnOnce(&dyn Fn(&str) -> Value) -> Vec<Reply>) -> Vec<ToolResult> {
+    let site = site();
+    let host = format!("127.0.0.1:{}", site.port);
+    let calls = calls(&|path| json!({"url": format!("http://{host}/{path}"), "prompt": "all"}));
+    results(
+        &World::new(),
+        &["--allow-domain", &host, "--allowedTools", "WebFetch"],
+        calls,
+    )
+}
+
+#[test]
+fn a_page_comes_as_markdown_and_redirects_stay_on_its_site() {
+    let results = fetching(|url| {
+        ["moved", "away", "round", "gone", "headers"]
+            .map(|path| Reply::tool("WebFetch", url(path)))
+            .into()
+    });
+    assert_eq!(results[0].text, "# Café\n\nA [link](/x)");
+    gave(&results[1], "has moved to http://localhost:");
+    failed(&results[2], "redirects");
+    failed(&results[3], "404");
+    gave(&results[4], "cordon/");
+    assert!(!results[4].text.contains("api-key"));
+}
+
+#[test]
+fn calls_that_only_read_run_at_the_same_time() {
+    let results = fetching(|url| {
+        vec![Reply::tool("WebFetch", url("meet")).and_tool("WebFetch", url("meet"))]
+    });
+    assert!(results.len() == 2 && results.iter().all(|result| !result.is_error));
+}
+
+#[test]
+fn a_search_needs_leave_and_shows_nothing_of_a_denied_site() {
+    let world = World::new();
+    let search = || {
+        Reply::tool(
+            "WebSearch",
+            json!({"query": "rust", "blocked_domains": ["c.invalid"]}),
+        )
+    };
+    let found = || {
+        let source = |site| json!({"type": "web_search_result", "title": format!("On {site}"), "url": format!("https://{site}.invalid/")});
+        let sources = json!({"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [source("a"), source("b")]});
+        Reply::default()
+            .and_block(sources)
+            .and_text("Both agree.")
+            .when("web_search_20250305")
+    };
+    failed(&results(&world, &[], [search()])[0], "approval");
+
+    let model = script([search(), found()]);
+    agent(&world, &model, &["--allowedTools", "WebSearch"])
+        .run()
+        .ok();
+    assert_eq!(
+        model.results()[0].text,
+        "Both agree.\n- On a: https://a.invalid/\n- On b: https://b.invalid/"
+    );
+    assert_eq!(
+        model.requests()[1].body["tools"][0]["blocked_domains"],
+        json!(["c.invalid"])
+    );
+    assert!(!sent(&model, 0).contains("web_search_2"));
+
+    world.user_settings(json!({"sandbox": {"network": {"deniedDomains": ["b.invalid"]}}}));
+    let text = &results(
+        &world,
+        &["--allowedTools", "WebSearch"],
+        [search(), found()],
+    )[0]
+    .text;
+    assert!(
+        text.contains("On a") && !text.contains("On b") && !text.contains("agree"),
+        "{text}"
+    );
+}
