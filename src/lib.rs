@@ -6,6 +6,7 @@
 
 pub mod agent;
 pub mod audit;
+#[cfg(target_os = "linux")]
 pub mod broker;
 pub mod cli;
 pub mod gateway;

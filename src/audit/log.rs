@@ -1,12 +1,11 @@
 //! One session's log, as the rest of Cordon sees it.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-
-use rustix::event::{EventfdFlags, eventfd};
 
 use super::fold::Folder;
 use super::outlets::{Outlets, cite};
@@ -23,7 +22,8 @@ pub struct Log(Arc<Shared>);
 
 struct Shared {
     session: String,
-    alarm: Option<OwnedFd>,
+    /// Shutting the second end makes the first readable.
+    alarm: Option<(UnixStream, UnixStream)>,
     state: Mutex<State>,
 }
 
@@ -74,10 +74,8 @@ impl Log {
         forwarded.map_err(failed)?;
         let stops = policy.stop_on_failure.as_ref();
         let may_stop = stops.or(outlets.required_by.as_ref());
-        let alarm = may_stop
-            .map(|_| eventfd(0, EventfdFlags::CLOEXEC))
-            .transpose();
-        let alarm = alarm.map_err(|errno| failed(errno.into()))?;
+        let alarm = may_stop.map(|_| UnixStream::pair()).transpose();
+        let alarm = alarm.map_err(failed)?;
         let state = Mutex::new(State {
             writer,
             outlets,
@@ -123,7 +121,7 @@ impl Log {
             state.write_counts();
         }
         if let (Some(alarm), Err(_)) = (&self.0.alarm, state.check()) {
-            let _ = rustix::io::write(alarm, &1_u64.to_ne_bytes());
+            let _ = alarm.1.shutdown(std::net::Shutdown::Write);
         }
     }
 
@@ -134,7 +132,7 @@ impl Log {
 
     /// Becomes readable, and stays so, when [`check`](Self::check) begins to fail.
     pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
-        self.0.alarm.as_ref().map(AsFd::as_fd)
+        self.0.alarm.as_ref().map(|alarm| alarm.0.as_fd())
     }
 
     /// Writes the counts that are still held back, and the seal. Fails as `check` does.

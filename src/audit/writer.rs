@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use rustix::fs::{FallocateFlags, FlockOperation, fallocate, flock};
+use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 use super::chain::Link;
@@ -225,7 +225,7 @@ impl Writer {
 
 /// A file system that cannot set room aside is written to all the same.
 fn set_aside(file: &File, from: u64, to: u64) -> io::Result<()> {
-    match fallocate(file, FallocateFlags::KEEP_SIZE, from, to - from) {
+    match crate::sys::portable::reserve(file, from, to - from) {
         Err(errno @ (Errno::NOSPC | Errno::DQUOT)) => Err(errno.into()),
         _ => Ok(()),
     }

@@ -14,6 +14,7 @@ mod agent;
 mod approve;
 mod audit;
 mod changes;
+mod doctor;
 pub mod flags;
 mod manual;
 mod policy;
@@ -73,6 +74,8 @@ enum Command {
     /// Read, check and ship the event log
     #[command(subcommand)]
     Audit(Box<audit::Command>),
+    /// Try what this machine can enforce, and say what becomes of each rule
+    Doctor(Box<doctor::Args>),
     /// Print a script that completes Cordon's arguments in a shell
     Completions(manual::Completions),
     /// Write the man pages into a folder
@@ -117,6 +120,7 @@ pub fn main() -> ExitCode {
         Command::Undo(args) => undo::run(args),
         Command::Quarantine(args) => quarantine::run(args),
         Command::Audit(command) => audit::run(*command),
+        Command::Doctor(args) => doctor::run(*args),
         Command::Completions(args) => manual::completions(args, Cli::command()),
         Command::ManPages(args) => manual::man_pages(args, Cli::command()),
     };

@@ -26,6 +26,8 @@ mod fetch;
 mod gate;
 mod http;
 mod limits;
+#[cfg(target_os = "linux")]
+mod pipes;
 mod proxy;
 mod publish;
 mod relay;

@@ -1,13 +1,11 @@
 //! The way in: a port on the host's loopback that leads to a server in the sandbox.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixDatagram};
 use tokio::task::JoinSet;
@@ -201,18 +199,9 @@ impl WayIn {
         let broker = self.broker.lock().await;
         broker.send(&[family]).await?;
         let receive = || {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            rustix::net::recvmsg(
-                &*broker,
-                &mut [IoSliceMut::new(&mut [0])],
-                &mut control,
-                RecvFlags::CMSG_CLOEXEC,
-            )?;
-            Ok(control.drain().find_map(|message| match message {
-                RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
-                _ => None,
-            }))
+            Ok(crate::protocol::receive_descriptors(&*broker, &mut [0])?
+                .1
+                .pop())
         };
         let socket = broker.async_io(Interest::READABLE, receive).await?;
         socket.ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())

@@ -4,71 +4,26 @@
 //! buffer, the rest goes by `splice` through a borrowed pipe and is never copied.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::net::Shutdown;
-use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
-use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-use super::gate::{Gate, lock};
+use super::gate::Gate;
 use super::limits;
+#[cfg(target_os = "linux")]
+pub use super::pipes::Pipes;
 use super::stream::Activity;
 
 const BUFFER_BYTES: usize = 16 * 1024;
-const PIPE_BYTES: usize = 1024 * 1024;
-/// A quarter of what Linux lets one user keep in pipes by default. Further tunnels copy.
-const PIPES: usize = 16;
 /// A reset discards what is still queued, so the last bytes before it get this long to leave.
 const RESET_DELAY: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
-pub struct Pipes(Mutex<Pool>);
-
-#[derive(Default)]
-struct Pool {
-    idle: Vec<(OwnedFd, OwnedFd)>,
-    lent: usize,
-}
-
-struct Pipe<'a> {
-    pool: &'a Pipes,
-    ends: Option<(OwnedFd, OwnedFd)>,
-    held: usize,
-}
-
-impl Pipes {
-    fn borrow(&self) -> Option<Pipe<'_>> {
-        let mut pool = lock(&self.0);
-        if pool.lent == PIPES {
-            return None;
-        }
-        let ends = pool.idle.pop().or_else(|| {
-            let ends = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            let _ = fcntl_setpipe_size(&ends.1, PIPE_BYTES);
-            Some(ends)
-        })?;
-        pool.lent += 1;
-        Some(Pipe {
-            pool: self,
-            ends: Some(ends),
-            held: 0,
-        })
-    }
-}
-
-impl Drop for Pipe<'_> {
-    fn drop(&mut self) {
-        let mut pool = lock(&self.pool.0);
-        pool.lent -= 1;
-        // Bytes left in it belong to the tunnel that failed.
-        pool.idle
-            .extend(self.ends.take().filter(|_| self.held == 0));
-    }
-}
+/// Only Linux has `splice`.
+#[cfg(not(target_os = "linux"))]
+pub type Pipes = ();
 
 /// Tracks what the sandbox has sent and the gateway has not yet passed on.
 #[derive(Default)]
@@ -98,7 +53,7 @@ impl Outflow {
 }
 
 /// Why one direction ended early.
-enum Broken {
+pub enum Broken {
     Source,
     Sink,
 }
@@ -152,7 +107,7 @@ async fn settle(direction: impl Future<Output = Result<(), Broken>>) -> Result<b
 async fn pump(
     from: &TcpStream,
     to: &TcpStream,
-    pipes: &Pipes,
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))] pipes: &Pipes,
     watchers: &[&Activity],
 ) -> Result<(), Broken> {
     let moved = || watchers.iter().for_each(|activity| activity.touch());
@@ -164,6 +119,7 @@ async fn pump(
         }
         write_all(to, &bytes).await.map_err(|_| Broken::Sink)?;
         moved();
+        #[cfg(target_os = "linux")]
         if bytes.len() == BUFFER_BYTES
             && let Some(mut pipe) = pipes.borrow()
         {
@@ -172,30 +128,6 @@ async fn pump(
                 tokio::task::yield_now().await;
             }
         }
-    }
-}
-
-impl Pipe<'_> {
-    /// False if nothing was there. `splice` also says so at TCP's urgent mark, which is why the
-    /// plain read that follows decides whether the stream has ended or run dry.
-    async fn pass(&mut self, from: &TcpStream, to: &TcpStream) -> Result<bool, Broken> {
-        let Some((out, into)) = &self.ends else {
-            return Ok(false);
-        };
-        self.held = match splice(from, None, into, None, PIPE_BYTES, SpliceFlags::NONBLOCK) {
-            Ok(0) | Err(rustix::io::Errno::AGAIN) => return Ok(false),
-            Ok(length) => length,
-            Err(_) => return Err(Broken::Source),
-        };
-        while self.held > 0 {
-            let held = self.held;
-            let send = || Ok(splice(out, None, to, None, held, SpliceFlags::NONBLOCK)?);
-            self.held -= to
-                .async_io(Interest::WRITABLE, send)
-                .await
-                .map_err(|_| Broken::Sink)?;
-        }
-        Ok(true)
     }
 }
 

@@ -306,8 +306,15 @@ impl FileRules {
     }
 
     /// Every rule in full, in the order of adding.
-    pub fn as_added(&self) -> impl Iterator<Item = &FileRule> {
+    pub fn as_added(&self) -> impl Iterator<Item = &FileRule> + Clone {
         self.entries.iter().map(|entry| &entry.rule)
+    }
+
+    /// Likewise, each with whether it was written as `dir/**`.
+    pub(super) fn with_contents(&self) -> impl Iterator<Item = (&FileRule, bool)> {
+        self.entries
+            .iter()
+            .map(|entry| (&entry.rule, entry.is_contents))
     }
 
     /// Whether something beneath `dir` could get another read verdict than `dir` does.

@@ -293,7 +293,7 @@ impl Case {
         }
     }
 
-    fn is_member(self, c: char, class: &Class) -> bool {
+    pub fn is_member(self, c: char, class: &Class) -> bool {
         let listed = |c: char| class.ranges.iter().any(|&(a, z)| (a..=z).contains(&c));
         if class.negated {
             return !listed(c);

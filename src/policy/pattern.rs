@@ -146,6 +146,35 @@ impl Pattern {
         (1..=rest.len()).filter(straddles).map(instance).collect()
     }
 
+    pub fn has_any_depth(&self) -> bool {
+        self.tail.contains(&Segment::AnyDepth)
+    }
+
+    /// For `a/**/b/c`, the pattern `dir/**/b/c`.
+    pub(super) fn floating_in(&self, dir: &Path) -> Option<Self> {
+        let last = self
+            .tail
+            .iter()
+            .rposition(|part| *part == Segment::AnyDepth)?;
+        Some(Self {
+            tail: self.tail[last..].to_vec(),
+            ..Self::literal(dir)
+        })
+    }
+
+    /// For `/a/**/b/c`, the patterns `/a/**/b` and `/a`.
+    pub(super) fn named_ancestors(&self) -> Vec<Self> {
+        let parent = |pattern: &Self| {
+            let mut parent = pattern.clone();
+            parent.pop();
+            (parent.is_glob() || parent.base != b"/").then_some(parent)
+        };
+        let ancestors = std::iter::successors(parent(self), parent);
+        ancestors
+            .filter(|pattern| !pattern.ends_at_any_depth())
+            .collect()
+    }
+
     pub(super) fn tail(&self) -> &[Segment] {
         &self.tail
     }

@@ -8,11 +8,12 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::sys::portable;
 
 /// The kernel's `SCM_MAX_FD`.
 const MOST_DESCRIPTORS: usize = 253;
@@ -49,7 +50,7 @@ impl Channel {
                     &self.stream,
                     &[IoSlice::new(rest)],
                     &mut control,
-                    SendFlags::NOSIGNAL,
+                    portable::SEND,
                 )
             })?;
             rest = &rest[sent..];
@@ -85,14 +86,14 @@ pub fn receive_descriptors(
 ) -> rustix::io::Result<(usize, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
+    let flags = portable::RECEIVE;
     let received = retry_on_intr(|| {
         rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)
     })?;
     let mut descriptors = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(received) = message {
-            descriptors.extend(received);
+            descriptors.extend(received.map(portable::withhold));
         }
     }
     Ok((received.bytes, descriptors))

@@ -41,13 +41,7 @@ pub fn is_sandbox_local(address: IpAddr) -> bool {
 
 /// Both ends of a `control` or an `inward` socket.
 pub fn socket_pair() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
-    use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
-    socketpair(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        SocketFlags::CLOEXEC,
-        None,
-    )
+    crate::sys::portable::packet_pair()
 }
 
 /// The gateway's ends. The listeners belong to the sandbox's network namespace.

@@ -66,6 +66,12 @@ fn file_rule(policy: &Policy, rule: &PathRule<'_>, backend: Backend) -> Kept {
     };
     match (backend, rule.effect) {
         (Backend::Seatbelt, Effect::GitControl) => Kept::Stricter(UNVETTED),
+        (Backend::Seatbelt, Effect::DenyWrite) if rule.is_glob => Kept::Partly(
+            "a folder that holds such a name can be moved in from where the rule does not reach",
+        ),
+        (Backend::Seatbelt, Effect::DenyRead) if rule.is_glob && is_near_writes() => {
+            Kept::Stricter("with a `**`, it hides these names in every writable folder")
+        }
         (Backend::Walls, _) if is_whole_directory() => Kept::Fully,
         (Backend::Walls, Effect::DenyRead) => Kept::Partly(AT_THE_START),
         (Backend::Walls, Effect::DenyWrite | Effect::GitControl) if is_near_writes() => {
@@ -96,7 +102,11 @@ fn others(policy: &Policy, backend: Backend) -> Vec<(Rule, Kept)> {
     for (_, rule) in &options.unix_sockets {
         add(Some(rule), needs_the_broker);
     }
-    add(options.local_binding.as_ref(), needs_the_broker);
+    let unreachable = Kept::Stricter("the command itself reaches only the ports that a rule names");
+    add(
+        options.local_binding.as_ref(),
+        needs_the_broker.max(on(Backend::Seatbelt, unreachable)),
+    );
     add(options.all_unix_sockets.as_ref(), Kept::Fully);
     for (_, rule) in &options.publish {
         add(Some(rule), Kept::Fully);

@@ -18,6 +18,7 @@ mod plan;
 mod process;
 pub mod remedy;
 mod scratch;
+pub mod seatbelt;
 mod siblings;
 
 use std::ffi::OsStr;
@@ -31,6 +32,12 @@ pub use plan::{Overlay, Plan, SUPPORT_DIR};
 pub use process::Sandbox;
 pub use scratch::Scratch;
 pub use siblings::{Nursery, Ordered, Sibling, Task};
+
+/// The limit on processes as the kernel counts them.
+#[cfg(not(target_os = "linux"))]
+pub fn most_threads(plan: &Plan) -> Option<u64> {
+    plan.limits.processes.as_ref().map(|limit| limit.value)
+}
 
 /// Plays the part that `argument` names, if it is one with which Cordon runs itself.
 pub fn play_part(argument: &OsStr) -> Option<ExitCode> {

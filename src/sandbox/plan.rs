@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Backend, FileRules, Limits, Reads, View};
+use super::seatbelt;
+use crate::policy::{Backend, FileRules, Limits, Policy, Reads, View};
 use crate::protocol::broker::Failure;
 use crate::protocol::net;
 use crate::text::printable;
@@ -39,6 +40,7 @@ pub struct Plan {
     /// A cgroup enforces the limits on memory and processes, so the backend need not.
     pub in_cgroup: bool,
     pub backend: Backend,
+    pub grants: seatbelt::Grants,
     /// The session's [`Scratch`](super::Scratch) folder, if it has one.
     pub scratch: Option<OsString>,
 }
@@ -72,6 +74,7 @@ impl Plan {
             limits: Limits::default(),
             in_cgroup: false,
             backend: Backend::default(),
+            grants: seatbelt::Grants::default(),
             scratch: None,
         };
         for (variable, folder) in CACHES {
@@ -86,6 +89,14 @@ impl Plan {
             }
         }
         plan
+    }
+
+    /// Makes this a plan for `backend`, of the `policy` that it was made from.
+    pub fn assign(&mut self, backend: Backend, policy: &Policy) {
+        self.backend = backend;
+        if backend == Backend::Seatbelt {
+            self.grants = seatbelt::Grants::of(policy);
+        }
     }
 
     /// Fails if the rules hide it.

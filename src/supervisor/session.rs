@@ -91,7 +91,7 @@ pub fn run_plan(
         Ok(chosen) => backend::announce(context, log, chosen),
         Err(failure) => return Ok(Outcome::Unconfinable(failure)),
     };
-    plan.backend = sandbox.backend();
+    plan.assign(sandbox.backend(), &context.policy);
     let mut gateway = prepare_gateway(context, log, &mut plan)?;
     let _scratch = backend::furnish(context, &mut plan, false)?;
     let cgroup = limits::enforce(&mut plan, sandbox.pid(), log)?;

@@ -1,8 +1,16 @@
 //! Thin wrappers over the system calls that `rustix` lacks or marks unsafe: the only `unsafe` code.
 
+#[cfg(target_os = "linux")]
 pub mod fs;
+#[cfg_attr(target_os = "macos", path = "macos/net.rs")]
 pub mod net;
+#[cfg_attr(target_os = "macos", path = "macos/portable.rs")]
+pub mod portable;
+#[cfg_attr(target_os = "macos", path = "macos/process.rs")]
 pub mod process;
+#[cfg_attr(target_os = "macos", path = "macos/queue.rs")]
+mod queue;
+#[cfg(target_os = "linux")]
 pub mod seccomp;
 pub mod signal;
 pub mod user;
@@ -21,4 +29,12 @@ fn check<T: PartialEq + From<i8>>(value: T) -> Result<T> {
 /// The error number in `error`; `EIO` if it has none.
 pub fn errno_of(error: &std::io::Error) -> Errno {
     Errno::from_io_error(error).unwrap_or(Errno::IO)
+}
+
+pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let filled = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes);
+    filled
+        .map(|()| bytes)
+        .map_err(|_| std::io::Error::other("the system gives no random numbers"))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use rustix::fs::{FileType, Stat};
+use rustix::fs::{FileType, RawMode, Stat};
 use serde::{Deserialize, Serialize};
 
 /// Seconds and nanoseconds since the epoch.
@@ -10,7 +10,7 @@ pub type Time = (i64, u32);
 
 pub fn now() -> Time {
     // File times come from the coarse clock, so no later change can seem to be earlier.
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    let now = rustix::time::clock_gettime(crate::sys::portable::FILE_CLOCK);
     (now.tv_sec, now.tv_nsec as u32)
 }
 
@@ -63,7 +63,7 @@ impl Node {
     }
 
     pub fn kind(&self) -> FileType {
-        FileType::from_raw_mode(self.mode)
+        FileType::from_raw_mode(self.mode as RawMode)
     }
 
     pub fn is_dir(&self) -> bool {

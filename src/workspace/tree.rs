@@ -8,14 +8,15 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawMode};
 use rustix::io::Errno;
 
 use super::state::{Node, State};
+use crate::sys::portable;
 
 /// What the owner has to be allowed in a directory.
 pub const SEARCH: u32 = 0o100;
@@ -24,8 +25,6 @@ pub const CHANGE: u32 = 0o300;
 
 /// The longest path that is walked into. It leaves room under `PATH_MAX` for git's own names.
 pub const MAX_PATH: usize = 3800;
-
-const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 pub struct Tree {
     /// Outermost first.
@@ -221,22 +220,19 @@ pub fn is_absent(error: &io::Error) -> bool {
 }
 
 fn open_dir(from: BorrowedFd<'_>, path: &Path) -> rustix::io::Result<OwnedFd> {
-    fs::openat2(
-        from,
-        path,
-        DIRECTORY,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
+    portable::find_at(from, path, OFlags::DIRECTORY)
 }
 
 fn open_path(dir: BorrowedFd<'_>, name: &OsStr) -> rustix::io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    fs::openat2(dir, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    portable::find_at(dir, name.as_ref(), OFlags::empty())
 }
 
 pub fn state_at(dir: BorrowedFd<'_>, name: &OsStr) -> rustix::io::Result<State> {
-    let mut node = match fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH) {
+    let stat = match name.is_empty() {
+        true => fs::fstat(dir),
+        false => fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW),
+    };
+    let mut node = match stat {
         Err(Errno::NOENT | Errno::NAMETOOLONG) => return Ok(None),
         stat => Node::new(&stat?),
     };
@@ -259,7 +255,7 @@ pub fn open_file_at(dir: BorrowedFd<'_>, name: &OsStr) -> io::Result<File> {
             let handle = open_path(dir, name)?;
             let mode = Node::new(&fs::fstat(&handle)?).permissions();
             set_mode(handle.as_fd(), mode | 0o400)?;
-            let file = fs::open(by_descriptor(handle.as_fd()), flags, Mode::empty());
+            let file = fs::open(portable::handle(handle.as_fd()), flags, Mode::empty());
             set_mode(handle.as_fd(), mode)?;
             file?
         }
@@ -269,7 +265,7 @@ pub fn open_file_at(dir: BorrowedFd<'_>, name: &OsStr) -> io::Result<File> {
         return Err(io::Error::other("it is not a regular file"));
     }
     // Cordon's reading should not show in the access time. Only the file's owner may ask for that.
-    let _ = fs::fcntl_setfl(&file, OFlags::NONBLOCK | OFlags::NOATIME);
+    let _ = fs::fcntl_setfl(&file, OFlags::NONBLOCK | portable::UNSEEN);
     Ok(file.into())
 }
 
@@ -281,7 +277,7 @@ pub fn create_at(dir: BorrowedFd<'_>, name: impl AsRef<OsStr>) -> io::Result<Fil
 
 /// Copies a file's content, by reflink where the file system has them.
 pub fn copy(from: &mut File, to: &mut File) -> io::Result<()> {
-    if fs::ioctl_ficlone(&*to, &*from).is_err() {
+    if !portable::reflink(from, to) {
         io::copy(from, to)?;
     }
     Ok(())
@@ -289,9 +285,8 @@ pub fn copy(from: &mut File, to: &mut File) -> io::Result<()> {
 
 /// `fchmod` refuses an `O_PATH` descriptor, and `fchmodat2` is too young to count on.
 fn set_mode(handle: BorrowedFd<'_>, mode: u32) -> io::Result<()> {
-    Ok(fs::chmod(by_descriptor(handle), Mode::from_raw_mode(mode))?)
-}
-
-fn by_descriptor(fd: BorrowedFd<'_>) -> String {
-    format!("/proc/self/fd/{}", fd.as_raw_fd())
+    Ok(fs::chmod(
+        portable::handle(handle),
+        Mode::from_raw_mode(mode as RawMode),
+    )?)
 }

@@ -6,6 +6,8 @@ mod support;
 
 #[cfg(target_os = "linux")]
 mod choice;
+#[cfg(target_os = "linux")]
+mod doctor;
 mod files;
 #[cfg(target_os = "linux")]
 mod live;

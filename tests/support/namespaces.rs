@@ -16,7 +16,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, recvmsg};
 
 use super::world::other_user;
 use super::{Cmd, Running, World};
@@ -114,7 +114,7 @@ impl World {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut byte = [0];
         let data = &mut [IoSliceMut::new(&mut byte)];
-        recvmsg(&ours, data, &mut control, RecvFlags::CMSG_CLOEXEC).unwrap();
+        recvmsg(&ours, data, &mut control, cordon::sys::portable::RECEIVE).unwrap();
         match control.drain().next() {
             Some(RecvAncillaryMessage::ScmRights(mut sockets)) => sockets.next().unwrap(),
             _ => panic!("no socket came"),

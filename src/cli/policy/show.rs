@@ -8,7 +8,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cli::flags::PolicyFlags;
-use crate::policy::{Layer, Policy, Rule, Standing};
+use crate::policy::{Backend, Layer, Policy, Rule, Standing};
+use crate::protocol::net::PROXY_PORT;
+use crate::sandbox::seatbelt::{Particulars, Profile};
 use crate::settings::{Setting, Source, Status};
 use crate::supervisor::Context;
 use crate::text::printable;
@@ -40,6 +42,9 @@ struct Row {
 
 pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     let context = Context::load(&PolicyFlags::join([outer, args.flags]))?;
+    if let Some((Backend::Seatbelt, _)) = context.policy.platform.backend {
+        return show_profile(&context, args.json);
+    }
     let rows = rows(&context);
     let sources = &context.settings.sources;
     let findings = context.settings.findings.sorted();
@@ -89,6 +94,31 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     for finding in findings {
         say!("{finding}");
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The macOS profile, with stand-ins for what each run makes anew.
+fn show_profile(context: &Context, as_json: bool) -> anyhow::Result<ExitCode> {
+    let mut plan = context.plan(Vec::new());
+    plan.assign(Backend::Seatbelt, &context.policy);
+    plan.network.unix_sockets = context.policy.network.options.granted_sockets();
+    plan.settle_in(&context.state_dir.join("tmp/SESSION"));
+    let particulars = Particulars {
+        tag: "cordon-SESSION".to_owned(),
+        proxy_port: PROXY_PORT,
+        terminal: None,
+    };
+    let profile = Profile::new(&plan, &particulars);
+    let values = profile
+        .parameters
+        .iter()
+        .map(|value| value.to_string_lossy());
+    let json = json!({"v": 1, "profile": profile.text, "parameters": values.collect::<Value>()});
+    super::print(&if as_json {
+        format!("{json}\n")
+    } else {
+        profile.to_string()
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -15,7 +15,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
 use rustix::fs::{Mode, OFlags};
-use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::stdio::{stderr, stdin, stdout};
 
 use crate::protocol::control::{Client, ClientError, Fault, Ran, Run};
@@ -154,8 +153,7 @@ impl Shim<'_> {
 
     /// A path for the command to write in place of `destination`, which is the agent's.
     fn expect(&mut self, destination: String) -> anyhow::Result<String> {
-        let mut name = [0; 12];
-        getrandom(&mut name, GetRandomFlags::empty())?;
+        let name = crate::sys::random::<12>()?;
         let source = self.folder.join(OUTBOX).join(hex::encode(name));
         let text = source.to_string_lossy().into_owned();
         self.parcels.push(Parcel {

@@ -3,23 +3,22 @@
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bstr::ByteSlice;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage,
 };
 
 use super::{LONGEST_LINE, MOST_DESCRIPTORS};
+use crate::sys::portable::{self, LONGEST_ADDRESS};
 
 const CHUNK: usize = 16 << 10;
-/// The size of `sun_path` on Linux, less its NUL.
-const LONGEST_ADDRESS: usize = 107;
 
 pub enum Incoming {
     Line(Vec<u8>, Vec<OwnedFd>),
@@ -89,7 +88,7 @@ impl LineReader {
         self.chunk.resize(CHUNK, 0);
         let received = retry_on_intr(|| {
             let buffers = &mut [IoSliceMut::new(&mut self.chunk)];
-            rustix::net::recvmsg(stream, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)
+            rustix::net::recvmsg(stream, buffers, &mut control, portable::RECEIVE)
         });
         self.taken = 0;
         self.chunk
@@ -101,7 +100,7 @@ impl LineReader {
         };
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-                self.arrived.0.extend(descriptors);
+                self.arrived.0.extend(descriptors.map(portable::withhold));
             }
         }
         Ok(!self.chunk.is_empty())
@@ -122,7 +121,7 @@ pub fn send_line(
     while !line.is_empty() {
         let sent = retry_on_intr(|| {
             let buffers = [IoSlice::new(line)];
-            rustix::net::sendmsg(stream, &buffers, &mut control, SendFlags::NOSIGNAL)
+            rustix::net::sendmsg(stream, &buffers, &mut control, portable::SEND)
         })?;
         line = &line[sent..];
         control.clear();
@@ -138,12 +137,8 @@ pub fn connect(path: &Path) -> io::Result<UnixStream> {
 /// Makes a socket that only the user can connect to, in a folder at any depth.
 pub fn listen(path: &Path) -> io::Result<UnixListener> {
     by_short_name(path, |path| {
-        use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-        let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
-        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
-        // On Linux the file takes the mode that the socket has when it is bound.
-        rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
-        rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+        let socket = portable::unix_socket()?;
+        rustix::net::bind(&socket, &rustix::net::SocketAddrUnix::new(path)?)?;
         rustix::net::listen(&socket, libc::SOMAXCONN)?;
         Ok(socket.into())
     })
@@ -154,7 +149,7 @@ fn by_short_name<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io
     let Some((dir, name)) = parts.filter(|_| path.as_os_str().len() > LONGEST_ADDRESS) else {
         return act(path);
     };
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let flags = portable::FIND | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let dir = File::from(rustix::fs::open(dir, flags, Mode::empty())?);
-    act(&PathBuf::from(format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+    act(&portable::handle(&dir).join(name))
 }

@@ -6,15 +6,18 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::net::SocketAddrUnix;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use crate::sys::portable::terminal;
+use crate::sys::{self, portable};
 
 const FOLDER: &str = "approvers";
 pub const MAX_MESSAGE: usize = 64 << 10;
@@ -29,7 +32,7 @@ pub struct Desk {
 pub struct Line {
     stream: UnixStream,
     received: Vec<u8>,
-    peer_pid: i32,
+    peer_pid: u32,
 }
 
 impl Desk {
@@ -85,8 +88,8 @@ pub fn call_all(state_dir: &Path) -> Vec<Line> {
 }
 
 fn call(path: &Path) -> io::Result<Line> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    let socket = portable::unix_socket()?;
+    rustix::io::ioctl_fionbio(&socket, true)?;
     let connected = rustix::net::connect(&socket, &SocketAddrUnix::new(path)?);
     if connected == Err(Errno::CONNREFUSED) {
         let _ = fs::remove_file(path);
@@ -97,17 +100,16 @@ fn call(path: &Path) -> io::Result<Line> {
 
 /// A socket's path has room for 107 bytes, which the state folder's alone may exceed.
 fn short(folder: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
+    portable::handle(folder)
 }
 
 impl Line {
     fn new(stream: UnixStream) -> io::Result<Self> {
-        let peer = sockopt::socket_peercred(&stream)?;
-        if peer.uid != rustix::process::geteuid() {
+        let (peer_pid, user) = sys::net::peer_of(&stream)?;
+        if user != rustix::process::geteuid().as_raw() {
             return Err(ErrorKind::PermissionDenied.into());
         }
         stream.set_nonblocking(true)?;
-        let peer_pid = peer.pid.as_raw_nonzero().get();
         Ok(Self {
             stream,
             received: Vec::new(),
@@ -150,12 +152,4 @@ impl AsFd for Line {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
     }
-}
-
-/// The device number of this process's controlling terminal. See `proc_pid_stat(5)`.
-pub fn terminal() -> Option<u64> {
-    let stat = fs::read("/proc/self/stat").ok()?;
-    let after_name = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next()?);
-    let number = after_name.split_whitespace().nth(4)?.parse().ok();
-    number.filter(|&number| number != 0)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -24,7 +24,7 @@ use crate::policy::{Decision, Rule, View};
 use crate::protocol::approval::{Answer, Subject, ToolCall};
 use crate::supervisor::control::Peer;
 use crate::supervisor::{Context, Live};
-use crate::sys;
+use crate::sys::{self, portable};
 use crate::text::printable;
 use crate::workspace::git::layout::resolve_noting;
 
@@ -185,12 +185,12 @@ impl Departure {
         })?;
         let opened = rustix::fs::open(
             cwd,
-            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            portable::FIND | OFlags::DIRECTORY | OFlags::CLOEXEC,
             Mode::empty(),
         );
         let cwd =
             opened.map_err(|errno| format!("its directory cannot be entered there: {errno}"))?;
-        let real_cwd = std::fs::read_link(handle(&cwd))
+        let real_cwd = portable::real_path(&cwd)
             .ok()
             .filter(|real| real.to_str() == Some(&printable(real)));
         let real_cwd = real_cwd.ok_or("its directory's name cannot be shown to a person")?;
@@ -236,13 +236,9 @@ impl Departure {
             .args(words::for_shell(&self.tokens))
             .env_clear()
             .envs(&self.env)
-            .current_dir(handle(&self.cwd));
+            .current_dir(portable::handle(&self.cwd));
         sys::process::spawn_detached(command.stdin(Stdio::null()).stdout(stdout).stderr(stderr))
     }
-}
-
-fn handle(fd: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
 /// The program's absolute path. Links are kept, since a program may go by the name it is called.

@@ -65,10 +65,8 @@ impl Commands {
         let chosen = backend::announce(context, log, Chosen::for_siblings(&context.policy)?);
         let backend = chosen.backend();
         backend::check_live(context, backend)?;
-        let mut plan = Plan {
-            backend,
-            ..context.plan(Vec::new())
-        };
+        let mut plan = context.plan(Vec::new());
+        plan.assign(backend, &context.policy);
         let mut gateway = prepare_gateway(context, log, &mut plan)?;
         let scratch = backend::furnish(context, &mut plan, true)?;
         limits::enforce(&mut plan, None, log)?;
@@ -132,7 +130,7 @@ impl Commands {
         let maker = maker.as_mut().context(ENDED)?;
         backend::check_live(context, self.backend)?;
         let mut plan = context.plan(Vec::new());
-        plan.backend = self.backend;
+        plan.assign(self.backend, &context.policy);
         plan.overlays = maker.first.overlays.clone();
         if let Some(scratch) = &maker.first.scratch {
             plan.settle_in(scratch.as_ref());

@@ -89,16 +89,14 @@ fn welcome(live: &Arc<Live>, stream: UnixStream, role: Role) {
     }
 }
 
-/// The peer's pid. Every sandbox has its own pid namespace, so no command of any session passes as
-/// an operator, even if a rule lets it reach the socket.
+/// The peer's pid. No command of any session passes as an operator, even if a rule lets it reach
+/// the socket.
 fn check(stream: &UnixStream, role: Role) -> Result<u32, &'static str> {
     let (pid, uid) = sys::net::peer_of(stream).map_err(|_| "the peer is unknown")?;
     if uid != rustix::process::geteuid().as_raw() {
         return Err("the peer is another user");
     }
-    let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
-    let is_beside_us = || namespace(&pid.to_string()).is_some_and(|n| Some(n) == namespace("self"));
-    if role == Role::Operator && !is_beside_us() {
+    if role == Role::Operator && !sys::portable::is_unconfined(pid) {
         return Err("the peer is in a sandbox or another container");
     }
     Ok(pid)

@@ -1,15 +1,13 @@
 //! The output of a command whose client has passed no descriptors.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{MemfdFlags, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, retry_on_intr};
-use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::lock;
 use crate::protocol::control::Ran;
@@ -37,7 +35,7 @@ struct Tail {
 impl Output {
     /// Returns the command's three descriptors too.
     pub fn capture(input: &str, is_merged: bool) -> io::Result<(Arc<Self>, [OwnedFd; 3])> {
-        let mut stdin = File::from(rustix::fs::memfd_create("stdin", MemfdFlags::CLOEXEC)?);
+        let mut stdin = crate::sys::portable::nameless_file()?;
         stdin.write_all(input.as_bytes())?;
         stdin.rewind()?;
         let ((stdout, to_stdout), (stderr, to_stderr)) = (Stream::new()?, Stream::new()?);
@@ -94,7 +92,7 @@ impl Output {
 
 impl Stream {
     fn new() -> io::Result<(Self, OwnedFd)> {
-        let (pipe, write_end) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (pipe, write_end) = io::pipe().map(|(out, into)| (OwnedFd::from(out), into.into()))?;
         rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
         Ok((
             Self {
