@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use serde_json::Value;
@@ -62,7 +61,6 @@ fn line(reader: &mut impl BufRead) -> Option<String> {
 /// Stops listening when dropped.
 pub struct Server {
     pub port: u16,
-    stopped: Arc<AtomicBool>,
     socket: TcpListener,
 }
 
@@ -79,11 +77,9 @@ impl Server {
     ) -> Self {
         let socket = listener.try_clone().unwrap();
         let port = listener.local_addr().unwrap().port();
-        let stopped = Arc::new(AtomicBool::new(false));
-        let (answer, flag) = (Arc::new(answer), Arc::clone(&stopped));
+        let answer = Arc::new(answer);
         thread::spawn(move || {
-            let streams = listener.incoming().flatten();
-            for mut stream in streams.take_while(|_| !flag.load(Ordering::SeqCst)) {
+            for mut stream in listener.incoming().map_while(Result::ok) {
                 let answer = Arc::clone(&answer);
                 let _ = stream.set_nodelay(true);
                 thread::spawn(move || Request::read(&stream).map(|r| answer(r, &mut stream)));
@@ -91,7 +87,6 @@ impl Server {
         });
         Self {
             port,
-            stopped,
             socket,
         }
     }
@@ -99,8 +94,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.stopped.store(true, Ordering::SeqCst);
-        // This wakes the thread that accepts.
+        // This fails the `accept`, which ends its thread.
         let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
     }
 }
