@@ -71,6 +71,24 @@ fn commits_and_lost_history_are_undone() {
 }
 
 #[test]
+fn a_git_status_since_is_no_work_but_a_git_add_is() {
+    for (since, status, head) in [
+        ("touch -d 2001-01-01 f; git status", 0, "Start\n"),
+        ("echo y > f; git add f; echo x > f", 1, "Its\n"),
+    ] {
+        let world = World::new();
+        let work = "echo x > f; git add f; commit . Its; echo z > f; git add f";
+        world.confined(script(work)).run().ok();
+        let index = || std::fs::read(world.path(".git/index")).unwrap();
+        let left = index();
+        world.sh(format!("cp -p f ../outside; {since}; cp -p ../outside/f ."));
+        assert!(index() != left && index().len() == left.len());
+        world.cordon(["undo", "--yes"]).run().exits(status);
+        world.sh("git log -1 --format=%s").prints(head);
+    }
+}
+
+#[test]
 fn a_repository_that_the_user_has_worked_in_since_stays_whole() {
     let world = World::new();
     world

@@ -1,8 +1,9 @@
-//! Lists the names in a git index (gitformat-index(5), versions 2 to 4).
+//! Reads the entries of a git index (gitformat-index(5), versions 2 to 4).
 
 use std::fs::File;
 
 use bstr::ByteSlice;
+use sha2::{Digest, Sha256};
 
 use super::layout::read_limited;
 
@@ -15,17 +16,48 @@ const MAX_SIZE: u64 = 1 << 30;
 /// Calls `visit` with each entry's name and mode, in sorted order. A damaged index has no entries.
 pub fn scan(file: File, mut visit: impl FnMut(&[u8], u32)) {
     let bytes = read_limited(file, MAX_SIZE).unwrap_or_default();
-    // The file does not say which hash it uses, but only one length makes its entries add up.
-    let fits = |&length: &usize| entries(&bytes, length, &mut |_, _| ()).is_some();
-    if let Some(length) = [20, 32].into_iter().find(fits) {
-        entries(&bytes, length, &mut visit);
+    if let Some(length) = hash_length(&bytes) {
+        entries(&bytes, length, &mut |name, mode, _| visit(name, mode));
     }
 }
 
-fn entries(bytes: &[u8], hash_length: usize, visit: &mut impl FnMut(&[u8], u32)) -> Option<()> {
+/// A digest of what is staged, without the file times that `git status` keeps fresh. A split index
+/// has none, since part of it lies in another file.
+pub fn staged(file: File) -> Option<[u8; 32]> {
+    let bytes = read_limited(file, MAX_SIZE).ok()?;
+    let (length, mut digest) = (hash_length(&bytes)?, Sha256::new());
+    let mut extensions = entries(&bytes, length, &mut |name, mode, object_and_flags| {
+        for part in [&mode.to_be_bytes(), object_and_flags, name, b"\0"] {
+            digest.update(part);
+        }
+    })?;
+    while extensions.len() > length {
+        if extensions.starts_with(b"link") {
+            return None;
+        }
+        extensions = extensions.get(8 + word(extensions, 4)? as usize..)?;
+    }
+    Some(digest.finalize().into())
+}
+
+/// The file does not say which hash it uses, but only one length makes its entries add up.
+fn hash_length(bytes: &[u8]) -> Option<usize> {
+    let fits = |&length: &usize| entries(bytes, length, &mut |_, _, _| ()).is_some();
+    [20, 32].into_iter().find(fits)
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// Returns what follows the entries.
+fn entries<'a>(
+    bytes: &'a [u8],
+    hash_length: usize,
+    visit: &mut impl FnMut(&[u8], u32, &[u8]),
+) -> Option<&'a [u8]> {
     const EXTENDED: u16 = 0x4000;
     const NAME_LENGTH: u16 = 0xfff;
-    let word = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let header = bytes.strip_prefix(b"DIRC")?;
     let version = word(header, 0).filter(|version| (2..=4).contains(version))?;
     let mut rest = header.get(8..)?;
@@ -34,6 +66,7 @@ fn entries(bytes: &[u8], hash_length: usize, visit: &mut impl FnMut(&[u8], u32))
         let mode = word(rest, 24)?;
         let flags = u16::from_be_bytes(*rest.get(40 + hash_length..)?.first_chunk()?);
         let mut at = 42 + hash_length + if flags & EXTENDED == 0 { 0 } else { 2 };
+        let object_and_flags = rest.get(40..at)?;
         // Version 4 gives a name as how much to cut from the one before, and what to add.
         let cut = if version == 4 {
             varint(rest, &mut at)?
@@ -48,7 +81,7 @@ fn entries(bytes: &[u8], hash_length: usize, visit: &mut impl FnMut(&[u8], u32))
         {
             return None;
         }
-        visit(&name, mode);
+        visit(&name, mode, object_and_flags);
         rest = rest.get(
             if version == 4 {
                 end + 1
@@ -57,7 +90,7 @@ fn entries(bytes: &[u8], hash_length: usize, visit: &mut impl FnMut(&[u8], u32))
             }..,
         )?;
     }
-    Some(())
+    Some(rest)
 }
 
 fn varint(bytes: &[u8], at: &mut usize) -> Option<usize> {

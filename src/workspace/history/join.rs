@@ -142,6 +142,7 @@ fn describe(mut parts: Vec<Past>) -> Past {
         header,
         ended,
         crashed,
+        staged,
         ..
     } = &mut joined.outcome;
     for Past { outcome: part, .. } in parts {
@@ -149,6 +150,7 @@ fn describe(mut parts: Vec<Past>) -> Past {
         header.settled = header.settled.min(part.header.settled);
         header.trees.extend(part.header.trees);
         header.grants.extend(part.header.grants);
+        staged.extend(part.staged);
     }
     header.trees.sort();
     header

@@ -59,10 +59,10 @@ impl Past {
     pub fn is_as_left(&self, tree: &mut Tree, path: &Path) -> bool {
         let change = self.outcome.change_at(path);
         change.is_some_and(|change| {
+            let now = tree.state(path);
             !change.doubtful
-                && tree
-                    .state(path)
-                    .is_ok_and(|now| state::look_alike(&now, &change.after))
+                && (now.is_ok_and(|now| state::look_alike(&now, &change.after))
+                    || self.outcome.is_only_refreshed(tree, change))
         })
     }
 

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::join::is_part;
+use super::join::{Version, is_part, version};
+use crate::workspace::git::index;
 use crate::workspace::journal::record::{Header, Loss, Recorded};
 use crate::workspace::state::{self, Inode, Node, State, Time};
 use crate::workspace::stored;
@@ -48,6 +49,8 @@ pub struct Outcome {
     /// Names that did not change, of files that lost another name. In a part of a live session, all
     /// that it touched: another part may have changed them.
     pub bystanders: Vec<Change>,
+    /// What was staged in each git index that the session left.
+    pub staged: Vec<(Version, [u8; 32])>,
 }
 
 impl Outcome {
@@ -140,13 +143,32 @@ impl Outcome {
                     .as_ref()
                     .is_some_and(|old| needed.contains(&old.inode))
         });
-        Self {
+        let mut outcome = Self {
             header: recorded.header.clone(),
             ended: last_alive.unwrap_or_else(state::now),
             crashed: last_alive.is_some(),
             changes,
             bystanders,
-        }
+            staged: Vec::new(),
+        };
+        let staged = |change: &Change| {
+            let path = &change.path;
+            let left = change.after.as_ref().filter(|_| path.ends_with("index"))?;
+            outcome.git_dir_of(path)?;
+            Some((version(left), index::staged(tree.open_file(path).ok()?)?))
+        };
+        let all = outcome.changes.iter().chain(&outcome.bystanders);
+        outcome.staged = all.filter_map(staged).collect();
+        outcome
+    }
+
+    /// Whether `change` left a git index that has only been refreshed since, as by `git status`.
+    pub(super) fn is_only_refreshed(&self, tree: &mut Tree, change: &Change) -> bool {
+        let left = change.after.as_ref().map(version);
+        let then = self.staged.iter().find(|(index, _)| Some(*index) == left);
+        then.is_some_and(|(_, then)| {
+            tree.open_file(&change.path).ok().and_then(index::staged) == Some(*then)
+        })
     }
 
     pub(in crate::workspace) fn is_worth_filing(&self) -> bool {
