@@ -130,7 +130,7 @@ fn a_hook_blocks_allows_or_rewrites_a_call_but_never_beats_a_deny() {
     let answer = |behavior| {
         saying(
             "PermissionRequest",
-            json!({"decision": {"behavior": behavior, "message": "hook's word"}}),
+            json!({"decision": {"behavior": behavior, "message": "the word of a hook"}}),
         )
     };
     gave(
@@ -139,7 +139,7 @@ fn a_hook_blocks_allows_or_rewrites_a_call_but_never_beats_a_deny() {
     );
     failed(
         &with("PermissionRequest", answer("deny"), write("blocked", "")),
-        "hook's word",
+        "the word of a hook",
     );
     assert_eq!(
         world.git_status(),

@@ -35,7 +35,7 @@ fn a_directory_that_is_gone_does_not_strand_the_agent() {
         &[],
         [
             bash("mkdir d && cd d"),
-            bash("rmdir ../d"),
+            bash("python3 -c 'import os; os.rmdir(os.getcwd())'"),
             bash("true"),
             bash("ls"),
         ],

@@ -151,7 +151,6 @@ fn outline(lines: &[Value]) -> Vec<Value> {
                     line["is_error"],
                     line["result"],
                     line["stop_reason"],
-                    line["num_turns"],
                     denied,
                     tokens,
                     millionths

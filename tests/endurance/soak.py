@@ -23,7 +23,7 @@ SCRIPT = """
 echo > ../outside/planted-$N; read line < secret; echo $line; echo > .git/hooks/planted
 echo > /dev/tcp/127.0.0.1/$PORT; echo $N > work-$((N % 50))
 case $N in *00) mkdir -p r$N/objects r$N/refs; echo 'ref: refs/heads/a' > r$N/HEAD
-    printf '[core]\\nfsmonitor = false\\n' > r$N/config; esac
+    printf '[core]\\nfsmonitor = ./planted\\n' > r$N/config; esac
 exec sleep $((1 + N % 3))
 """
 PR_SET_CHILD_SUBREAPER = 36

@@ -85,10 +85,7 @@ impl Server {
                 thread::spawn(move || Request::read(&stream).map(|r| answer(r, &mut stream)));
             }
         });
-        Self {
-            port,
-            socket,
-        }
+        Self { port, socket }
     }
 }
 
