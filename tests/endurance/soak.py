@@ -83,7 +83,8 @@ def one_session(seconds: float) -> None:
             kill_a_child_of(nurseries, "brokers")
             kill_a_child_of([pid for parent in nurseries for pid in children(parent)], "commands")
         assert server.poll() is None
-        status = dict(line.split(":") for line in open(f"/proc/{server.pid}/status"))
+        lines = Path(f"/proc/{server.pid}/status").read_text().splitlines()
+        status = dict(line.split(":") for line in lines)
         tally["peak KiB"] = max(tally["peak KiB"], int(status["VmHWM"].split()[0]))
         held = len(os.listdir(f"/proc/{server.pid}/fd"))
         tally["most descriptors"] = max(tally["most descriptors"], held)
