@@ -91,7 +91,7 @@ for n in range(1024): s.sendall(b'%08d' % n); s.sendall(data)";
     let client = after_half_close("transparent", "localhost");
     let bare = |script: &str| {
         net.command("python3")
-            .args(["-c", &format!("from client import *\n{script}")])
+            .args(["-c", &format!("from reach import *\n{script}")])
     };
     let long = Duration::from_secs(300);
 

@@ -59,7 +59,7 @@ impl Internet {
         put("files/hello", b"hello\n");
         put("servers.js", include_bytes!("servers.js"));
         let block = put("block", &noise((1 << 20) - 8));
-        world.write(world.bin.join("client.py"), include_str!("client.py"));
+        world.write(world.bin.join("reach.py"), include_str!("reach.py"));
 
         let bundle = "/etc/ssl/certs/ca-certificates.crt";
         world.managed(bundle, root);
@@ -120,13 +120,13 @@ impl Internet {
         self.network(json!({"allowedDomains": hosts, "tlsTerminate": {}}))
     }
 
-    /// A confined Python script that has `client.py` at hand.
+    /// A confined Python script that has `reach.py` at hand.
     pub fn python(&self, script: &str) -> Cmd {
         self.cordon([
             "run",
             "python3",
             "-c",
-            &format!("from client import *\n{script}"),
+            &format!("from reach import *\n{script}"),
         ])
     }
 

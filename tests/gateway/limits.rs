@@ -69,7 +69,7 @@ assert all(exactly(s, 4) == b'%04d' % n for n, s in enumerate(tunnels))
 s, data = tunnels[0], block()[:100_000]
 s.sendall(data); assert exactly(s, len(data)) == data
 print('open', flush=True); sys.stdin.readline()";
-    let python = format!("from client import *\n{script}");
+    let python = format!("from reach import *\n{script}");
     net.allow(&["a.test"]);
     let limited = r#"ulimit -Sn 1024; exec cordon run python3 -c "$0""#;
     let mut running = net.unconfined(limited).arg(python).spawn();
@@ -109,7 +109,7 @@ while not echoes(): time.sleep(0.01)";
     net.allow(&["a.test"]);
     let limited = r#"ulimit -n 292; exec cordon run python3 -c "$0""#;
     net.unconfined(limited)
-        .arg(format!("from client import *\n{script}"))
+        .arg(format!("from reach import *\n{script}"))
         .run()
         .ok()
         .prints("50\n");

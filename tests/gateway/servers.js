@@ -19,7 +19,7 @@ const see = (line) => fs.appendFileSync("seen", line + "\n");
 const basic = (login) => "Basic " + Buffer.from(login).toString("base64");
 const ignore = () => {};
 
-// As `client.py` expects it: numbered mebibytes.
+// As `reach.py` expects it: numbered mebibytes.
 function bulk(mebibytes) {
   const block = fs.readFileSync("block");
   return Readable.from((function* () {
