@@ -29,20 +29,31 @@ pub fn reexecute_as_init(
         std::ptr::null(),
     ];
     let envp = [std::ptr::null::<libc::c_char>()];
-    let flags = (libc::CLONE_NEWUSER | libc::CLONE_NEWPID | libc::SIGCHLD) as libc::c_ulong;
-    // SAFETY: with no new stack, `clone` acts as `fork`. The child only makes system calls, which
-    // take no lock and allocate nothing, until it executes or exits.
-    let pid =
-        check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
-    if let Some(child) = Pid::from_raw(pid as i32) {
-        return Ok(child);
+    let mut child = || {
+        let failure = prepare_for_exec(channel, capabilities).and_then(|()| {
+            // SAFETY: both arrays end in a null pointer, and hold only pointers to live C strings.
+            check(unsafe { libc::execve(c"/proc/self/exe".as_ptr(), argv.as_ptr(), envp.as_ptr()) })
+        });
+        failure.err().map_or(1, Errno::raw_os_error)
+    };
+    let pid = vfork(libc::CLONE_NEWUSER | libc::CLONE_NEWPID, &mut child)?;
+    Pid::from_raw(pid).ok_or(Errno::SRCH)
+}
+
+/// Runs `child` in a new process that borrows this one's memory, which saves copying it. The result
+/// is that process's exit status. It may only make system calls: no lock, allocation or panic.
+fn vfork<F: FnMut() -> i32>(flags: i32, child: &mut F) -> Result<i32> {
+    extern "C" fn enter<F: FnMut() -> i32>(child: *mut libc::c_void) -> i32 {
+        // SAFETY: this is the pointer passed below, and its owner is suspended.
+        unsafe { (*child.cast::<F>())() }
     }
-    let failure = prepare_for_exec(channel, capabilities).and_then(|()| {
-        // SAFETY: both arrays end in a null pointer, and hold only pointers to live C strings.
-        check(unsafe { libc::execve(c"/proc/self/exe".as_ptr(), argv.as_ptr(), envp.as_ptr()) })
-    });
-    // SAFETY: `_exit` runs none of the parent's destructors or exit handlers.
-    unsafe { libc::_exit(failure.err().map_or(1, Errno::raw_os_error)) }
+    let mut stack = Vec::<u128>::with_capacity(4096);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the stack is aligned, is far larger than a few system calls need, and outlives the
+    // child's use of it, since this thread is suspended until the child executes or exits. Cordon's
+    // signal handlers touch no memory.
+    check(unsafe { libc::clone(enter::<F>, top.cast(), flags, (&raw mut *child).cast()) })
 }
 
 fn prepare_for_exec(channel: BorrowedFd<'_>, capabilities: CapabilitySet) -> Result<()> {

@@ -1,12 +1,14 @@
 //! Compiles `sandbox-profiles/linux-syscalls.toml` to a seccomp program.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use libc::sock_filter;
 use serde::Deserialize;
 use syscalls::Sysno;
 
-const PROFILE: &str = include_str!("../../../sandbox-profiles/linux-syscalls.toml");
+const TEXT: &str = include_str!("../../../sandbox-profiles/linux-syscalls.toml");
+static PROFILE: LazyLock<Result<Profile, toml::de::Error>> = LazyLock::new(|| toml::from_str(TEXT));
 
 #[cfg(target_arch = "x86_64")]
 const AUDIT_ARCH: u32 = 0xc000_003e;
@@ -33,14 +35,14 @@ pub enum Condition {
     UnjudgedSockets,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Profile {
     newest: String,
     rule: Vec<Rule>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rule {
     calls: Vec<String>,
@@ -53,7 +55,7 @@ struct Rule {
     _reason: serde::de::IgnoredAny,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Test {
     arg: u32,
@@ -117,9 +119,14 @@ fn jump(code: u16, k: u32, yes: usize, no: usize) -> Result<sock_filter, String>
     })
 }
 
+/// Does the part of [`compile`] that needs no plan, for a process that has time to spare.
+pub fn prepare() {
+    LazyLock::force(&PROFILE);
+}
+
 /// The program for a session of which `conditions` hold.
 pub fn compile(conditions: &[Condition]) -> Result<Vec<sock_filter>, String> {
-    let mut profile: Profile = toml::from_str(PROFILE).map_err(|error| error.to_string())?;
+    let mut profile: Profile = PROFILE.clone().map_err(|error| error.to_string())?;
     for rule in &mut profile.rule {
         if matches!(rule.action, Action::Broker) && conditions.contains(&Condition::NoBroker) {
             rule.action = Action::Allow;
@@ -275,7 +282,7 @@ mod tests {
     #[test]
     #[cfg(target_arch = "x86_64")]
     fn the_profile_names_only_real_calls() {
-        let profile: Profile = toml::from_str(PROFILE).unwrap();
+        let profile: Profile = PROFILE.clone().unwrap();
         for name in profile.rule.iter().flat_map(|rule| &rule.calls) {
             assert!(name.parse::<Sysno>().is_ok(), "{name}");
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::landlock::Abi;
 use super::stage::{self, Inherited, Launch, Stage, Walls};
-use super::{mounts, namespaces, network, probe};
+use super::{filter, mounts, namespaces, network, probe};
 use crate::policy::Backend;
 use crate::protocol::Channel;
 use crate::protocol::broker::{FORWARDED, Failure, Report};
@@ -43,6 +43,7 @@ fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
     let _ = rustix::thread::set_name(c"sandbox-init");
     let ((for_gateway, uplink, inward), abi) = arrive(supervisor)?;
     let stdio = stage::inspect_stdio()?;
+    filter::prepare();
     let journal = receive(supervisor)?;
     let (plan, descriptors) = receive(supervisor)?;
     let [names_lock] = exactly(descriptors)?;
