@@ -26,6 +26,7 @@ mod judge;
 mod lock;
 mod metadata;
 mod moves;
+mod nearby;
 mod open;
 mod pool;
 mod resolve;

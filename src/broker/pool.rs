@@ -10,6 +10,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
+use super::nearby::Nearby;
 use super::{Broker, Reply, call, handle};
 use crate::sys::seccomp::Notification;
 use crate::sys::{self, signal::Ticker};
@@ -146,20 +147,19 @@ impl Worker {
     fn answer(&self, notification: &Notification) {
         let broker = &self.pool.broker;
         let (listener, id) = (&broker.listener, notification.id);
-        let reply = Pid::from_raw(notification.thread as i32)
-            .ok_or(Errno::SRCH)
-            .and_then(|thread| {
-                let mut request = Request {
-                    broker,
-                    worker: self,
-                    id,
-                    thread,
-                    operation: "",
-                };
-                let call = call::decode(&request, notification)?;
-                request.operation = call.operation();
-                handle(&request, call)
-            });
+        let caller = Pid::from_raw(notification.thread as i32);
+        let reply = caller.ok_or(Errno::SRCH).and_then(|thread| {
+            let mut request = Request {
+                broker,
+                worker: self,
+                id,
+                thread,
+                operation: "",
+            };
+            let call = call::decode(&request, notification)?;
+            request.operation = call.operation();
+            handle(&request, call)
+        });
         // An answer fails only if the caller has been killed.
         let _ = match reply {
             Ok(Reply::Done) => listener.answer(id, Ok(0)),
@@ -168,7 +168,9 @@ impl Worker {
                 file,
                 close_on_exec,
             }) => {
+                let nearby = [None, caller].map(Nearby::keep);
                 let number = listener.add_fd(id, file.as_fd(), close_on_exec);
+                drop(nearby);
                 // Before the answer: while this copy is open, executing the file gives ETXTBSY.
                 drop(file);
                 listener.answer(id, number.map(i64::from).map_err(Errno::raw_os_error))

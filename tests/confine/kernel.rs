@@ -101,6 +101,33 @@ fn a_signal_to_the_process_group_stays_inside() {
 }
 
 #[test]
+fn the_priority_of_the_users_process_group_is_out_of_reach() {
+    let world = world();
+    for (runner, lowered) in [("", "1\n"), ("cordon run", "0\n")] {
+        let script = format!(
+            "was=$(nice); {runner} renice -n $((was + 1)) -g 0 >&2; echo $(($(nice) - was))"
+        );
+        let own_group = world.command("setsid").args(["-w", "sh", "-c", &script]);
+        own_group.run().prints(lowered);
+    }
+    world.confined("nice true").run().ok();
+}
+
+#[test]
+fn opening_files_leaves_a_programs_processors_as_they_were() {
+    let world = world();
+    let show = "for n in 1 2 3; do : > f$n; done; grep Cpus_allowed: /proc/$$/status";
+    for wrapper in ["", "taskset 1"] {
+        let script = format!("{wrapper} sh -c '{show}'");
+        world
+            .confined(&script)
+            .run()
+            .ok()
+            .prints(&world.sh(&script).stdout);
+    }
+}
+
+#[test]
 fn rules_hold_with_the_oldest_landlock_that_is_accepted() {
     let world = world();
     world.write("locked", "old");
