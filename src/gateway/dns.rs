@@ -110,7 +110,10 @@ async fn reply(gate: &Gate, query: &[u8], source: SocketAddr) -> Option<Vec<u8>>
         return None;
     }
     let mut reply = Packet::new_reply(query.id());
-    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    reply.set_flags(PacketFlag::RECURSION_AVAILABLE);
+    if query.has_flags(PacketFlag::RECURSION_DESIRED) {
+        reply.set_flags(PacketFlag::RECURSION_DESIRED);
+    }
     match &query.questions[..] {
         [question] if query.opcode() == OPCODE::StandardQuery => {
             reply.questions.push(question.clone());

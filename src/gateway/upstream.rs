@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::gate::Target;
+use super::stream::Io;
 use super::{limits, socks};
 use crate::policy::network::{Host, HostPattern, Upstreams};
 use crate::text::printable;
@@ -176,31 +177,39 @@ impl Proxy {
         opened.map_err(|error| self.blame(error))
     }
 
-    async fn request(&self, stream: &mut TcpStream, target: &Target) -> io::Result<()> {
+    async fn request(&self, stream: &mut impl Io, target: &Target) -> io::Result<()> {
         let login = self
             .authorization()
             .map(|value| format!("Proxy-Authorization: {value}\r\n"));
         let login = login.unwrap_or_default();
         let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n");
         stream.write_all(request.as_bytes()).await?;
-        // By single bytes, because what follows the head belongs to the tunnel.
-        let mut head = Vec::new();
-        while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
-            if head.len() == limits::HEAD_BYTES {
-                return Err(io::Error::other("its answer is too long"));
+        loop {
+            let status = read_status(stream).await?;
+            match status.split(' ').nth(1).and_then(|code| code.parse().ok()) {
+                // An interim answer precedes the real one (RFC 9110, 15.2).
+                Some(100 | 102..200u16) => {}
+                Some(200..300) => return Ok(()),
+                _ => {
+                    let status = printable(status);
+                    return Err(io::Error::other(format!("it answered {status:.100}")));
+                }
             }
-            head.push(stream.read_u8().await?);
-        }
-        let head = String::from_utf8_lossy(&head);
-        let status = head.lines().next().unwrap_or_default();
-        match status.split(' ').nth(1).and_then(|code| code.parse().ok()) {
-            Some(200..300u16) => Ok(()),
-            _ => Err(io::Error::other(format!(
-                "it answered {:.100}",
-                printable(status)
-            ))),
         }
     }
+}
+
+/// The first line of an answer. It reads single bytes, since what follows the head is the tunnel's.
+async fn read_status(stream: &mut impl Io) -> io::Result<String> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
+        if head.len() == limits::HEAD_BYTES {
+            return Err(io::Error::other("its answer is too long"));
+        }
+        head.push(stream.read_u8().await?);
+    }
+    let head = String::from_utf8_lossy(&head);
+    Ok(head.lines().next().unwrap_or_default().to_owned())
 }
 
 #[cfg(test)]
@@ -249,6 +258,16 @@ mod tests {
                 expected
             );
         }
+    }
+
+    #[tokio::test]
+    async fn an_interim_answer_is_passed_over_and_the_tunnels_bytes_are_left() {
+        let proxy = Proxy::parse("", "p.test:1").unwrap();
+        let (mut ours, mut theirs) = tokio::io::duplex(1024);
+        let answer = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n\r\nS";
+        theirs.write_all(answer).await.unwrap();
+        proxy.request(&mut ours, &proxy.address).await.unwrap();
+        assert_eq!(ours.read_u8().await.unwrap(), b'S');
     }
 
     #[test]

@@ -115,6 +115,11 @@ impl Reply {
 fn apply(delta: &Value, block: &mut Value, input: &mut String, on_text: &dyn Fn(&str)) {
     let member = match text(&delta["type"]) {
         "input_json_delta" => return input.push_str(text(&delta["partial_json"])),
+        "citations_delta" => {
+            let earlier = items(&block["citations"]).iter();
+            block["citations"] = earlier.chain([&delta["citation"]]).cloned().collect();
+            return;
+        }
         "text_delta" => "text",
         "thinking_delta" => "thinking",
         "signature_delta" => "signature",
@@ -127,5 +132,20 @@ fn apply(delta: &Value, block: &mut Value, input: &mut String, on_text: &dyn Fn(
     }
     if member == "text" {
         on_text(more);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn citations_are_gathered_on_their_text() {
+        let mut block = json!({"type": "text", "text": ""});
+        for url in ["a", "b"] {
+            let delta = json!({"type": "citations_delta", "citation": {"url": url}});
+            apply(&delta, &mut block, &mut String::new(), &|_| {});
+        }
+        assert_eq!(block["citations"], json!([{"url": "a"}, {"url": "b"}]));
     }
 }
