@@ -90,6 +90,16 @@ def seconds(argv: Sequence[str], cwd: Path) -> float:
     return elapsed
 
 
+def spent(argv: Sequence[str], cwd: Path) -> tuple[float, float, int]:
+    """A command's seconds, the peak MiB of its largest process, and its exit status."""
+    with tempfile.NamedTemporaryFile("r") as note:
+        # A child of this process would start with this process's own peak.
+        timed, null = ["/usr/bin/time", "-qf%M", "-o", note.name, *argv], subprocess.DEVNULL
+        start = time.perf_counter()
+        status = subprocess.call(timed, cwd=cwd, stdout=null, stderr=null)
+        return time.perf_counter() - start, int(note.read()) / 2**10, status
+
+
 def cell(figures: Mapping[str, float], name: str, base: str, unit: str) -> str:
     """A figure with its ratio to the base. Seconds show as "ms", and bytes as "MiB"."""
     if name not in figures:

@@ -41,7 +41,7 @@ def connection_time() -> float:
 
 if TASK == "download":
     download, buffer, total, begun = ask(b"d"), bytearray(1 << 20), 0, time.perf_counter()
-    while count := download.recv_into(buffer):
+    while total <= 1 << 30 and (count := download.recv_into(buffer)):
         total += count
     assert total == (1 << 30) + 1
     print(1024 / (time.perf_counter() - begun))

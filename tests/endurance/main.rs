@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod oversize;
+
 use std::collections::HashSet;
 use std::net::TcpListener;
 use std::time::Duration;

@@ -54,7 +54,7 @@ def run(bench: Bench) -> None:
 
 
 def serve(server: socket.socket) -> None:
-    """`d` gets a gibibyte, and any other byte comes back. After `h` the connection stays open."""
+    """`d` gets a gibibyte, and any other byte comes back. Only after `e` does the server close."""
     held: list[socket.socket] = []
     while True:
         connection, _ = server.accept()
@@ -62,7 +62,7 @@ def serve(server: socket.socket) -> None:
         for _ in range(1024 if asked == b"d" else 0):
             connection.sendall(BLOCK)
         connection.sendall(asked)
-        if asked == b"h":
+        if asked != b"e":
             held = [*held[-TUNNELS:], connection]
         else:
             connection.close()

@@ -26,7 +26,7 @@ require("fs").createReadStream(process.argv[1], { encoding: "utf8", highWaterMar
 
 def run(bench: Bench) -> None:
     log = bench.root / f"{SESSION}.jsonl"
-    write(log)
+    write(log, EVENTS)
     verify = ["cordon", "audit", "verify", "--json", str(log)]
     commands = {
         "sha256sum": ["sha256sum", str(log)],
@@ -48,14 +48,14 @@ def run(bench: Bench) -> None:
     log.unlink()
 
 
-def write(log: Path) -> None:
+def write(log: Path, events: int) -> None:
     """Chains the records as docs/audit.md describes it."""
     link = "0" * 64
     with log.open("w") as out:
-        for seq in range(1, EVENTS + 2):
+        for seq in range(1, events + 2):
             content = (
                 f'{{"v":1,"seq":{seq},"time":"2026-01-02T03:04:05.{seq % 10**6:06}Z",'
-                f'"session":"{SESSION}","type":"{"fs_write" if seq <= EVENTS else "seal"}",'
+                f'"session":"{SESSION}","type":"{"fs_write" if seq <= events else "seal"}",'
                 '"decision":"deny","rule":"sandbox.filesystem.denyWrite: /srv",'
                 '"source":"/etc/cordon/policy.toml:2","layer":"managed",'
                 f'"path":"/srv/data/d{seq // 100}/f{seq}.txt","process":"python3","pid":7,'
