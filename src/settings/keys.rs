@@ -103,6 +103,8 @@ pub const KEYS: &[Key] = &[
 
     // The built-in agent
     Key::new("model", Shape::String, Loosens, "The built-in agent's model."),
+    Key::new("availableModels", Shape::Any, Tightens, "For Claude Code. In the managed layer it stops the built-in agent, which cannot enforce it."),
+    Key::new("deniedModels", Shape::Any, Tightens, "As availableModels."),
     Key::new("editorMode", Shape::String, Loosens, "The built-in agent's line editor takes vi's keys if this is \"vim\"."),
 
     // Locks

@@ -121,6 +121,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     for notice in &context.notices {
         say!("{notice}");
     }
+    refuse_model_restrictions(context)?;
     supervisor::builtin::require_key(context)?;
     let from_environment = || {
         supervisor::agent::operators(context, "ANTHROPIC_MODEL")?
@@ -160,6 +161,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         true => interactive::run(start, args.prompt, keys),
         false => headless::run(start, args.prompt, args.output_format, has_host),
     }
+}
+
+fn refuse_model_restrictions(context: &Context) -> anyhow::Result<()> {
+    for setting in context.settings.merged.all() {
+        let key = setting.key.name;
+        ensure!(
+            setting.source.layer != crate::policy::Layer::Managed
+                || !["availableModels", "deniedModels"].contains(&key),
+            "{}: the built-in agent cannot enforce {key}: use `cordon supervise -- claude`",
+            crate::text::printable(setting.rule().origin.to_string())
+        );
+    }
+    Ok(())
 }
 
 fn setting(context: &Context, key: &str) -> Option<String> {
