@@ -109,6 +109,7 @@ pub fn main() -> ExitCode {
         say!("{error:#}");
         return ExitCode::from(FAILURE);
     }
+    let is_nested = command.confines() && std::env::var_os("CORDON_SESSION").is_some();
     let result = match command {
         Command::Policy(args) => policy::run(*args),
         Command::Trust(args) => trust::run(args),
@@ -125,7 +126,21 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => manual::completions(args, Cli::command()),
         Command::ManPages(args) => manual::man_pages(args, Cli::command()),
     };
+    if is_nested && result.is_err() {
+        say!(
+            "this runs in one of Cordon's sandboxes already, and they do not nest: run it outside"
+        );
+    }
     status(result)
+}
+
+impl Command {
+    fn confines(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_) | Self::Supervise(_) | Self::Agent(_) | Self::Serve(_)
+        )
+    }
 }
 
 fn status(result: anyhow::Result<ExitCode>) -> ExitCode {

@@ -5,6 +5,7 @@
 mod support;
 
 mod kernel;
+mod layouts;
 mod races;
 mod reads;
 mod sockets;
