@@ -22,6 +22,10 @@ fn fifty_commands_at_once_with_random_kills_get_nothing_and_lose_nothing() {
         include_str!("../../examples/client.py"),
     );
     let soak = world.write(world.root.join("soak.py"), include_str!("soak.py"));
+    // As after weeks of use. Commands that each listed all this would take hundreds of MiB.
+    world.confined("touch first").run().ok();
+    world.sh(r#"cd $XDG_STATE_HOME/cordon/workspaces/*/history
+        seq -f "$(date +00%s).000000000_0_20260102T030405000Z-0a1b2c3d.%g" 20000 | xargs mkdir"#);
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port();
     let run = world.command("/usr/bin/python3").arg("-B").arg(soak);
@@ -37,6 +41,7 @@ fn fifty_commands_at_once_with_random_kills_get_nothing_and_lose_nothing() {
         acknowledged.as_array().unwrap().len()
     );
 
+    assert!(tally["peak KiB"].as_u64().unwrap() < 128 << 10, "{tally}");
     assert_eq!(
         world
             .sh("ls -A ../outside .git/hooks | grep -c planted || true")

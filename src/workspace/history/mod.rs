@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 pub use outcome::{Change, Content, Outcome};
 
@@ -27,6 +28,7 @@ pub const MAX_AGE: i64 = 14 * DAY;
 pub const MAX_BYTES: u64 = 2 << 30;
 
 const DAY: i64 = 24 * 60 * 60;
+const PRUNE_SECONDS: u64 = 10;
 
 /// A session in the history.
 pub struct Past {
@@ -114,13 +116,7 @@ impl History {
         ));
         fs::rename(dir, &filed).doing("create", &filed)?;
         let _ = fs::remove_file(filed.join("journal"));
-        // A live session's history grows with each command, so it is not listed after each.
-        let number = outcome
-            .header
-            .session
-            .split_once('.')
-            .and_then(|(_, n)| n.parse::<u64>().ok());
-        if number.is_none_or(|number| number < 32 || number.is_multiple_of(32)) {
+        if is_time_to_prune() {
             self.prune();
             self.prune_others();
         }
@@ -245,6 +241,14 @@ impl History {
         lock.lock().doing("lock", &self.dir)?;
         Ok(lock)
     }
+}
+
+/// A live session's history grows with each command, so its commands do not all list it.
+fn is_time_to_prune() -> bool {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    let now = state::now().0;
+    let is_due = |last: i64| (now.abs_diff(last) >= PRUNE_SECONDS).then_some(now);
+    LAST.fetch_update(Relaxed, Relaxed, is_due).is_ok()
 }
 
 /// `parts` are the latest first.
