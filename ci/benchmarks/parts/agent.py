@@ -10,7 +10,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -60,11 +60,12 @@ def run(bench: Bench) -> None:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         start = partial(start_client, project=bench.tree(10), port=server.server_port)
         rows = []
-        for label, measure, unit in [
+        measures: list[tuple[str, Callable[..., float], str]] = [
             ("Time to the first request", first_request, "ms"),
             ("Peak memory, resident", partial(peak, field="Rss:"), "MiB"),
             ("Peak memory, proportional", partial(peak, field="Pss:"), "MiB"),
-        ]:
+        ]
+        for label, measure, unit in measures:
             cases = {n: partial(measure, partial(start, words)) for n, words in CLIENTS.items()}
             figures = bench.medians(cases, runs=5)
             rows.append([label, *(cell(figures, name, BASE, unit) for name in CLIENTS)])
