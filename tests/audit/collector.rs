@@ -218,7 +218,6 @@ fn a_client_of_version_1_chooses_neither_user_nor_time_nor_session_and_nonsense_
         (json!({ "open": { "v": 2 } }), "version 1"),
         (json!({ "seal": {} }), "no session"),
         (json!("nonsense"), "unknown variant"),
-        (json!("x".repeat((2 << 20) - 2)), "longer than"),
     ] {
         let answer = speak(user, &[request]).remove(0);
         assert!(
@@ -226,6 +225,9 @@ fn a_client_of_version_1_chooses_neither_user_nor_time_nor_session_and_nonsense_
             "{answer}"
         );
     }
+    // Not a byte more than is read: closing on unread input would cost the client its answer.
+    let endless = user(CONNECT).stdin("x".repeat(2 << 20)).run().json();
+    assert!(endless["refused"].to_string().contains("longer than"));
     assert_eq!(status(&world), "intact");
 }
 

@@ -24,7 +24,7 @@ fn settings_past_their_limits_stop_the_start() {
         run().exits(125).prints("").stderr_has(".cordon.toml");
     }
     world.sh("truncate -s 100G .cordon.toml");
-    run().exits(125).stderr_has("4 MiB");
+    run().exits(125).stderr_has("over 4194304 bytes");
     world.sh("rm .cordon.toml");
     world.project_settings("[".repeat(1_000_000));
     run().exits(125).stderr_has("settings.json");

@@ -293,9 +293,12 @@ fn fifty_commands_at_once_and_five_thousand_in_a_row_leave_no_growth() {
         panic!()
     };
     println!("{before}\n{after}");
-    for what in ["processes", "threads", "descriptors", "tables", "mounts"] {
+    for what in ["processes", "threads", "tables", "mounts"] {
         assert_eq!(before[what], after[what], "{what}");
     }
+    // The last few commands keep their two pipes until another one starts.
+    let descriptors = |sample: &serde_json::Value| sample["descriptors"].as_u64().unwrap();
+    assert!(descriptors(after) <= descriptors(before) + 6);
     // The allocator keeps a little more or less. A leak of 400 bytes a command would show.
     assert!(
         after["kib"].as_u64().unwrap() < before["kib"].as_u64().unwrap() + 2000,
