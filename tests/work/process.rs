@@ -5,8 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::Signal;
 
-use crate::support::World;
+use crate::support::{Cmd, World};
 use crate::works;
+
+/// A suite that runs in the background starts with some signals ignored, and Cordon passes that on.
+fn with_default_signals(world: &World, script: &str) -> Cmd {
+    let args = ["--default-signal", "cordon", "run", "-c", script];
+    world.command("env").args(args)
+}
 
 #[test]
 fn the_commands_status_is_cordons() {
@@ -27,8 +33,10 @@ fn a_command_that_dies_of_a_signal_gives_128_plus_its_number() {
         ("SEGV", 11),
         ("TERM", 15),
     ] {
-        let suicide = world.confined(format!("kill -{name} $$; sleep 60"));
-        suicide.run().exits(128 + number);
+        let script = format!("kill -{name} $$; sleep 60");
+        with_default_signals(&world, &script)
+            .run()
+            .exits(128 + number);
     }
     assert_eq!(world.git_status(), "");
 }
@@ -109,9 +117,7 @@ fn a_signal_sent_to_cordon_reaches_the_command() {
         (Signal::WINCH, "WINCH"),
     ] {
         let script = format!("trap 'echo got; exit 7' {name}; sleep 600 & echo ready; wait");
-        // A suite that runs in the background starts with some of these ignored.
-        let args = ["--default-signal", "cordon", "run", "-c", &script];
-        let running = world.command("env").args(args).spawn();
+        let running = with_default_signals(&world, &script).spawn();
         running.wait_for("ready");
         running.signal(signal);
         running.wait().exits(7).prints("ready\ngot\n");
