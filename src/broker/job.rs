@@ -12,7 +12,7 @@ use super::pool::Request;
 use super::{Reply, family};
 use crate::audit::{Event, Kind};
 use crate::policy::{Decision, Rule};
-use crate::sys::{process::visible_group, signal};
+use crate::sys::{group::visible_group, signal};
 
 /// Positions for [`Request::stat_field`]. A session outside the pid namespace reads as 0.
 const SESSION: usize = 2;
@@ -93,7 +93,7 @@ impl Request<'_> {
         let session = self.stat_field(SESSION)? as i32;
         Ok(match self.broker.host {
             None => session == 0,
-            Some(_) => session == crate::sys::process::own_session(),
+            Some(_) => session == crate::sys::group::own_session(),
         })
     }
 

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::{Errno, Result};
-use rustix::process::{getpgrp, getpid, getsid, test_kill_process_group};
+use rustix::process::{getpid, test_kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
 use crate::protocol::broker::{Exit, FORWARDED};
+use crate::sys::group::{own_session, visible_group};
 use crate::sys::signal::{self, Signals};
 
 pub struct Job {
@@ -88,8 +89,9 @@ impl Job {
         if let Some(terminal) = terminal()
             && let Ok(group) = tcgetpgrp(&terminal)
             && test_kill_process_group(group) == Err(Errno::SRCH)
+            && let Ok(Some(own)) = visible_group(0)
         {
-            let _ = tcsetpgrp(&terminal, getpgrp());
+            let _ = tcsetpgrp(&terminal, own);
         }
     }
 
@@ -97,7 +99,7 @@ impl Job {
     /// script. The status there is 130 either way.
     pub fn pass_on_interrupt(&mut self, exit: Exit) {
         while self.next_signal().is_some() {}
-        let has_a_shell = getsid(None) != Ok(getpid());
+        let has_a_shell = own_session() != getpid().as_raw_pid();
         if self.interrupted && exit == Exit::Signal(libc::SIGINT) && has_a_shell {
             signal::suffer(libc::SIGINT);
         }

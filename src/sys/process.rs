@@ -220,15 +220,3 @@ pub fn landlock_abi() -> Result<i32> {
     check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) })
         .map(|abi| abi as i32)
 }
-
-/// The process group of `pid` (0 for the caller), or `None` if it is outside this pid namespace.
-pub fn visible_group(pid: i32) -> Result<Option<Pid>> {
-    // SAFETY: `getpgid` touches no memory.
-    check(unsafe { libc::getpgid(pid) }).map(Pid::from_raw)
-}
-
-/// This process's session, or 0 if that is outside this pid namespace.
-pub fn own_session() -> i32 {
-    // SAFETY: `getsid` touches no memory, and cannot fail for the caller.
-    unsafe { libc::getsid(0) }
-}

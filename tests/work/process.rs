@@ -185,6 +185,17 @@ fn process_substitution_and_here_documents_work() {
     works(&world, script).prints("a\nb\nc\n");
 }
 
+/// As under `nsenter`, where the session and the process group both have the id 0.
+#[test]
+fn a_session_that_began_in_another_pid_namespace_is_no_obstacle() {
+    let world = World::new();
+    let script = "cut -d' ' -f5,6 /proc/self/stat; cordon run -c 'exit 3'; echo $?";
+    let unshare = ["--map-current-user", "--pid", "--fork", "--mount-proc"];
+    let entered = world.command("unshare").args(unshare);
+    let run = entered.args(["sh", "-c", script]).run();
+    run.exits(0).prints("0 0\n3\n");
+}
+
 #[test]
 fn orphans_are_reaped() {
     let world = World::new();

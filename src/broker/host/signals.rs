@@ -4,7 +4,7 @@ use rustix::io::{Errno, Result};
 
 use crate::broker::pool::Request;
 use crate::broker::{Reply, family};
-use crate::sys::{process::visible_group, signal};
+use crate::sys::{group::visible_group, signal};
 
 /// A call that signals the one process or thread `target`, which is in a register and so stays
 /// what it is.

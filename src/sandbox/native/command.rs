@@ -212,8 +212,8 @@ impl Command {
         if self.exit.is_some() {
             return family::signal_all(signal);
         }
-        let _ = match sys::process::visible_group(first) {
-            group if to_group && group == sys::process::visible_group(0) => Ok(()),
+        let _ = match sys::group::visible_group(first) {
+            group if to_group && group == sys::group::visible_group(0) => Ok(()),
             // It has a group of its own, as `timeout` and shells make one.
             Ok(Some(group)) if to_group => sys::signal::send(-group.as_raw_pid(), signal),
             _ => sys::signal::send(first, signal),
