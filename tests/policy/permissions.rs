@@ -381,3 +381,28 @@ fn a_command_past_the_limits_is_refused() {
         assert!(reply["rule"].as_str().unwrap().contains("nest 12 deep"));
     }
 }
+
+#[test]
+fn a_command_that_trips_the_shell_parser_still_gets_an_answer() {
+    let world = World::new();
+    world.project_settings(json!({"permissions": {"deny": ["Bash(rm *)"]}}));
+    let decision = |line: &str| {
+        let line = line.replace('N', &"5".repeat(30));
+        bash(&world, json!({"command": line})).0
+    };
+    assert_eq!(decision("echo 5>a ~5 N >b '<id>N</id>'"), "allow");
+    for line in [
+        "echo N>a",
+        "echo ~N",
+        "echo ~-N/a",
+        "sh -c 'echo N<a'",
+        r#"<<- $["";${"#,
+        "cat <<'' ",
+        "cat <<'' \\",
+        "$(cat <<  ",
+        r#"$( <<""<<"")$[${"#,
+        r#"<<""$($($(  )<<"")}"#,
+    ] {
+        assert_eq!(decision(&format!("rm a; {line}")), "deny", "{line}");
+    }
+}

@@ -9,6 +9,7 @@ mod command_pattern;
 mod paths;
 mod programs;
 mod shell;
+mod syntax;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;

@@ -7,7 +7,7 @@ use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Item, IoFileRedirectT
 use brush_parser::word::{self, TildeExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token};
 
-use super::programs;
+use super::{programs, syntax};
 use crate::policy::Access;
 
 /// The longest command line, in bytes: what Linux takes as one argument.
@@ -90,7 +90,7 @@ struct Walker {
 impl Walker {
     fn script(&mut self, text: &str) -> Walked {
         self.nested(|walker| {
-            let tokens = brush_parser::tokenize_str(text).ok();
+            let tokens = syntax::tokenize(text);
             if tokens.as_deref().is_some_and(nests_too_deeply) {
                 return Err(TooComplex);
             }
@@ -338,9 +338,9 @@ impl Walker {
             raw: raw.to_owned(),
             ..Word::default()
         };
-        match parse(raw, &self.options) {
-            Ok(pieces) => self.pieces(&pieces, false, &mut word)?,
-            Err(_) => self.guess(raw),
+        match (!syntax::has_impossible_tilde(raw)).then(|| parse(raw, &self.options)) {
+            Some(Ok(pieces)) => self.pieces(&pieces, false, &mut word)?,
+            _ => self.guess(raw),
         }
         Ok(word)
     }
