@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail};
 use serde_json::{Value, json};
 
 use super::api::Reply;
-use super::conversation::Conversation;
+use super::conversation::{Conversation, UNFINISHED};
 use super::supervisor::Ruling;
 use super::tools::{Call, Change, Output, Tool};
 use super::turn::{Agent, Halt, Role};
@@ -145,7 +145,15 @@ impl Agent<'_> {
                     ..
                 }))
             );
-        let heard = if self.cancel.is_set() {
+        // A dying supervisor closes the desk's line and the call's in either order.
+        let is_cut_off = match self.cancel.is_set() {
+            true => self.session.desk.is_closed(),
+            false => matches!(error.downcast_ref(), Some(ClientError::Closed)),
+        };
+        let heard = if is_cut_off {
+            message = UNFINISHED.to_owned();
+            Err(Halt::Failed(ClientError::Closed.to_string()))
+        } else if self.cancel.is_set() {
             message = format!(
                 "The user interrupted this call {} it began.",
                 if has_run { "after" } else { "before" }

@@ -7,7 +7,7 @@ use super::transcript::{Entry, Transcript};
 use super::turn::Halt;
 use super::{items, text};
 
-const UNFINISHED: &str =
+pub const UNFINISHED: &str =
     "The session stopped before this call had a result. It may or may not have run.";
 /// A little low, so that estimates are a little high.
 pub const BYTES_PER_TOKEN: u64 = 3;

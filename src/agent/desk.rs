@@ -1,6 +1,7 @@
 //! The loop's line to the supervisor's front end, which owns the terminal and the output.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
@@ -18,6 +19,7 @@ pub type Work = (Order, Vec<OwnedFd>, Cancel);
 
 pub struct Desk {
     link: Link,
+    is_closed: AtomicBool,
     waiting: Mutex<Option<Sender<Result<Value, String>>>>,
 }
 
@@ -36,6 +38,7 @@ impl Desk {
         let (setup, _) = link.receive()?.context("the supervisor has gone")?;
         let desk = Arc::new(Self {
             link,
+            is_closed: AtomicBool::new(false),
             waiting: Mutex::default(),
         });
         let (queue, orders) = mpsc::channel();
@@ -55,7 +58,13 @@ impl Desk {
                 order => drop(queue.send((order, files, cancel.clone()))),
             }
         }
+        self.is_closed.store(true, Ordering::SeqCst);
         cancel.set();
+    }
+
+    /// The supervisor has gone. That cancels the work in hand, though the user did not.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
     }
 
     /// If the supervisor has gone, the reader finds that out.
