@@ -254,3 +254,14 @@ fn named_headers_are_stripped_from_responses() {
     net.network(json!({"allowedDomains": ["a.test"], "tlsTerminate": {}, "stripResponseHeaders": ["X-Tracker"]}));
     assert!(!has_tracker());
 }
+
+#[test]
+fn a_refused_upload_over_http2_still_reads_the_reason() {
+    let net = Internet::new();
+    net.network(json!({"tlsTerminate": {}, "allowRead": ["a.test/hello"]}));
+    // More than the stream's window, so the client cannot have finished before the refusal.
+    let upload =
+        "head -c 3000000 /dev/zero | curl -sS --http2 --data-binary @- https://a.test/hello";
+    net.confined(upload).run().ok().stdout_has("is refused");
+    assert!(!net.seen().contains("HTTP/"));
+}

@@ -12,7 +12,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncReadExt, copy_bidirectional};
@@ -30,6 +30,8 @@ pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, hyper::Error>;
 
 /// How long a first line may take before the stream counts as some other protocol.
 const SNIFF_TIME: Duration = Duration::from_millis(500);
+/// How long the body of a refused request is read and thrown away.
+const DISCARD_TIME: Duration = Duration::from_secs(2);
 /// The log gets this much of a path.
 const LOGGED_PATH: usize = 200;
 
@@ -101,11 +103,11 @@ pub async fn forward(
     if let Err(failure) = hold_host(&origin, &request) {
         let mut response = reply::failure(&failure);
         *response.status_mut() = StatusCode::MISDIRECTED_REQUEST;
-        return Ok(response);
+        return Ok(refuse(request, response).await);
     }
     let upgrades = headers::prepare_request(request.headers_mut());
     if let Err(failure) = judge(&origin, &request, upgrades).await {
-        return Ok(reply::failure(&failure));
+        return Ok(refuse(request, reply::failure(&failure)).await);
     }
     let policy = gate.policy();
     // A person who lets a connection through has not been asked about a credential.
@@ -144,6 +146,16 @@ pub async fn forward(
         Some(swaps) => swaps.undo_in(response),
         None => response.map(BodyExt::boxed_unsync),
     })
+}
+
+/// HTTP/2 resets a stream whose body is left unread, and curl then drops the answer with its reason.
+async fn refuse(request: Request<Incoming>, answer: Response<Body>) -> Response<Body> {
+    if request.version() == Version::HTTP_2 {
+        let mut body = request.into_body();
+        let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _ = timeout(DISCARD_TIME, discard).await;
+    }
+    answer
 }
 
 /// Inside a tunnel, a request must be for the name that was judged. Servers that share an address
