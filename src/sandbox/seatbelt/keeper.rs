@@ -319,7 +319,9 @@ impl Attendant<'_> {
     fn deliver(&self, signal: i32, went_to_group: bool) {
         let _ = match crate::sys::group::visible_group(self.first.as_raw_pid()) {
             group if went_to_group && group == crate::sys::group::visible_group(0) => Ok(()),
-            Ok(group) if group == self.first => sys::signal::send(-group.as_raw_pid(), signal),
+            Ok(Some(group)) if group == self.first => {
+                sys::signal::send(-group.as_raw_pid(), signal)
+            }
             _ => sys::signal::send(self.first.as_raw_pid(), signal),
         };
     }
