@@ -386,11 +386,11 @@ fn a_command_past_the_limits_is_refused() {
 fn a_command_that_trips_the_shell_parser_still_gets_an_answer() {
     let world = World::new();
     world.project_settings(json!({"permissions": {"deny": ["Bash(rm *)"]}}));
-    let decision = |line: &str| {
-        let line = line.replace('N', &"5".repeat(30));
-        bash(&world, json!({"command": line})).0
+    let answer = |line: &str| {
+        let input = json!({"command": line.replace('N', &"5".repeat(30))});
+        why(&world, &["tool", "Bash", &input.to_string()])
     };
-    assert_eq!(decision("echo 5>a ~5 N >b '<id>N</id>'"), "allow");
+    assert_eq!(answer("echo 5>a ~5 N >b '<id>N</id>'")["decision"], "allow");
     for line in [
         "echo N>a",
         "echo ~N",
@@ -403,6 +403,10 @@ fn a_command_that_trips_the_shell_parser_still_gets_an_answer() {
         r#"$( <<""<<"")$[${"#,
         r#"<<""$($($(  )<<"")}"#,
     ] {
-        assert_eq!(decision(&format!("rm a; {line}")), "deny", "{line}");
+        let reply = answer(&format!("rm a; {line}"));
+        assert_eq!(reply["decision"], "deny", "{line}");
+        // A build that unwinds denies after a panic too, but as past the limits.
+        let rule = reply["rule"].as_str().unwrap();
+        assert!(rule.contains("Bash(rm *)"), "{line}: {rule}");
     }
 }
