@@ -256,12 +256,30 @@ fn named_headers_are_stripped_from_responses() {
 }
 
 #[test]
-fn a_refused_upload_over_http2_still_reads_the_reason() {
+fn an_upload_that_goes_nowhere_still_reads_the_reason() {
     let net = Internet::new();
-    net.network(json!({"tlsTerminate": {}, "allowRead": ["a.test/hello"]}));
-    // More than the stream's window, so the client cannot have finished before the refusal.
-    let upload =
-        "head -c 3000000 /dev/zero | curl -sS --http2 --data-binary @- https://a.test/hello";
-    net.confined(upload).run().ok().stdout_has("is refused");
-    assert!(!net.seen().contains("HTTP/"));
+    net.network(
+        json!({"tlsTerminate": {}, "allowedDomains": ["c.test"], "allowRead": ["a.test/hello"]}),
+    );
+    // More than the stream's window, so the client cannot have finished before the answer.
+    let upload = "head -c 3000000 /dev/zero \
+        | curl -sS --http2 -w 'version %{http_version}' --data-binary @-";
+    for (request, reason, version) in [
+        ("https://a.test/hello", "is refused", "version 2"),
+        (
+            "-H 'Host: b.test' https://a.test/hello",
+            "the Host header",
+            "version 2",
+        ),
+        // With no server to agree on a version with, the gateway prefers HTTP/1.1.
+        (
+            "https://c.test/hello",
+            "invalid peer certificate",
+            "version 1.1",
+        ),
+    ] {
+        let ran = net.confined(format!("{upload} {request}")).run();
+        ran.ok().stdout_has(reason).stdout_has(version);
+        assert!(!net.seen().contains("HTTP/"));
+    }
 }
