@@ -145,15 +145,16 @@ impl Agent<'_> {
                     ..
                 }))
             );
+        let is_cancelled = self.cancel.is_set();
         // A dying supervisor closes the desk's line and the call's in either order.
-        let is_cut_off = match self.cancel.is_set() {
+        let is_cut_off = match is_cancelled {
             true => self.session.desk.is_closed(),
             false => matches!(error.downcast_ref(), Some(ClientError::Closed)),
         };
         let heard = if is_cut_off {
             message = UNFINISHED.to_owned();
             Err(Halt::Failed(ClientError::Closed.to_string()))
-        } else if self.cancel.is_set() {
+        } else if is_cancelled {
             message = format!(
                 "The user interrupted this call {} it began.",
                 if has_run { "after" } else { "before" }
