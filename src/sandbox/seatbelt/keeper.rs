@@ -317,8 +317,8 @@ impl Attendant<'_> {
 
     /// A signal that went to this process's whole group has reached the command, if that is in it.
     fn deliver(&self, signal: i32, went_to_group: bool) {
-        let _ = match crate::sys::group::visible_group(self.first.as_raw_pid()) {
-            group if went_to_group && group == crate::sys::group::visible_group(0) => Ok(()),
+        let _ = match sys::group::visible_group(self.first.as_raw_pid()) {
+            group if went_to_group && group == sys::group::visible_group(0) => Ok(()),
             Ok(Some(group)) if group == self.first => {
                 sys::signal::send(-group.as_raw_pid(), signal)
             }
