@@ -190,8 +190,12 @@ fn a_mode_decides_only_what_no_rule_does() {
     auto.run().ok().stderr_has("auto behaves as default");
 }
 
+fn why_bash(world: &World, input: Value) -> Value {
+    why(world, &["tool", "Bash", &input.to_string()])
+}
+
 fn bash(world: &World, input: Value) -> (String, bool) {
-    let reply = why(world, &["tool", "Bash", &input.to_string()]);
+    let reply = why_bash(world, input);
     (
         reply["decision"].as_str().unwrap().to_owned(),
         reply["sandboxed"] == true,
@@ -373,10 +377,7 @@ fn a_command_past_the_limits_is_refused() {
         nest("nice ", "", 10_000),
         nest("eval ", "", 1000),
     ] {
-        let reply = why(
-            &world,
-            &["tool", "Bash", &json!({"command": line}).to_string()],
-        );
+        let reply = why_bash(&world, json!({"command": line}));
         assert_eq!(reply["decision"], "deny", "{}", &line[..20]);
         assert!(reply["rule"].as_str().unwrap().contains("nest 12 deep"));
     }
@@ -388,7 +389,7 @@ fn a_command_that_trips_the_shell_parser_still_gets_an_answer() {
     world.project_settings(json!({"permissions": {"deny": ["Bash(rm *)"]}}));
     let answer = |line: &str| {
         let input = json!({"command": line.replace('N', &"5".repeat(30))});
-        why(&world, &["tool", "Bash", &input.to_string()])
+        why_bash(&world, input)
     };
     assert_eq!(answer("echo 5>a ~5 N >b '<id>N</id>'")["decision"], "allow");
     for line in [
