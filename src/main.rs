@@ -1,5 +1,5 @@
 //! The `cordon` binary.
 
 fn main() -> std::process::ExitCode {
-    cordon::cli::main()
+    cordon_cli::main()
 }

@@ -9,8 +9,8 @@ use std::hint::black_box;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use cordon::settings::{self, Flags};
-use cordon::supervisor::context;
+use cordon_settings::{self as settings, Flags};
+use cordon_supervisor::context;
 
 const ROUNDS: usize = 200;
 

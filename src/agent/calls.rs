@@ -4,6 +4,9 @@
 use std::time::Instant;
 
 use anyhow::{anyhow, bail};
+use cordon_policy::Decision;
+use cordon_protocol::agent::Objection;
+use cordon_protocol::control::{ClientError, Fault};
 use serde_json::{Value, json};
 
 use super::api::Reply;
@@ -12,9 +15,6 @@ use super::supervisor::Ruling;
 use super::tools::{Call, Change, Output, Tool};
 use super::turn::{Agent, Halt, Role};
 use super::{in_parallel, lock, note_block, text, text_block};
-use crate::policy::Decision;
-use crate::protocol::agent::Objection;
-use crate::protocol::control::{ClientError, Fault};
 
 const MOST_AT_ONCE: usize = 10;
 /// How often one call's input may be replaced while it waits for approval.

@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context as _;
+use cordon_protocol::Channel;
+use cordon_protocol::agent::{Link, News, Order, Setup};
 use serde_json::{Value, json};
 
 use super::cancel::Cancel;
 use super::lock;
 use super::supervisor::Supervisor;
-use crate::protocol::Channel;
-use crate::protocol::agent::{Link, News, Order, Setup};
 
 /// An order, with its descriptors and the signal that interrupts it.
 pub type Work = (Order, Vec<OwnedFd>, Cancel);

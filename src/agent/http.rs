@@ -6,12 +6,12 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use cordon_protocol::Channel;
+use cordon_protocol::agent::{Piece, Request};
 use serde_json::json;
 
 use super::cancel::{Cancel, Guard};
 use super::supervisor::Supervisor;
-use crate::protocol::Channel;
-use crate::protocol::agent::{Piece, Request};
 
 /// How long a server may say nothing.
 const SILENCE: Duration = Duration::from_secs(300);

@@ -10,6 +10,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::Context as _;
+use cordon_protocol::agent::{News, Opening, Order, Setup, new_id};
+use cordon_protocol::control::SOCKET_VARIABLE;
 use serde_json::{Value, json};
 
 use super::api::models::{Ledger, TABLE};
@@ -24,8 +26,6 @@ use super::tools::{self, Tool};
 use super::transcript::Transcript;
 use super::turn::{Agent, Halt, Role, State};
 use super::{items, lock, note_block, text_block, text_of};
-use crate::protocol::agent::{News, Opening, Order, Setup, new_id};
-use crate::protocol::control::SOCKET_VARIABLE;
 
 const PLANNING: &str = "You are in plan mode. Read and search, but change nothing. When you have a \
     plan, present it: with ExitPlanMode if you have that tool, and otherwise as your answer.";

@@ -8,16 +8,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow};
+use cordon_policy::Decision;
+use cordon_protocol::Channel;
+use cordon_protocol::agent::{FILES_ARGUMENT, Screened};
+use cordon_protocol::control::{Client, ClientError, Ran, Run};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cancel::Cancel;
 use super::files::{Done, Job};
-use crate::policy::Decision;
-use crate::protocol::Channel;
-use crate::protocol::agent::{FILES_ARGUMENT, Screened};
-use crate::protocol::control::{Client, ClientError, Ran, Run};
 
 /// How long a file tool may take, in milliseconds.
 const FILE_TIME: u64 = 60_000;

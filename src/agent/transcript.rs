@@ -5,10 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
+use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::text::printable;
 
 const VERSION: u64 = 1;
 

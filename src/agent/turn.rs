@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use cordon_protocol::agent::News;
 use serde_json::{Value, json};
 
 use super::api::{Query, Reply};
@@ -15,7 +16,6 @@ use super::session::Session;
 use super::tools::{Tool, Worktree};
 use super::transcript::Entry;
 use super::{lock, note_block, text_of};
-use crate::protocol::agent::News;
 
 /// How often in a row the model is sent back without having called a tool: after the length
 /// limit, a pause, or a hook's objection.

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
+use cordon_policy::{Decision, Limit, Rule};
 use serde::{Deserialize, Serialize};
-
-use crate::policy::{Decision, Limit, Rule};
 
 /// What an event is about. The log calls this `type`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

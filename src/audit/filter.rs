@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use cordon_policy::Decision;
+use cordon_policy::network::{Host, HostPattern};
 use globset::GlobMatcher;
 use jiff::Timestamp;
 
 use super::{Kind, Record};
-use crate::policy::Decision;
-use crate::policy::network::{Host, HostPattern};
 
 /// A record must meet every condition, and one entry of each list that is not empty.
 #[derive(Debug, Clone, Default)]

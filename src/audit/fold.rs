@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use cordon_policy::{Decision, Origin};
+
 use super::{Event, Kind};
-use crate::policy::{Decision, Origin};
 
 /// The table is emptied when it holds this many different events.
 const MAX_REMEMBERED: usize = 1024;
@@ -109,7 +110,7 @@ fn without_target(event: Event) -> Event {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::Rule;
+    use cordon_policy::Rule;
 
     fn refusal(key: &str, path: &str, pid: u32) -> Event {
         Event {

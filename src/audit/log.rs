@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use cordon_policy::{AuditPolicy, Decision, Rule};
+use cordon_text::printable;
+
 use super::fold::Folder;
 use super::outlets::{Outlets, cite};
 use super::{Error, Event, Kind, Record, Store, Writer, new_session_name, writer};
-use crate::policy::{AuditPolicy, Decision, Rule};
-use crate::text::printable;
 
 /// How often the counts of a running flood are written.
 const FOLD_INTERVAL: Duration = Duration::from_secs(1);
@@ -223,7 +224,7 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
-    use crate::audit::{Reader, Status, verify};
+    use crate::{Reader, Status, verify};
 
     fn refusal() -> Event {
         Event {

@@ -5,12 +5,13 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use cordon_policy::Rule;
+use cordon_policy::audit::{AuditPolicy, Collection, Forwarding};
+use cordon_text::printable;
+
 use super::collector::Client;
 use super::forward::{Forwarder, spool};
 use super::{Error, Record, Store};
-use crate::policy::Rule;
-use crate::policy::audit::{AuditPolicy, Collection, Forwarding};
-use crate::text::printable;
 
 #[derive(Default)]
 pub(super) struct Outlets {

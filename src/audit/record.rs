@@ -5,12 +5,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use cordon_policy::{Decision, Layer};
+use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 
 use super::redact::redact;
 use super::{Event, Kind};
-use crate::policy::{Decision, Layer};
-use crate::text::printable;
 
 /// Goes up only when a field changes its meaning. New fields and types leave it alone.
 pub(super) const VERSION: u32 = 1;

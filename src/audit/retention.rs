@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
+use cordon_policy::{AuditPolicy, Decision, Rule};
 use jiff::{SignedDuration, Timestamp};
 
 use super::forward::spool;
 use super::store::{self, Session, Store};
 use super::{Error, Event, Kind};
-use crate::policy::{AuditPolicy, Decision, Rule};
 
 /// The first call of each day applies the policy, and returns an event if it removed anything.
 pub(super) fn apply(store: &Store, policy: &AuditPolicy) -> Option<Event> {

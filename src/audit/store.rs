@@ -144,7 +144,7 @@ pub fn is_held(first_file: &Path) -> bool {
 
 /// A name that is safe as a file's, and sorts by starting time.
 pub fn new_session_name() -> io::Result<String> {
-    let random = crate::sys::random::<4>()?;
+    let random = cordon_sys::random::<4>()?;
     let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%3fZ");
     Ok(format!("{time}-{}", hex::encode(random)))
 }

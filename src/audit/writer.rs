@@ -7,13 +7,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use cordon_policy::{AuditPolicy, Decision, Rule};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
 use super::chain::Link;
 use super::store::{self, Store};
 use super::{Account, Error, Event, Kind, Reader, Record, retention};
-use crate::policy::{AuditPolicy, Decision, Rule};
 
 /// A file's first write gives it this much, so a short session asks for no more.
 const BLOCK: u64 = 4096;
@@ -225,7 +225,7 @@ impl Writer {
 
 /// A file system that cannot set room aside is written to all the same.
 fn set_aside(file: &File, from: u64, to: u64) -> io::Result<()> {
-    match crate::sys::portable::reserve(file, from, to - from) {
+    match cordon_sys::portable::reserve(file, from, to - from) {
         Err(errno @ (Errno::NOSPC | Errno::DQUOT)) => Err(errno.into()),
         _ => Ok(()),
     }

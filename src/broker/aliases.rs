@@ -8,12 +8,12 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use cordon_policy::{Effect, Rule, View};
 use rustix::fs::{AtFlags, CWD, FileType, Stat};
 use rustix::io::Result;
 
 use super::resolve::kind_of;
 use super::walk::{self, Unlistable};
-use crate::policy::{Effect, Rule, View};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Inode(u64, u64);

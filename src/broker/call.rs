@@ -1,13 +1,13 @@
 //! The brokered calls, with their arguments copied out of the caller and their many spellings
 //! reduced to one each.
 
+use cordon_sys::{self as sys, seccomp::Notification};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, XattrFlags};
 use rustix::io::{Errno, Result};
 use syscalls::Sysno;
 
 use super::moves::rename_end;
 use super::pool::Request;
-use crate::sys::{self, seccomp::Notification};
 
 const XATTR_NAME_MAX: usize = 255;
 const XATTR_SIZE_MAX: u64 = 65536;

@@ -7,12 +7,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
+use cordon_sys::{self as sys, errno_of};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::pool::Request;
-use crate::sys::{self, errno_of};
 
 /// The longest path that the kernel takes, with its final NUL.
 pub const PATH_MAX: usize = libc::PATH_MAX as usize;

@@ -1,5 +1,7 @@
 //! Making and removing names.
 
+use cordon_policy::Access;
+use cordon_workspace::Intent;
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::{Errno, Result};
 
@@ -7,8 +9,6 @@ use super::Reply;
 use super::call::{Name, Node};
 use super::pool::Request;
 use super::resolve::Entry;
-use crate::policy::Access;
-use crate::workspace::Intent;
 
 pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
     let kind = match node {

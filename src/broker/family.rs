@@ -4,8 +4,7 @@
 use std::collections::HashMap;
 
 use bstr::ByteSlice;
-
-use crate::sys;
+use cordon_sys as sys;
 
 fn own_pid() -> i32 {
     rustix::process::getpid().as_raw_pid()

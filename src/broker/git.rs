@@ -5,16 +5,16 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Access, Decision, Rule, Verdict};
+use cordon_workspace::Intent;
+use cordon_workspace::git::guard::{Act, Guard, Refusal};
 use rustix::fs::RenameFlags;
 use rustix::io::{Errno, Result};
 
 use super::journal::errno;
 use super::pool::Request;
 use super::resolve::Entry;
-use crate::audit::{Event, Kind};
-use crate::policy::{Access, Decision, Rule, Verdict};
-use crate::workspace::Intent;
-use crate::workspace::git::guard::{Act, Guard, Refusal};
 
 impl Request<'_> {
     /// Whether `act` may happen at `path` although `verdict` denies it.

@@ -10,6 +10,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use cordon_protocol::net::{
+    Answer, Caller, DNS_PORT, INWARD_V6, MAX_MESSAGE, PROXY_PORT, Report, Sockets,
+    TRANSPARENT_PORT, is_sandbox_local,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{
@@ -19,10 +23,6 @@ use rustix::net::{
 
 use super::pool::Request;
 use super::{Reply, sockets};
-use crate::protocol::net::{
-    Answer, Caller, DNS_PORT, INWARD_V6, MAX_MESSAGE, PROXY_PORT, Report, Sockets,
-    TRANSPARENT_PORT, is_sandbox_local,
-};
 
 /// Loopback answers within the call, unless the server's queue is full.
 const LOOPBACK_PATIENCE: Timespec = Timespec {

@@ -3,16 +3,15 @@
 
 use std::os::fd::AsFd;
 
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Decision, Rule};
+use cordon_sys::{group::visible_group, signal};
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::{Errno, Result};
-
 use rustix::process::Pid;
 
 use super::pool::Request;
 use super::{Reply, family};
-use crate::audit::{Event, Kind};
-use crate::policy::{Decision, Rule};
-use crate::sys::{group::visible_group, signal};
 
 /// Positions for [`Request::stat_field`]. A session outside the pid namespace reads as 0.
 const SESSION: usize = 2;
@@ -93,7 +92,7 @@ impl Request<'_> {
         let session = self.stat_field(SESSION)? as i32;
         Ok(match self.broker.host {
             None => session == 0,
-            Some(_) => session == crate::sys::group::own_session(),
+            Some(_) => session == cordon_sys::group::own_session(),
         })
     }
 

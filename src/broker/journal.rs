@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use cordon_workspace::Intent;
+use cordon_workspace::state::Node;
 use rustix::io::{Errno, Result};
 
 use super::pool::Request;
 use super::resolve::{Object, Tie};
-use crate::workspace::Intent;
-use crate::workspace::state::Node;
 
 impl Request<'_> {
     /// Does `act` once `intent` is in the journal. What cannot be recorded is not done.

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Access, Decision, Rule, Verdict};
+use cordon_protocol::broker::Report;
+use cordon_workspace::git::guard::Act;
 use rustix::fs::{FileType, Stat};
 use rustix::io::{Errno, Result};
 
 use super::pool::Request;
 use super::resolve::{Entry, Object, Tie, kind_of};
-use crate::audit::{Event, Kind};
-use crate::policy::{Access, Decision, Rule, Verdict};
-use crate::protocol::broker::Report;
-use crate::workspace::git::guard::Act;
 
 /// What is about to happen to a name.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,6 +2,9 @@
 //!
 //! None of these is ever resumed, because Landlock would allow it on any file.
 
+use cordon_sys as sys;
+use cordon_workspace::Intent;
+use cordon_workspace::git::guard::Act;
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::{Errno, Result};
 
@@ -9,9 +12,6 @@ use super::Reply;
 use super::call::{Alteration, Subject};
 use super::pool::Request;
 use super::resolve::Object;
-use crate::sys;
-use crate::workspace::Intent;
-use crate::workspace::git::guard::Act;
 
 pub fn alter(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Result<Reply> {
     let held = request.hold_names()?;

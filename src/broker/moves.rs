@@ -5,6 +5,9 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cordon_policy::{Access, Layer, Verdict};
+use cordon_workspace::Intent;
+use cordon_workspace::git::guard::Act;
 use rustix::fs::{AtFlags, CWD, FileType, RenameFlags, Stat, StatxFlags};
 use rustix::io::{Errno, Result};
 
@@ -15,9 +18,6 @@ use super::judge::Change;
 use super::pool::Request;
 use super::resolve::{Entry, Tie, kind_of};
 use super::walk::{self, Unlistable};
-use crate::policy::{Access, Layer, Verdict};
-use crate::workspace::Intent;
-use crate::workspace::git::guard::Act;
 
 pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags) -> Result<Reply> {
     let _held = request.hold_names_alone()?;

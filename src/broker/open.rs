@@ -3,6 +3,9 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use cordon_policy::{Access, Backing, Reads};
+use cordon_workspace::Intent;
+use cordon_workspace::git::guard::Act;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
@@ -11,9 +14,6 @@ use super::call::Name;
 use super::judge::Change;
 use super::pool::Request;
 use super::resolve::{self, Entry, Lookup, Object, Tie};
-use crate::policy::{Access, Backing, Reads};
-use crate::workspace::Intent;
-use crate::workspace::git::guard::Act;
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that is part of it.
 const UNNAMED: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);

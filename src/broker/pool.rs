@@ -5,6 +5,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use cordon_sys::seccomp::Notification;
+use cordon_sys::{self as sys, signal::Ticker};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
@@ -12,8 +14,6 @@ use rustix::thread::UnshareFlags;
 
 use super::nearby::Nearby;
 use super::{Broker, Reply, call, handle};
-use crate::sys::seccomp::Notification;
-use crate::sys::{self, signal::Ticker};
 
 /// More threads than this only contend for the kernel's queue.
 const MOST_THREADS: usize = 8;

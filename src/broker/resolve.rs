@@ -10,12 +10,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use cordon_policy::Access;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::call::{Name, Subject};
 use super::pool::Request;
-use crate::policy::Access;
 
 /// The kernel's `MAXSYMLINKS`.
 const MOST_SYMLINKS: u32 = 40;

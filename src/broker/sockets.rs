@@ -5,13 +5,13 @@
 
 use std::os::fd::OwnedFd;
 
+use cordon_sys as sys;
 use rustix::fs::OFlags;
 use rustix::io::Result;
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::pool::Request;
 use super::{Reply, inet, unix};
-use crate::sys;
 
 /// Binding on the caller's behalf would spoil `getsockname`, so this call is checked and then
 /// resumed. A caller that changes the path in between gains an empty socket node at most.

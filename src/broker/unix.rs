@@ -3,6 +3,10 @@
 use std::os::fd::OwnedFd;
 
 use bstr::ByteSlice;
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Backing, Decision, Rule};
+use cordon_sys::errno_of;
+use cordon_workspace::Intent;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
@@ -11,10 +15,6 @@ use super::call::{Name, Subject};
 use super::pool::Request;
 use super::resolve::Object;
 use super::{Host, entries, sockets};
-use crate::audit::{Event, Kind};
-use crate::policy::{Backing, Decision, Rule};
-use crate::sys::errno_of;
-use crate::workspace::Intent;
 
 const FAMILY: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 

@@ -4,12 +4,11 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
-
-use crate::audit::Log;
-use crate::supervisor::{self, changes};
-use crate::text::printable;
-use crate::workspace::state::Time;
-use crate::workspace::{self, Ending, Workspace};
+use cordon_audit::Log;
+use cordon_supervisor::{self as supervisor, changes};
+use cordon_text::printable;
+use cordon_workspace::state::Time;
+use cordon_workspace::{self as workspace, Ending, Workspace};
 
 /// How many paths of one kind are named before the rest are counted.
 const NAMED: usize = 10;

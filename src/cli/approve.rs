@@ -7,14 +7,13 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
+use cordon_protocol::approval::{Answer, Call, Question, Receipt, Subject, VERSION};
+use cordon_supervisor::approvals::desk::{self, Desk, Line};
+use cordon_supervisor::approvals::{self, Store};
+use cordon_supervisor::state_dir;
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
-
-use crate::protocol::approval::{Answer, Call, Question, Receipt, Subject, VERSION};
-use crate::supervisor::approvals::desk::{self, Desk, Line};
-use crate::supervisor::approvals::{self, Store};
-use crate::supervisor::state_dir;
-use crate::text::printable;
 
 /// Nobody reads a question this fast, so what is typed sooner was meant for the one before.
 pub(super) const READING_TIME: Duration = Duration::from_millis(400);
@@ -94,7 +93,7 @@ fn list(state_dir: &Path, json: bool) -> anyhow::Result<()> {
 fn revoke(state_dir: &Path, ids: &[String]) -> anyhow::Result<()> {
     let (store, log) = (
         Store::new(state_dir),
-        crate::supervisor::open_own_log(state_dir)?,
+        cordon_supervisor::open_own_log(state_dir)?,
     );
     let who = format!(
         "{} (cordon approve, pid {})",

@@ -6,14 +6,14 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use cordon_text::printable;
+use cordon_workspace::history::{Change, Content, History, Outcome, Past};
+use cordon_workspace::state::{Node, State};
+use cordon_workspace::undo::Obstacle;
+use cordon_workspace::{Tree, why_notable};
 use serde_json::json;
 
 use super::aftermath::{self, Here, relative, timestamp};
-use crate::text::printable;
-use crate::workspace::history::{Change, Content, History, Outcome, Past};
-use crate::workspace::state::{Node, State};
-use crate::workspace::undo::Obstacle;
-use crate::workspace::{Tree, why_notable};
 
 /// Larger files are said to differ, and not compared.
 const MAX_DIFF: u64 = 8 << 20;

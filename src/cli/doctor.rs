@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Context as _;
+use cordon_policy::{Backend, Level};
+use cordon_protocol::broker::Failure;
+use cordon_sandbox::coverage::{self, Kept};
+use cordon_sandbox::{self as sandbox, Sandbox, remedy};
+use cordon_supervisor::Context;
+use cordon_sys as sys;
+use cordon_text::printable;
 use serde::Serialize;
 
 use super::flags::PolicyFlags;
 use super::policy::print;
-use crate::policy::{Backend, Level};
-use crate::protocol::broker::Failure;
-use crate::sandbox::coverage::{self, Kept};
-use crate::sandbox::{self, Sandbox, remedy};
-use crate::supervisor::Context;
-use crate::sys;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use crate::settings::document::Position;
-use crate::settings::{Flags, Given, Node, Value};
+use cordon_settings::document::Position;
+use cordon_settings::{Flags, Given, Node, Value};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct PolicyFlags {
@@ -39,7 +39,7 @@ pub struct PolicyFlags {
     #[arg(long, help_heading = "Policy", value_name = "MODE")]
     permission_mode: Option<String>,
     /// The mechanism that confines the command
-    #[arg(long, help_heading = "Policy", value_name = "NAME", value_parser = crate::settings::BACKENDS.to_vec())]
+    #[arg(long, help_heading = "Policy", value_name = "NAME", value_parser = cordon_settings::BACKENDS.to_vec())]
     backend: Option<String>,
 }
 

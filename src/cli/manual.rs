@@ -5,8 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context as _;
 use clap_complete::Shell;
-
-use crate::text::printable;
+use cordon_text::printable;
 
 #[derive(clap::Args)]
 pub struct Completions {

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Decision, Rule};
+use cordon_text::printable;
+use cordon_workspace::quarantine::{Item, Quarantine};
 use serde_json::json;
 
 use super::aftermath::{self, Here, timestamp};
-use crate::audit::{Event, Kind};
-use crate::policy::{Decision, Rule};
-use crate::text::printable;
-use crate::workspace::quarantine::{Item, Quarantine};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -115,7 +115,7 @@ fn restore(here: &Here, quarantine: &Quarantine, items: &[&Item], yes: bool) -> 
     if !yes && aftermath::can_ask() {
         aftermath::confirm("restore?")?;
     }
-    let log = crate::supervisor::open_own_log(&here.state_dir)?;
+    let log = cordon_supervisor::open_own_log(&here.state_dir)?;
     let restored = items.iter().try_for_each(|item| {
         quarantine.restore(item)?;
         let rule = Rule::built_in("scrub", "the user may restore what was quarantined");

@@ -6,15 +6,15 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::Context as _;
+use cordon_audit::{self as audit, Event, Kind, Log};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::broker::{Exit, Failure};
+use cordon_sandbox::Sandbox;
+use cordon_supervisor::{self as supervisor, Context, Job, Outcome};
+use cordon_sys as sys;
+use cordon_text::printable;
 
 use super::flags::PolicyFlags;
-use crate::audit::{self, Event, Kind, Log};
-use crate::policy::{Decision, Rule};
-use crate::protocol::broker::{Exit, Failure};
-use crate::sandbox::Sandbox;
-use crate::supervisor::{self, Context, Job, Outcome};
-use crate::sys;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 #[group(id = "what", required = true, multiple = false, args = ["script", "command"])]

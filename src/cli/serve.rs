@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
+use cordon_files::resolve;
+use cordon_policy::Rule;
+use cordon_protocol::control::Role;
+use cordon_supervisor::control::Listener;
+use cordon_supervisor::{self as supervisor, Layers, Live};
+use cordon_sys::{self as sys, signal::Signals};
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
 use super::flags::PolicyFlags;
-use crate::policy::Rule;
-use crate::protocol::control::Role;
-use crate::supervisor::control::Listener;
-use crate::supervisor::{self, Layers, Live};
-use crate::sys::{self, signal::Signals};
-use crate::text::printable;
-use crate::workspace::git::layout::resolve;
 
 #[derive(clap::Args)]
 pub struct Args {

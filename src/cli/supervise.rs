@@ -4,14 +4,14 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
+use cordon_protocol::broker::Exit;
+use cordon_sandbox::Sandbox;
+use cordon_settings::Flags;
+use cordon_supervisor::agent::Kind;
+use cordon_supervisor::{self as supervisor, Job, Layers, Live, Outcome, claude};
+use cordon_sys as sys;
 
 use super::flags::PolicyFlags;
-use crate::protocol::broker::Exit;
-use crate::sandbox::Sandbox;
-use crate::settings::Flags;
-use crate::supervisor::agent::Kind;
-use crate::supervisor::{self, Job, Layers, Live, Outcome, claude};
-use crate::sys;
 
 #[derive(clap::Args)]
 pub struct Args {

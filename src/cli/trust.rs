@@ -5,13 +5,13 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use cordon_policy::Standing;
+use cordon_settings::trust::Trust;
+use cordon_settings::{self as settings, Flags, Kind, Setting, Source, Status};
+use cordon_supervisor::context::{self, Context};
+use cordon_text::printable;
 
 use super::policy::{paths_by_rule, print};
-use crate::policy::Standing;
-use crate::settings::trust::Trust;
-use crate::settings::{self, Flags, Kind, Setting, Source, Status};
-use crate::supervisor::context::{self, Context};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

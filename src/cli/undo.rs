@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use cordon_audit::{Event, Kind, Log};
+use cordon_policy::{Decision, Rule};
+use cordon_workspace::history::History;
+use cordon_workspace::undo::{self, Obstacle, Plan};
+use cordon_workspace::{Session, Start};
 use serde_json::json;
 
 use super::aftermath::{self, Here, relative};
 use super::changes::{describe, rows};
-use crate::audit::{Event, Kind, Log};
-use crate::policy::{Decision, Rule};
-use crate::workspace::history::History;
-use crate::workspace::undo::{self, Obstacle, Plan};
-use crate::workspace::{Session, Start};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         plan = Plan::new(&past);
     }
 
-    let log = crate::supervisor::open_own_log(&here.state_dir)?;
+    let log = cordon_supervisor::open_own_log(&here.state_dir)?;
     let taken_back = take_back(&here, &plan, &log, log.session());
     log.finish()?;
     taken_back?;

@@ -6,11 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context as _, ensure};
+use cordon_audit::{self as audit, collector};
+use cordon_sys as sys;
+use cordon_text::printable;
 use uzers::os::unix::UserExt;
-
-use crate::audit::{self, collector};
-use crate::sys;
-use crate::text::printable;
 
 /// Variables that lead to root's own files and services, by the start of their names.
 const ROOTS_OWN: [&str; 5] = [

@@ -1,12 +1,12 @@
 //! Admits a connection or a request, and holds it while a person is asked.
 
+use cordon_policy::network::{NetVerdict, NetworkPolicy, Request};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::approval::{Answer, Subject, ToolCall};
+use cordon_protocol::net::Caller;
 use tokio::sync::oneshot;
 
 use super::gate::{Attempt, Failure};
-use crate::policy::network::{NetVerdict, NetworkPolicy, Request};
-use crate::policy::{Decision, Rule};
-use crate::protocol::approval::{Answer, Subject, ToolCall};
-use crate::protocol::net::Caller;
 
 /// The longest method and path together that a person is shown. Nothing is shown in part.
 const LONGEST_REQUEST: usize = 1000;

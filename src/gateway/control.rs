@@ -7,6 +7,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use cordon_policy::network::Host;
+use cordon_protocol::net::{
+    Answer, Caller, DNS_PORT, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
+};
 use tokio::net::{TcpStream, UnixDatagram};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -14,10 +18,6 @@ use tokio::time::timeout;
 use super::dial;
 use super::gate::{Attempt, Gate, Target, Via, lock};
 use super::publish::Publisher;
-use crate::policy::network::Host;
-use crate::protocol::net::{
-    Answer, Caller, DNS_PORT, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
-};
 
 /// The broker reports a connection right after making it. One with no report did not pass it.
 const REPORT_TIME: Duration = Duration::from_secs(5);

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use cordon_policy::network::{Host, Name, NetVerdict, NetworkPolicy};
 use rustix::io::Errno;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -14,7 +15,6 @@ use tokio::time::timeout;
 use super::gate::{Attempt, Failure, Via, lock};
 use super::limits;
 use super::upstream::Proxy;
-use crate::policy::network::{Host, Name, NetVerdict, NetworkPolicy};
 
 /// Spares a burst of connections all lookups but the first. Every use is still judged.
 const CACHE_TIME: Duration = Duration::from_secs(5);

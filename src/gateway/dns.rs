@@ -5,6 +5,8 @@ use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+use cordon_policy::network::Host;
+use cordon_protocol::net::{SYNTHETIC_BASE, SYNTHETIC_PREFIX};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -12,8 +14,6 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 
 use super::gate::{Attempt, Gate, Target, Via, lock};
-use crate::policy::network::Host;
-use crate::protocol::net::{SYNTHETIC_BASE, SYNTHETIC_PREFIX};
 
 /// The addresses after the base, less the broadcast address.
 const ADDRESSES: u32 = (1 << (32 - SYNTHETIC_PREFIX)) - 3;

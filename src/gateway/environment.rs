@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use cordon_protocol::net::PROXY_PORT;
+
 use super::Environment;
-use crate::protocol::net::PROXY_PORT;
 
 /// Settings of single tools that beat the common variables, and would name the operator's proxy.
 const OVERRIDING: [&str; 9] = [

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cordon_audit::Log;
+use cordon_policy::network;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1;
 use hyper::header::{HOST, HeaderValue};
@@ -17,8 +19,6 @@ use super::stream::{Activity, Io};
 use super::tls::Tls;
 use super::upstream::Routes;
 use super::{dial, proxy};
-use crate::audit::Log;
-use crate::policy::network;
 
 /// A part of a response.
 pub enum Arrival {

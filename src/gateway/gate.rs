@@ -3,6 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use cordon_audit::{Event, Kind, Log};
+use cordon_policy::network::{Host, NetVerdict, NetworkPolicy};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::net::Caller;
+use cordon_text::printable;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::control::Arrivals;
@@ -14,11 +19,6 @@ use super::rules::{Passage, Rules};
 use super::stream::Activity;
 use super::tls::Tls;
 use super::upstream::Routes;
-use crate::audit::{Event, Kind, Log};
-use crate::policy::network::{Host, NetVerdict, NetworkPolicy};
-use crate::policy::{Decision, Rule};
-use crate::protocol::net::Caller;
-use crate::text::printable;
 
 pub struct Gate {
     pub rules: Arc<Rules>,

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use cordon_policy::network::Host;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -16,7 +17,6 @@ use super::relay::Unflushed;
 use super::stream::Watched;
 use super::tunnel::Tunnel;
 use super::{dial, limits, socks};
-use crate::policy::network::Host;
 
 pub async fn serve(client: Arc<Client>, inside: TcpStream, unflushed: Unflushed) {
     let mut first = [0];

@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
+use cordon_policy::Rule;
+use cordon_protocol::net::{Caller, INWARD_V4, INWARD_V6};
 use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixDatagram};
 use tokio::task::JoinSet;
@@ -14,8 +16,6 @@ use tokio::time::timeout;
 use super::gate::{Attempt, Gate, Target, Via, lock};
 use super::stream::Activity;
 use super::{Error, limits, relay, serve};
-use crate::policy::Rule;
-use crate::protocol::net::{Caller, INWARD_V4, INWARD_V6};
 
 /// Of the ports that `allowLocalBinding` published, the newest are kept.
 const AUTOMATIC_PORTS: usize = 32;
@@ -199,7 +199,7 @@ impl WayIn {
         let broker = self.broker.lock().await;
         broker.send(&[family]).await?;
         let receive = || {
-            Ok(crate::protocol::receive_descriptors(&*broker, &mut [0])?
+            Ok(cordon_protocol::receive_descriptors(&*broker, &mut [0])?
                 .1
                 .pop())
         };

@@ -7,16 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
+use cordon_audit::{Event, Kind, Log};
+use cordon_policy::network::NetworkPolicy;
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::approval::Answer;
+use cordon_protocol::net::Caller;
+
 use super::approval::{Approval, Approver, longest};
 use super::dial;
 use super::gate::{Attempt, Gate, Target, lock};
 use super::stream::Activity;
 use super::tunnel::must_read;
-use crate::audit::{Event, Kind, Log};
-use crate::policy::network::NetworkPolicy;
-use crate::policy::{Decision, Rule};
-use crate::protocol::approval::Answer;
-use crate::protocol::net::Caller;
 
 /// How soon a connection ends after its approval is revoked.
 const REVOCATION_TIME: Duration = Duration::from_millis(500);

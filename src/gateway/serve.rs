@@ -6,6 +6,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use cordon_audit::Log;
+use cordon_policy::Backend;
+use cordon_protocol::net::{DNS_PORT, PROXY_PORT, Sockets, TRANSPARENT_PORT};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{SocketType, sockopt};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -20,9 +23,6 @@ use super::rules::Passage;
 use super::stream::Activity;
 use super::tls::Tls;
 use super::{Setup, control, dial, dns, limits, proxy, tunnel};
-use crate::audit::Log;
-use crate::policy::Backend;
-use crate::protocol::net::{DNS_PORT, PROXY_PORT, Sockets, TRANSPARENT_PORT};
 
 /// Descriptors that connections leave to the supervisor, the resolver and the pipes.
 const SPARE_DESCRIPTORS: u64 = 192;
@@ -125,7 +125,7 @@ fn listen(
 /// The listeners of a sibling that has a keeper: see [`Sockets::send_listeners`].
 async fn own_listeners(control: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
     let control = UnixDatagram::from_std(control.try_clone()?.into())?;
-    let receive = || Ok(crate::protocol::receive_descriptors(&control, &mut [0])?.1);
+    let receive = || Ok(cordon_protocol::receive_descriptors(&control, &mut [0])?.1);
     control.async_io(Interest::READABLE, receive).await
 }
 

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use cordon_policy::network::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -13,7 +14,6 @@ use super::relay::Unflushed;
 use super::stream::Io;
 use super::tunnel::Tunnel;
 use super::{dial, limits};
-use crate::policy::network::Host;
 
 pub const VERSION: u8 = 5;
 const LOGIN_VERSION: u8 = 1;

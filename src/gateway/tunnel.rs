@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use cordon_policy::Rule;
+use cordon_policy::network::{Host, NetworkPolicy};
 use tokio::net::TcpStream;
 
 use super::gate::{Attempt, Client, Failure, Target, Via};
@@ -9,8 +11,6 @@ use super::http::{self, Origin};
 use super::relay::{self, Unflushed};
 use super::stream::Watched;
 use super::tls::{self, Hello, Opening};
-use crate::policy::Rule;
-use crate::policy::network::{Host, NetworkPolicy};
 
 pub struct Tunnel {
     pub client: Arc<Client>,

@@ -4,6 +4,8 @@ use std::io;
 use std::net::Ipv4Addr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use cordon_policy::network::{Host, HostPattern, Upstreams};
+use cordon_text::printable;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -11,8 +13,6 @@ use tokio::net::TcpStream;
 use super::gate::Target;
 use super::stream::Io;
 use super::{limits, socks};
-use crate::policy::network::{Host, HostPattern, Upstreams};
-use crate::text::printable;
 
 pub struct Proxy {
     pub address: Target,

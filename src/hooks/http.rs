@@ -1,14 +1,13 @@
 //! Words the request of an HTTP hook, under `allowedHttpHookUrls` and `httpHookAllowedEnvVars`.
 
 use bytes::Bytes;
+use cordon_policy::Rule;
+use cordon_policy::hooks::{Hooks, Post};
+use cordon_policy::network::wildcard;
 use hyper::header::{
     CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING,
 };
 use hyper::{Request, Uri};
-
-use crate::policy::Rule;
-use crate::policy::hooks::{Hooks, Post};
-use crate::policy::network::wildcard;
 
 /// No message quotes the URL or a header's value: either may be a secret.
 #[derive(Debug, thiserror::Error)]

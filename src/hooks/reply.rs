@@ -1,10 +1,10 @@
 //! What one hook said, by its exit status and its output.
 
+use cordon_policy::hooks::{Event, Hook};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::MAX_OUTPUT;
-use crate::policy::hooks::{Event, Hook};
 
 /// How a hook came to its end.
 pub enum Ending {

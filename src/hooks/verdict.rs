@@ -1,11 +1,11 @@
 //! What all the hooks of one event say together.
 
+use cordon_policy::tools::Answer;
+use cordon_policy::{Decision, Rule};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{Outcome, Permission, Reply};
-use crate::policy::tools::Answer;
-use crate::policy::{Decision, Rule};
 
 /// `docs/hooks.md` describes each member.
 #[derive(Debug, Clone, Default, Serialize)]

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use cordon_text::printable;
+
 use super::{Access, Layer, Policy, Rule, presets};
-use crate::text::printable;
 
 /// The locks that keep the user from granting what the default withholds.
 #[derive(Debug, Clone, Default)]

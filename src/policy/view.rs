@@ -219,7 +219,7 @@ fn may_deny_within(files: &FileRules, dir: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::{FileRule, Pattern};
+    use crate::{FileRule, Pattern};
 
     fn view(rules: &[(Effect, &str)]) -> View {
         let mut files = FileRules::default();

@@ -1,8 +1,7 @@
 //! What a supervisor and a sandbox's first process tell each other, after the plan.
 
+use cordon_audit::Event;
 use serde::{Deserialize, Serialize};
-
-use crate::audit::Event;
 
 /// The signals that the supervisor passes on to the command.
 pub const FORWARDED: [i32; 12] = [

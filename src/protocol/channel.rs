@@ -6,14 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 
+use cordon_sys::portable;
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::sys::portable;
 
 /// The kernel's `SCM_MAX_FD`.
 const MOST_DESCRIPTORS: usize = 253;

@@ -10,10 +10,9 @@ use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 
+use cordon_policy::Rule;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use serde::{Deserialize, Serialize};
-
-use crate::policy::Rule;
 
 // The command cannot bind ports below 1024, so these never collide with its own servers.
 /// HTTP, CONNECT and SOCKS5.
@@ -41,7 +40,7 @@ pub fn is_sandbox_local(address: IpAddr) -> bool {
 
 /// Both ends of a `control` or an `inward` socket.
 pub fn socket_pair() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
-    crate::sys::portable::packet_pair()
+    cordon_sys::portable::packet_pair()
 }
 
 /// The gateway's ends. The listeners belong to the sandbox's network namespace.

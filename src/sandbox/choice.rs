@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 
+use cordon_policy::{Backend, Layer, Level, Policy};
+use cordon_protocol::broker::Failure;
+use cordon_text::printable;
+
 use super::coverage::{self, Kept};
 use super::process::{Part, Sandbox};
 use super::remedy;
-use crate::policy::{Backend, Layer, Level, Policy};
-use crate::protocol::broker::Failure;
-use crate::text::printable;
 
 /// A refusal names no more rules. `cordon doctor` has them all.
 const MOST_NAMED: usize = 6;

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use crate::policy::network::Source;
-use crate::policy::{Backend, Effect, PathRule, Policy, Reads, Rule};
-use crate::protocol::broker::Failure;
-use crate::text::printable;
+use cordon_policy::network::Source;
+use cordon_policy::{Backend, Effect, PathRule, Policy, Reads, Rule};
+use cordon_protocol::broker::Failure;
+use cordon_text::printable;
 
 /// A later variant is worse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

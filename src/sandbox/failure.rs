@@ -2,9 +2,8 @@
 
 use std::fmt::Display;
 
+use cordon_protocol::broker::Failure;
 use rustix::io::Errno;
-
-use crate::protocol::broker::Failure;
 
 /// For a step that fails because of what the system lacks.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use cordon_policy::{Backend, FileRules, Limits, Policy, Reads, View};
+use cordon_protocol::broker::Failure;
+use cordon_protocol::net;
+use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 
 use super::seatbelt;
-use crate::policy::{Backend, FileRules, Limits, Policy, Reads, View};
-use crate::protocol::broker::Failure;
-use crate::protocol::net;
-use crate::text::printable;
 
 /// Where a sandbox has the files that only it needs.
 pub const SUPPORT_DIR: &str = "/dev/cordon";
@@ -126,7 +126,7 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::{Effect, FileRule, Pattern, Rule};
+    use cordon_policy::{Effect, FileRule, Pattern, Rule};
 
     fn plan(env: &[(&str, &str)]) -> Plan {
         let mut files = FileRules::default();

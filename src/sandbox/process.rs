@@ -3,6 +3,10 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use cordon_policy::{Backend, Policy};
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{Failure, Order, Report};
+use cordon_workspace::Session;
 use rustix::io::retry_on_intr;
 use rustix::net::Shutdown;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
@@ -10,10 +14,6 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 use super::Plan;
 use super::failure::Step;
 use super::kept::{self, Keeping};
-use crate::policy::{Backend, Policy};
-use crate::protocol::Channel;
-use crate::protocol::broker::{Failure, Order, Report};
-use crate::workspace::Session;
 
 /// What a first process is started for.
 #[derive(Clone, Copy, PartialEq, Eq)]

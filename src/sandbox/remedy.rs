@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::text::printable;
+use cordon_text::printable;
 
 pub const FRESH_PROC: &str = "The kernel allows that only where no part of /proc is covered. In a container, \
     start it with `--security-opt systempaths=unconfined`";

@@ -8,9 +8,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use cordon_policy::{Effect, FileRule, Pattern, Reads, Rule, Standing};
 
 use super::{Plan, SUPPORT_DIR};
-use crate::policy::{Effect, FileRule, Pattern, Reads, Rule, Standing};
 
 /// The command's temporary folder. The names are short, since a socket's path must be.
 pub const TEMPORARY: &str = "t";

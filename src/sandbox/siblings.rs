@@ -9,6 +9,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{Failure, Order, Report};
+use cordon_workspace::Session;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
@@ -17,9 +20,6 @@ use super::failure::Step;
 use super::kept::{self, Keeping};
 use super::process::{send_journal, unless_gone};
 use super::{Plan, Sandbox};
-use crate::protocol::Channel;
-use crate::protocol::broker::{Failure, Order, Report};
-use crate::workspace::Session;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {

@@ -2,6 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use cordon_audit::collector;
+use cordon_policy::Effect;
+use cordon_policy::audit::{AuditPolicy, Collection, Destination, Forwarding, Protocol};
+use cordon_policy::network::Host;
 use hyper::Uri;
 
 use super::files::Files;
@@ -13,10 +17,6 @@ use super::key::Shape::{Choice, Integer, Text};
 use super::merge::Merged;
 use super::places::Places;
 use super::setting::Setting;
-use crate::audit::collector;
-use crate::policy::Effect;
-use crate::policy::audit::{AuditPolicy, Collection, Destination, Forwarding, Protocol};
-use crate::policy::network::Host;
 
 const ON_FAILURE: &str = "cordon.audit.onFailure";
 const ROTATE: &str = "cordon.audit.rotateMiB";

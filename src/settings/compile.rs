@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use cordon_policy::{Effect, Layer, Limit, Limitations, Limits, Policy, Reads};
+
 use super::document::Value;
 use super::files::Files;
 use super::finding::{Error, Findings, Kind};
@@ -12,7 +14,6 @@ use super::places::Places;
 use super::setting::Setting;
 use super::source::Source;
 use super::{credentials, managed, network, permissions};
-use crate::policy::{Effect, Layer, Limit, Limitations, Limits, Policy, Reads};
 
 /// For each of `dropEnv` and `passEnv`, whose entries are compared with one another.
 const MAX_VARIABLE_RULES: usize = 1000;

@@ -1,5 +1,7 @@
 //! Reads `sandbox.credentials`.
 
+use cordon_policy::network::{Credential, Extract, NoMatch, Source};
+use cordon_policy::{Effect, Layer, Policy, Rule};
 use regex_automata::{meta::Regex, util::syntax};
 
 use super::document::Node;
@@ -14,8 +16,6 @@ use super::merge::{Merged, report_overridden};
 use super::network::{TERMINATE, host_list, member};
 use super::places::Places;
 use super::setting::{Setting, Status};
-use crate::policy::network::{Credential, Extract, NoMatch, Source};
-use crate::policy::{Effect, Layer, Policy, Rule};
 
 const FILES: &str = "sandbox.credentials.files";
 const VARIABLES: &str = "sandbox.credentials.envVars";

@@ -1,6 +1,6 @@
 //! The policies that are part of the binary.
 
-use crate::policy::presets::PRESETS;
+use cordon_policy::presets::PRESETS;
 
 pub const DEFAULT: &str = include_str!("../../policies/default.toml");
 
@@ -29,8 +29,8 @@ fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::{Flags, Places, build, source};
-    use crate::workspace::Workspace;
+    use crate::{Flags, Places, build, source};
+    use cordon_workspace::Workspace;
 
     #[test]
     fn every_embedded_policy_loads_without_a_finding() {

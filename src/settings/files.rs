@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cordon_policy::{Effect, FileRule, FileRules, Layer, Pattern, Rule, Standing};
+
 use super::finding::{Error, Findings, Kind};
 use super::keys::{ALLOW_READ, ALLOW_WRITE, DENY_READ, DENY_WRITE};
 use super::links::{Detour, Links};
@@ -13,7 +15,6 @@ use super::merge::{Merged, report_overridden};
 use super::paths::{self, Intent};
 use super::places::Places;
 use super::setting::Setting;
-use crate::policy::{Effect, FileRule, FileRules, Layer, Pattern, Rule, Standing};
 
 /// The longest path or pattern, in bytes.
 pub const MAX_PATH: usize = 4096;

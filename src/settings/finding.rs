@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use cordon_text::printable;
 use serde::Serialize;
 
 use super::document::Position;
-use crate::text::printable;
 
 /// A file or flag, and a position in it where there is one.
 #[derive(Debug, Clone, PartialEq, Eq)]

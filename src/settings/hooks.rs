@@ -5,6 +5,12 @@
 
 use std::time::Duration;
 
+use cordon_policy::hooks::{
+    Action, Condition, Event, Handler, Hook, Hooks, Judge, Matcher, Post, Test,
+};
+use cordon_policy::tools::{CommandPattern, Subject, ToolRule, Tools};
+use cordon_policy::{Decision, Effect, FileRules, Rule};
+
 use super::document::{Node, Value};
 use super::files::{MAX_PATH, file_rule};
 use super::finding::{Findings, Kind};
@@ -15,11 +21,6 @@ use super::permissions::evident_host;
 use super::places::Places;
 use super::setting::Setting;
 use super::validate::closest;
-use crate::policy::hooks::{
-    Action, Condition, Event, Handler, Hook, Hooks, Judge, Matcher, Post, Test,
-};
-use crate::policy::tools::{CommandPattern, Subject, ToolRule, Tools};
-use crate::policy::{Decision, Effect, FileRules, Rule};
 
 const LONGEST_TIMEOUT: f64 = 24.0 * 60.0 * 60.0;
 /// How much of a command or URL names its hook.
@@ -231,7 +232,7 @@ impl Group<'_> {
             .or(member("command"))
             .or(member("type"))
             .unwrap_or_default();
-        let what = crate::audit::redact(what);
+        let what = cordon_audit::redact(what);
         let mut rule = self.setting.rule();
         rule.text = format!("{}: {what:.QUOTED$}", event.name);
         rule.origin.line = Some(node.at.line).filter(|&line| line > 0);

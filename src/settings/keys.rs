@@ -1,12 +1,13 @@
 //! Every key but those of `sandbox.network` and `sandbox.credentials`, which stand beside their
 //! readers. A new key needs a line here, a reader, and a row in the manual.
 
+use cordon_policy::tools::Mode;
+
 use super::document::Node;
 use super::key::Power::{Loosens, LoosensIf, LoosensOver, Reopens, Tightens};
 use super::key::Scope::{ManagedOnly, Personal, UserOrManaged};
 use super::key::Shape::{Any, Choice, Either, Flag, Integer, List, Map, Set, Table, Text};
 use super::key::{Key, Shape, Support};
-use crate::policy::tools::Mode;
 
 pub const ALLOW_READ: &str = "sandbox.filesystem.allowRead";
 pub const DENY_READ: &str = "sandbox.filesystem.denyRead";

@@ -6,9 +6,8 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cordon_files::resolve_noting;
 use rustc_hash::FxHashMap;
-
-use crate::workspace::git::layout::resolve_noting;
 
 /// Where a path really leads, and the links on the way.
 #[derive(Debug)]

@@ -4,15 +4,16 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use cordon_policy::network::{Host, wildcard};
+use cordon_policy::tools::{Subject, ToolRule};
+use cordon_policy::{Decision, Effect, FileRule, Layer, Policy, Rule};
+
 use super::finding::{Findings, Kind, Place};
 use super::keys::{ALLOWED_DOMAINS, DENY_READ};
 use super::permission_rule::TOOLS;
 use super::shadows::Restrictions;
 use super::validate::closest;
 use super::{Setting, Settings, Status};
-use crate::policy::network::{Host, wildcard};
-use crate::policy::tools::{Subject, ToolRule};
-use crate::policy::{Decision, Effect, FileRule, Layer, Policy, Rule};
 
 /// Programs that run whatever they are given.
 #[rustfmt::skip]

@@ -1,12 +1,13 @@
 //! The managed layer's locks: the written ones, and those that its denies imply.
 
+use cordon_policy::{Layer, Rule};
+
 use super::finding::Error;
 use super::key::{Key, Shape, is_beneath};
 use super::keys::{ALLOW_READ, ALLOW_WRITE, ALLOWED_DOMAINS, DENY_READ, DENY_WRITE};
 use super::permission_rule::{self, Feeds};
 use super::setting::Setting;
 use super::validate::meant_key;
-use crate::policy::{Layer, Rule};
 
 /// Each switch, and the keys that it locks.
 const SWITCHES: [(&str, &[&str]); 6] = [

@@ -8,12 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cordon_files::resolve_noting;
+use cordon_policy::Layer;
+
 use super::finding::{Error, Place};
 use super::places::Places;
 use super::signed::Pins;
 use super::source::{Document, read_if_present, unreadable};
-use crate::policy::Layer;
-use crate::workspace::git::layout::resolve_noting;
 
 /// Each directory, with its main file and its folder of drop-ins.
 #[cfg(not(target_os = "macos"))]

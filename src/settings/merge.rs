@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
+use cordon_policy::{Layer, Rule, Standing};
+
 use super::document::Node;
 use super::finding::{Error, Findings, Kind};
 use super::key::{Key, Power, Scope, Support};
 use super::locks::Locks;
 use super::setting::{Setting, Status};
-use crate::policy::{Layer, Rule, Standing};
 
 #[derive(Debug, Clone, Default)]
 pub struct Merged {

@@ -5,6 +5,10 @@ mod requests;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use cordon_policy::network::{Asking, HostPattern, Termination, Upstreams};
+use cordon_policy::tools::Mode;
+use cordon_policy::{Decision, Effect, FileRules, Layer, Policy};
+
 use super::document::Node;
 use super::files::Files;
 use super::finding::{Error, Findings, Kind};
@@ -16,9 +20,6 @@ use super::keys::{ALLOW_READ, ALLOWED_DOMAINS};
 use super::merge::Merged;
 use super::places::Places;
 use super::setting::Setting;
-use crate::policy::network::{Asking, HostPattern, Termination, Upstreams};
-use crate::policy::tools::Mode;
-use crate::policy::{Decision, Effect, FileRules, Layer, Policy};
 
 const DENIED_DOMAINS: &str = "sandbox.network.deniedDomains";
 const CLOSED_RANGES: &str = "sandbox.network.deniedResolvedAddresses";

@@ -4,9 +4,10 @@
 
 use std::path::{Path, PathBuf};
 
+use cordon_policy::{Layer, Pattern};
+
 use super::places::Places;
 use super::source::Source;
-use crate::policy::{Layer, Pattern};
 
 /// The most alternatives that the braces of one pattern may give.
 const MAX_ALTERNATIVES: usize = 64;

@@ -3,6 +3,10 @@
 
 use std::path::Path;
 
+use cordon_policy::network::HostPattern;
+use cordon_policy::tools::{CommandPattern, Mode, Subject, ToolRule};
+use cordon_policy::{Decision, Effect, Policy};
+
 use super::files::{Files, MAX_PATH, file_rule};
 use super::finding::{Error, Findings, Kind};
 use super::keys::{ALLOW_WRITE, ALLOWED_DOMAINS};
@@ -11,9 +15,6 @@ use super::paths::{self, Intent};
 use super::permission_rule::{self, Parsed, path_tool, without_stray_spaces};
 use super::places::Places;
 use super::setting::Setting;
-use crate::policy::network::HostPattern;
-use crate::policy::tools::{CommandPattern, Mode, Subject, ToolRule};
-use crate::policy::{Decision, Effect, Policy};
 
 pub struct Reader<'a, 'b> {
     pub merged: &'a Merged,

@@ -3,11 +3,10 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use cordon_files::resolve;
+use cordon_policy::Layer;
+use cordon_workspace::Workspace;
 use uzers::os::unix::UserExt;
-
-use crate::policy::Layer;
-use crate::workspace::Workspace;
-use crate::workspace::git::layout::resolve;
 
 /// Variables that move something out of its usual place in the home directory.
 const MOVERS: [(&str, &str); 13] = [

@@ -1,12 +1,13 @@
 //! The choice of backend, the least that it must enforce, and the grants that only macOS has.
 
+use cordon_policy::{Backend, Level, Platform};
+
 use super::finding::Error;
 use super::key::Key;
 use super::key::Power::{Loosens, LoosensIf, Tightens};
 use super::key::Scope::{Personal, UserOrManaged};
 use super::key::Shape::{self, Choice, Flag};
 use super::merge::Merged;
-use crate::policy::{Backend, Level, Platform};
 
 pub const BACKENDS: &[&str] = &["auto", "native", "bwrap", "landlock", "walls", "seatbelt"];
 

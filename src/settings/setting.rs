@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use cordon_policy::{Layer, Origin, Rule};
+
 use super::document::Node;
 use super::finding::{Error, Place};
 use super::key::Key;
 use super::source::Source;
-use crate::policy::{Layer, Origin, Rule};
 
 /// The longest text of a rule that is quoted in messages and events.
 const MAX_QUOTE: usize = 300;

@@ -6,11 +6,10 @@
 
 use std::collections::BTreeSet;
 
+use cordon_policy::Decision;
+use cordon_policy::network::wildcard;
+use cordon_policy::tools::{Subject, ToolRule};
 use rustc_hash::FxHashMap;
-
-use crate::policy::Decision;
-use crate::policy::network::wildcard;
-use crate::policy::tools::{Subject, ToolRule};
 
 /// Longer stretches are filed in parts, which bounds the lookups for each byte of a rule.
 const LONGEST: usize = 24;

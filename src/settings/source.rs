@@ -6,12 +6,13 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cordon_files::{read_limited, read_regular};
+use cordon_policy::{Layer, Standing};
+
 use super::document::{self, Member, Node, Position, Syntax, Value};
 use super::finding::{Error, Place};
 use super::places::Places;
 use super::{Flags, Given, embedded, older, trust};
-use crate::policy::{Layer, Standing};
-use crate::workspace::git::layout::{read_limited, read_regular};
 
 /// The largest settings file, in bytes.
 pub const MAX_SIZE: u64 = 4 << 20;

@@ -10,13 +10,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use cordon_files::resolve;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::finding::{Error, Place};
 use super::places::Places;
 use super::source::Source;
-use crate::workspace::git::layout::resolve;
 
 const VERSION: u32 = 1;
 

@@ -10,17 +10,17 @@ use std::sync::OnceLock;
 
 use anyhow::{Context as _, bail};
 use bstr::ByteSlice;
+use cordon_policy::network::Host;
+use cordon_policy::tools::host_and_port;
+use cordon_policy::{Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
+use cordon_protocol::control::SOCKET_VARIABLE;
+use cordon_sandbox::{Overlay, Plan};
+use cordon_settings::Places;
+use cordon_text::printable;
 
 use super::builtin::{self, BuiltIn};
 use super::commands::Launch;
 use super::{Context, claude};
-use crate::policy::network::Host;
-use crate::policy::tools::host_and_port;
-use crate::policy::{Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
-use crate::protocol::control::SOCKET_VARIABLE;
-use crate::sandbox::{Overlay, Plan};
-use crate::settings::Places;
-use crate::text::printable;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::Context as _;
+use cordon_audit::{Event, Kind, Log};
+use cordon_policy::{Backend, Decision, Effect, FileRules, Rule};
+use cordon_sandbox::{Chosen, Plan, Sandbox, Scratch, coverage};
+use cordon_text::printable;
 
 use super::Context;
 use super::agent::{Agent, Kind as AgentKind};
-use crate::audit::{Event, Kind, Log};
-use crate::policy::{Backend, Decision, Effect, FileRules, Rule};
-use crate::sandbox::{Chosen, Plan, Sandbox, Scratch, coverage};
-use crate::text::printable;
 
 /// Where WSL2 has the sockets on which it starts Windows programs.
 const WSL_INTEROP: &str = "/run/WSL";

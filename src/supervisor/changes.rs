@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use cordon_audit::{Event, Kind, Log};
+use cordon_policy::{Backend, Decision, Effect, Rule};
+use cordon_workspace::{self as workspace, Armed, Ending, Session, Start};
+
 use super::Context;
 use super::agent::OWN_STATE;
-use crate::audit::{Event, Kind, Log};
-use crate::policy::{Backend, Decision, Effect, Rule};
-use crate::workspace::{self, Armed, Ending, Session, Start};
 
 impl Context {
     /// Logs the repositories that came with the checkout and run programs.

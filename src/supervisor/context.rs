@@ -5,14 +5,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
+use cordon_files::resolve;
+use cordon_policy::tools::{Answer, BadInput, Situation};
+use cordon_policy::{Decision, Effect, Policy, Rule};
+use cordon_settings::{self as settings, Document, Finding, Flags, Kind, Place, Places, Settings};
+use cordon_text::printable;
+use cordon_workspace::{Survey, Workspace};
 use serde_json::Value;
-
-use crate::policy::tools::{Answer, BadInput, Situation};
-use crate::policy::{Decision, Effect, Policy, Rule};
-use crate::settings::{self, Document, Finding, Flags, Kind, Place, Places, Settings};
-use crate::text::printable;
-use crate::workspace::git::layout::resolve;
-use crate::workspace::{Survey, Workspace};
 
 const NO_HOME: &str = "cannot find the home directory: set HOME to an absolute path";
 

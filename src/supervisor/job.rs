@@ -3,13 +3,12 @@
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use cordon_protocol::broker::{Exit, FORWARDED};
+use cordon_sys::group::{own_session, visible_group};
+use cordon_sys::signal::{self, Signals};
 use rustix::io::{Errno, Result};
 use rustix::process::{getpid, test_kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
-
-use crate::protocol::broker::{Exit, FORWARDED};
-use crate::sys::group::{own_session, visible_group};
-use crate::sys::signal::{self, Signals};
 
 pub struct Job {
     signals: Signals,

@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cordon_policy::Layer;
+use cordon_settings::{self as settings, Document, Flags, Places};
 use sha2::{Digest, Sha256};
 
 use super::Context;
-use crate::policy::Layer;
-use crate::settings::{self, Document, Flags, Places};
 
 pub struct Layers {
     flags: Flags,

@@ -6,13 +6,13 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, anyhow};
+use cordon_audit::{Event, Kind, Log};
+use cordon_policy::{Backend, Backing, Decision, Limit};
+use cordon_sandbox::{self as sandbox, Plan};
+use cordon_text::printable;
 use rustix::process::Pid;
 
 use super::cgroup::Cgroup;
-use crate::audit::{Event, Kind, Log};
-use crate::policy::{Backend, Backing, Decision, Limit};
-use crate::sandbox::{self, Plan};
-use crate::text::printable;
 
 const DELEGATE: &str = "systemd-run --user --scope -p Delegate=yes cordon run …";
 

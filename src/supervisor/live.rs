@@ -7,6 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use anyhow::Context as _;
+use cordon_audit::Log;
+use cordon_gateway::Rules;
+use cordon_policy::{Effect, Rule};
+use cordon_protocol::control::Role;
+use cordon_sandbox::Prepared;
+use cordon_text::printable;
 
 use super::agent::{Agent, Kind};
 use super::approvals::Approvals;
@@ -15,12 +21,6 @@ use super::control::{Clients, Jobs, Listener};
 use super::layers::{Layers, Loaded};
 use super::reload::{self, Seen};
 use super::{Context, Job, Outcome};
-use crate::audit::Log;
-use crate::gateway::Rules;
-use crate::policy::{Effect, Rule};
-use crate::protocol::control::Role;
-use crate::sandbox::Prepared;
-use crate::text::printable;
 
 const FOLDER: &str = "live";
 const OPERATOR_SOCKET: &str = "control";

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use cordon_audit::{Log, Store};
+use cordon_policy::AuditPolicy;
+use cordon_settings as settings;
+
 use super::Context;
-use crate::audit::{Log, Store};
-use crate::policy::AuditPolicy;
-use crate::settings;
 
 impl Context {
     pub fn open_log(&self) -> anyhow::Result<Log> {

@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use crate::audit::{Kind, Record};
-use crate::policy::Layer;
-use crate::supervisor::context::Context;
+use cordon_audit::{Kind, Record};
+use cordon_policy::Layer;
+
+use crate::context::Context;
 
 /// Files that tools keep for their own convenience, and do without when they cannot write them.
 const CONVENIENCES: &[&str] = &[

@@ -2,9 +2,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use cordon_files::resolve;
+use cordon_policy::{Access, Reads, Verdict, View};
+
 use super::Context;
-use crate::policy::{Access, Reads, Verdict, View};
-use crate::workspace::git::layout::resolve;
 
 /// The kernel gives up after as many.
 const MOST_LINKS: usize = 40;

@@ -8,11 +8,12 @@ use std::sync::{Arc, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use cordon_audit::{Event, Kind, Log};
+use cordon_policy::{Decision, Rule};
+use cordon_text::printable;
+
 use super::Live;
 use super::layers::Stamps;
-use crate::audit::{Event, Kind, Log};
-use crate::policy::{Decision, Rule};
-use crate::text::printable;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// A save in place empties the file first, and an empty layer denies nothing. So a file is read

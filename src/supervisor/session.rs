@@ -8,17 +8,17 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
+use cordon_audit::{self as audit, Event, Kind, Log};
+use cordon_gateway::Gateway;
+use cordon_policy::{Access, Backend, Decision, Rule};
+use cordon_protocol::broker::{Exit, Failure, Order, Report};
+use cordon_sandbox::{Overlay, Plan, Prepared, Sandbox};
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
 use super::job::Job;
 use super::{Context, backend, limits};
-use crate::audit::{self, Event, Kind, Log};
-use crate::gateway::Gateway;
-use crate::policy::{Access, Backend, Decision, Rule};
-use crate::protocol::broker::{Exit, Failure, Order, Report};
-use crate::sandbox::{Overlay, Plan, Prepared, Sandbox};
-use crate::text::printable;
 
 /// How a session ended.
 pub enum Outcome {

@@ -8,8 +8,10 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use cordon_files::resolve;
+
 use super::git::config;
-use super::git::layout::{GitDir, dot_git_target, resolve};
+use super::git::layout::{GitDir, dot_git_target};
 use super::{Doing, Error, Workspace};
 
 impl Workspace {

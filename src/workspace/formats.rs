@@ -10,7 +10,7 @@ use super::{Error, survey};
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/fixtures/workspace-v1")
+        .join("../../tests/fixtures/workspace-v1")
         .join(name)
 }
 

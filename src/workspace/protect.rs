@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use cordon_files::{resolve, resolve_noting};
+use cordon_policy::{Effect, FileRules, Rule};
+
 use super::Workspace;
 use super::git::config;
-use super::git::layout::{GitDir, dot_git_target, resolve, resolve_noting};
-use crate::policy::{Effect, FileRules, Rule};
+use super::git::layout::{GitDir, dot_git_target};
 
 /// The setting under which these files are refused.
 pub(super) const KEY: &str = "cordon.gitControl";

@@ -10,13 +10,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use cordon_files::read_limited;
 use rustix::fs::{AtFlags, RenameFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::git::config::MAX_SIZE;
-use super::git::layout::read_limited;
 use super::state::{self, Time};
 use super::stored::{self, Format};
 use super::tree::{CHANGE, Tree, copy, create_at, open_file_at, state_at};

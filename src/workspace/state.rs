@@ -10,7 +10,7 @@ pub type Time = (i64, u32);
 
 pub fn now() -> Time {
     // File times come from the coarse clock, so no later change can seem to be earlier.
-    let now = rustix::time::clock_gettime(crate::sys::portable::FILE_CLOCK);
+    let now = rustix::time::clock_gettime(cordon_sys::portable::FILE_CLOCK);
     (now.tv_sec, now.tv_nsec as u32)
 }
 

@@ -10,17 +10,18 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cordon_files::{open_regular, read_regular};
+use cordon_policy::Rule;
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
 use super::git::config::MAX_SIZE;
 use super::git::keys::{Danger, Place};
-use super::git::layout::{GitDir, dot_git_target, is_head, open_regular, read_regular};
+use super::git::layout::{GitDir, dot_git_target, is_head};
 use super::git::{content, index};
 use super::protect::{KEY, List};
 use super::state::{Node, Time};
 use super::stored::{self, Format};
-use crate::policy::Rule;
 
 pub(super) const FORMAT: Format = Format("cordon survey 1\n");
 

@@ -12,11 +12,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use cordon_sys::portable;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawMode};
 use rustix::io::Errno;
 
 use super::state::{Node, State};
-use crate::sys::portable;
 
 /// What the owner has to be allowed in a directory.
 pub const SEARCH: u32 = 0o100;

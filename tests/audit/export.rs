@@ -1,7 +1,7 @@
 //! `cordon audit export`, read back by other people's parsers.
 
-use cordon::audit::{Event, Kind};
-use cordon::policy::Decision;
+use cordon_audit::{Event, Kind};
+use cordon_policy::Decision;
 use serde_json::{Value, json};
 
 use crate::checkers::{

@@ -1,8 +1,8 @@
 //! `cordon audit report`, in Chromium, in a network with nothing in it.
 
-use cordon::audit::{Event, Kind};
-use cordon::policy::Decision;
-use cordon::text::printable;
+use cordon_audit::{Event, Kind};
+use cordon_policy::Decision;
+use cordon_text::printable;
 use serde_json::{Value, json};
 
 use crate::checkers::{HOSTILE_NAMES, checker, event, refuse_hostile_names, store_session};

@@ -91,12 +91,12 @@ fn the_first_record_that_was_changed_is_named_with_what_was_done_to_it() {
 #[test]
 fn no_changed_byte_and_no_cut_passes() {
     let dir = tempfile::tempdir().unwrap();
-    let store = cordon::audit::Store::new(dir.path());
+    let store = cordon_audit::Store::new(dir.path());
     let file = store.file("20260102T030405000Z-0a1b2c3d", 1);
     std::fs::create_dir(file.parent().unwrap()).unwrap();
     let is_sound = |log: &[u8]| {
         std::fs::write(&file, log).unwrap();
-        let verdict = cordon::audit::verify(&store.sessions().unwrap()[0], None);
+        let verdict = cordon_audit::verify(&store.sessions().unwrap()[0], None);
         verdict.unwrap().status.is_sound()
     };
     assert!(is_sound(V1.as_bytes()));

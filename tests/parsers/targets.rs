@@ -8,15 +8,15 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use bstr::ByteSlice;
-use cordon::audit::{self, Reader, Session};
-use cordon::gateway::hello::{self, Opening};
-use cordon::policy::network::{Host, HostPattern};
-use cordon::policy::tools::{Situation, host_and_port};
-use cordon::policy::{Decision, Layer};
-use cordon::protocol::control::{Incoming, LineReader, Request, Run};
-use cordon::settings::document::Syntax;
-use cordon::settings::{self, Document, Places};
-use cordon::workspace::git::{config, content, index, keys::Place};
+use cordon_audit::{self as audit, Reader, Session};
+use cordon_gateway::hello::{self, Opening};
+use cordon_policy::network::{Host, HostPattern};
+use cordon_policy::tools::{Situation, host_and_port};
+use cordon_policy::{Decision, Layer};
+use cordon_protocol::control::{Incoming, LineReader, Request, Run};
+use cordon_settings::document::Syntax;
+use cordon_settings::{self as settings, Document, Places};
+use cordon_workspace::git::{config, content, index, keys::Place};
 use serde_json::json;
 
 /// A command line, a NUL, and an untrusted project's settings.
@@ -86,7 +86,7 @@ fn has_one_spelling(host: &Host) {
 
 pub fn socks(data: &[u8]) {
     let mut stream = tokio::io::join(std::io::Cursor::new(data.to_vec()), Vec::new());
-    let reading = pin!(cordon::gateway::read_socks_request(&mut stream));
+    let reading = pin!(cordon_gateway::read_socks_request(&mut stream));
     match reading.poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(Ok(target))) => has_one_spelling(&target.host),
         read => assert!(read.is_ready()),

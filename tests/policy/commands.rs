@@ -1,6 +1,6 @@
 //! `cordon policy show`, `why`, `check`, `test` and `schema`, the example, and the reference.
 
-use cordon::settings::Key;
+use cordon_settings::Key;
 use serde_json::{Value, json};
 
 use crate::{World, why};

@@ -8,12 +8,12 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cordon::policy::network::Host;
-use cordon::policy::tools::Situation;
-use cordon::policy::{Access, Decision, Layer, Reads, Rule, Standing, View};
-use cordon::settings::document::Syntax;
-use cordon::settings::key::{Scope, Shape, Support};
-use cordon::settings::{self, Document, Key, Places};
+use cordon_policy::network::Host;
+use cordon_policy::tools::Situation;
+use cordon_policy::{Access, Decision, Layer, Reads, Rule, Standing, View};
+use cordon_settings::document::Syntax;
+use cordon_settings::key::{Scope, Shape, Support};
+use cordon_settings::{self as settings, Document, Key, Places};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

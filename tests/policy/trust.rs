@@ -169,7 +169,7 @@ fn a_trusted_grant_does_not_follow_a_link_that_a_command_made() {
 #[test]
 fn the_first_format_of_the_record_stays_readable_and_a_damaged_one_grants_nothing() {
     let stored = include_bytes!("../fixtures/trust-v1.json");
-    cordon::settings::trust::Trust::parse(stored).unwrap();
+    cordon_settings::trust::Trust::parse(stored).unwrap();
 
     let world = World::new();
     world.project_settings(grant());

@@ -21,18 +21,15 @@ fn shown(settings: serde_json::Value) -> String {
         .run()
         .ok()
         .stdout;
-    let root = cordon::policy::Pattern::literal(&world.root);
+    let root = cordon_policy::Pattern::literal(&world.root);
     let store = text.split("/workspaces/").nth(1).unwrap()[..32].to_owned();
-    [
-        cordon::policy::Leaning::Wide,
-        cordon::policy::Leaning::Narrow,
-    ]
-    .iter()
-    .fold(text, |text, &leaning| {
-        text.replace(&root.regex(leaning), "^ROOT")
-    })
-    .replace(world.root.to_str().unwrap(), "ROOT")
-    .replace(&store, "STORE")
+    [cordon_policy::Leaning::Wide, cordon_policy::Leaning::Narrow]
+        .iter()
+        .fold(text, |text, &leaning| {
+            text.replace(&root.regex(leaning), "^ROOT")
+        })
+        .replace(world.root.to_str().unwrap(), "ROOT")
+        .replace(&store, "STORE")
 }
 
 /// `CORDON_TEST_BLESS=1` writes the snapshot instead.

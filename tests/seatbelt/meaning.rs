@@ -4,11 +4,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use cordon::policy::{
+use cordon_policy::{
     Backend, Effect, FileRule, FileRules, Filter, Layer, Leaning, Pattern, Reads, Rule,
 };
-use cordon::sandbox::Plan;
-use cordon::sandbox::seatbelt::{Particulars, Profile};
+use cordon_sandbox::Plan;
+use cordon_sandbox::seatbelt::{Particulars, Profile};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use regex_automata::nfa::thompson::{self, pikevm::PikeVM};

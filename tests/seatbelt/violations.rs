@@ -1,7 +1,7 @@
 //! The lines are written after the form that public reports show. None was captured on a Mac.
 
-use cordon::audit::{Event, Kind};
-use cordon::sandbox::seatbelt::violation;
+use cordon_audit::{Event, Kind};
+use cordon_sandbox::seatbelt::violation;
 use serde_json::json;
 
 use crate::meaning::plan;

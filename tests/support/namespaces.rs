@@ -114,7 +114,7 @@ impl World {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut byte = [0];
         let data = &mut [IoSliceMut::new(&mut byte)];
-        recvmsg(&ours, data, &mut control, cordon::sys::portable::RECEIVE).unwrap();
+        recvmsg(&ours, data, &mut control, cordon_sys::portable::RECEIVE).unwrap();
         match control.drain().next() {
             Some(RecvAncillaryMessage::ScmRights(mut sockets)) => sockets.next().unwrap(),
             _ => panic!("no socket came"),

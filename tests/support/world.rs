@@ -226,7 +226,7 @@ impl World {
 
     /// Every event of every session so far, oldest first.
     pub fn events(&self) -> Vec<Value> {
-        let sessions = cordon::audit::Store::new(self.state.join("cordon")).sessions();
+        let sessions = cordon_audit::Store::new(self.state.join("cordon")).sessions();
         let files = sessions
             .unwrap()
             .into_iter()

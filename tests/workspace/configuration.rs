@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use cordon::workspace::git::config;
-use cordon::workspace::git::keys::{Place, danger};
+use cordon_workspace::git::config;
+use cordon_workspace::git::keys::{Place, danger};
 use proptest::prelude::*;
 
 use crate::support::World;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cordon::workspace::Workspace;
+use cordon_workspace::Workspace;
 
 use crate::script;
 use crate::support::World;

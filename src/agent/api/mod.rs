@@ -17,7 +17,7 @@ use super::http::{self, Response};
 use super::session::Session;
 use super::turn::Halt;
 use super::{clip, lock, text};
-use crate::protocol::agent::Request;
+use cordon_protocol::agent::Request;
 use models::{TABLE, Thinking, Usage};
 
 pub const MAX_TOKENS: u64 = 32_000;

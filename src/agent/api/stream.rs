@@ -6,8 +6,8 @@ use std::io::BufRead;
 use serde_json::{Value, json};
 
 use super::Failure;
-use crate::agent::http::next_event;
-use crate::agent::{items, text};
+use crate::http::next_event;
+use crate::{items, text};
 
 #[derive(Default)]
 pub struct Reply {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::agent::session::Session;
+use crate::session::Session;
 
 const NAMES: [&str; 4] = [
     "AGENTS.md",

@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::protocol::agent::Setup;
+use cordon_protocol::agent::Setup;
 
 /// The largest file of instructions, in bytes.
 const LARGEST: u64 = 256 << 10;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use crate::agent::desk::Desk;
-use crate::protocol::agent::Setup;
+use cordon_protocol::agent::Setup;
+
+use crate::desk::Desk;
 
 const BUILT_IN: [&str; 2] = [
     include_str!("general-purpose.md"),

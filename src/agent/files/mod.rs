@@ -23,7 +23,7 @@ pub use grep::{Grep, Show};
 pub use walk::Scope;
 pub use window::window;
 
-use crate::protocol::Channel;
+use cordon_protocol::Channel;
 
 /// The largest file that is held whole, in bytes.
 pub const LARGEST: u64 = 20 << 20;

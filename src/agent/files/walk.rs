@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use cordon_policy::FileRules;
 use ignore::WalkBuilder;
 use ignore::overrides::{Override, OverrideBuilder};
 use serde::{Deserialize, Serialize};
-
-use crate::policy::FileRules;
 
 const VERSION_CONTROL: [&str; 4] = [".git", ".hg", ".jj", ".svn"];
 

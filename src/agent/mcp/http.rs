@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use anyhow::{Context as _, bail, ensure};
+use cordon_protocol::agent::Request;
 use serde_json::Value;
 
-use crate::agent::cancel::Cancel;
-use crate::agent::http::{self, next_event};
-use crate::agent::lock;
-use crate::agent::supervisor::Supervisor;
-use crate::protocol::agent::Request;
+use crate::cancel::Cancel;
+use crate::http::{self, next_event};
+use crate::lock;
+use crate::supervisor::Supervisor;
 
 const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";
@@ -83,10 +83,7 @@ impl Wire {
         if is_greeting {
             let settled = [
                 (SESSION, response.header(SESSION)),
-                (
-                    VERSION,
-                    crate::agent::text(&answer["result"]["protocolVersion"]),
-                ),
+                (VERSION, crate::text(&answer["result"]["protocolVersion"])),
             ];
             let settled = settled.into_iter().filter(|(_, value)| !value.is_empty());
             *lock(&self.headers) = settled

@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
+use cordon_protocol::agent::{self, Setup, Transport};
 use serde_json::{Value, json};
 
 use super::cancel::Cancel;
 use super::desk::Desk;
 use super::supervisor::Supervisor;
 use super::{clip, in_parallel, items, text};
-use crate::protocol::agent::{self, Setup, Transport};
 
 /// Newest first.
 const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];

@@ -10,9 +10,9 @@ use std::thread;
 use anyhow::{Context as _, anyhow};
 use serde_json::{Value, json};
 
-use crate::agent::cancel::Cancel;
-use crate::agent::lock;
-use crate::agent::supervisor::Supervisor;
+use crate::cancel::Cancel;
+use crate::lock;
+use crate::supervisor::Supervisor;
 
 /// The longest message, in bytes.
 const LONGEST_LINE: u64 = 32 << 20;

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow};
+use cordon_protocol::control::{ClientError, Fault, Ran, Run};
 use serde_json::json;
 
 use super::{Call, Output};
-use crate::agent::lock;
-use crate::agent::turn::Agent;
-use crate::protocol::control::{ClientError, Fault, Ran, Run};
+use crate::lock;
+use crate::turn::Agent;
 
 /// In milliseconds.
 const USUAL_TIMEOUT: u64 = 120_000;
@@ -92,9 +92,9 @@ impl Agent<'_> {
             .call("command.wait", params, &self.cancel)?;
         let mut output = self.report(&ran);
         if ran.status == Some(0) {
-            output.content.push(crate::agent::text_block(
-                "[It has ended with exit status 0.]",
-            ));
+            output
+                .content
+                .push(crate::text_block("[It has ended with exit status 0.]"));
         }
         Ok(output)
     }

@@ -9,9 +9,9 @@ use bstr::ByteSlice;
 use serde_json::json;
 
 use super::{Call, Output};
-use crate::agent::files::{CHANGED, Done, Job, LARGEST, digest};
-use crate::agent::turn::Agent;
-use crate::agent::{clip, lock};
+use crate::files::{CHANGED, Done, Job, LARGEST, digest};
+use crate::turn::Agent;
+use crate::{clip, lock};
 
 /// After this long a diff is still right, but may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(500);

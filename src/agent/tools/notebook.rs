@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Context as _, bail};
 use bstr::ByteSlice;
+use cordon_protocol::agent::new_id;
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
 
 use super::{Call, Change, encoded_attachment};
-use crate::agent::turn::Agent;
-use crate::agent::{clip, items, text, text_block};
-use crate::protocol::agent::new_id;
+use crate::turn::Agent;
+use crate::{clip, items, text, text_block};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 /// The most that is shown of one output, and of the whole text, in bytes.

@@ -1,13 +1,13 @@
 //! `AskUserQuestion` and `ExitPlanMode`.
 
 use anyhow::bail;
+use cordon_protocol::agent::Objection;
 use serde_json::json;
 
 use super::{Call, Output};
-use crate::agent::calls::Refused;
-use crate::agent::text;
-use crate::agent::turn::Agent;
-use crate::protocol::agent::Objection;
+use crate::calls::Refused;
+use crate::text;
+use crate::turn::Agent;
 
 impl Agent<'_> {
     pub(super) fn ask_user(&self, call: &Call) -> anyhow::Result<Output> {

@@ -6,9 +6,9 @@ use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 
 use super::{Call, Output, attachment, notebook};
-use crate::agent::files::{Done, Job, digest, window};
-use crate::agent::turn::{Agent, Role};
-use crate::agent::{lock, note_block};
+use crate::files::{Done, Job, digest, window};
+use crate::turn::{Agent, Role};
+use crate::{lock, note_block};
 
 const USUAL_LINES: u64 = 2000;
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::agent::{items, text};
+use crate::{items, text};
 
 /// The error names the field and what it must be.
 pub fn check(schema: &Value, value: &Value, name: &str) -> Result<(), String> {

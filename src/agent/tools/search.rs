@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{Call, Output};
-use crate::agent::files::{Grep, Job, Scope, Show};
-use crate::agent::text;
-use crate::agent::turn::Agent;
+use crate::files::{Grep, Job, Scope, Show};
+use crate::text;
+use crate::turn::Agent;
 
 const USUAL_LINES: usize = 250;
 /// The most output that the model is shown, in bytes.

@@ -1,15 +1,15 @@
 //! MCP servers' tools and resources, as tools of the agent's.
 
 use anyhow::{Context as _, bail};
+use cordon_protocol::agent::plain_name;
 use serde_json::{Value, json};
 
 use super::{Call, Output, Tool, encoded_attachment};
-use crate::agent::calls::Refused;
-use crate::agent::mcp::Server;
-use crate::agent::session::Session;
-use crate::agent::turn::Agent;
-use crate::agent::{clip, items, text, text_block};
-use crate::protocol::agent::plain_name;
+use crate::calls::Refused;
+use crate::mcp::Server;
+use crate::session::Session;
+use crate::turn::Agent;
+use crate::{clip, items, text, text_block};
 
 /// The API's limit.
 const LONGEST_NAME: usize = 128;
@@ -73,7 +73,7 @@ impl Agent<'_> {
                 self.fit(&structured.to_string(), LONGEST_RESULT),
             ));
         }
-        let response = json!(clip(&crate::agent::text_of(&content, "\n"), LONGEST_RESULT));
+        let response = json!(clip(&crate::text_of(&content, "\n"), LONGEST_RESULT));
         Ok(Output {
             content,
             is_error: result["isError"] == true,

@@ -2,14 +2,14 @@
 //! some of its parent's, so it can never do more.
 
 use anyhow::{Context as _, ensure};
+use cordon_protocol::agent::new_id;
 use serde_json::{Value, json};
 
 use super::{Call, Output, Tool, contained};
-use crate::agent::context::subagents::Kind;
-use crate::agent::conversation::Conversation;
-use crate::agent::text_block;
-use crate::agent::turn::{Agent, Role};
-use crate::protocol::agent::new_id;
+use crate::context::subagents::Kind;
+use crate::conversation::Conversation;
+use crate::text_block;
+use crate::turn::{Agent, Role};
 
 pub const USUAL: &str = "general-purpose";
 /// The most of a report that the parent is shown, in bytes.

@@ -3,18 +3,18 @@
 use std::io::ErrorKind;
 
 use anyhow::{bail, ensure};
+use cordon_protocol::agent::Request;
 use encoding_rs::{Encoding, UTF_8};
 use serde_json::json;
 use url::Url;
 
 use super::{Call, Output, attachment};
-use crate::agent::api::Query;
-use crate::agent::calls::Refused;
-use crate::agent::files::Job;
-use crate::agent::http::{self, Response};
-use crate::agent::turn::Agent;
-use crate::agent::{items, lock, text, text_block, text_of};
-use crate::protocol::agent::Request;
+use crate::api::Query;
+use crate::calls::Refused;
+use crate::files::Job;
+use crate::http::{self, Response};
+use crate::turn::Agent;
+use crate::{items, lock, text, text_block, text_of};
 
 const MOST_REDIRECTS: usize = 10;
 /// The largest page that is read, and the most of it that the model is shown, in bytes.

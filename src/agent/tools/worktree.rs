@@ -4,14 +4,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
+use cordon_protocol::agent::new_id;
+use cordon_protocol::control::{Ran, Run};
 use serde_json::json;
 
 use super::{Call, Output};
-use crate::agent::context::git::is_branch_name;
-use crate::agent::lock;
-use crate::agent::turn::Agent;
-use crate::protocol::agent::new_id;
-use crate::protocol::control::{Ran, Run};
+use crate::context::git::is_branch_name;
+use crate::lock;
+use crate::turn::Agent;
 
 /// How long git may take, in milliseconds.
 const GIT_TIME: u64 = 600_000;
@@ -124,7 +124,7 @@ impl Agent<'_> {
             ran.status == Some(0),
             "git {} failed: {}",
             arguments[0],
-            crate::agent::clip(&ran.stderr, 4000)
+            crate::clip(&ran.stderr, 4000)
         );
         Ok(ran.stdout.trim().to_owned())
     }

@@ -6,9 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use cordon_sys as sys;
+
 use super::{Answer, Request, SOCKET, VERSION, receive, send};
-use crate::audit::{Record, store, writer};
-use crate::sys;
+use crate::{Record, store, writer};
 
 /// How long an answer may take, and how long a required collector may be away, as for a restart.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -6,13 +6,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use cordon_policy::{AuditPolicy, Decision, Rule};
+use cordon_sys as sys;
 
 use super::quota::Quotas;
 use super::{Answer, Request, VERSION, receive, send};
-use crate::audit::forward::spool;
-use crate::audit::{Account, Event, Kind, Reader, Record, Store, Writer, store, writer};
-use crate::policy::{AuditPolicy, Decision, Rule};
-use crate::sys;
+use crate::forward::spool;
+use crate::{Account, Event, Kind, Reader, Record, Store, Writer, store, writer};
 
 /// What a session takes of the disk before its first event.
 const SESSION_COST: u64 = 4096;

@@ -1,9 +1,9 @@
 //! RFC 4180, with cells that a spreadsheet takes for text.
 
+use cordon_text::printable;
 use serde_json::Value;
 
 use super::{Machine, Record, fields};
-use crate::text::printable;
 
 #[rustfmt::skip]
 const COLUMNS: [&str; 23] = [

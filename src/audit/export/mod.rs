@@ -5,10 +5,10 @@ pub mod ocsf;
 pub mod otlp;
 pub mod syslog;
 
+use cordon_policy::Decision;
 use serde_json::{Map, Value};
 
 use super::{Account, Kind, Record};
-use crate::policy::Decision;
 
 /// What a record does not say of itself.
 #[derive(Debug, Clone)]

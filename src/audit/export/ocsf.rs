@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use cordon_policy::Decision;
 use serde_json::{Value, json};
 
 use super::{Kind, Machine, Record, Severity, fields, identity, severity, without_nulls};
-use crate::policy::Decision;
 
 const VERSION: &str = "1.5.0";
 const OTHER: u32 = 99;

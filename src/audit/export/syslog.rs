@@ -1,9 +1,9 @@
 //! RFC 5424. The message is the record as JSON, in plain ASCII.
 
+use cordon_text::ascii_json;
 use serde_json::{Map, Value};
 
 use super::{Machine, Record, Severity, fields, severity};
-use crate::text::ascii_json;
 
 /// The facility "log audit".
 const FACILITY: u8 = 13;

@@ -4,15 +4,14 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use cordon_policy::audit::Destination;
+use cordon_text::printable;
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-
-use crate::policy::audit::Destination;
-use crate::text::printable;
 
 pub enum Stream {
     Plain(TcpStream),
@@ -58,7 +57,7 @@ impl<'a> Connector<'a> {
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
-        let config = crate::tls::client_builder().with_root_certificates(roots);
+        let config = cordon_tls::client_builder().with_root_certificates(roots);
         Ok(Arc::new(config.with_no_client_auth()).into())
     }
 }

@@ -4,6 +4,8 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
+use cordon_policy::audit::Destination;
+use cordon_text::printable;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
@@ -14,10 +16,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Failure;
 use super::connection::Stream;
-use crate::audit::Record;
-use crate::audit::export::{Machine, otlp};
-use crate::policy::audit::Destination;
-use crate::text::printable;
+use crate::Record;
+use crate::export::{Machine, otlp};
 
 const LONGEST_ANSWER: usize = 64 << 10;
 

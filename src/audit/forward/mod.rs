@@ -18,8 +18,8 @@ pub use process::{ATTENDING_FLAG, Forwarder};
 
 use super::export::Machine;
 use super::{Record, Store};
-use crate::policy::audit::{Destination, Forwarding, Protocol};
 use connection::Connector;
+use cordon_policy::audit::{Destination, Forwarding, Protocol};
 use spool::Entry;
 
 /// How often a running session's log is looked at.

@@ -6,8 +6,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use crate::audit::{Store, helper};
-use crate::text::printable;
+use cordon_text::printable;
+
+use crate::{Store, helper};
 
 /// Makes `audit forward` go on until its standard input ends, and print its troubles.
 pub const ATTENDING_FLAG: &str = "attending";

@@ -7,8 +7,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::audit::{Position, Reader, Record, Store, store, writer};
-use crate::policy::audit::{Forwarding, Protocol};
+use cordon_policy::audit::{Forwarding, Protocol};
+
+use crate::{Position, Reader, Record, Store, store, writer};
 
 /// In bytes of the log. As OTLP that stays below the megabyte at which proxies refuse a request.
 const BATCH: u64 = 128 << 10;
@@ -42,7 +43,7 @@ pub fn waiting(store: &Store, protocol: Protocol) -> io::Result<Vec<String>> {
     Ok(entries.iter().filter_map(session).collect())
 }
 
-fn with_cause(error: crate::audit::Error) -> io::Error {
+fn with_cause(error: crate::Error) -> io::Error {
     io::Error::other(format!("{:#}", anyhow::Error::from(error)))
 }
 

@@ -10,8 +10,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::connection::Stream;
-use crate::audit::Record;
-use crate::audit::export::{Machine, syslog};
+use crate::Record;
+use crate::export::{Machine, syslog};
 
 pub async fn send(stream: Stream, records: &[Record], machine: &Machine) -> io::Result<()> {
     let framed = |record| {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use cordon_policy::Decision;
+
 use super::html::shortened;
-use crate::audit::{Kind, Record, Status, Verdict};
-use crate::policy::Decision;
+use crate::{Kind, Record, Status, Verdict};
 
 /// What a browser still filters without a wait.
 const ROWS: usize = 20_000;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::text::printable;
+use cordon_text::printable;
 
 /// Longer texts are cut, so that the page's size has a bound.
 const LONGEST: usize = 1000;

@@ -9,7 +9,7 @@ use sha2::{Digest as _, Sha256};
 use super::digest::{Digest, Listing, Ranking, Row, Sheet};
 use super::html::{Number, Text};
 use super::timeline;
-use crate::audit::Status;
+use crate::Status;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");

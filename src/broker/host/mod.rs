@@ -12,14 +12,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use cordon_policy::{Access, Rule};
+use cordon_sys::errno_of;
 use rustix::fs::{FileType, MemfdFlags, Mode, OFlags};
 use rustix::io::Result;
 
 use super::Inode;
 use super::pool::Request;
 use super::resolve::Object;
-use crate::policy::{Access, Rule};
-use crate::sys::errno_of;
 
 pub struct Host {
     /// The inode number of each socket that a command of this session has listened on. The

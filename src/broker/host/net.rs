@@ -8,16 +8,16 @@ use std::io::BufRead;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::net::{DNS_PORT, PROXY_PORT};
+use cordon_sys as sys;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, sockopt};
 
 use super::Host;
-use crate::audit::{Event, Kind};
-use crate::broker::pool::Request;
-use crate::broker::{Reply, inet, sockets};
-use crate::policy::{Decision, Rule};
-use crate::protocol::net::{DNS_PORT, PROXY_PORT};
-use crate::sys;
+use crate::pool::Request;
+use crate::{Reply, inet, sockets};
 
 pub fn connect(request: &Request<'_>, host: &Host, socket: &OwnedFd, address: &[u8]) -> Result<()> {
     let family = sockopt::socket_domain(socket)?;

@@ -1,10 +1,10 @@
 //! Signals, where neither a pid namespace nor Landlock (ABI 6) keeps them inside.
 
+use cordon_sys::{group::visible_group, signal};
 use rustix::io::{Errno, Result};
 
-use crate::broker::pool::Request;
-use crate::broker::{Reply, family};
-use crate::sys::{group::visible_group, signal};
+use crate::pool::Request;
+use crate::{Reply, family};
 
 /// A call that signals the one process or thread `target`, which is in a register and so stays
 /// what it is.

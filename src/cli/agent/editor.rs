@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 
+use cordon_sys as sys;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor, EditMode};
 
 use super::front::Event;
-use crate::sys;
 
 const HISTORY: usize = 1000;
 const PROMPT: &str = "> ";

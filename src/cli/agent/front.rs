@@ -9,22 +9,21 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail};
+use cordon_audit::{self as audit, Kind as EventKind};
+use cordon_policy::Decision;
+use cordon_protocol::agent::{LOOP_ARGUMENT, Link, News, Objection, Options, Order};
+use cordon_protocol::approval::{Answer, Question};
+use cordon_protocol::control::Client;
+use cordon_sandbox::Prepared;
+use cordon_supervisor::agent::Kind;
+use cordon_supervisor::builtin::transcripts::{Choice, Transcript};
+use cordon_supervisor::builtin::{BuiltIn, lock};
+use cordon_supervisor::{Job, Layers, Live, Loaded, Outcome, approvals};
+use cordon_sys::signal::Signals;
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use serde_json::json;
-
-use crate::audit::{self, Kind as EventKind};
-use crate::policy::Decision;
-use crate::protocol::agent::{LOOP_ARGUMENT, Link, News, Objection, Options, Order};
-use crate::protocol::approval::{Answer, Question};
-use crate::protocol::control::Client;
-use crate::sandbox::Prepared;
-use crate::supervisor::agent::Kind;
-use crate::supervisor::builtin::transcripts::{Choice, Transcript};
-use crate::supervisor::builtin::{BuiltIn, lock};
-use crate::supervisor::{Job, Layers, Live, Loaded, Outcome, approvals};
-use crate::sys::signal::Signals;
-use crate::text::printable;
 
 /// How long the loop may take to leave once it is told to.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -76,7 +75,7 @@ impl Events {
         let (sender, receiver) = mpsc::channel();
         let events = sender.clone();
         thread::spawn(move || {
-            crate::sys::signal::block(&[libc::SIGWINCH]);
+            cordon_sys::signal::block(&[libc::SIGWINCH]);
             while retry_on_intr(|| poll(&mut [PollFd::new(&signals, PollFlags::IN)], None)).is_ok()
             {
                 signals
@@ -127,7 +126,7 @@ impl Start {
             });
         front.dismiss();
         let closed = live.close();
-        crate::cli::summary::print(
+        crate::summary::print(
             &live.log.finish()?,
             &live.context(),
             &argv,

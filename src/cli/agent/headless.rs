@@ -6,6 +6,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
+use cordon_files::read_limited;
+use cordon_protocol::agent::{News, Order};
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::Value;
 
@@ -13,9 +16,6 @@ use super::Format;
 use super::front::{Event, Events, Front, Start};
 use super::host::Host;
 use super::screen::plain;
-use crate::protocol::agent::{News, Order};
-use crate::text::printable;
-use crate::workspace::git::layout::read_limited;
 
 /// The longest prompt or line of input, in bytes.
 pub const LONGEST_INPUT: u64 = 32 << 20;

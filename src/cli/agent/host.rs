@@ -5,13 +5,13 @@ use std::io::{self, BufRead, Read};
 use std::sync::mpsc::Sender;
 
 use anyhow::{Context as _, bail, ensure};
+use cordon_protocol::agent::{News, Objection, Order, new_id};
+use cordon_protocol::approval::{Answer, Question, Subject};
+use cordon_text::printable;
 use serde_json::{Value, json};
 
 use super::front::{Event, Front};
 use super::headless::{LONGEST_INPUT, print_json};
-use crate::protocol::agent::{News, Objection, Order, new_id};
-use crate::protocol::approval::{Answer, Question, Subject};
-use crate::text::printable;
 
 const WHO: &str = "the program on standard input";
 

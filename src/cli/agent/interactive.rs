@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use cordon_policy::Layer;
+use cordon_protocol::agent::{News, Order};
+use cordon_settings::Status;
+use cordon_supervisor::builtin::transcripts::{Choice, Transcript};
+use cordon_text::printable;
+
 use super::editor::{Editor, Keys};
 use super::front::{Event, Events, Front, Start};
 use super::screen::Screen;
 use super::undo::Turns;
-use crate::policy::Layer;
-use crate::protocol::agent::{News, Order};
-use crate::settings::Status;
-use crate::supervisor::builtin::transcripts::{Choice, Transcript};
-use crate::text::printable;
 
 const HELP: &str = "\
 /clear           start a new conversation

@@ -15,16 +15,16 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use clap::ValueEnum;
+use cordon_protocol::agent::Options;
+use cordon_settings::{Flags, Given};
+use cordon_supervisor::builtin::transcripts::Choice;
+use cordon_supervisor::{self as supervisor, Context, Layers};
+use cordon_sys as sys;
+use editor::Keys;
+use front::Start;
 use uuid::Uuid;
 
 use super::flags::PolicyFlags;
-use crate::protocol::agent::Options;
-use crate::settings::{Flags, Given};
-use crate::supervisor::builtin::transcripts::Choice;
-use crate::supervisor::{self, Context, Layers};
-use crate::sys;
-use editor::Keys;
-use front::Start;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,7 +101,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let is_interactive = has_terminal && !args.print && args.output_format == Format::Text;
 
     sys::signal::restore_default(libc::SIGCHLD);
-    let sandbox = crate::sandbox::Sandbox::prepare();
+    let sandbox = cordon_sandbox::Sandbox::prepare();
     super::aftermath::recover(&supervisor::state_dir()?)?;
     let mut flags = args.policy.into_flags();
     add_rules(
@@ -167,10 +167,10 @@ fn refuse_model_restrictions(context: &Context) -> anyhow::Result<()> {
     for setting in context.settings.merged.all() {
         let key = setting.key.name;
         ensure!(
-            setting.source.layer != crate::policy::Layer::Managed
+            setting.source.layer != cordon_policy::Layer::Managed
                 || !["availableModels", "deniedModels"].contains(&key),
             "{}: the built-in agent cannot enforce {key}: use `cordon supervise -- claude`",
-            crate::text::printable(setting.rule().origin.to_string())
+            cordon_text::printable(setting.rule().origin.to_string())
         );
     }
     Ok(())
@@ -192,7 +192,7 @@ fn add_rules(flags: &mut Flags, flag: &'static str, key: &'static str, given: &[
     });
     let rules = rules
         .filter(|rule| !rule.is_empty())
-        .map(|rule| crate::settings::Value::Text(rule.to_owned()));
+        .map(|rule| cordon_settings::Value::Text(rule.to_owned()));
     flags
         .given
         .extend(super::flags::list(rules).map(|value| Given { flag, key, value }));

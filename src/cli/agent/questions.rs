@@ -5,16 +5,16 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use cordon_protocol::agent::{Objection, Order};
+use cordon_protocol::approval::{Answer, Question};
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value};
 
 use super::front::Event;
 use super::interactive::Chat;
 use super::screen::plain;
-use crate::cli::approve::{Keyboard, READING_TIME, choices, describe, parse};
-use crate::protocol::agent::{Objection, Order};
-use crate::protocol::approval::{Answer, Question};
-use crate::text::printable;
+use crate::approve::{Keyboard, READING_TIME, choices, describe, parse};
 
 const WHO: &str = "cordon agent";
 /// No text from the loop can be in reverse video.

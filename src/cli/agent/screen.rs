@@ -3,9 +3,8 @@
 
 use std::io::{self, Write};
 
+use cordon_text::printable;
 use serde_json::Value;
-
-use crate::text::printable;
 
 /// How much of a call and of its result is shown.
 const WIDEST: usize = 160;

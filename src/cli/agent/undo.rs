@@ -4,12 +4,12 @@
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Context as _;
+use cordon_supervisor::Live;
+use cordon_workspace::history::History;
+use cordon_workspace::undo::Plan;
 
-use crate::cli::aftermath::Here;
-use crate::cli::undo;
-use crate::supervisor::Live;
-use crate::workspace::history::History;
-use crate::workspace::undo::Plan;
+use crate::aftermath::Here;
+use crate::undo;
 
 /// How many paths the model is told of.
 const NAMED: usize = 50;

@@ -8,13 +8,13 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use anyhow::{Context as _, ensure};
+use cordon_audit::collector::{Collector, SOCKET, STORE};
+use cordon_audit::{Account, Store};
+use cordon_supervisor::managed_audit_policy;
+use cordon_text::printable;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::forward;
-use crate::audit::collector::{Collector, SOCKET, STORE};
-use crate::audit::{Account, Store};
-use crate::supervisor::managed_audit_policy;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,10 +2,11 @@
 
 use std::io::{self, BufWriter, Write};
 
+use cordon_audit::export::{Machine, csv, ocsf, otlp, syslog};
+use cordon_audit::{Account, Record};
+
 use super::select::{Filters, Logs, Scan};
 use super::write_json;
-use crate::audit::export::{Machine, csv, ocsf, otlp, syslog};
-use crate::audit::{Account, Record};
 
 /// Records in one OTLP request.
 const BATCH: usize = 100;

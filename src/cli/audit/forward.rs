@@ -6,16 +6,16 @@ use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Context as _, ensure};
+use cordon_audit::export::Machine;
+use cordon_audit::forward::{ATTENDING_FLAG, Courier};
+use cordon_audit::{Account, Store};
+use cordon_policy::audit::Forwarding;
+use cordon_supervisor::{self as supervisor, managed_audit_policy};
+use cordon_text::printable;
 use serde::Serialize;
 
 use super::select::store_at;
 use super::write_json;
-use crate::audit::export::Machine;
-use crate::audit::forward::{ATTENDING_FLAG, Courier};
-use crate::audit::{Account, Store};
-use crate::policy::audit::Forwarding;
-use crate::supervisor::{self, managed_audit_policy};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

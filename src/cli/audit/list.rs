@@ -5,12 +5,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cordon_audit::{Kind, Line, Position, Reader, Record};
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::select::{Filters, Logs, Scan};
 use super::write_json;
-use crate::audit::{Kind, Line, Position, Reader, Record};
-use crate::text::printable;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -11,7 +11,7 @@ mod verify;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use crate::text::ascii_json;
+use cordon_text::ascii_json;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -5,12 +5,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
+use cordon_audit::report::{Digest, page};
+use cordon_audit::{self as audit, Session};
+use cordon_text::printable;
 
 use super::select::{Filters, Logs, Scan};
 use super::verify::{Seals, with_the_missing};
-use crate::audit::report::{Digest, page};
-use crate::audit::{self, Session};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,18 +4,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
+use cordon_audit::{
+    BadLine, Filter, Kind, Line, PathFilter, Reader, Record, Session, Store, store,
+};
+use cordon_files::resolve;
+use cordon_policy::Decision;
+use cordon_policy::network::HostPattern;
+use cordon_supervisor::context;
+use cordon_text::printable;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
-
-use crate::audit::{
-    BadLine, Filter, Kind, Line, PathFilter, Reader, Record, Session, Store, store,
-};
-use crate::policy::Decision;
-use crate::policy::network::HostPattern;
-use crate::supervisor::context;
-use crate::text::printable;
-use crate::workspace::git::layout::resolve;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Logs {

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use cordon_audit::{self as audit, Seal, Session, Status, Verdict};
+use cordon_text::printable;
 
 use super::select::{Logs, store_at};
 use super::write_json;
-use crate::audit::{self, Seal, Session, Status, Verdict};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(

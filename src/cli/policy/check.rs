@@ -4,14 +4,14 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use cordon_policy::Layer;
+use cordon_settings::{self as settings, Finding, Severity};
+use cordon_supervisor::Context;
 use serde_json::{Value, json};
 
 use super::replay::Draft;
-use crate::cli::audit::select::Logs;
-use crate::cli::flags::PolicyFlags;
-use crate::policy::Layer;
-use crate::settings::{self, Finding, Severity};
-use crate::supervisor::Context;
+use crate::audit::select::Logs;
+use crate::flags::PolicyFlags;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,19 +5,19 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
+use cordon_audit::{Filter, Kind, Record, Session};
+use cordon_files::resolve;
+use cordon_policy::Decision;
+use cordon_settings as settings;
+use cordon_settings::learn::{Learner, Seen, Target};
+use cordon_supervisor::context::{self, Context};
+use cordon_supervisor::noise::Noise;
+use cordon_text::printable;
 use serde_json::json;
 
 use super::replay::start_directory;
-use crate::audit::{Filter, Kind, Record, Session};
-use crate::cli::audit::select::{Logs, Scan};
-use crate::cli::flags::PolicyFlags;
-use crate::policy::Decision;
-use crate::settings;
-use crate::settings::learn::{Learner, Seen, Target};
-use crate::supervisor::context::{self, Context};
-use crate::supervisor::noise::Noise;
-use crate::text::printable;
-use crate::workspace::git::layout::resolve;
+use crate::audit::select::{Logs, Scan};
+use crate::flags::PolicyFlags;
 
 #[derive(clap::Args)]
 #[command(after_help = "With no LOG and no --session, it reads this workspace's last session.")]

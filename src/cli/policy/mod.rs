@@ -16,9 +16,9 @@ use std::process::ExitCode;
 pub(super) use show::paths_by_rule;
 
 use super::flags::PolicyFlags;
-use crate::policy::{Layer, Standing};
-use crate::settings::{self, Document, Flags, Places};
-use crate::supervisor::context;
+use cordon_policy::{Layer, Standing};
+use cordon_settings::{self as settings, Document, Flags, Places};
+use cordon_supervisor::context;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,18 +12,17 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use bytes::Bytes;
+use cordon_audit::Log;
+use cordon_files::read_regular;
+use cordon_gateway::{self as gateway, Rules};
+use cordon_policy::network::NetworkPolicy;
+use cordon_policy::tools::host_and_port;
+use cordon_policy::{Decision, Rule};
+use cordon_settings::signed::{self, Bundle, MAX_BUNDLE, Pins};
+use cordon_settings::{self as settings, Document, Places};
+use cordon_text::printable;
 use hyper::{Request, StatusCode};
 use serde_json::json;
-
-use crate::audit::Log;
-use crate::gateway::{self, Rules};
-use crate::policy::network::NetworkPolicy;
-use crate::policy::tools::host_and_port;
-use crate::policy::{Decision, Rule};
-use crate::settings::signed::{self, Bundle, MAX_BUNDLE, Pins};
-use crate::settings::{self, Document, Places};
-use crate::text::printable;
-use crate::workspace::git::layout::read_regular;
 
 const DOWNLOAD_TIME: Duration = Duration::from_secs(60);
 

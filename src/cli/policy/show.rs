@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::process::ExitCode;
 
+use cordon_policy::{Backend, Layer, Policy, Rule, Standing};
+use cordon_protocol::net::PROXY_PORT;
+use cordon_sandbox::seatbelt::{Particulars, Profile};
+use cordon_settings::{Setting, Source, Status};
+use cordon_supervisor::Context;
+use cordon_text::printable;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cli::flags::PolicyFlags;
-use crate::policy::{Backend, Layer, Policy, Rule, Standing};
-use crate::protocol::net::PROXY_PORT;
-use crate::sandbox::seatbelt::{Particulars, Profile};
-use crate::settings::{Setting, Source, Status};
-use crate::supervisor::Context;
-use crate::text::printable;
+use crate::flags::PolicyFlags;
 
 #[derive(clap::Args)]
 pub struct Args {

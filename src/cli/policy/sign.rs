@@ -8,14 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context as _, anyhow, ensure};
+use cordon_files::read_limited;
+use cordon_policy::Layer;
+use cordon_settings::document::Syntax;
+use cordon_settings::signed::{self, Bundle, Header};
+use cordon_settings::{self as settings, Document, MAX_SIZE, Places};
+use cordon_text::printable;
 use jiff::Timestamp;
-
-use crate::policy::Layer;
-use crate::settings::document::Syntax;
-use crate::settings::signed::{self, Bundle, Header};
-use crate::settings::{self, Document, MAX_SIZE, Places};
-use crate::text::printable;
-use crate::workspace::git::layout::read_limited;
 
 #[derive(clap::Args)]
 pub struct Args {

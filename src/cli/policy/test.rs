@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
+use cordon_files::read_limited;
+use cordon_policy::{Access, Decision, Layer};
+use cordon_settings::{Flags, MAX_SIZE};
+use cordon_supervisor::Context;
+use cordon_text::printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toml::Spanned;
 
 use super::why::{Question, word};
-use crate::cli::flags::PolicyFlags;
-use crate::policy::{Access, Decision, Layer};
-use crate::settings::{Flags, MAX_SIZE};
-use crate::supervisor::Context;
-use crate::text::printable;
-use crate::workspace::git::layout::read_limited;
+use crate::flags::PolicyFlags;
 
 const VERSION: u32 = 1;
 

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context as _;
+use cordon_files::resolve;
+use cordon_policy::network::Host;
+use cordon_policy::tools::{Situation, host_and_port};
+use cordon_policy::{Access, Decision, Layer, Rule, View};
+use cordon_supervisor::Context;
+use cordon_text::printable;
 use serde::Serialize;
 
-use crate::cli::flags::PolicyFlags;
-use crate::policy::network::Host;
-use crate::policy::tools::{Situation, host_and_port};
-use crate::policy::{Access, Decision, Layer, Rule, View};
-use crate::supervisor::Context;
-use crate::text::printable;
-use crate::workspace::git::layout::resolve;
+use crate::flags::PolicyFlags;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -14,13 +14,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
+use cordon_files::read_limited;
+use cordon_protocol::control::{Client, ClientError, Fault, Ran, Run};
+use cordon_supervisor::agent::SOCKET;
+use cordon_supervisor::claude::{DISGUISE, EXEC, OUTBOX, PREFIX, SHELL};
 use rustix::fs::{Mode, OFlags};
 use rustix::stdio::{stderr, stdin, stdout};
-
-use crate::protocol::control::{Client, ClientError, Fault, Ran, Run};
-use crate::supervisor::agent::SOCKET;
-use crate::supervisor::claude::{DISGUISE, EXEC, OUTBOX, PREFIX, SHELL};
-use crate::workspace::git::layout::read_limited;
 
 /// The largest file that is carried back. Shell snapshots reach a few hundred kilobytes.
 const LARGEST_PARCEL: u64 = 16 << 20;
@@ -153,7 +152,7 @@ impl Shim<'_> {
 
     /// A path for the command to write in place of `destination`, which is the agent's.
     fn expect(&mut self, destination: String) -> anyhow::Result<String> {
-        let name = crate::sys::random::<12>()?;
+        let name = cordon_sys::random::<12>()?;
         let source = self.folder.join(OUTBOX).join(hex::encode(name));
         let text = source.to_string_lossy().into_owned();
         self.parcels.push(Parcel {

@@ -9,11 +9,11 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::audit::{Kind, Reader, Record, Tally};
-use crate::policy::{Decision, Layer};
-use crate::supervisor::context::Context;
-use crate::supervisor::noise::Noise;
-use crate::text::printable;
+use cordon_audit::{Kind, Reader, Record, Tally};
+use cordon_policy::{Decision, Layer};
+use cordon_supervisor::context::Context;
+use cordon_supervisor::noise::Noise;
+use cordon_text::printable;
 
 /// Rules shown with their refusals. Scrubs and limits are shown besides.
 const MAX_RULES: usize = 6;

@@ -13,11 +13,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use cordon_policy::network::{Credential, HostPattern, NoMatch, Source};
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::gate::Target;
 use super::{Environment, Error, Furnishings};
-use crate::policy::network::{Credential, HostPattern, NoMatch, Source};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 /// A shorter stand-in could turn up in a request by chance.

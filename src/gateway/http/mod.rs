@@ -23,8 +23,8 @@ pub use origin::Origin;
 use super::gate::{Failure, Via};
 use super::limits;
 use super::stream::Io;
-use crate::policy::Rule;
-use crate::policy::network;
+use cordon_policy::Rule;
+use cordon_policy::network;
 
 pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, hyper::Error>;
 

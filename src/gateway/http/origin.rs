@@ -10,11 +10,11 @@ use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 
-use crate::gateway::gate::{Attempt, Client, Failure, Target, Via, lock};
-use crate::gateway::stream::{Io, Watched};
-use crate::gateway::tls::ServerStream;
-use crate::gateway::upstream::Proxy;
-use crate::gateway::{dial, limits};
+use crate::gate::{Attempt, Client, Failure, Target, Via, lock};
+use crate::stream::{Io, Watched};
+use crate::tls::ServerStream;
+use crate::upstream::Proxy;
+use crate::{dial, limits};
 
 pub struct Origin {
     pub client: Arc<Client>,

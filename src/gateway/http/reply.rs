@@ -1,13 +1,13 @@
 //! The gateway's own answers.
 
+use cordon_text::printable;
 use http_body_util::{BodyExt, Full};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 
 use super::Body;
-use crate::gateway::gate::Failure;
-use crate::text::printable;
+use crate::gate::Failure;
 
 /// The message is also the status line's phrase: of a failed CONNECT, clients show nothing else.
 pub fn text(status: StatusCode, message: &str) -> Response<Body> {

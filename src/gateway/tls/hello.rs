@@ -1,12 +1,12 @@
 //! Reads a client's first bytes, and the whole TLS hello if they start one.
 
+use cordon_policy::network::Host;
 use rustls::server::Acceptor;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::Tls;
-use crate::gateway::{limits, relay};
-use crate::policy::network::Host;
+use crate::{limits, relay};
 
 /// A fatal `access_denied` alert.
 pub const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];

@@ -26,9 +26,9 @@ use super::http::{self, Origin};
 use super::stream::Watched;
 use super::tunnel::{Tunnel, refuse_unread};
 use super::{limits, relay};
-use crate::policy::Rule;
-use crate::policy::network::{Host, Termination};
-use crate::tls::{client_builder, provider};
+use cordon_policy::Rule;
+use cordon_policy::network::{Host, Termination};
+use cordon_tls::{client_builder, provider};
 
 pub type ServerStream = tokio_rustls::client::TlsStream<TcpStream>;
 

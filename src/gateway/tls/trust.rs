@@ -8,7 +8,7 @@ use ring::digest;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::gateway::Environment;
+use crate::Environment;
 
 const BUNDLE: &str = "/dev/cordon/ca-bundle.pem";
 const JAVA_STORE: &str = "/dev/cordon/ca-bundle.jks";

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::{Entry, Host, NetVerdict, NetworkPolicy, Request};
-use crate::policy::{Decision, Layer};
+use crate::{Decision, Layer};
 
 /// Whether the settings let anybody be asked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Asking, HostPattern};
-use crate::policy::Rule;
+use crate::Rule;
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::policy::Decision::{Allow, Ask, Deny};
+use crate::Decision::{Allow, Ask, Deny};
 
 fn rule(text: &str, layer: Layer) -> Rule {
     let mut rule = Rule::built_in("test", text);

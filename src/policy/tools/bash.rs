@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::paths::Target;
 use super::shell::{self, MAX_LENGTH, MAX_NESTING, Part, Script, Word};
 use super::{Answer, CommandPattern, Mode, Situation, Subject, ToolRule, Tools, programs};
-use crate::policy::{Access, Decision, Policy, Rule};
+use crate::{Access, Decision, Policy, Rule};
 
 const FREE_DEVICES: [&str; 4] = ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin"];
 

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::paths::Target;
 use super::{Mode, Subject, ToolRule, Tools, bash};
-use crate::policy::network::{Host, wildcard};
-use crate::policy::{Access, Decision, Layer, Policy, Rule};
+use crate::network::{Host, wildcard};
+use crate::{Access, Decision, Layer, Policy, Rule};
 
 /// Tools that touch nothing by themselves.
 const HARMLESS: [&str; 8] = [

@@ -3,8 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::{Answer, Mode, Situation, Tools};
-use crate::policy::matcher::Case;
-use crate::policy::{Access, Decision, FileRules, Policy, Rule};
+use crate::matcher::Case;
+use crate::{Access, Decision, FileRules, Policy, Rule};
 
 /// Changes here need approval whatever allows them, since other programs act on these files.
 #[rustfmt::skip]

@@ -1,7 +1,7 @@
 //! What Cordon knows of common programs: which run others, and which only read or edit files.
 
 use super::shell::{MAX_NESTING, TooComplex, Word};
-use crate::policy::Access;
+use crate::Access;
 
 /// A program that runs the command that follows its own arguments: its name, its options that take
 /// a value, and the number of its operands.

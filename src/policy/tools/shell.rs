@@ -8,7 +8,7 @@ use brush_parser::word::{self, TildeExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token};
 
 use super::{programs, syntax};
-use crate::policy::Access;
+use crate::Access;
 
 /// The longest command line, in bytes: what Linux takes as one argument.
 pub const MAX_LENGTH: usize = 128 << 10;

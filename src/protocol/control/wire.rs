@@ -8,6 +8,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use bstr::ByteSlice;
+use cordon_sys::portable::{self, LONGEST_ADDRESS};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -16,7 +17,6 @@ use rustix::net::{
 };
 
 use super::{LONGEST_LINE, MOST_DESCRIPTORS};
-use crate::sys::portable::{self, LONGEST_ADDRESS};
 
 const CHUNK: usize = 16 << 10;
 

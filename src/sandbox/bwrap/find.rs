@@ -3,10 +3,11 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::policy::Policy;
-use crate::protocol::broker::Failure;
-use crate::sandbox::remedy;
-use crate::text::printable;
+use cordon_policy::Policy;
+use cordon_protocol::broker::Failure;
+use cordon_text::printable;
+
+use crate::remedy;
 
 /// These come before `PATH`, on which a tool may have put some project's folder.
 const SYSTEM: [&str; 3] = ["/usr/bin", "/usr/local/bin", "/run/current-system/sw/bin"];

@@ -24,10 +24,10 @@ use super::native::layout::{self, Mount, Mounts, Source};
 use super::native::mounts::locate;
 use super::native::survey::Survey;
 use super::{Plan, scratch};
-use crate::broker::Inode;
-use crate::policy::Backing;
-use crate::protocol::broker::Failure;
-use crate::text::printable;
+use cordon_broker::Inode;
+use cordon_policy::Backing;
+use cordon_protocol::broker::Failure;
+use cordon_text::printable;
 
 /// Bubblewrap takes no more.
 const MOST_ARGUMENTS: usize = 9000;

@@ -6,21 +6,21 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, Command, Stdio};
 
+use cordon_broker::family;
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{Failure, Report};
+use cordon_sys::{self as sys, signal::Signals};
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::WaitOptions;
 
 use super::stage::{self, Brief, Errand};
 use super::{Charge, Keeping};
-use crate::broker::family;
-use crate::protocol::Channel;
-use crate::protocol::broker::{Failure, Report};
-use crate::sandbox::failure::Step;
-use crate::sandbox::native::{probe, survey};
-use crate::sandbox::process::unless_gone;
-use crate::sandbox::{bwrap, remedy};
-use crate::sys::{self, signal::Signals};
-use crate::text::printable;
+use crate::failure::Step;
+use crate::native::{probe, survey};
+use crate::process::unless_gone;
+use crate::{bwrap, remedy};
 
 pub fn probe(keeping: &Keeping) -> Result<(), Failure> {
     probe::broker_without_capabilities()?;
@@ -106,7 +106,7 @@ fn spawn(mut command: Command, inherited: Vec<OwnedFd>) -> Result<(Child, Channe
         .stderr(Stdio::piped());
     // Bubblewrap is in the user's job, and must not die of what is typed for the command.
     let child = sys::process::spawn_confined(&mut command, || {
-        sys::signal::block(&crate::protocol::broker::FORWARDED);
+        sys::signal::block(&cordon_protocol::broker::FORWARDED);
         Ok(())
     });
     drop(inherited);

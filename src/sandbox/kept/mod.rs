@@ -27,12 +27,12 @@ use super::failure::Step;
 use super::process::{exactly, receive, unless_gone};
 #[cfg(target_os = "macos")]
 use super::seatbelt::keeper as system;
-use crate::policy::{Backend, Policy};
-use crate::protocol::Channel;
-use crate::protocol::broker::{FORWARDED, Failure, Report};
-use crate::protocol::net::{Sockets, socket_pair};
-use crate::sys::{self, signal::Signals};
-use crate::workspace::Header;
+use cordon_policy::{Backend, Policy};
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{FORWARDED, Failure, Report};
+use cordon_protocol::net::{Sockets, socket_pair};
+use cordon_sys::{self as sys, signal::Signals};
+use cordon_workspace::Header;
 
 /// The argument that makes the binary a keeper.
 pub const ARGUMENT: &CStr = c"--sandbox-keeper";

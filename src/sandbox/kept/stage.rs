@@ -8,22 +8,22 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use cordon_broker::{Inward, Ports, Uplink};
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{FORWARDED, Failure, Report};
+use cordon_sys::signal::Signals;
+use cordon_workspace::Header;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::broker::{Inward, Ports, Uplink};
-use crate::protocol::Channel;
-use crate::protocol::broker::{FORWARDED, Failure, Report};
-use crate::sandbox::Plan;
-use crate::sandbox::bwrap::{self, Expected};
-use crate::sandbox::failure::Step;
-use crate::sandbox::native::landlock::Abi;
-use crate::sandbox::native::probe;
-use crate::sandbox::native::stage::{self, Inherited, Launch, Stage, Walls};
-use crate::sandbox::native::survey::Survey;
-use crate::sandbox::process::{exactly, receive};
-use crate::sys::signal::Signals;
-use crate::workspace::Header;
+use crate::Plan;
+use crate::bwrap::{self, Expected};
+use crate::failure::Step;
+use crate::native::landlock::Abi;
+use crate::native::probe;
+use crate::native::stage::{self, Inherited, Launch, Stage, Walls};
+use crate::native::survey::Survey;
+use crate::process::{exactly, receive};
 
 /// The argument that makes the binary this stage.
 pub const ARGUMENT: &CStr = c"--sandbox-stage";

@@ -8,12 +8,13 @@ use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use cordon_broker::Host;
+use cordon_policy::Backing;
+use cordon_protocol::broker::Failure;
+
 use super::Plan;
 use super::failure::Step;
 use super::native::survey::Survey;
-use crate::broker::Host;
-use crate::policy::Backing;
-use crate::protocol::broker::Failure;
 
 /// The trees and files that may be executed.
 ///

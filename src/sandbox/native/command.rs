@@ -6,6 +6,12 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
+use cordon_broker::family;
+use cordon_policy::Reads;
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{Exit, Failure, Order, Report};
+use cordon_sys::seccomp::Listener;
+use cordon_sys::{self as sys, signal::Signals};
 use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -16,14 +22,8 @@ use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
 use super::namespaces;
 use super::stage::Inherited;
-use crate::broker::family;
-use crate::policy::Reads;
-use crate::protocol::Channel;
-use crate::protocol::broker::{Exit, Failure, Order, Report};
-use crate::sandbox::Plan;
-use crate::sandbox::failure::Step;
-use crate::sys::seccomp::Listener;
-use crate::sys::{self, signal::Signals};
+use crate::Plan;
+use crate::failure::Step;
 
 /// How far apart the broker's and the supervisor's copies of one signal may arrive.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use cordon_broker::Inode;
+use cordon_policy::{Access, Backing};
+use cordon_protocol::broker::Failure;
 use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::survey::{self, Survey};
-use crate::broker::Inode;
-use crate::policy::{Access, Backing};
-use crate::protocol::broker::Failure;
-use crate::sandbox::Plan;
-use crate::sandbox::failure::Step;
+use crate::Plan;
+use crate::failure::Step;
 
 /// Each path that gets a mount of its own, and whether that is writable. Parents sort first.
 pub type Fences = BTreeMap<PathBuf, bool>;

@@ -8,15 +8,16 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use cordon_policy::Backend;
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{FORWARDED, Failure, Report};
+use cordon_sys::{self as sys, signal::Signals};
+
 use super::landlock::Abi;
 use super::stage::{self, Inherited, Launch, Stage, Walls};
 use super::{filter, mounts, namespaces, network, probe};
-use crate::policy::Backend;
-use crate::protocol::Channel;
-use crate::protocol::broker::{FORWARDED, Failure, Report};
-use crate::sandbox::failure::Step;
-use crate::sandbox::process::{exactly, receive};
-use crate::sys::{self, signal::Signals};
+use crate::failure::Step;
+use crate::process::{exactly, receive};
 
 pub fn main() -> ExitCode {
     serve(|supervisor| run(supervisor))

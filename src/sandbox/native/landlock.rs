@@ -6,6 +6,10 @@
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use cordon_broker::Stdio;
+use cordon_policy::{Backing, View};
+use cordon_protocol::broker::Failure;
+use cordon_sys as sys;
 use landlock::{
     AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, Scope, make_bitflags,
@@ -15,13 +19,9 @@ use rustix::io::Errno;
 
 use super::mounts::locate;
 use super::survey::Survey;
-use crate::broker::Stdio;
-use crate::policy::{Backing, View};
-use crate::protocol::broker::Failure;
-use crate::sandbox::Plan;
-use crate::sandbox::failure::{Needs, Step};
-use crate::sandbox::remedy::LANDLOCK;
-use crate::sys;
+use crate::Plan;
+use crate::failure::{Needs, Step};
+use crate::remedy::LANDLOCK;
 
 const MAKE_AND_REMOVE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
     RemoveDir | RemoveFile | MakeDir | MakeReg | MakeSock | MakeFifo | MakeSym | Refer
@@ -119,7 +119,7 @@ impl Domain {
         let mut domain = abi.ruleset(true, shares_the_host)?;
         domain.grant_kernels_files(abi, view, shares_the_host)?;
         if shares_the_host {
-            for path in crate::sandbox::landlock::executable(plan, survey) {
+            for path in crate::landlock::executable(plan, survey) {
                 domain.grant_path(&path, AccessFs::Execute.into())?;
             }
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use cordon_policy::Backing;
 use rustix::fs::FileType;
 
 use super::survey::Survey;
-use crate::policy::Backing;
-use crate::sandbox::Plan;
+use crate::Plan;
 
 pub enum Source<'a> {
     /// The host's file of the same path.

@@ -6,18 +6,18 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use cordon_audit::Event;
+use cordon_broker::{
+    self as broker,
+    family::{self, signal_all},
+};
+use cordon_policy::{Backing, Limit, Limits};
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{Exit, Report};
 use rustix::event::Timespec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::audit::Event;
-use crate::broker::{
-    self,
-    family::{self, signal_all},
-};
-use crate::policy::{Backing, Limit, Limits};
-use crate::protocol::Channel;
-use crate::protocol::broker::{Exit, Report};
-use crate::sandbox::Plan;
+use crate::Plan;
 
 const PERIOD: Duration = Duration::from_millis(20);
 /// The time that a command has to clean up when its time is over.

@@ -32,10 +32,10 @@ pub use nursery::main as nursery;
 use super::failure::{Needs, Step};
 use super::process::Part;
 use super::remedy;
-use crate::policy::Backend;
-use crate::protocol::Channel;
-use crate::protocol::broker::Failure;
-use crate::sys;
+use cordon_policy::Backend;
+use cordon_protocol::Channel;
+use cordon_protocol::broker::Failure;
+use cordon_sys as sys;
 
 /// The argument that makes the binary a sandbox's first process.
 pub const INIT_ARGUMENT: &CStr = c"--sandbox-init";

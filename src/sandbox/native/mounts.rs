@@ -12,6 +12,10 @@ use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use cordon_policy::{Backing, DEVICES};
+use cordon_protocol::broker::Failure;
+use cordon_sys::{self as sys, errno_of};
+use cordon_text::printable;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
@@ -22,13 +26,9 @@ use rustix::mount::{
 use super::fences::{self, Fences};
 use super::layout::{self, Mount, Mounts, Source};
 use super::survey::Survey;
-use crate::policy::{Backing, DEVICES};
-use crate::protocol::broker::Failure;
-use crate::sandbox::Plan;
-use crate::sandbox::failure::{Needs, Step};
-use crate::sandbox::remedy::{FRESH_PROC, MOUNT_CALLS};
-use crate::sys::{self, errno_of};
-use crate::text::printable;
+use crate::Plan;
+use crate::failure::{Needs, Step};
+use crate::remedy::{FRESH_PROC, MOUNT_CALLS};
 
 const INERT: Attributes = Attributes::MOUNT_ATTR_NOSUID.union(Attributes::MOUNT_ATTR_NODEV);
 const READ_ONLY: Attributes = Attributes::MOUNT_ATTR_RDONLY;

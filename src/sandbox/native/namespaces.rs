@@ -1,11 +1,11 @@
 //! The namespaces, and the capabilities that are held in them.
 
+use cordon_protocol::broker::Failure;
+use cordon_sys::{self as sys, errno_of};
 use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
-use crate::protocol::broker::Failure;
-use crate::sandbox::failure::Needs;
-use crate::sys::{self, errno_of};
+use crate::failure::Needs;
 
 /// What building the sandbox takes. They count only in its own namespaces and on the user's files.
 pub const FOR_SETUP: CapabilitySet = CapabilitySet::SYS_ADMIN

@@ -3,16 +3,16 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
+use cordon_broker::{Inward, Uplink};
+use cordon_protocol::broker::Failure;
+use cordon_protocol::net::{
+    DNS_PORT, PROXY_PORT, SYNTHETIC_BASE, SYNTHETIC_PREFIX, Sockets, TRANSPARENT_PORT, socket_pair,
+};
+use cordon_sys as sys;
 use rustix::io::Result;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
 
-use crate::broker::{Inward, Uplink};
-use crate::protocol::broker::Failure;
-use crate::protocol::net::{
-    DNS_PORT, PROXY_PORT, SYNTHETIC_BASE, SYNTHETIC_PREFIX, Sockets, TRANSPARENT_PORT, socket_pair,
-};
-use crate::sandbox::failure::{Needs, Step};
-use crate::sys;
+use crate::failure::{Needs, Step};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;

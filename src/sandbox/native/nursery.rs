@@ -8,6 +8,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use cordon_broker::{Inward, Uplink};
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{Failure, Report};
+use cordon_sys::process::Forked;
+use cordon_sys::{self as sys, signal::Signals};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::retry_on_intr;
@@ -18,15 +23,10 @@ use super::init;
 use super::landlock::Abi;
 use super::mounts::{Private, Tree};
 use super::stage::{self, Inherited, Launch, Stage, Walls};
-use crate::broker::{Inward, Uplink};
-use crate::protocol::Channel;
-use crate::protocol::broker::{Failure, Report};
-use crate::sandbox::Plan;
-use crate::sandbox::failure::{Needs, Step};
-use crate::sandbox::process::{exactly, receive};
-use crate::sandbox::siblings::{Request, Task};
-use crate::sys::process::Forked;
-use crate::sys::{self, signal::Signals};
+use crate::Plan;
+use crate::failure::{Needs, Step};
+use crate::process::{exactly, receive};
+use crate::siblings::{Request, Task};
 
 struct Nursery {
     built: Built,

@@ -2,16 +2,16 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 
+use cordon_protocol::Channel;
+use cordon_protocol::broker::Failure;
+use cordon_sys as sys;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::landlock::Abi;
 use super::namespaces;
-use crate::protocol::Channel;
-use crate::protocol::broker::Failure;
-use crate::sandbox::failure::{Needs, Step};
-use crate::sandbox::remedy::{NOTIFICATION, PTRACE};
-use crate::sys;
+use crate::failure::{Needs, Step};
+use crate::remedy::{NOTIFICATION, PTRACE};
 
 pub const NO_LISTENER: &str = "cannot install a seccomp filter with a listener";
 pub const NO_SIGHT: &str = "the broker could not look into the command";

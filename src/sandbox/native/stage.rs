@@ -11,6 +11,13 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use cordon_broker::{Aliases, Broker, Host, Stdio, Uplink};
+use cordon_protocol::Channel;
+use cordon_protocol::broker::Failure;
+use cordon_sys::{self as sys, signal::Signals};
+use cordon_text::printable;
+use cordon_workspace::git::guard::Guard;
+use cordon_workspace::{Header, Journal};
 use libc::sock_filter;
 use rustix::fs::{FileType, Mode};
 use rustix::net::{AddressFamily, SocketType, sockopt};
@@ -21,15 +28,8 @@ use super::landlock::{Abi, Domain};
 use super::mounts::{self, Private, Tree};
 use super::survey::{self, Survey};
 use super::{fences, namespaces};
-use crate::broker::{Aliases, Broker, Host, Stdio, Uplink};
-use crate::protocol::Channel;
-use crate::protocol::broker::Failure;
-use crate::sandbox::failure::Step;
-use crate::sandbox::{Plan, landlock};
-use crate::sys::{self, signal::Signals};
-use crate::text::printable;
-use crate::workspace::git::guard::Guard;
-use crate::workspace::{Header, Journal};
+use crate::failure::Step;
+use crate::{Plan, landlock};
 
 /// What all commands under one policy have in common.
 pub struct Walls {

@@ -6,16 +6,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use cordon_broker::{Inode, is_only_locked};
+use cordon_policy::{Access, Backing, Effect, Layer, Rule, View};
+use cordon_protocol::broker::Failure;
+use cordon_text::printable;
 use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
 use super::mounts::locate;
-use crate::broker::{Inode, is_only_locked};
-use crate::policy::{Access, Backing, Effect, Layer, Rule, View};
-use crate::protocol::broker::Failure;
-use crate::sandbox::failure::Step;
-use crate::text::printable;
+use crate::failure::Step;
 
 const MOST_THREADS: usize = 8;
 

@@ -14,21 +14,21 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Decision, Limit, Rule};
+use cordon_protocol::Channel;
+use cordon_protocol::broker::{Exit, Failure, Order, Report};
+use cordon_protocol::net::PROXY_PORT;
+use cordon_sys::{self as sys, signal::Signals};
+use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitOptions};
 
 use super::{Particulars, Profile, violation};
-use crate::audit::{Event, Kind};
-use crate::policy::{Decision, Limit, Rule};
-use crate::protocol::Channel;
-use crate::protocol::broker::{Exit, Failure, Order, Report};
-use crate::protocol::net::PROXY_PORT;
-use crate::sandbox::failure::Step;
-use crate::sandbox::kept::{Charge, Keeping, free_sockets};
-use crate::sandbox::{Plan, remedy};
-use crate::sys::{self, signal::Signals};
-use crate::text::printable;
+use crate::failure::Step;
+use crate::kept::{Charge, Keeping, free_sockets};
+use crate::{Plan, remedy};
 
 /// Both are on the sealed system volume.
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";

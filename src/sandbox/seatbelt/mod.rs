@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use profile::{Particulars, Profile, Statement};
 
-use crate::policy::Policy;
+use cordon_policy::Policy;
 
 /// What a policy grants that only this backend needs to be told.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -7,9 +7,10 @@ use std::ffi::OsString;
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::policy::{Backing, Denial, Effect, Filter, Leaning};
-use crate::sandbox::Plan;
-use crate::text::printable;
+use cordon_policy::{Backing, Denial, Effect, Filter, Leaning};
+use cordon_text::printable;
+
+use crate::Plan;
 
 const BASE: &str = include_str!("../../../sandbox-profiles/seatbelt/base.sb");
 const LAST: &str = include_str!("../../../sandbox-profiles/seatbelt/last.sb");

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::audit::{Event, Kind};
-use crate::policy::{Access, Decision, Rule, View};
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Access, Decision, Rule, View};
 
 /// The event for one line of `log stream --style ndjson`, if it is a refusal in the sandbox `tag`
 /// that a user would want to hear of. Programs ask for optional services and sysctls all the time.

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::policy::{Effect, FileRules};
-use crate::settings::Places;
+use cordon_policy::{Effect, FileRules};
+
+use crate::Places;
 
 /// So many entries of one folder stand for the folder.
 const SIBLINGS: usize = 3;

@@ -10,13 +10,14 @@ mod text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use cordon_policy::network::Host;
+use cordon_policy::{Effect, FileRules, Layer, Policy, Rule, Verdict, presets};
+use cordon_text::printable;
+use folders::Folders;
+
 use super::document::Syntax;
 use super::keys::{ALLOW_READ, ALLOW_WRITE, ALLOWED_DOMAINS, DENY_READ};
 use super::{Document, Error, Places, Settings, Status, build, embedded};
-use crate::policy::network::Host;
-use crate::policy::{Effect, FileRules, Layer, Policy, Rule, Verdict, presets};
-use crate::text::printable;
-use folders::Folders;
 
 /// What was refused.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

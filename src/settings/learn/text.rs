@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use cordon_policy::network::Host;
+use cordon_text::printable;
 use serde_json::{Value, json};
 
 use super::{Entry, Proposal, Seen, Target};
-use crate::policy::network::Host;
-use crate::text::printable;
 
 const MOST_WITHHELD: usize = 20;
 const MOST_PROCESSES: usize = 3;

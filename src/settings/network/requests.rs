@@ -1,10 +1,11 @@
 //! Rules that may name methods and paths. An entry is `"host[/glob]"`, sandbox-runtime's
 //! `{path}` with the same in it, or Claude Code's `{domain, access, path}`.
 
+use cordon_policy::Decision::{self, Allow, Ask, Deny};
+use cordon_policy::network::{HostError, HostPattern, Methods, NetworkPolicy, Requests};
+
 use super::{TERMINATE, member, needs_termination, texts};
-use crate::policy::Decision::{self, Allow, Ask, Deny};
-use crate::policy::network::{HostError, HostPattern, Methods, NetworkPolicy, Requests};
-use crate::settings::{Error, Findings, Kind, Merged, Node, Setting};
+use crate::{Error, Findings, Kind, Merged, Node, Setting};
 
 const LISTS: [(&str, Decision, Methods); 9] = [
     ("sandbox.network.allow", Allow, Methods::All),

@@ -5,14 +5,14 @@
 use std::fmt;
 
 use bstr::ByteSlice;
+use cordon_policy::Layer;
 use jiff::Timestamp;
 use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, SshSig};
 
 use super::{refuse_pins, signature};
-use crate::policy::Layer;
-use crate::settings::document::Syntax;
-use crate::settings::{Document, Error, MAX_SIZE, Places};
+use crate::document::Syntax;
+use crate::{Document, Error, MAX_SIZE, Places};
 
 /// Keeps a signature that was made for anything else, such as a commit, from passing as a policy's.
 pub const NAMESPACE: &str = "cordon-policy";

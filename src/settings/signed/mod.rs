@@ -23,7 +23,7 @@ use super::key::Shape::{Integer, Text};
 use super::key::{Key, Shape, is_beneath};
 use super::source::{Document, unreadable};
 use super::{Merged, Places, Setting, managed, validate};
-use crate::workspace::git::layout::read_regular;
+use cordon_files::read_regular;
 
 const TABLE: &str = "cordon.signedPolicy";
 const SIGNERS: &str = "cordon.signedPolicy.keys";

@@ -16,8 +16,8 @@ use rustix::net::SocketAddrUnix;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use crate::sys::portable::terminal;
-use crate::sys::{self, portable};
+pub use cordon_sys::portable::terminal;
+use cordon_sys::{self as sys, portable};
 
 const FOLDER: &str = "approvers";
 pub const MAX_MESSAGE: usize = 64 << 10;

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use cordon_audit::Event;
+use cordon_gateway::{Plea, Refusal};
+use cordon_policy::Decision;
+use cordon_protocol::approval::{Answer, Call, Question, Subject, VERSION};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::json;
 use tokio::sync::oneshot::Sender;
 
 use super::desk::{self, Line};
 use super::{Approvals, Grant, Outcome, State, approval, event};
-use crate::audit::Event;
-use crate::gateway::{Plea, Refusal};
-use crate::policy::Decision;
-use crate::protocol::approval::{Answer, Call, Question, Subject, VERSION};
 
 /// How soon it is noticed that a question was answered elsewhere, or that its asker has gone.
 const GLANCE: Duration = Duration::from_millis(50);

@@ -26,12 +26,12 @@ pub use store::{Grant, Store};
 
 use super::Context;
 use super::control::Peer;
-use crate::audit::{Event, Kind, Log};
-use crate::gateway::{Approval, Approver, Plea, Refusal};
-use crate::policy::network::Host;
-use crate::policy::{Decision, Layer, Origin, Rule};
-use crate::protocol::approval::{Answer, Question, Subject};
-use crate::text::printable;
+use cordon_audit::{Event, Kind, Log};
+use cordon_gateway::{Approval, Approver, Plea, Refusal};
+use cordon_policy::network::Host;
+use cordon_policy::{Decision, Layer, Origin, Rule};
+use cordon_protocol::approval::{Answer, Question, Subject};
+use cordon_text::printable;
 use inquiry::Pending;
 
 /// Questions that wait at once.

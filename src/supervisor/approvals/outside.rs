@@ -13,20 +13,20 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use cordon_audit::{Event, Kind};
+use cordon_files::resolve_noting;
+use cordon_gateway::{Approver, Plea, Refusal};
+use cordon_policy::tools::{self, Line};
+use cordon_policy::{Decision, Rule, View};
+use cordon_protocol::approval::{Answer, Subject, ToolCall};
+use cordon_sys::{self as sys, portable};
+use cordon_text::printable;
 use rustix::fs::{Access, Mode, OFlags};
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::words::{self, Token};
-use crate::audit::{Event, Kind};
-use crate::gateway::{Approver, Plea, Refusal};
-use crate::policy::tools::{self, Line};
-use crate::policy::{Decision, Rule, View};
-use crate::protocol::approval::{Answer, Subject, ToolCall};
-use crate::supervisor::control::Peer;
-use crate::supervisor::{Context, Live};
-use crate::sys::{self, portable};
-use crate::text::printable;
-use crate::workspace::git::layout::resolve_noting;
+use crate::control::Peer;
+use crate::{Context, Live};
 
 /// What fits on a screen. Nothing is shown in part.
 const LONGEST_SHOWN: usize = 1600;

@@ -10,10 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use cordon_protocol::approval::{Answer, Subject};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-
-use crate::protocol::approval::{Answer, Subject};
 
 const VERSION: u32 = 1;
 const ID_LENGTH: usize = 12;

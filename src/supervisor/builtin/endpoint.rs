@@ -7,8 +7,8 @@ use bytes::Bytes;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Uri};
 
-use crate::supervisor::Context;
-use crate::supervisor::agent::{ENDPOINT, Environment, USUAL_ENDPOINT, operators};
+use crate::Context;
+use crate::agent::{ENDPOINT, Environment, USUAL_ENDPOINT, operators};
 
 const KEY: &str = "ANTHROPIC_API_KEY";
 const TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
@@ -73,7 +73,7 @@ impl Endpoint {
             })?;
             headers.insert(name, value);
         }
-        variables.retain(|name, _| !crate::supervisor::agent::is_about_the_model(name));
+        variables.retain(|name, _| !crate::agent::is_about_the_model(name));
         Ok(Self { url, headers })
     }
 

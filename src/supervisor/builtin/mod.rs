@@ -11,14 +11,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use cordon_hooks::Ending;
+use cordon_policy::tools::{Mode, Tools};
+use cordon_policy::{Effect, Layer, Rule};
+use cordon_protocol::agent::{Link, Objection, Options, Setup};
+use cordon_settings::{self as settings, Places};
+use endpoint::Endpoint;
+
 use super::agent::{Agent, fixed, make_folder};
 use super::{Context, Live};
-use crate::hooks::Ending;
-use crate::policy::tools::{Mode, Tools};
-use crate::policy::{Effect, Layer, Rule};
-use crate::protocol::agent::{Link, Objection, Options, Setup};
-use crate::settings::{self, Places};
-use endpoint::Endpoint;
 pub use endpoint::require_key;
 pub use servers::{Reach, Server};
 

@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use bytes::Bytes;
+use cordon_gateway::{self as gateway, Arrival, Rules};
+use cordon_protocol::Channel;
+use cordon_protocol::agent::{Piece, Request};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::endpoint::{header, post};
 use super::{BuiltIn, Reach};
-use crate::gateway::{self, Arrival, Rules};
-use crate::protocol::Channel;
-use crate::protocol::agent::{Piece, Request};
-use crate::supervisor::Live;
+use crate::Live;
 
 /// How soon a request ends once the agent has hung up.
 const GLANCE: Duration = Duration::from_millis(100);

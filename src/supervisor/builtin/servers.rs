@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use cordon_hooks::http::{covers, is_plain};
+use cordon_policy::{Layer, Origin, Rule};
+use cordon_protocol::agent::{self, Transport, plain_name};
+use cordon_settings::document::{self, Syntax};
+use cordon_settings::{self as settings, Node, Setting};
+use cordon_text::printable;
 use hyper::{HeaderMap, Uri};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::endpoint::header;
-use crate::hooks::http::{covers, is_plain};
-use crate::policy::{Layer, Origin, Rule};
-use crate::protocol::agent::{self, Transport, plain_name};
-use crate::settings::document::{self, Syntax};
-use crate::settings::{self, Node, Setting};
-use crate::supervisor::Context;
-use crate::supervisor::agent::Agent;
-use crate::text::printable;
+use crate::Context;
+use crate::agent::Agent;
 
 pub struct Server {
     pub name: String,
@@ -217,8 +217,7 @@ impl Declaration {
                 std::env::var_os(name)
                     .filter(|_| !is_projects && rules.written_drop(name).is_none())
             })?;
-            let is_masked =
-                crate::supervisor::commands::masked(context).any(|masked| masked == name);
+            let is_masked = crate::commands::masked(context).any(|masked| masked == name);
             value
                 .into_string()
                 .ok()

@@ -6,13 +6,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, bail};
+use cordon_protocol::agent::{Opening, new_id};
+use cordon_text::printable;
 use uuid::Uuid;
 
 use super::BuiltIn;
-use crate::protocol::agent::{Opening, new_id};
-use crate::supervisor::Context;
-use crate::supervisor::agent::make_folder;
-use crate::text::printable;
+use crate::Context;
+use crate::agent::make_folder;
 
 pub enum Choice {
     New(Option<Uuid>),

@@ -17,8 +17,8 @@ pub use settings::given_settings;
 
 use super::Context;
 use super::agent::{Agent, fixed, make_folder};
-use crate::policy::{Effect, Pattern};
-use crate::settings::Places;
+use cordon_policy::{Effect, Pattern};
+use cordon_settings::Places;
 
 /// The shim's names in the agent's folder. Claude Code takes only a shell that is named like bash.
 pub const SHELL: &str = "cordon-bash";

@@ -8,18 +8,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context as _, anyhow, bail};
+use cordon_files::{read_regular, resolve};
+use cordon_policy::tools::Mode;
+use cordon_policy::{Effect, Layer, Standing};
+use cordon_sandbox::Overlay;
+use cordon_settings::document::{self, Syntax};
+use cordon_text::printable;
 use serde_json::{Value, json};
 
 use super::state::{GLOBAL, LOGIN};
 use super::{DISGUISE, EXEC};
-use crate::policy::tools::Mode;
-use crate::policy::{Effect, Layer, Standing};
-use crate::sandbox::Overlay;
-use crate::settings::document::{self, Syntax};
-use crate::supervisor::Context;
-use crate::supervisor::agent::{Agent, fixed};
-use crate::text::printable;
-use crate::workspace::git::layout::{read_regular, resolve};
+use crate::Context;
+use crate::agent::{Agent, fixed};
 
 const FLAG: &str = "--settings";
 const PINNED: [&str; 3] = [

@@ -13,17 +13,17 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
+use cordon_files::{read_limited, read_regular, resolve};
+use cordon_policy::network::Host;
+use cordon_policy::{Effect, FileRule, Pattern, Rule};
+use cordon_settings::Places;
+use cordon_text::printable;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use serde_json::{Map, Value};
 
-use crate::policy::network::Host;
-use crate::policy::{Effect, FileRule, Pattern, Rule};
-use crate::settings::Places;
-use crate::supervisor::Context;
-use crate::supervisor::agent::{Agent, OWN_STATE, fixed, make_folder};
-use crate::text::printable;
-use crate::workspace::git::layout::{read_limited, read_regular, resolve};
+use crate::Context;
+use crate::agent::{Agent, OWN_STATE, fixed, make_folder};
 
 /// The user's configuration, shown through links.
 const LINKED: [&str; 15] = [

@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use crate::policy::network::Source;
-use crate::supervisor::Context;
+use cordon_policy::network::Source;
+
+use crate::Context;
 
 type Environment = BTreeMap<OsString, OsString>;
 /// `None` removes a variable.

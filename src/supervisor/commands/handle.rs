@@ -9,15 +9,15 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::anyhow;
+use cordon_audit::Record;
+use cordon_protocol::broker::{Exit, Order};
+use cordon_sandbox::Sibling;
+use cordon_sys as sys;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use super::lock;
-use crate::audit::Record;
-use crate::protocol::broker::{Exit, Order};
-use crate::sandbox::Sibling;
-use crate::supervisor::Outcome;
-use crate::sys;
+use crate::Outcome;
 
 /// Between the request to end and the kill.
 const GRACE: Duration = Duration::from_secs(1);

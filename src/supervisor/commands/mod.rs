@@ -20,11 +20,11 @@ pub use handle::{Finished, Handle, Running};
 
 use super::session::{command_event, names_lock, prepare_gateway};
 use super::{Context, backend, limits};
-use crate::audit::{Event, Log};
-use crate::gateway::{Gateway, Lobby};
-use crate::policy::Backend;
-use crate::protocol::net::Needs;
-use crate::sandbox::{Chosen, Nursery, Ordered, Plan, Scratch, Task};
+use cordon_audit::{Event, Log};
+use cordon_gateway::{Gateway, Lobby};
+use cordon_policy::Backend;
+use cordon_protocol::net::Needs;
+use cordon_sandbox::{Chosen, Nursery, Ordered, Plan, Scratch, Task};
 use environment::{Changes, Overrides};
 use running::Attendants;
 

@@ -6,15 +6,15 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use anyhow::{Context as _, anyhow};
+use cordon_audit::{Event, Log, Record};
+use cordon_policy::Decision;
+use cordon_protocol::broker::{Exit, Report};
+use cordon_sandbox::Sibling;
+use cordon_workspace::Session;
 
 use super::{Finished, Handle, Running, lock};
-use crate::audit::{Event, Log, Record};
-use crate::policy::Decision;
-use crate::protocol::broker::{Exit, Report};
-use crate::sandbox::Sibling;
-use crate::supervisor::session::with_remedy;
-use crate::supervisor::{Context, Outcome, changes};
-use crate::workspace::Session;
+use crate::session::with_remedy;
+use crate::{Context, Outcome, changes};
 
 /// A result holds no more. The log has them all.
 const MOST_REFUSALS: usize = 256;

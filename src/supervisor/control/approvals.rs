@@ -1,12 +1,12 @@
 //! The `approvals.*` methods, by which an operator's program stands in for `cordon approve`.
 
+use cordon_protocol::approval;
+use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Answer, Call, Nothing};
-use crate::protocol::approval;
-use crate::protocol::control::Fault;
-use crate::supervisor::approvals::{BadAnswer, user_name};
+use crate::approvals::{BadAnswer, user_name};
 
 fn who(call: &Call) -> String {
     format!("{} (protocol client, pid {})", user_name(), call.peer.pid)

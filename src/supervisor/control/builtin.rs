@@ -6,22 +6,22 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use cordon_audit::{Event, Kind};
+use cordon_hooks::Ending;
+use cordon_policy::hooks::Judge;
+use cordon_policy::tools::{Mode, host_and_port};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::Channel;
+use cordon_protocol::agent::{Link, Screened};
+use cordon_protocol::approval::{self, Subject, ToolCall};
+use cordon_protocol::control::{Fault, Role};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Method, Peer, lock};
-use crate::audit::{Event, Kind};
-use crate::hooks::Ending;
-use crate::policy::hooks::Judge;
-use crate::policy::tools::{Mode, host_and_port};
-use crate::policy::{Decision, Rule};
-use crate::protocol::Channel;
-use crate::protocol::agent::{Link, Screened};
-use crate::protocol::approval::{self, Subject, ToolCall};
-use crate::protocol::control::{Fault, Role};
-use crate::supervisor::builtin::{self, BuiltIn, Reach, relay};
-use crate::supervisor::commands::Launch;
-use crate::supervisor::{Live, approvals};
+use crate::builtin::{self, BuiltIn, Reach, relay};
+use crate::commands::Launch;
+use crate::{Live, approvals};
 
 #[rustfmt::skip]
 pub(super) const METHODS: &[Method] = &[
@@ -125,7 +125,7 @@ fn screens(mut call: Call) -> Answer {
         start: PathBuf,
     }
     let Params { start } = call.params()?;
-    let start = crate::workspace::git::layout::resolve(&start);
+    let start = cordon_files::resolve(&start);
     // JSON cannot hold their maps.
     let encoded = postcard::to_stdvec(&call.live.context().policy.screens(&start));
     Ok(json!(hex::encode(

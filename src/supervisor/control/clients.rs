@@ -3,11 +3,11 @@
 use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 
+use cordon_audit::{Kind, Log, Record};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Answer, Call, MOST_CLIENTS, Peer, lock};
-use crate::audit::{Kind, Log, Record};
 
 #[derive(Clone, Default)]
 pub struct Clients(Arc<Mutex<Vec<Member>>>);

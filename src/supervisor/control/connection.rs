@@ -4,16 +4,16 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread;
 
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::control::{
+    self, Fault, Incoming, LONGEST_LINE, LineReader, MOST_DESCRIPTORS, Request, VERSION,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Call, METHODS, MOST_CALLS, Method, Peer};
-use crate::audit::{Event, Kind};
-use crate::policy::{Decision, Rule};
-use crate::protocol::control::{
-    self, Fault, Incoming, LONGEST_LINE, LineReader, MOST_DESCRIPTORS, Request, VERSION,
-};
-use crate::supervisor::Live;
+use crate::Live;
 
 struct Connection<'a> {
     live: &'a Arc<Live>,

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use cordon_policy::network::Host;
+use cordon_policy::{Access, Decision, Rule, tools};
+use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Call};
-use crate::policy::network::Host;
-use crate::policy::{Access, Decision, Rule, tools};
-use crate::protocol::control::Fault;
-use crate::supervisor::Context;
+use crate::Context;
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "lowercase", deny_unknown_fields)]

@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
-use crate::audit::{Kind, Record};
-use crate::protocol::control::Refusal;
-use crate::supervisor::Context;
-use crate::supervisor::noise::Noise;
-use crate::text::printable;
+use cordon_audit::{Kind, Record};
+use cordon_protocol::control::Refusal;
+use cordon_text::printable;
+
+use crate::Context;
+use crate::noise::Noise;
 
 const MOST_LINES: usize = 8;
 

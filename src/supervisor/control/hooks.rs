@@ -8,19 +8,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Instant;
 
+use cordon_audit::{self as audit, Event, Kind};
+use cordon_gateway as gateway;
+use cordon_hooks::pipes::Pipes;
+use cordon_hooks::{self as hooks, Ending, MAX_OUTPUT, Reply, Report, Verdict};
+use cordon_policy::Decision;
+use cordon_policy::hooks::{self as declared, Action, Hook, Post};
+use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Answer, Call, Peer, explain};
-use crate::audit::{self, Event, Kind};
-use crate::gateway;
-use crate::hooks::pipes::Pipes;
-use crate::hooks::{self, Ending, MAX_OUTPUT, Reply, Report, Verdict};
-use crate::policy::Decision;
-use crate::policy::hooks::{self as declared, Action, Hook, Post};
-use crate::protocol::control::Fault;
-use crate::supervisor::commands::Launch;
-use crate::supervisor::{Context, Live, Outcome};
+use crate::commands::Launch;
+use crate::{Context, Live, Outcome};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
+use cordon_protocol::control::{Fault, Ran, Role};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::output::Output;
 use super::{Answer, Call, lock};
-use crate::protocol::control::{Fault, Ran, Role};
-use crate::supervisor::commands::Handle;
+use crate::commands::Handle;
 
 /// Commands that run, or whose result has not been fetched.
 const MOST_JOBS: usize = 1024;

@@ -10,15 +10,15 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::control::{self, Fault, Role};
+use cordon_sys as sys;
+use cordon_text::printable;
 use serde_json::Value;
 
 use super::{MOST_CLIENTS, Peer, connection};
-use crate::audit::{Event, Kind};
-use crate::policy::{Decision, Rule};
-use crate::protocol::control::{self, Fault, Role};
-use crate::supervisor::Live;
-use crate::sys;
-use crate::text::printable;
+use crate::Live;
 
 pub struct Listener(UnixListener);
 

@@ -29,7 +29,7 @@ pub use listener::Listener;
 pub use peer::Peer;
 
 use super::Live;
-use crate::protocol::control::{Fault, Role};
+use cordon_protocol::control::{Fault, Role};
 
 /// Connections of one role.
 const MOST_CLIENTS: usize = 512;

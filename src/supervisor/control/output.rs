@@ -5,12 +5,12 @@ use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
+use cordon_protocol::control::Ran;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
 use rustix::io::{Errno, retry_on_intr};
 
 use super::lock;
-use crate::protocol::control::Ran;
 
 /// The most that is kept of each stream between two looks. Escaped, both still fit on a line.
 const KEPT: usize = 512 << 10;
@@ -35,7 +35,7 @@ struct Tail {
 impl Output {
     /// Returns the command's three descriptors too.
     pub fn capture(input: &str, is_merged: bool) -> io::Result<(Arc<Self>, [OwnedFd; 3])> {
-        let mut stdin = crate::sys::portable::nameless_file()?;
+        let mut stdin = cordon_sys::portable::nameless_file()?;
         stdin.write_all(input.as_bytes())?;
         stdin.rewind()?;
         let ((stdout, to_stdout), (stderr, to_stderr)) = (Stream::new()?, Stream::new()?);

@@ -6,10 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use cordon_protocol::control::{self, Role, send_line};
 use serde::Serialize;
 
 use super::lock;
-use crate::protocol::control::{self, Role, send_line};
 
 /// With this many bytes unsent, a client's own answers and output wait for it.
 const COMFORTABLE_BACKLOG: usize = 1 << 20;

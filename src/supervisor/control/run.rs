@@ -8,20 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use cordon_audit as audit;
+use cordon_files::read_limited;
+use cordon_protocol::broker::Exit;
+use cordon_protocol::control::{Fault, Ran, Run};
+use cordon_text::printable;
 use rustix::fs::{Mode, OFlags};
 use serde_json::json;
 
 use super::jobs::Job;
 use super::output::Output;
 use super::{Answer, Call, explain, tools};
-use crate::audit;
-use crate::protocol::broker::Exit;
-use crate::protocol::control::{Fault, Ran, Run};
-use crate::supervisor::approvals::Departure;
-use crate::supervisor::commands::{Finished, Launch, Running};
-use crate::supervisor::{Context, Outcome};
-use crate::text::printable;
-use crate::workspace::git::layout::read_limited;
+use crate::approvals::Departure;
+use crate::commands::{Finished, Launch, Running};
+use crate::{Context, Outcome};
 
 /// Runs `$1` with no arguments, and leaves its last directory in the file `$2`.
 const NOTING_DIRECTORY: &str =

@@ -2,19 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
+use cordon_audit::{Event, Kind};
+use cordon_files::resolve;
+use cordon_policy::tools::{self, host_and_port};
+use cordon_policy::{Decision, Rule};
+use cordon_protocol::approval::{self, Subject, ToolCall};
+use cordon_protocol::control::{Fault, Role, Run};
+use cordon_text::printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Call, Peer, decide, explain};
-use crate::audit::{Event, Kind};
-use crate::policy::tools::{self, host_and_port};
-use crate::policy::{Decision, Rule};
-use crate::protocol::approval::{self, Subject, ToolCall};
-use crate::protocol::control::{Fault, Role, Run};
-use crate::supervisor::approvals::{self, Departure};
-use crate::supervisor::{Context, Live};
-use crate::text::printable;
-use crate::workspace::git::layout::resolve;
+use crate::approvals::{self, Departure};
+use crate::{Context, Live};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

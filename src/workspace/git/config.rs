@@ -6,10 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
+use cordon_files::read_regular;
+use cordon_text::printable;
 use gix_config::parse::{EventRef, Events};
-
-use super::layout::read_regular;
-use crate::text::printable;
 
 /// The largest configuration file that is read. Ten thousand tracked branches take a quarter of it.
 pub const MAX_SIZE: u64 = 4 << 20;

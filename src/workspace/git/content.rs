@@ -5,13 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
+use cordon_files::read_limited;
 use sha2::{Digest, Sha256};
 
 use super::config::{self, MAX_SIZE};
 use super::keys::{Danger, Place, danger};
-use super::layout::{names_a_head, read_limited};
-use crate::workspace::state::Node;
-use crate::workspace::tree::Tree;
+use super::layout::names_a_head;
+use crate::state::Node;
+use crate::tree::Tree;
 
 /// Stands for one dangerous line, so that the scrub can tell the user's from a command's.
 pub type Mark = [u8; 16];

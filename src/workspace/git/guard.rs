@@ -12,15 +12,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use cordon_files::read_limited;
+use cordon_policy::{Effect, FileRules, Rule};
 use rustix::fs::AtFlags;
 
 use super::config::{self, Entry, MAX_SIZE};
 use super::keys::{Place, danger};
-use super::layout::read_limited;
-use crate::policy::{Effect, FileRules, Rule};
-use crate::workspace::journal::{Header, Journal};
-use crate::workspace::stored::random_name;
-use crate::workspace::tree::{create_at, open_file_at, state_at};
+use crate::journal::{Header, Journal};
+use crate::stored::random_name;
+use crate::tree::{create_at, open_file_at, state_at};
 
 /// Vetted bytes wait under a name that starts so. No command may use such a name.
 const DRAFT_PREFIX: &str = ".cordon-vetted-";

@@ -3,9 +3,8 @@
 use std::fs::File;
 
 use bstr::ByteSlice;
+use cordon_files::read_limited;
 use sha2::{Digest, Sha256};
-
-use super::layout::read_limited;
 
 /// The mode of an entry that stands for another repository.
 pub const GITLINK: u32 = 0o160000;

@@ -6,9 +6,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use cordon_files::resolve;
 
 use super::config::Entry;
-use super::layout::resolve;
 
 /// Sections, and their keys that are harmless with any value. `section.*` has a subsection.
 const HARMLESS: &[(&str, &str)] = &[

@@ -4,12 +4,13 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use rustix::fs::{Access, Mode, OFlags};
+use cordon_files::{open_regular, read_regular, resolve};
+use rustix::fs::Access;
 
 /// Git refuses a larger `.git` file.
 pub const MAX_POINTER: u64 = 1 << 20;
@@ -101,59 +102,4 @@ pub fn names_a_head(file: File) -> bool {
         Some(name) => name.trim_ascii_start().starts_with(b"refs/"),
         None => text.len() >= 40 && text[..40].iter().all(u8::is_ascii_hexdigit),
     }
-}
-
-/// The real path that `path` has, or will have once its missing parts are made.
-pub fn resolve(path: &Path) -> PathBuf {
-    resolve_noting(path, &mut |_| ())
-}
-
-/// As [`resolve`], and tells `passed` of each symbolic link on the way.
-pub fn resolve_noting(path: &Path, passed: &mut dyn FnMut(&Path)) -> PathBuf {
-    fn walk(real: &mut PathBuf, path: &Path, links: &mut u32, passed: &mut dyn FnMut(&Path)) {
-        for component in path.components() {
-            match component {
-                Component::CurDir => {}
-                Component::ParentDir => drop(real.pop()),
-                other => {
-                    real.push(other);
-                    if *links > 0
-                        && let Ok(target) = fs::read_link(&*real)
-                    {
-                        *links -= 1;
-                        passed(real);
-                        real.pop();
-                        walk(real, &target, links, passed);
-                    }
-                }
-            }
-        }
-    }
-    let mut real = PathBuf::new();
-    // The kernel gives up after as many.
-    walk(&mut real, path, &mut 40, passed);
-    real
-}
-
-/// Opens a regular file. A FIFO in its place does not block.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    Ok(file)
-}
-
-/// Reads a regular file of at most `limit` bytes.
-pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    read_limited(open_regular(path)?, limit)
-}
-
-pub fn read_limited(file: File, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(1024);
-    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("it is over {limit} bytes long")));
-    }
-    Ok(bytes)
 }

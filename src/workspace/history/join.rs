@@ -9,8 +9,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::{Change, Content, Outcome, Past};
-use crate::workspace::journal::Loss;
-use crate::workspace::state::{Inode, Node, State, Time, look_alike};
+use crate::journal::Loss;
+use crate::state::{Inode, Node, State, Time, look_alike};
 
 /// The name of the session that `part` belongs to.
 pub fn whole(part: &str) -> &str {

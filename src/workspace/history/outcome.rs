@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::join::{Version, is_part, version};
-use crate::workspace::git::index;
-use crate::workspace::journal::record::{Header, Loss, Recorded};
-use crate::workspace::state::{self, Inode, Node, State, Time};
-use crate::workspace::stored;
-use crate::workspace::tree::{self, SEARCH, Tree, open_file_at, state_at};
+use crate::git::index;
+use crate::journal::record::{Header, Loss, Recorded};
+use crate::state::{self, Inode, Node, State, Time};
+use crate::stored;
+use crate::tree::{self, SEARCH, Tree, open_file_at, state_at};
 
 /// Where the content is that a path had before.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// Compares each path in the journal with what stands there now. `taken` is the scrub's work.
-    pub(in crate::workspace) fn observe(
+    pub(crate) fn observe(
         recorded: &Recorded,
         kept: &Path,
         tree: &mut Tree,
@@ -171,7 +171,7 @@ impl Outcome {
         })
     }
 
-    pub(in crate::workspace) fn is_worth_filing(&self) -> bool {
+    pub(crate) fn is_worth_filing(&self) -> bool {
         match is_part(&self.header.session) {
             true => self
                 .changes

@@ -10,11 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cordon_files::read_limited;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::workspace::git::index;
-use crate::workspace::git::layout::read_limited;
-use crate::workspace::tree::{Tree, beneath};
+use crate::git::index;
+use crate::tree::{Tree, beneath};
 
 /// Rules in a larger file are not used, so that what they name is kept.
 const MAX_RULES: u64 = 256 << 10;

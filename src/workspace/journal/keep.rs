@@ -11,8 +11,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags};
 
 use super::record::Loss;
-use crate::workspace::state::{Inode, Node};
-use crate::workspace::tree::{copy, create_at, open_file_at};
+use crate::state::{Inode, Node};
+use crate::tree::{copy, create_at, open_file_at};
 
 /// The most old content that one session keeps.
 pub const SESSION_BUDGET: u64 = 1 << 30;

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::workspace::git::content::Mark;
-use crate::workspace::state::{Inode, State, Time};
-use crate::workspace::stored::{self, Format};
-use crate::workspace::{Doing, Error};
+use crate::git::content::Mark;
+use crate::state::{Inode, State, Time};
+use crate::stored::{self, Format};
+use crate::{Doing, Error};
 
 pub const FORMAT: Format = Format("cordon journal 1\n");
 

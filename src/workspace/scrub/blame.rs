@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::workspace::git::content::{Mark, VALID_HEAD};
-use crate::workspace::journal::record::Recorded;
-use crate::workspace::state::{Inode, Node};
-use crate::workspace::tree::Tree;
+use crate::git::content::{Mark, VALID_HEAD};
+use crate::journal::record::Recorded;
+use crate::state::{Inode, Node};
+use crate::tree::Tree;
 
 pub struct Blame<'a> {
     recorded: &'a Recorded,

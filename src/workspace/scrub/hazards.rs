@@ -6,12 +6,14 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::workspace::git::config::{self, Entry, MAX_SIZE};
-use crate::workspace::git::content::{self, Mark, ORDERS, Risk};
-use crate::workspace::git::keys::Place;
-use crate::workspace::git::layout::{GitDir, read_regular, resolve};
-use crate::workspace::git::{HOOKS, is_hook};
-use crate::workspace::protect::{MAX_INCLUDE_DEPTH, in_home};
+use cordon_files::{read_regular, resolve};
+
+use crate::git::config::{self, Entry, MAX_SIZE};
+use crate::git::content::{self, Mark, ORDERS, Risk};
+use crate::git::keys::Place;
+use crate::git::layout::GitDir;
+use crate::git::{HOOKS, is_hook};
+use crate::protect::{MAX_INCLUDE_DEPTH, in_home};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Force {

@@ -19,12 +19,14 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use cordon_files::{read_limited, read_regular, resolve_noting};
+
 use self::blame::Blame;
 use self::hazards::{Force, Hazard, Surroundings};
 use super::discover::{is_submodule_of, is_worktree_of};
 use super::git::config::MAX_SIZE;
 use super::git::content::{VALID_HEAD, without_exec};
-use super::git::layout::{self, GitDir, MAX_POINTER, read_limited, read_regular, resolve_noting};
+use super::git::layout::{self, GitDir, MAX_POINTER};
 use super::journal::record::{Header, Recorded};
 use super::protect::user_config;
 use super::quarantine::{Item, Quarantine};
@@ -237,7 +239,7 @@ impl Scrub<'_> {
             && let Some(piece) = self.blame.new_piece(self.tree, git_dir)
         {
             let name =
-                crate::text::printable(hazard.file.strip_prefix(git_dir).unwrap_or(&hazard.file));
+                cordon_text::printable(hazard.file.strip_prefix(git_dir).unwrap_or(&hazard.file));
             self.take(
                 &piece,
                 &format!(

@@ -18,12 +18,12 @@ use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
 use super::plan::{Plan, is_dir};
-use crate::workspace::history::{Change, Content};
-use crate::workspace::journal::{Intent, Journal};
-use crate::workspace::session::{Ending, Session};
-use crate::workspace::state::{Inode, Node};
-use crate::workspace::tree::{CHANGE, SEARCH, Tree, copy, create_at};
-use crate::workspace::{Doing, Error, stored};
+use crate::history::{Change, Content};
+use crate::journal::{Intent, Journal};
+use crate::session::{Ending, Session};
+use crate::state::{Inode, Node};
+use crate::tree::{CHANGE, SEARCH, Tree, copy, create_at};
+use crate::{Doing, Error, stored};
 
 pub struct Undone {
     pub failures: Vec<Error>,

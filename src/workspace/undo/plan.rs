@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
-use crate::workspace::history::{Change, Content, Past};
-use crate::workspace::journal::{FILE_BUDGET, Loss, SESSION_BUDGET};
-use crate::workspace::state::{Node, State, look_alike};
-use crate::workspace::tree::Tree;
+use crate::history::{Change, Content, Past};
+use crate::journal::{FILE_BUDGET, Loss, SESSION_BUDGET};
+use crate::state::{Node, State, look_alike};
+use crate::tree::Tree;
 
 /// Why a path is left as it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

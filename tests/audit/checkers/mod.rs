@@ -3,8 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use cordon::audit::{Event, Kind, Record, Store, Writer, new_session_name, writer};
-use cordon::policy::{AuditPolicy, Decision, Rule};
+use cordon_audit::{Event, Kind, Record, Store, Writer, new_session_name, writer};
+use cordon_policy::{AuditPolicy, Decision, Rule};
 
 use crate::support::{Cmd, World};
 

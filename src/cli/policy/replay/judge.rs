@@ -5,15 +5,15 @@
 
 use std::path::Path;
 
+use cordon_audit::{Kind, Record};
+use cordon_policy::network::Host;
+use cordon_policy::tools::Situation;
+use cordon_policy::{Decision, Layer, Policy, Rule};
+use cordon_settings::{self as settings, Places, Settings};
+use cordon_text::printable;
 use serde_json::json;
 
 use super::Change;
-use crate::audit::{Kind, Record};
-use crate::policy::network::Host;
-use crate::policy::tools::Situation;
-use crate::policy::{Decision, Layer, Policy, Rule};
-use crate::settings::{self, Places, Settings};
-use crate::text::printable;
 
 /// The draft as it would hold in one directory.
 pub struct Judge {

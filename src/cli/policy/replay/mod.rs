@@ -8,16 +8,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use cordon_audit::{Filter, Kind, Reader, Session};
+use cordon_policy::{Decision, Layer};
+use cordon_settings::{self as settings, Document, Places};
+use cordon_text::printable;
+use cordon_workspace::Workspace;
+use judge::Judge;
 use serde::Serialize;
 
 use super::why::word;
-use crate::audit::{Filter, Kind, Reader, Session};
-use crate::cli::audit::select::{Logs, Scan};
-use crate::policy::{Decision, Layer};
-use crate::settings::{self, Document, Places};
-use crate::text::printable;
-use crate::workspace::Workspace;
-use judge::Judge;
+use crate::audit::select::{Logs, Scan};
 
 /// A session's first command comes after no more than a few remarks on its start.
 const OPENING_RECORDS: usize = 100;

@@ -4,8 +4,6 @@
 //! `pipes` feeds a command, `http` words a request, `reply` reads what comes back, and `verdict`
 //! combines the replies.
 
-#![forbid(unsafe_code)]
-
 pub mod http;
 pub mod pipes;
 mod reply;

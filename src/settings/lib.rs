@@ -4,8 +4,6 @@
 //! `validate` takes documents apart into [`Setting`]s by the declared [`Key`]s; `merge` applies
 //! locks and trust; and `compile` has each reader turn what is in force into rules.
 
-#![forbid(unsafe_code)]
-
 mod audit;
 mod compile;
 mod credentials;
@@ -57,7 +55,7 @@ pub use schema::schema;
 pub use setting::{Setting, Status};
 pub use source::{Document, MAX_SIZE, Source, flags as flag_layer, read_if_present};
 
-use crate::policy::{Effect, Layer, Policy, Standing};
+use cordon_policy::{Effect, Layer, Policy, Standing};
 use trust::Trust;
 
 /// The flag layer, as the command line gives it.

@@ -31,9 +31,8 @@ mod user;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
-use crate::sandbox;
+use cordon_protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
+use cordon_sandbox as sandbox;
 
 /// The exit status for a failure of Cordon's own, as `env` and `timeout` have it.
 const FAILURE: u8 = 125;
@@ -91,8 +90,8 @@ pub fn main() -> ExitCode {
     }
     let first = std::env::args_os().nth(1);
     match first.as_ref().and_then(|first| first.to_str()) {
-        Some(LOOP_ARGUMENT) => return crate::agent::main(),
-        Some(FILES_ARGUMENT) => return crate::agent::files(),
+        Some(LOOP_ARGUMENT) => return cordon_agent::main(),
+        Some(FILES_ARGUMENT) => return cordon_agent::files(),
         _ => {}
     }
     if let Some(status) = first.as_deref().and_then(sandbox::play_part) {

@@ -14,8 +14,6 @@
 //!
 //! `publish` is the way in. Until the first connection there is one sleeping thread and no runtime.
 
-#![forbid(unsafe_code)]
-
 mod approval;
 mod control;
 mod credentials;
@@ -57,11 +55,11 @@ pub use rules::Rules;
 pub use socks::read_request as read_socks_request;
 pub use tls::hello;
 
-use crate::audit::Log;
-use crate::policy::network::NetworkPolicy;
-use crate::policy::{Backend, Rule};
-use crate::protocol::net::{Needs, Sockets, socket_pair};
-use crate::text::printable;
+use cordon_audit::Log;
+use cordon_policy::network::NetworkPolicy;
+use cordon_policy::{Backend, Rule};
+use cordon_protocol::net::{Needs, Sockets, socket_pair};
+use cordon_text::printable;
 use credentials::Secrets;
 use tls::Authority;
 use upstream::Routes;

@@ -1,7 +1,5 @@
 //! The merged policy and its decisions. Nothing here does I/O.
 
-#![forbid(unsafe_code)]
-
 pub mod audit;
 mod env;
 mod files;

@@ -1,7 +1,5 @@
 //! The repository that a command works in, and what the command did to it.
 
-#![forbid(unsafe_code)]
-
 mod census;
 mod discover;
 pub mod git;
@@ -30,7 +28,7 @@ pub use self::protect::guarded;
 pub use self::session::{Ending, Session, Start, recover};
 pub use self::survey::{Armed, Survey};
 pub use self::tree::Tree;
-use crate::text::printable;
+use cordon_text::printable;
 
 /// The tree that a command may change. All paths are real.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -12,6 +12,8 @@
 //! A call is resumed in the kernel only where the walls give a safe result whatever its arguments
 //! have become. So a broker that is dead or deceived means fewer writes, never more.
 
+#![cfg(target_os = "linux")]
+
 mod aliases;
 mod call;
 mod caller;
@@ -49,13 +51,13 @@ pub use pool::pool_size;
 pub use stdio::Stdio;
 pub use walk::is_only_locked;
 
-use crate::audit::Event;
-use crate::policy::{Limits, Reads, Rule, View};
-use crate::protocol::Channel;
-use crate::sys::seccomp::Listener;
-use crate::workspace::Journal;
-use crate::workspace::git::guard::Guard;
 use call::Call;
+use cordon_audit::Event;
+use cordon_policy::{Limits, Reads, Rule, View};
+use cordon_protocol::Channel;
+use cordon_sys::seccomp::Listener;
+use cordon_workspace::Journal;
+use cordon_workspace::git::guard::Guard;
 use pool::{Pool, Request};
 
 /// All that the broker's threads share.

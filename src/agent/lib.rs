@@ -5,8 +5,6 @@
 //! `session` takes the orders, `turn` talks to the model through `api`, and
 //! `calls` takes each tool call through hooks and rules to `tools`.
 
-#![forbid(unsafe_code)]
-
 mod api;
 mod calls;
 mod cancel;

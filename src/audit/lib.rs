@@ -2,8 +2,6 @@
 //!
 //! Other modules make an [`Event`] and hand it to the [`Log`], which stores it as a [`Record`].
 
-#![forbid(unsafe_code)]
-
 mod account;
 mod chain;
 pub mod collector;
@@ -38,7 +36,7 @@ pub use store::{Seal, Session, Store, new_session_name};
 pub use verify::{Status, Verdict, verify};
 pub use writer::Writer;
 
-use crate::text::printable;
+use cordon_text::printable;
 
 /// Why the log could not be written or read.
 #[derive(Debug, thiserror::Error)]
