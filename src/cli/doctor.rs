@@ -11,7 +11,7 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Context as _;
 use cordon_policy::{Backend, Level};
 use cordon_protocol::broker::Failure;
-use cordon_sandbox::coverage::{self, Kept};
+use cordon_sandbox::coverage::{self, Enforcement};
 use cordon_sandbox::{self as sandbox, Sandbox, remedy};
 use cordon_supervisor::Context;
 use cordon_sys as sys;
@@ -134,12 +134,12 @@ fn examine(context: &Context) -> Report {
     let rules = rules_for
         .into_iter()
         .flat_map(|backend| coverage::assess(policy, backend));
-    let rules = rules.map(|(rule, kept)| {
-        let (status, why) = match kept {
-            Kept::Fully => ("enforced", None),
-            Kept::Stricter(why) => ("stricter", Some(why)),
-            Kept::Partly(why) => ("partly", Some(why)),
-            Kept::Not(why) => ("not enforced", Some(why)),
+    let rules = rules.map(|(rule, enforcement)| {
+        let (status, why) = match enforcement {
+            Enforcement::Fully => ("enforced", None),
+            Enforcement::Stricter(why) => ("stricter", Some(why)),
+            Enforcement::Partly(why) => ("partly", Some(why)),
+            Enforcement::Not(why) => ("not enforced", Some(why)),
         };
         let (rule, source) = (rule.to_string(), rule.origin.to_string());
         Assessed {

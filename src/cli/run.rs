@@ -10,7 +10,7 @@ use cordon_audit::{self as audit, Event, Kind, Log};
 use cordon_policy::{Decision, Rule};
 use cordon_protocol::broker::{Exit, Failure};
 use cordon_sandbox::Sandbox;
-use cordon_supervisor::{self as supervisor, Context, Job, Outcome};
+use cordon_supervisor::{self as supervisor, Context, JobControl, Outcome};
 use cordon_sys as sys;
 use cordon_text::printable;
 
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         say!("{remark}");
     }
     let log = context.open_log()?;
-    let mut job = Job::begin().context("cannot catch signals")?;
+    let mut job = JobControl::begin().context("cannot catch signals")?;
     let outcome = supervisor::run(&context, &log, &mut job, sandbox, &argv);
     if let (Ok(Outcome::Unconfinable(failure @ Failure::Unavailable { .. })), Some(rule)) =
         (&outcome, &context.policy.may_run_bare)
@@ -64,7 +64,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// The status to exit with.
-pub fn conclude(outcome: Outcome, job: &mut Job, argv: &[OsString]) -> anyhow::Result<ExitCode> {
+pub fn conclude(
+    outcome: Outcome,
+    job: &mut JobControl,
+    argv: &[OsString],
+) -> anyhow::Result<ExitCode> {
     match outcome {
         Outcome::Ended(exit) => {
             job.pass_on_interrupt(exit);

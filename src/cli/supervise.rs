@@ -8,7 +8,7 @@ use cordon_protocol::broker::Exit;
 use cordon_sandbox::Sandbox;
 use cordon_settings::Flags;
 use cordon_supervisor::agent::Kind;
-use cordon_supervisor::{self as supervisor, Job, Layers, Live, Outcome, claude};
+use cordon_supervisor::{self as supervisor, JobControl, Layers, Live, Outcome, claude};
 use cordon_sys as sys;
 
 use super::flags::PolicyFlags;
@@ -47,7 +47,7 @@ pub fn launch(flags: Flags, kind: Kind, argv: Vec<OsString>) -> anyhow::Result<E
     for notice in &loaded.context.notices {
         say!("{notice}");
     }
-    let mut job = Job::begin().context("cannot catch signals")?;
+    let mut job = JobControl::begin().context("cannot catch signals")?;
     let live = Live::open(layers, loaded, Vec::new(), Some((kind, argv.clone())))?;
     let outcome = live.run_agent(&mut job, sandbox);
     let closed = live.close();

@@ -122,7 +122,7 @@ fn listen(
     Ok(accepting)
 }
 
-/// The listeners of a sibling that has a keeper: see [`Sockets::send_listeners`].
+/// The listeners of a sibling that has a monitor: see [`Sockets::send_listeners`].
 async fn own_listeners(control: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
     let control = UnixDatagram::from_std(control.try_clone()?.into())?;
     let receive = || Ok(cordon_protocol::receive_descriptors(&control, &mut [0])?.1);

@@ -40,7 +40,7 @@ pub enum Report {
     Stopped(i32),
     /// The command's first process has ended.
     Ended(Exit),
-    /// A nursery has new walls, or one of its sandboxes waits for a command.
+    /// A zygote has new walls, or one of its sandboxes waits for a command.
     Ready,
     /// The first process of a live session's command has ended before others. `Ended` follows them.
     Outlived(Exit),

@@ -6,7 +6,7 @@ use cordon_policy::{Backend, Layer, Level, Policy};
 use cordon_protocol::broker::Failure;
 use cordon_text::printable;
 
-use super::coverage::{self, Kept};
+use super::coverage::{self, Enforcement};
 use super::process::{Part, Sandbox};
 use super::remedy;
 
@@ -46,7 +46,7 @@ impl Sandbox {
 impl Chosen {
     /// The backend for a live session's commands.
     pub fn for_siblings(policy: &Policy) -> Result<Self, Failure> {
-        Prepared(None).choose_for(Part::Nursery, policy)
+        Prepared(None).choose_for(Part::Zygote, policy)
     }
 
     /// What to tell the user and the log of a step down.
@@ -153,7 +153,7 @@ fn falls_short(backend: Backend, policy: &Policy) -> Option<String> {
         return Some(why);
     }
     let mut rules = coverage::assess(policy, backend);
-    rules.retain(|(_, kept)| matches!(kept, Kept::Partly(_)));
+    rules.retain(|(_, how)| matches!(how, Enforcement::Partly(_)));
     // The rules that somebody wrote come before the built-in ones.
     rules.sort_by_key(|(rule, _)| std::cmp::Reverse(rule.origin.layer));
     why += ". These rules need the broker:";

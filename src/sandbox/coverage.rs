@@ -9,7 +9,7 @@ use cordon_text::printable;
 
 /// A later variant is worse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kept {
+pub enum Enforcement {
     Fully,
     /// The command gets less than the rule would give it.
     Stricter(&'static str),
@@ -23,16 +23,16 @@ const AT_THE_START: &str = "it holds only for what exists at the start";
 const UNVETTED: &str = "no change is vetted, so `git init`, `git clone` and `git config` fail";
 
 /// Each rule once, in the policy's order.
-pub fn assess(policy: &Policy, backend: Backend) -> Vec<(Rule, Kept)> {
-    let mut all: Vec<(Rule, Kept)> = Vec::new();
+pub fn assess(policy: &Policy, backend: Backend) -> Vec<(Rule, Enforcement)> {
+    let mut all: Vec<(Rule, Enforcement)> = Vec::new();
     let mut places = HashMap::new();
     let files = policy.files.rules();
     let files = files.map(|rule| (rule.rule.clone(), file_rule(policy, &rule, backend)));
-    for (rule, kept) in files.chain(others(policy, backend)) {
+    for (rule, enforcement) in files.chain(others(policy, backend)) {
         let place = *places.entry(rule.clone()).or_insert(all.len());
         match all.get_mut(place) {
-            Some((_, worst)) => *worst = kept.max(*worst),
-            None => all.push((rule, kept)),
+            Some((_, worst)) => *worst = enforcement.max(*worst),
+            None => all.push((rule, enforcement)),
         }
     }
     all
@@ -43,19 +43,19 @@ pub fn require(policy: &Policy, backend: Backend) -> Result<(), Failure> {
     if !backend.shares_the_host() {
         return Ok(());
     }
-    let unkept = others(policy, backend)
+    let unenforced = others(policy, backend)
         .into_iter()
-        .find_map(|(rule, kept)| match kept {
-            Kept::Not(why) => Some(printable(format!(
+        .find_map(|(rule, enforcement)| match enforcement {
+            Enforcement::Not(why) => Some(printable(format!(
                 "the {backend} backend cannot enforce {rule} ({}): {why}",
                 rule.origin
             ))),
             _ => None,
         });
-    unkept.map_or(Ok(()), |message| Err(Failure::Setup(message)))
+    unenforced.map_or(Ok(()), |message| Err(Failure::Setup(message)))
 }
 
-fn file_rule(policy: &Policy, rule: &PathRule<'_>, backend: Backend) -> Kept {
+fn file_rule(policy: &Policy, rule: &PathRule<'_>, backend: Backend) -> Enforcement {
     let is_whole_directory = || !rule.is_glob && rule.base.is_dir();
     let is_near_writes = || {
         let mut grants = policy.files.rules();
@@ -65,79 +65,90 @@ fn file_rule(policy: &Policy, rule: &PathRule<'_>, backend: Backend) -> Kept {
         })
     };
     match (backend, rule.effect) {
-        (Backend::Seatbelt, Effect::GitControl) => Kept::Stricter(UNVETTED),
-        (Backend::Seatbelt, Effect::DenyWrite) if rule.is_glob => Kept::Partly(
+        (Backend::Seatbelt, Effect::GitControl) => Enforcement::Stricter(UNVETTED),
+        (Backend::Seatbelt, Effect::DenyWrite) if rule.is_glob => Enforcement::Partly(
             "a folder that holds such a name can be moved in from where the rule does not reach",
         ),
         (Backend::Seatbelt, Effect::DenyRead) if rule.is_glob && is_near_writes() => {
-            Kept::Stricter("with a `**`, it hides these names in every writable folder")
+            Enforcement::Stricter("with a `**`, it hides these names in every writable folder")
         }
-        (Backend::Walls, _) if is_whole_directory() => Kept::Fully,
-        (Backend::Walls, Effect::DenyRead) => Kept::Partly(AT_THE_START),
+        (Backend::Walls, _) if is_whole_directory() => Enforcement::Fully,
+        (Backend::Walls, Effect::DenyRead) => Enforcement::Partly(AT_THE_START),
         (Backend::Walls, Effect::DenyWrite | Effect::GitControl) if is_near_writes() => {
-            Kept::Partly(AT_THE_START)
+            Enforcement::Partly(AT_THE_START)
         }
-        (Backend::Walls, Effect::AllowWrite) => Kept::Stricter(AT_THE_START),
-        _ => Kept::Fully,
+        (Backend::Walls, Effect::AllowWrite) => Enforcement::Stricter(AT_THE_START),
+        _ => Enforcement::Fully,
     }
 }
 
-fn others(policy: &Policy, backend: Backend) -> Vec<(Rule, Kept)> {
+fn others(policy: &Policy, backend: Backend) -> Vec<(Rule, Enforcement)> {
     let (options, limits) = (&policy.network.options, &policy.limits);
-    let on = |which: Backend, kept| if backend == which { kept } else { Kept::Fully };
+    let on = |which: Backend, enforcement| {
+        if backend == which {
+            enforcement
+        } else {
+            Enforcement::Fully
+        }
+    };
     let mut all = Vec::new();
-    let mut add = |rule: Option<&Rule>, kept| all.extend(rule.map(|rule| (rule.clone(), kept)));
+    let mut add =
+        |rule: Option<&Rule>, enforcement| all.extend(rule.map(|rule| (rule.clone(), enforcement)));
 
     if policy.reads == Reads::Exact {
         let rule = Rule::built_in("cordon.reads", "exact");
-        add(Some(&rule), on(Backend::Walls, Kept::Partly(AT_THE_START)));
+        add(
+            Some(&rule),
+            on(Backend::Walls, Enforcement::Partly(AT_THE_START)),
+        );
     }
     for verdict in policy.network.rules() {
-        add(Some(verdict.rule), Kept::Fully);
+        add(Some(verdict.rule), Enforcement::Fully);
     }
     let needs_the_broker = on(
         Backend::Walls,
-        Kept::Stricter("it needs the broker, and grants nothing"),
+        Enforcement::Stricter("it needs the broker, and grants nothing"),
     );
     for (_, rule) in &options.unix_sockets {
         add(Some(rule), needs_the_broker);
     }
-    let unreachable = Kept::Stricter("the command itself reaches only the ports that a rule names");
+    let unreachable =
+        Enforcement::Stricter("the command itself reaches only the ports that a rule names");
     add(
         options.local_binding.as_ref(),
         needs_the_broker.max(on(Backend::Seatbelt, unreachable)),
     );
-    add(options.all_unix_sockets.as_ref(), Kept::Fully);
+    add(options.all_unix_sockets.as_ref(), Enforcement::Fully);
     for (_, rule) in &options.publish {
-        add(Some(rule), Kept::Fully);
+        add(Some(rule), Enforcement::Fully);
     }
     for credential in &options.credentials {
-        let kept = match credential.source {
-            Source::File(_) => Kept::Stricter("the file is hidden, and has no stand-in"),
-            Source::Variable(_) => Kept::Fully,
+        let enforcement = match credential.source {
+            Source::File(_) => Enforcement::Stricter("the file is hidden, and has no stand-in"),
+            Source::Variable(_) => Enforcement::Fully,
         };
-        add(Some(&credential.rule), on(Backend::Seatbelt, kept));
+        add(Some(&credential.rule), on(Backend::Seatbelt, enforcement));
     }
 
     let unlimited = on(
         Backend::Seatbelt,
-        Kept::Not("macOS has no such limit for a tree of processes"),
+        Enforcement::Not("macOS has no such limit for a tree of processes"),
     );
     let uncounted = on(
         Backend::Landlock,
-        Kept::Stricter("without a delegated cgroup it stops the start"),
+        Enforcement::Stricter("without a delegated cgroup it stops the start"),
     );
     let unbounded = match backend.shares_the_host() {
-        true => Kept::Not("temporary files are on the host's disk"),
-        false => Kept::Fully,
+        true => Enforcement::Not("temporary files are on the host's disk"),
+        false => Enforcement::Fully,
     };
-    for (limit, kept) in [
-        (&limits.wall_seconds, Kept::Fully),
+    for (limit, enforcement) in [
+        (&limits.wall_seconds, Enforcement::Fully),
         (&limits.memory_mib, unlimited),
         (&limits.processes, unlimited.max(uncounted)),
         (&limits.tmp_mib, unbounded),
     ] {
-        add(limit.as_ref().map(|limit| &limit.rule), kept);
+        add(limit.as_ref().map(|limit| &limit.rule), enforcement);
     }
     all
 }

@@ -2,16 +2,16 @@
 //!
 //! From outside all backends look alike: the supervisor runs its own binary again, and talks to it
 //! over a channel. So nothing of the supervisor's memory or environment gets in. `native` makes
-//! that process pid 1 of new namespaces. For the others it is a keeper, which `kept` describes.
+//! that process pid 1 of new namespaces. For the others it is a monitor, which `monitor` describes.
 
 #[cfg(target_os = "linux")]
 mod bwrap;
 mod choice;
 pub mod coverage;
 mod failure;
-mod kept;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod monitor;
 #[cfg(target_os = "linux")]
 mod native;
 mod plan;
@@ -31,7 +31,7 @@ pub use native::most_threads;
 pub use plan::{Overlay, Plan, SUPPORT_DIR};
 pub use process::Sandbox;
 pub use scratch::Scratch;
-pub use siblings::{Nursery, Ordered, Sibling, Task};
+pub use siblings::{Ordered, Sibling, Task, Zygote};
 
 /// The limit on processes as the kernel counts them.
 #[cfg(not(target_os = "linux"))]
@@ -45,10 +45,10 @@ pub fn play_part(argument: &OsStr) -> Option<ExitCode> {
     #[cfg(target_os = "linux")]
     if is(native::INIT_ARGUMENT) {
         return Some(native::init());
-    } else if is(native::NURSERY_ARGUMENT) {
-        return Some(native::nursery());
-    } else if is(kept::stage::ARGUMENT) {
-        return Some(kept::stage::main());
+    } else if is(native::ZYGOTE_ARGUMENT) {
+        return Some(native::zygote());
+    } else if is(monitor::stage::ARGUMENT) {
+        return Some(monitor::stage::main());
     }
-    is(kept::ARGUMENT).then(kept::main)
+    is(monitor::ARGUMENT).then(monitor::main)
 }

@@ -13,13 +13,13 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 use super::Plan;
 use super::failure::Step;
-use super::kept::{self, Keeping};
+use super::monitor::{self, Config};
 
 /// What a first process is started for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     One,
-    Nursery,
+    Zygote,
 }
 
 /// Dropping it ends everything in it.
@@ -27,8 +27,8 @@ pub struct Sandbox {
     first: Option<Pid>,
     pub(super) channel: Channel,
     backend: Backend,
-    /// What its keeper was told, if it has one.
-    pub(super) keeping: Option<Keeping>,
+    /// What its monitor was told, if it has one.
+    pub(super) config: Option<Config>,
 }
 
 impl Sandbox {
@@ -39,7 +39,7 @@ impl Sandbox {
         if backend.makes_namespaces() {
             return Self::in_namespaces(backend, part);
         }
-        Self::kept(Keeping::new(backend, policy)?)
+        Self::monitored(Config::new(backend, policy)?)
     }
 
     #[cfg(target_os = "linux")]
@@ -49,17 +49,17 @@ impl Sandbox {
             first: Some(init),
             channel,
             backend,
-            keeping: None,
+            config: None,
         })
     }
 
-    pub(super) fn kept(keeping: Keeping) -> Result<Self, Failure> {
-        let (keeper, channel) = kept::begin(&keeping)?;
+    pub(super) fn monitored(config: Config) -> Result<Self, Failure> {
+        let (monitor, channel) = monitor::begin(&config)?;
         Ok(Self {
-            first: Some(keeper),
+            first: Some(monitor),
             channel,
-            backend: keeping.backend,
-            keeping: Some(keeping),
+            backend: config.backend,
+            config: Some(config),
         })
     }
 
@@ -70,7 +70,7 @@ impl Sandbox {
             Some((Report::Failed(failure), _)) => Err(failure),
             _ => match self.end().and_then(WaitStatus::exit_status) {
                 #[cfg(target_os = "linux")]
-                Some(errno @ 1..) if self.keeping.is_none() => super::native::not_begun(errno),
+                Some(errno @ 1..) if self.config.is_none() => super::native::not_begun(errno),
                 _ => Err(Failure::Setup("its first process died".into())),
             },
         }
@@ -89,7 +89,7 @@ impl Sandbox {
     /// `names_lock` lock it against each other; no command may be able to open it.
     pub fn start(&self, plan: &Plan, names_lock: BorrowedFd<'_>) -> Result<(), Failure> {
         let mut files = vec![names_lock];
-        if self.keeping.is_some() {
+        if self.config.is_some() {
             use rustix::stdio::{stderr, stdin, stdout};
             files.extend([stdin(), stdout(), stderr()]);
         }
@@ -114,8 +114,8 @@ impl Sandbox {
     /// Has every process in the sandbox killed.
     pub(super) fn kill(&self) {
         let _ = match self.first {
-            // Its orphans would live on, so a keeper is told and not killed.
-            Some(_) if self.keeping.is_some() => {
+            // Its orphans would live on, so a monitor is told and not killed.
+            Some(_) if self.config.is_some() => {
                 rustix::net::shutdown(&self.channel, Shutdown::Write)
             }
             Some(init) => rustix::process::kill_process(init, Signal::KILL),
@@ -127,7 +127,7 @@ impl Sandbox {
     pub fn end(&mut self) -> Option<WaitStatus> {
         self.kill();
         let first = self.first.take()?;
-        // The end of a pid 1 is reported only after that of its whole namespace, and a keeper
+        // The end of a pid 1 is reported only after that of its whole namespace, and a monitor
         // outlives all that it keeps.
         let waited = retry_on_intr(|| rustix::process::waitpid(Some(first), WaitOptions::empty()));
         Some(waited.ok()??.1)

@@ -1,7 +1,7 @@
 //! A live session's command sandboxes, from outside.
 //!
 //! Where Cordon makes the namespaces, they are forked from one process that holds the walls: see
-//! `native/nursery`. Elsewhere each has a keeper, and is built from the start.
+//! `native/zygote`. Elsewhere each has a monitor, and is built from the start.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -17,7 +17,7 @@ use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 
 use super::failure::Step;
-use super::kept::{self, Keeping};
+use super::monitor::{self, Config};
 use super::process::{send_journal, unless_gone};
 use super::{Plan, Sandbox};
 
@@ -39,28 +39,28 @@ pub struct Task {
 }
 
 /// Makes sandboxes that share a gateway and temporary folders. Dropping it ends them all.
-pub struct Nursery(Maker);
+pub struct Zygote(Maker);
 
 enum Maker {
     Forking(Sandbox),
-    Keeping {
-        keeping: Keeping,
+    Monitoring {
+        config: Config,
         pattern: Arc<Pattern>,
-        /// Each keeper has the other end, and ends its sandbox when this one closes.
+        /// Each monitor has the other end, and ends its sandbox when this one closes.
         _lifeline: Channel,
         /// The gateway serves until this is closed.
         _uplink: OwnedFd,
     },
 }
 
-/// What each keeper is given.
+/// What each monitor is given.
 struct Pattern {
     plan: Plan,
     names_lock: Arc<OwnedFd>,
     lifeline: Arc<Channel>,
 }
 
-impl Nursery {
+impl Zygote {
     /// Builds the walls of `plan` with what [`Chosen::for_siblings`](super::Chosen::for_siblings)
     /// gave, and returns the gateway's sockets too.
     pub fn open(
@@ -68,17 +68,17 @@ impl Nursery {
         plan: &Plan,
         names_lock: BorrowedFd<'_>,
     ) -> Result<(Self, Vec<OwnedFd>), Failure> {
-        let Some(keeping) = chosen.keeping.clone() else {
+        let Some(config) = chosen.config.clone() else {
             chosen.start(plan, names_lock)?;
             let sockets = readiness(&chosen.channel)?;
             return Ok((Self(Maker::Forking(chosen)), sockets));
         };
         chosen.end();
-        let (sockets, uplink) = kept::idle_sockets().step("making the gateway's sockets")?;
+        let (sockets, uplink) = monitor::idle_sockets().step("making the gateway's sockets")?;
         let (ours, theirs) = Channel::pair().step("making a socket pair")?;
         let names_lock = names_lock.try_clone_to_owned().step("opening the lock")?;
-        let maker = Maker::Keeping {
-            keeping,
+        let maker = Maker::Monitoring {
+            config,
             pattern: Arc::new(Pattern {
                 plan: plan.clone(),
                 names_lock: Arc::new(names_lock),
@@ -99,7 +99,7 @@ impl Nursery {
                 sent.step("sending the plan")?;
                 readiness(&process.channel).map(drop)
             }
-            Maker::Keeping { pattern, .. } => {
+            Maker::Monitoring { pattern, .. } => {
                 *pattern = Arc::new(Pattern {
                     plan: plan.clone(),
                     names_lock: Arc::clone(&pattern.names_lock),
@@ -120,13 +120,13 @@ impl Nursery {
                 sent.step("ordering a sandbox")?;
                 Ok(Ordered(Making::Forked(channel)))
             }
-            Maker::Keeping {
-                keeping, pattern, ..
+            Maker::Monitoring {
+                config, pattern, ..
             } => {
-                let keeper = Sandbox::kept(keeping.for_sibling(id))?;
+                let monitor = Sandbox::monitored(config.for_sibling(id))?;
                 let sockets = [gateway.as_fd(), pattern.lifeline.as_fd()];
-                unless_gone(keeper.channel.send(&(), &sockets)).step("ordering a sandbox")?;
-                Ok(Ordered(Making::Kept(keeper, Arc::clone(pattern))))
+                unless_gone(monitor.channel.send(&(), &sockets)).step("ordering a sandbox")?;
+                Ok(Ordered(Making::Monitored(monitor, Arc::clone(pattern))))
             }
         }
     }
@@ -137,7 +137,7 @@ pub struct Ordered(Making);
 
 enum Making {
     Forked(Channel),
-    Kept(Sandbox, Arc<Pattern>),
+    Monitored(Sandbox, Arc<Pattern>),
 }
 
 impl Ordered {
@@ -148,7 +148,7 @@ impl Ordered {
                 let init = init.ok_or("no pidfd came").step("ordering a sandbox")?;
                 Made::Forked(channel, init)
             }
-            Making::Kept(keeper, pattern) => Made::Kept(keeper, pattern),
+            Making::Monitored(monitor, pattern) => Made::Monitored(monitor, pattern),
         }))
     }
 }
@@ -159,14 +159,14 @@ pub struct Sibling(Made);
 enum Made {
     /// With the pidfd of its first process.
     Forked(Channel, OwnedFd),
-    Kept(Sandbox, Arc<Pattern>),
+    Monitored(Sandbox, Arc<Pattern>),
 }
 
 impl Sibling {
     fn channel(&self) -> &Channel {
         match &self.0 {
             Made::Forked(channel, _) => channel,
-            Made::Kept(keeper, _) => &keeper.channel,
+            Made::Monitored(monitor, _) => &monitor.channel,
         }
     }
 
@@ -175,7 +175,7 @@ impl Sibling {
         let stdio = stdio.each_ref().map(AsFd::as_fd);
         let sent = match &self.0 {
             Made::Forked(channel, _) => channel.send(task, &stdio),
-            Made::Kept(keeper, pattern) => {
+            Made::Monitored(monitor, pattern) => {
                 let plan = Plan {
                     argv: task.argv.clone(),
                     env: task.env.clone(),
@@ -183,7 +183,7 @@ impl Sibling {
                     ..pattern.plan.clone()
                 };
                 let files = [&[pattern.names_lock.as_fd()][..], &stdio].concat();
-                keeper.channel.send(&plan, &files)
+                monitor.channel.send(&plan, &files)
             }
         };
         unless_gone(sent).step("sending the command")
@@ -206,7 +206,7 @@ impl Sibling {
                 #[cfg(target_os = "linux")]
                 let _ = rustix::process::pidfd_send_signal(_init, rustix::process::Signal::KILL);
             }
-            Made::Kept(keeper, _) => keeper.kill(),
+            Made::Monitored(monitor, _) => monitor.kill(),
         }
     }
 
@@ -218,8 +218,8 @@ impl Sibling {
             Made::Forked(_, init) => {
                 retry_on_intr(|| poll(&mut [PollFd::new(init, PollFlags::IN)], None))?;
             }
-            // A keeper holds the channel open to the last.
-            Made::Kept(..) => while let Ok(Some(_)) = self.report() {},
+            // A monitor holds the channel open to the last.
+            Made::Monitored(..) => while let Ok(Some(_)) = self.report() {},
         }
         Ok(())
     }

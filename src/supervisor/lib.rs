@@ -10,7 +10,7 @@ pub mod claude;
 pub mod commands;
 pub mod context;
 pub mod control;
-mod job;
+mod job_control;
 mod layers;
 mod limits;
 pub mod live;
@@ -21,7 +21,7 @@ mod reload;
 mod session;
 
 pub use context::{Context, Notice, state_dir};
-pub use job::Job;
+pub use job_control::JobControl;
 pub use layers::{Layers, Loaded};
 pub use live::Live;
 pub use log::{managed_audit_policy, open_own_log};

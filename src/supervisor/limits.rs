@@ -31,7 +31,7 @@ pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<
     if memory.is_none() && processes.is_none() {
         return Ok(None);
     }
-    // A cgroup counts the keeper and bubblewrap too.
+    // A cgroup counts the monitor and bubblewrap too.
     let outer =
         u64::from(!plan.backend.makes_namespaces()) + u64::from(plan.backend == Backend::Bwrap);
     let threads = sandbox::most_threads(plan).map(|threads| threads + outer);

@@ -20,7 +20,7 @@ use super::commands::{Commands, Launch, Running};
 use super::control::{Clients, Jobs, Listener};
 use super::layers::{Layers, Loaded};
 use super::reload::{self, Seen};
-use super::{Context, Job, Outcome};
+use super::{Context, JobControl, Outcome};
 
 const FOLDER: &str = "live";
 const OPERATOR_SOCKET: &str = "control";
@@ -109,7 +109,7 @@ impl Live {
     /// Runs the agent to its end.
     pub fn run_agent(
         self: &Arc<Self>,
-        job: &mut Job,
+        job: &mut JobControl,
         sandbox: Prepared,
     ) -> anyhow::Result<Outcome> {
         let agent = self.agent.as_ref().zip(self.agent_context.as_ref());

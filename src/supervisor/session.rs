@@ -17,7 +17,7 @@ use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use super::job::Job;
+use super::job_control::JobControl;
 use super::{Context, backend, limits};
 
 /// How a session ended.
@@ -66,7 +66,7 @@ impl Context {
 pub fn run(
     context: &Context,
     log: &Log,
-    job: &mut Job,
+    job: &mut JobControl,
     sandbox: Prepared,
     argv: &[OsString],
 ) -> anyhow::Result<Outcome> {
@@ -80,7 +80,7 @@ pub fn run(
 pub fn run_plan(
     context: &Context,
     log: &Log,
-    job: &mut Job,
+    job: &mut JobControl,
     sandbox: Prepared,
     mut plan: Plan,
     name: &str,
@@ -165,7 +165,7 @@ pub(super) fn prepare_gateway(
 fn attend(
     context: &Context,
     log: &Log,
-    job: &mut Job,
+    job: &mut JobControl,
     gateway: &mut Gateway,
     sandbox: &Sandbox,
 ) -> anyhow::Result<Option<Outcome>> {

@@ -18,7 +18,7 @@ use cordon_sandbox::Prepared;
 use cordon_supervisor::agent::Kind;
 use cordon_supervisor::builtin::transcripts::{Choice, Transcript};
 use cordon_supervisor::builtin::{BuiltIn, lock};
-use cordon_supervisor::{Job, Layers, Live, Loaded, Outcome, approvals};
+use cordon_supervisor::{JobControl, Layers, Live, Loaded, Outcome, approvals};
 use cordon_sys::signal::Signals;
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -150,7 +150,7 @@ impl Front {
         *lock(&self.built_in().welcome) = Some(Box::new(move |link| {
             drop(events.send(Event::Attached(link)))
         }));
-        let (events, mut job) = (self.events.sender.clone(), Job::in_the_background()?);
+        let (events, mut job) = (self.events.sender.clone(), JobControl::in_the_background()?);
         thread::spawn(move || events.send(Event::Gone(live.run_agent(&mut job, sandbox))));
         self.report_servers();
         if is_attended {

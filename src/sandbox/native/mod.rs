@@ -5,7 +5,6 @@
 //! has the steps. The other Linux backends build on `stage`.
 
 mod command;
-mod fences;
 mod filter;
 mod init;
 pub mod landlock;
@@ -14,10 +13,11 @@ mod limits;
 pub mod mounts;
 mod namespaces;
 mod network;
-mod nursery;
 pub mod probe;
 pub mod stage;
 pub mod survey;
+mod write_mounts;
+mod zygote;
 
 use std::ffi::CStr;
 use std::os::fd::AsFd;
@@ -27,7 +27,7 @@ use rustix::process::Pid;
 
 pub use init::main as init;
 pub use limits::most_threads;
-pub use nursery::main as nursery;
+pub use zygote::main as zygote;
 
 use super::failure::{Needs, Step};
 use super::process::Part;
@@ -39,14 +39,14 @@ use cordon_sys as sys;
 
 /// The argument that makes the binary a sandbox's first process.
 pub const INIT_ARGUMENT: &CStr = c"--sandbox-init";
-/// The argument that makes the binary a nursery.
-pub const NURSERY_ARGUMENT: &CStr = c"--sandbox-nursery";
+/// The argument that makes the binary a zygote.
+pub const ZYGOTE_ARGUMENT: &CStr = c"--sandbox-zygote";
 
 /// Starts a first process, which makes its namespaces and reports whether `backend` can run.
 pub fn begin(backend: Backend, part: Part) -> Result<(Pid, Channel), Failure> {
     let argument = match part {
         Part::One => INIT_ARGUMENT,
-        Part::Nursery => NURSERY_ARGUMENT,
+        Part::Zygote => ZYGOTE_ARGUMENT,
     };
     let (channel, inside) = Channel::pair().step("making a socket pair")?;
     let init = sys::process::reexecute_as_init(argument, inside.as_fd(), namespaces::FOR_SETUP)

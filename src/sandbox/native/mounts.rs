@@ -23,9 +23,9 @@ use rustix::mount::{
     OpenTreeFlags,
 };
 
-use super::fences::{self, Fences};
 use super::layout::{self, Mount, Mounts, Source};
 use super::survey::Survey;
+use super::write_mounts::{self, WriteMounts};
 use crate::Plan;
 use crate::failure::{Needs, Step};
 use crate::remedy::{FRESH_PROC, MOUNT_CALLS};
@@ -110,7 +110,7 @@ pub fn build(
         "/proc".into(),
         ready(proc.try_clone().step("preparing /proc")?),
     );
-    restrict_host(&fences::lay_out(plan, survey)?)?;
+    restrict_host(&write_mounts::lay_out(plan, survey)?)?;
     add_temporary(plan, private, &mut mounts).step("preparing the temporary folders")?;
     layout::add_edges(plan, survey, &mut mounts);
     clone_shown(&mut mounts)?;
@@ -148,19 +148,22 @@ pub fn build(
     })
 }
 
-fn restrict_host(fences: &Fences) -> std::result::Result<(), Failure> {
+fn restrict_host(write_mounts: &WriteMounts) -> std::result::Result<(), Failure> {
     let root = locate(Path::new("/")).step("opening /")?;
     sys::fs::restrict_mounts(&root, INERT).step("restricting the host's mounts")?;
     let doing = |path| format!("mounting on {}", printable(path));
     let mut trees = Vec::new();
-    for (path, is_writable) in fences.iter().filter(|(path, _)| path.parent().is_some()) {
+    for (path, is_writable) in write_mounts
+        .iter()
+        .filter(|(path, _)| path.parent().is_some())
+    {
         let tree = clone_host(path).step(doing(path))?;
         if !is_writable {
             sys::fs::restrict_mounts(&tree, READ_ONLY).step(doing(path))?;
         }
         trees.push((path, tree));
     }
-    if fences.get(Path::new("/")) != Some(&true) {
+    if write_mounts.get(Path::new("/")) != Some(&true) {
         sys::fs::restrict_mounts(&root, READ_ONLY).step("making the host's mounts read-only")?;
     }
     trees

@@ -37,7 +37,7 @@ pub fn broker_without_capabilities() -> Result<(), Failure> {
     let remedy = "Mount a /proc of this pid namespace";
     let proc = is_own.then_some(()).ok_or(Errno::NOENT);
     proc.needs("the broker could not find the command in /proc", remedy)?;
-    // Root in a container has capabilities that its broker will not. The keeper needs them no more.
+    // Root in a container has capabilities that its broker will not. The monitor needs them no more.
     namespaces::drop_all().step("dropping capabilities")?;
     on_a_child()
 }

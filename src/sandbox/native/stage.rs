@@ -27,7 +27,7 @@ use super::command::{self, Command, Started};
 use super::landlock::{Abi, Domain};
 use super::mounts::{self, Private, Tree};
 use super::survey::{self, Survey};
-use super::{fences, namespaces};
+use super::{namespaces, write_mounts};
 use crate::failure::Step;
 use crate::{Plan, landlock};
 
@@ -168,7 +168,7 @@ impl Stage {
                 own.enter()?;
                 Some(commands)
             }
-            None => fences::reopen_input().map(|()| None)?,
+            None => write_mounts::reopen_input().map(|()| None)?,
         };
         enter_directory(&plan)?;
 

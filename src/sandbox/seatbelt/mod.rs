@@ -1,10 +1,10 @@
 //! The macOS backend: a generated profile for `sandbox-exec`, and the same gateway.
 //!
 //! Making the profile and reading the system log's lines need no Mac, and are tested everywhere.
-//! `keeper` is the part that runs there.
+//! `monitor` is the part that runs there.
 
 #[cfg(target_os = "macos")]
-pub(super) mod keeper;
+pub(super) mod monitor;
 mod profile;
 pub mod violation;
 

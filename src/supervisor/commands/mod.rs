@@ -24,7 +24,7 @@ use cordon_audit::{Event, Log};
 use cordon_gateway::{Gateway, Lobby};
 use cordon_policy::Backend;
 use cordon_protocol::net::Needs;
-use cordon_sandbox::{Chosen, Nursery, Ordered, Plan, Scratch, Task};
+use cordon_sandbox::{Chosen, Ordered, Plan, Scratch, Task, Zygote};
 use environment::{Changes, Overrides};
 use running::Attendants;
 
@@ -51,7 +51,7 @@ pub struct Commands {
 }
 
 struct Maker {
-    nursery: Nursery,
+    zygote: Zygote,
     lobby: Lobby,
     /// The session's first plan, which has what the gateway put in.
     first: Plan,
@@ -71,7 +71,7 @@ impl Commands {
         let scratch = backend::furnish(context, &mut plan, true)?;
         limits::enforce(&mut plan, None, log)?;
         let lobby = gateway.lobby();
-        let (nursery, sockets) = Nursery::open(chosen, &plan, names_lock.as_fd())?;
+        let (zygote, sockets) = Zygote::open(chosen, &plan, names_lock.as_fd())?;
         gateway.start(sockets, log)?;
         context.log_survey(log);
         // Each running command takes a dozen descriptors. Commands keep the limit that was.
@@ -80,7 +80,7 @@ impl Commands {
         let _ = setrlimit(Resource::Nofile, descriptors);
         let overrides = Overrides::between(context, &plan.env);
         let mut maker = Maker {
-            nursery,
+            zygote,
             lobby,
             first: plan,
             next: (1, None),
@@ -140,7 +140,7 @@ impl Commands {
             ..maker.first.network.clone()
         };
         limits::enforce(&mut plan, None, &self.log)?;
-        maker.nursery.rebuild(&plan)?;
+        maker.zygote.rebuild(&plan)?;
         maker.next.1 = None;
         maker.order_ahead();
         Ok(())
@@ -179,7 +179,7 @@ impl Maker {
     }
 
     fn order(&mut self) -> anyhow::Result<Ordered> {
-        Ok(self.nursery.fork(self.next.0, self.lobby.join()?)?)
+        Ok(self.zygote.fork(self.next.0, self.lobby.join()?)?)
     }
 }
 

@@ -23,7 +23,7 @@ pub const UNSEEN: OFlags = OFlags::empty();
 pub const FILE_CLOCK: ClockId = ClockId::Realtime;
 pub const LONGEST_ADDRESS: usize = 103;
 
-/// A child that another thread starts just then inherits it. A keeper withholds it in turn.
+/// A child that another thread starts just then inherits it. A monitor withholds it in turn.
 pub fn withhold(fd: OwnedFd) -> OwnedFd {
     let _ = rustix::io::fcntl_setfd(&fd, FdFlags::CLOEXEC);
     fd

@@ -1,4 +1,4 @@
-//! The keeper's child, inside bubblewrap's namespaces or in none. It holds no capability.
+//! The monitor's child, inside bubblewrap's namespaces or in none. It holds no capability.
 //!
 //! It is briefed over its standard input, checks what bubblewrap has built, and then takes the
 //! same steps as the native backend's first process.
@@ -45,17 +45,17 @@ pub struct Brief {
 }
 
 pub fn main() -> ExitCode {
-    let Some(keeper) = super::channel_on_stdin() else {
+    let Some(monitor) = super::channel_on_stdin() else {
         return ExitCode::from(125);
     };
     let _ = rustix::thread::set_name(c"sandbox-init");
-    match receive(&keeper) {
-        Ok((Errand::Probe, _)) => drop(keeper.send(&probe::broker_without_capabilities(), &[])),
+    match receive(&monitor) {
+        Ok((Errand::Probe, _)) => drop(monitor.send(&probe::broker_without_capabilities(), &[])),
         Ok((Errand::Run(brief), mut files)) if !files.is_empty() => {
             let supervisor = Arc::new(Channel::from(files.remove(0)));
-            let journal = receive(&keeper);
-            let _ = keeper.send(&(), &[]);
-            drop(keeper);
+            let journal = receive(&monitor);
+            let _ = monitor.send(&(), &[]);
+            drop(monitor);
             let last = journal.and_then(|journal| run(*brief, files, journal, &supervisor));
             let _ = supervisor.send(&last.unwrap_or_else(Report::Failed), &[]);
         }

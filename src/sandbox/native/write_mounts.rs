@@ -15,9 +15,9 @@ use crate::Plan;
 use crate::failure::Step;
 
 /// Each path that gets a mount of its own, and whether that is writable. Parents sort first.
-pub type Fences = BTreeMap<PathBuf, bool>;
+pub type WriteMounts = BTreeMap<PathBuf, bool>;
 
-pub fn lay_out(plan: &Plan, survey: &Survey) -> Result<Fences, Failure> {
+pub fn lay_out(plan: &Plan, survey: &Survey) -> Result<WriteMounts, Failure> {
     let view = &plan.view;
     let roots = survey.writable.iter();
     if plan.backend.has_a_broker() {
@@ -30,22 +30,24 @@ pub fn lay_out(plan: &Plan, survey: &Survey) -> Result<Fences, Failure> {
         .filter(|place| place.backing == Backing::Cache);
     let open = tops.iter().copied().chain(caches.map(|place| place.path()));
     let open = open.filter(|path| view.write(path).allowed);
-    let mut fences: Fences = open.map(|path| (path.into(), true)).collect();
+    let mut write_mounts: WriteMounts = open.map(|path| (path.into(), true)).collect();
     for (path, kind) in survey::walk(view, Access::Write, &tops)? {
         let is_writable = view.write(&path).allowed;
         let is_own = view.place_of(&path).is_some()
             || path.starts_with("/dev") && !path.starts_with("/dev/shm");
         if !(is_own || is_writable && kind == FileType::Symlink) {
-            fences.insert(path, is_writable);
+            write_mounts.insert(path, is_writable);
         }
     }
     // A mount point cannot be renamed, so nothing can take the name of a protected file's folder.
-    let closed = fences.iter().filter(|(_, is_writable)| !**is_writable);
+    let closed = write_mounts
+        .iter()
+        .filter(|(_, is_writable)| !**is_writable);
     let pins = closed.flat_map(|(path, _)| path.ancestors().skip(1));
     let pins = pins.filter(|dir| view.write(dir).allowed && view.guards_beneath(dir).is_some());
     let pins: Vec<_> = pins.map(|dir| (dir.to_owned(), true)).collect();
-    fences.extend(pins);
-    Ok(fences)
+    write_mounts.extend(pins);
+    Ok(write_mounts)
 }
 
 /// A file that is standard input lies on the host's mount, where `/dev/stdin` would open it for

@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{getpid, test_kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
-pub struct Job {
+pub struct JobControl {
     signals: Signals,
     /// The signal with which someone last asked the job to stop, until it has.
     asked_to_stop: Option<i32>,
@@ -20,7 +20,7 @@ pub struct Job {
     keeps_stdio: bool,
 }
 
-impl Job {
+impl JobControl {
     /// From here on signals are the command's. Call it before any thread starts.
     pub fn begin() -> Result<Self> {
         Self::catching(&FORWARDED, false)
@@ -106,7 +106,7 @@ impl Job {
 }
 
 /// Readable when a signal waits.
-impl AsFd for Job {
+impl AsFd for JobControl {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.signals.as_fd()
     }

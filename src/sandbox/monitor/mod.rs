@@ -1,8 +1,8 @@
-//! The backends in which Cordon makes no pid namespace of its own. A keeper stands in for one.
+//! The backends in which Cordon makes no pid namespace of its own. A monitor stands in for one.
 //!
-//! The keeper is unconfined. It probes the system, takes the plan, and starts what confines the
+//! The monitor is unconfined. It probes the system, takes the plan, and starts what confines the
 //! command. When that ends, or the supervisor closes its channel, or a live session its lifeline,
-//! the keeper kills every process that is left, and only then exits.
+//! the monitor kills every process that is left, and only then exits.
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -26,7 +26,7 @@ use super::Plan;
 use super::failure::Step;
 use super::process::{exactly, receive, unless_gone};
 #[cfg(target_os = "macos")]
-use super::seatbelt::keeper as system;
+use super::seatbelt::monitor as system;
 use cordon_policy::{Backend, Policy};
 use cordon_protocol::Channel;
 use cordon_protocol::broker::{FORWARDED, Failure, Report};
@@ -34,12 +34,12 @@ use cordon_protocol::net::{Sockets, socket_pair};
 use cordon_sys::{self as sys, signal::Signals};
 use cordon_workspace::Header;
 
-/// The argument that makes the binary a keeper.
-pub const ARGUMENT: &CStr = c"--sandbox-keeper";
+/// The argument that makes the binary a monitor.
+pub const ARGUMENT: &CStr = c"--sandbox-monitor";
 
-/// A keeper's first message.
+/// A monitor's first message.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Keeping {
+pub struct Config {
     pub backend: Backend,
     /// The program that builds the namespaces.
     pub builder: Option<OsString>,
@@ -47,9 +47,9 @@ pub struct Keeping {
     pub sibling: Option<u64>,
 }
 
-/// All that a keeper has been sent.
+/// All that a monitor has been sent.
 pub struct Charge {
-    pub keeping: Keeping,
+    pub config: Config,
     pub plan: Plan,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub journal: (Header, Vec<OwnedFd>),
@@ -61,7 +61,7 @@ pub struct Charge {
     pub lifeline: Option<OwnedFd>,
 }
 
-impl Keeping {
+impl Config {
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub fn new(backend: Backend, policy: &Policy) -> Result<Self, Failure> {
         let builder = match backend {
@@ -84,28 +84,28 @@ impl Keeping {
     }
 }
 
-/// Starts a keeper, whose standard input is its channel.
-pub fn begin(keeping: &Keeping) -> Result<(Pid, Channel), Failure> {
+/// Starts a monitor, whose standard input is its channel.
+pub fn begin(config: &Config) -> Result<(Pid, Channel), Failure> {
     let (channel, inside) = Channel::pair().step("making a socket pair")?;
     let spawn = || {
         let mut command = Command::new(sys::process::own_binary()?);
-        command.arg0("sandbox-keeper");
+        command.arg0("sandbox-monitor");
         command
             .arg(OsStr::from_bytes(ARGUMENT.to_bytes()))
             .env_clear();
         command.stdin(inside.as_fd().try_clone_to_owned()?);
         command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()
     };
-    let keeper = spawn().step("starting the sandbox's first process")?;
-    unless_gone(channel.send(keeping, &[])).step("starting the sandbox's first process")?;
-    Ok((Pid::from_child(&keeper), channel))
+    let monitor = spawn().step("starting the sandbox's first process")?;
+    unless_gone(channel.send(config, &[])).step("starting the sandbox's first process")?;
+    Ok((Pid::from_child(&monitor), channel))
 }
 
 pub fn main() -> ExitCode {
     let Some(supervisor) = channel_on_stdin() else {
         return ExitCode::from(125);
     };
-    let last = keep(&supervisor).unwrap_or_else(|failure| Some(Report::Failed(failure)));
+    let last = watch_over(&supervisor).unwrap_or_else(|failure| Some(Report::Failed(failure)));
     if let Some(last) = last {
         let _ = supervisor.send(&last, &[]);
     }
@@ -125,24 +125,24 @@ fn channel_on_stdin() -> Option<Channel> {
 }
 
 /// Returns the sandbox's last report, unless another process has sent it.
-fn keep(supervisor: &Channel) -> Result<Option<Report>, Failure> {
+fn watch_over(supervisor: &Channel) -> Result<Option<Report>, Failure> {
     let signals = Signals::catch(&[&FORWARDED[..], &[libc::SIGCHLD]].concat());
     let signals = signals.step("catching signals")?;
-    let (keeping, _): (Keeping, _) = receive(supervisor)?;
+    let (config, _): (Config, _) = receive(supervisor)?;
     let (mut gateway, mut lifeline) = (None, None);
-    if keeping.sibling.is_some() {
+    if config.sibling.is_some() {
         // No command of a live session gets the supervisor's terminal, or signals typed there.
         rustix::process::setsid().step("starting a session")?;
         [gateway, lifeline] = exactly(receive::<()>(supervisor)?.1)?.map(Some);
     } else {
-        system::probe(&keeping)?;
+        system::probe(&config)?;
         supervisor.send(&Report::Ready, &[]).step("reporting")?;
     }
     let journal = receive(supervisor)?;
     let (plan, files) = receive(supervisor)?;
     let [names_lock, stdio @ ..] = exactly::<4>(files)?;
     let charge = Charge {
-        keeping,
+        config,
         plan,
         journal,
         names_lock,
@@ -150,7 +150,7 @@ fn keep(supervisor: &Channel) -> Result<Option<Report>, Failure> {
         gateway,
         lifeline,
     };
-    system::keep(charge, supervisor, &signals)
+    system::watch_over(charge, supervisor, &signals)
 }
 
 /// The gateway's sockets on free ports of this process's loopback, and our ends of `control` and

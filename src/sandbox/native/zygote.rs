@@ -28,7 +28,7 @@ use crate::failure::{Needs, Step};
 use crate::process::{exactly, receive};
 use crate::siblings::{Request, Task};
 
-struct Nursery {
+struct Zygote {
     built: Built,
     abi: Option<Abi>,
     inherited: Inherited,
@@ -51,16 +51,16 @@ struct Built {
 pub fn main() -> ExitCode {
     init::serve(|supervisor| {
         let signals = Signals::catch(&[libc::SIGCHLD]).step("catching signals")?;
-        let mut nursery = Nursery::open(supervisor)?;
-        let (channel, uplink) = nursery.serve(supervisor, &signals)?;
+        let mut zygote = Zygote::open(supervisor)?;
+        let (channel, uplink) = zygote.serve(supervisor, &signals)?;
         // From here on this is a child: the first process of one command's sandbox.
         *supervisor = Arc::new(channel);
-        let stage = nursery.into_stage(uplink)?;
+        let stage = zygote.into_stage(uplink)?;
         run(stage, supervisor, &signals)
     })
 }
 
-impl Nursery {
+impl Zygote {
     fn open(supervisor: &Channel) -> Result<Self, Failure> {
         let _ = rustix::thread::set_name(c"sandbox-init");
         leave_the_terminal().step("leaving the terminal")?;
@@ -146,7 +146,7 @@ impl Nursery {
         }
     }
 
-    /// Gives a child its own namespaces, and closes all that is the nursery's.
+    /// Gives a child its own namespaces, and closes all that is the zygote's.
     fn into_stage(self, uplink: Uplink) -> Result<Stage, Failure> {
         rustix::process::setsid().step("starting a session")?;
         sys::process::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC)

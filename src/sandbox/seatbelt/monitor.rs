@@ -1,4 +1,4 @@
-//! The keeper on macOS. It starts the command under `sandbox-exec`, and stands in for its parent.
+//! The monitor on macOS. It starts the command under `sandbox-exec`, and stands in for its parent.
 //!
 //! An orphan goes to launchd, so descent says nothing of who is in the sandbox. The profile does:
 //! it alone allows one service name and denies another, and no process can leave it.
@@ -27,7 +27,7 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::{Particulars, Profile, violation};
 use crate::failure::Step;
-use crate::kept::{Charge, Keeping, free_sockets};
+use crate::monitor::{Charge, Config, free_sockets};
 use crate::{Plan, remedy};
 
 /// Both are on the sealed system volume.
@@ -45,7 +45,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const TIMED_OUT: Exit = Exit::Code(124);
 
 /// A profile must be able to let a program run, and to stop one.
-pub fn probe(_: &Keeping) -> Result<(), Failure> {
+pub fn probe(_: &Config) -> Result<(), Failure> {
     let run = |profile| {
         Command::new(SANDBOX_EXEC)
             .args(["-p", profile, "/usr/bin/true"])
@@ -67,12 +67,12 @@ pub fn probe(_: &Keeping) -> Result<(), Failure> {
     })
 }
 
-pub fn keep(
+pub fn watch_over(
     charge: Charge,
     supervisor: &Channel,
     signals: &Signals,
 ) -> Result<Option<Report>, Failure> {
-    let (mut plan, is_sibling) = (charge.plan, charge.keeping.sibling.is_some());
+    let (mut plan, is_sibling) = (charge.plan, charge.config.sibling.is_some());
     plan.start_directory()?;
     if let Err(errno) = find_program(&plan) {
         return Ok(Some(Report::NotStarted(errno)));

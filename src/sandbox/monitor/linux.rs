@@ -1,4 +1,4 @@
-//! The keeper on Linux. It is a subreaper, so no orphan of the sandbox gets away from it.
+//! The monitor on Linux. It is a subreaper, so no orphan of the sandbox gets away from it.
 
 use std::ffi::OsStr;
 use std::io::Read;
@@ -16,15 +16,15 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::WaitOptions;
 
 use super::stage::{self, Brief, Errand};
-use super::{Charge, Keeping};
+use super::{Charge, Config};
 use crate::failure::Step;
 use crate::native::{probe, survey};
 use crate::process::unless_gone;
 use crate::{bwrap, remedy};
 
-pub fn probe(keeping: &Keeping) -> Result<(), Failure> {
+pub fn probe(config: &Config) -> Result<(), Failure> {
     probe::broker_without_capabilities()?;
-    let Some(builder) = &keeping.builder else {
+    let Some(builder) = &config.builder else {
         return Ok(());
     };
     let (command, inherited) = bwrap::for_probe(builder)?;
@@ -42,7 +42,7 @@ pub fn probe(keeping: &Keeping) -> Result<(), Failure> {
     }
 }
 
-pub fn keep(
+pub fn watch_over(
     mut charge: Charge,
     supervisor: &Channel,
     signals: &Signals,
@@ -50,7 +50,7 @@ pub fn keep(
     let reaper = Some(rustix::process::getpid());
     rustix::process::set_child_subreaper(reaper).step("adopting orphans")?;
     let survey = survey::take(&mut charge.plan.view)?;
-    let (command, inherited, expected) = match &charge.keeping.builder {
+    let (command, inherited, expected) = match &charge.config.builder {
         Some(builder) => bwrap::for_plan(builder, &charge.plan, &survey, &charge.stdio)?,
         None => {
             let own = sys::process::own_binary().step("finding Cordon's binary")?;
@@ -63,7 +63,7 @@ pub fn keep(
         plan: charge.plan,
         survey,
         expected,
-        sibling: charge.keeping.sibling,
+        sibling: charge.config.sibling,
     }));
     let own = [supervisor.as_fd(), charge.names_lock.as_fd()].into_iter();
     let streams = charge.stdio.iter().chain(&charge.gateway).map(AsFd::as_fd);
