@@ -12,17 +12,8 @@ use cordon_policy::{Effect, Rule, View};
 use rustix::fs::{AtFlags, CWD, FileType, Stat};
 use rustix::io::Result;
 
-use super::resolve::kind_of;
+use super::object::{Inode, kind_of};
 use super::walk::{self, Unlistable};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Inode(u64, u64);
-
-impl Inode {
-    pub fn of(stat: &Stat) -> Self {
-        Self(stat.st_dev, stat.st_ino)
-    }
-}
 
 pub struct Aliases {
     /// Noted before the masks covered them.

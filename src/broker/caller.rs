@@ -5,17 +5,21 @@ use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bstr::ByteSlice;
-use cordon_sys::{self as sys, errno_of};
+use cordon_sys::{self as sys, errno_of, signal::Ticker};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use super::pool::Request;
+use super::object::PATH_MAX;
+use super::request::Request;
 
-/// The longest path that the kernel takes, with its final NUL.
-pub const PATH_MAX: usize = libc::PATH_MAX as usize;
+/// How long a blocked call may take to notice that its caller has a signal or is gone.
+const PATIENCE: Duration = Duration::from_millis(20);
+/// The kernel's own "restart the call if the handler has `SA_RESTART`, else `EINTR`".
+const ERESTARTSYS: i32 = 512;
 
 /// The text of a `/proc/PID/status` file.
 pub struct Status(Vec<u8>);
@@ -142,9 +146,27 @@ impl Request<'_> {
         (process.as_raw_pid() as u32, name)
     }
 
+    /// Runs a call that may wait for another process, such as opening a FIFO. Other callers are
+    /// served meanwhile, and a signal for the caller interrupts it as it would the real call.
+    pub fn blocking<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let _ticker = Ticker::start(PATIENCE)?;
+        self.worker.step_aside(|| {
+            loop {
+                match attempt() {
+                    Err(Errno::INTR) if self.check_waiting().is_err() => break Err(Errno::SRCH),
+                    Err(Errno::INTR) if self.has_signal() => {
+                        break Err(Errno::from_raw_os_error(ERESTARTSYS));
+                    }
+                    Err(Errno::INTR) => {}
+                    result => break result,
+                }
+            }
+        })
+    }
+
     /// Whether the calling thread will handle a signal as soon as its call returns. Only then may
     /// it be told to restart the call, so a signal that a sibling thread could take does not count.
-    pub fn has_signal(&self) -> bool {
+    fn has_signal(&self) -> bool {
         let pending = |status: Status| {
             let is_first = status.number("Tgid", 10)? == self.thread.as_raw_pid() as u64;
             let is_alone = is_first && status.number("Threads", 10)? == 1;

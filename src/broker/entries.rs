@@ -5,10 +5,9 @@ use cordon_workspace::Intent;
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::{Errno, Result};
 
-use super::Reply;
 use super::call::{Name, Node};
-use super::pool::Request;
-use super::resolve::Entry;
+use super::object::Entry;
+use super::request::{Reply, Request};
 
 pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
     let kind = match node {
@@ -21,7 +20,7 @@ pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
     if matches!(kind, FileType::BlockDevice | FileType::CharacterDevice) {
         return Err(Errno::PERM);
     }
-    request.permit_arrival(&entry, kind)?;
+    request.permit_creation(&entry, kind)?;
     if kind != FileType::Symlink {
         request.adopt_umask()?;
     }
@@ -47,7 +46,7 @@ pub fn remove(request: &Request<'_>, name: &Name, flags: AtFlags) -> Result<Repl
     }
     if !entry.is_dots() {
         let stat = occupant(request, &entry)?.ok_or(Errno::NOENT)?;
-        request.permit_departure(&entry, &stat)?;
+        request.permit_removal(&entry, &stat)?;
     }
     request.check_waiting()?;
     let unlink = || rustix::fs::unlinkat(&entry.dir, entry.spelt(), flags);

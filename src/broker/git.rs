@@ -1,36 +1,21 @@
-//! Asks the guard for exceptions to `cordon.gitControl`, and saves git configuration by content.
+//! Saves git configuration by content.
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use cordon_audit::{Event, Kind};
-use cordon_policy::{Access, Decision, Rule, Verdict};
+use cordon_policy::{Access, Decision};
 use cordon_workspace::Intent;
-use cordon_workspace::git::guard::{Act, Guard, Refusal};
+use cordon_workspace::git::guard::Refusal;
 use rustix::fs::RenameFlags;
 use rustix::io::{Errno, Result};
 
 use super::journal::errno;
-use super::pool::Request;
-use super::resolve::Entry;
+use super::object::Entry;
+use super::request::Request;
 
 impl Request<'_> {
-    /// Whether `act` may happen at `path` although `verdict` denies it.
-    pub fn is_excepted(&self, verdict: Verdict<'_>, act: Act, path: &Path) -> bool {
-        verdict.git_control && self.broker.guard.allows(act, path, &self.broker.journal)
-    }
-
-    /// Refuses the names under which vetted configuration waits to be installed.
-    pub fn check_reserved(&self, path: &Path) -> Result<()> {
-        if Guard::is_reserved(path) {
-            let rule = Rule::built_in("protected", "the names of Cordon's own drafts");
-            return Err(self.refuse(Access::Write, path, &rule));
-        }
-        Ok(())
-    }
-
     /// If this rename is git saving its configuration, does that or refuses, and returns true.
     pub fn save_configuration(&self, from: &Entry, to: &Entry, flags: RenameFlags) -> Result<bool> {
         let guard = &self.broker.guard;
@@ -41,7 +26,7 @@ impl Request<'_> {
         if !verdict.git_control {
             return Ok(false);
         }
-        self.permit_departure(from, &from.occupant()?.ok_or(Errno::NOENT)?)?;
+        self.permit_removal(from, &from.occupant()?.ok_or(Errno::NOENT)?)?;
         self.check_aliases(Access::Write, &to.aliases)?;
         self.check_waiting()?;
         let install =

@@ -6,8 +6,8 @@ use cordon_workspace::Intent;
 use cordon_workspace::state::Node;
 use rustix::io::{Errno, Result};
 
-use super::pool::Request;
-use super::resolve::{Object, Tie};
+use super::object::{Object, Tie};
+use super::request::Request;
 
 impl Request<'_> {
     /// Does `act` once `intent` is in the journal. What cannot be recorded is not done.

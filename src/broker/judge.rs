@@ -1,16 +1,14 @@
-//! Where every access is decided, and every refusal reported.
+//! Where every access is decided.
 
 use std::path::{Path, PathBuf};
 
-use cordon_audit::{Event, Kind};
-use cordon_policy::{Access, Decision, Rule, Verdict};
-use cordon_protocol::broker::Report;
-use cordon_workspace::git::guard::Act;
+use cordon_policy::{Access, Rule, Verdict};
+use cordon_workspace::git::guard::{Act, Guard};
 use rustix::fs::{FileType, Stat};
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
 
-use super::pool::Request;
-use super::resolve::{Entry, Object, Tie, kind_of};
+use super::object::{Entry, Object, Tie, kind_of};
+use super::request::Request;
 
 /// What is about to happen to a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,12 +66,12 @@ impl Request<'_> {
     }
 
     /// Decides on giving `entry`, which is vacant, to something of type `kind`.
-    pub fn permit_arrival(&self, entry: &Entry, kind: FileType) -> Result<()> {
+    pub fn permit_creation(&self, entry: &Entry, kind: FileType) -> Result<()> {
         self.permit(Change::Arrive(kind), &entry.path, &entry.aliases)
     }
 
     /// Decides on taking `entry` from the file that `stat` describes.
-    pub fn permit_departure(&self, entry: &Entry, stat: &Stat) -> Result<()> {
+    pub fn permit_removal(&self, entry: &Entry, stat: &Stat) -> Result<()> {
         self.permit(Change::Leave(kind_of(stat)), &entry.path, &entry.aliases)
     }
 
@@ -133,52 +131,18 @@ impl Request<'_> {
         }
     }
 
-    /// Reports a lookup of `goal` that failed in the directory `reached`, if that is because the
-    /// directory is masked. Returns the error for the caller.
-    pub fn dead_end(&self, access: Access, reached: &Path, goal: &Path, errno: Errno) -> Errno {
-        let view = &self.broker.view;
-        if !view.read(reached).allowed {
-            let verdict = view.read(goal);
-            if !verdict.allowed {
-                let refusal = self.refuse(access, goal, verdict.rule);
-                // Programs look for optional files in every parent folder, and stop at `EACCES`.
-                return if access == Access::Read {
-                    errno
-                } else {
-                    refusal
-                };
-            }
+    /// Whether `act` may happen at `path` although `verdict` denies it.
+    pub fn is_excepted(&self, verdict: Verdict<'_>, act: Act, path: &Path) -> bool {
+        verdict.git_control && self.broker.guard.allows(act, path, &self.broker.journal)
+    }
+
+    /// Refuses the names under which vetted configuration waits to be installed.
+    fn check_reserved(&self, path: &Path) -> Result<()> {
+        if Guard::is_reserved(path) {
+            let rule = Rule::built_in("protected", "the names of Cordon's own drafts");
+            return Err(self.refuse(Access::Write, path, &rule));
         }
-        errno
-    }
-
-    /// Reports a refusal, and returns the error for the caller.
-    pub fn refuse(&self, access: Access, path: &Path, rule: &Rule) -> Errno {
-        let kind = match access {
-            Access::Read => Kind::FsRead,
-            Access::Write => Kind::FsWrite,
-        };
-        self.report(Event {
-            path: Some(path.into()),
-            ..Event::new(kind, Decision::Deny, rule.clone())
-        });
-        Errno::ACCESS
-    }
-
-    /// Sends `event` to the log, with the caller and the call filled in.
-    pub fn report(&self, event: Event) {
-        let (pid, process) = self.identity();
-        let event = Event {
-            pid: Some(pid),
-            process,
-            operation: Some(self.operation.into()),
-            ..event
-        };
-        // This fails only if the supervisor is gone, which ends the sandbox.
-        let _ = self
-            .broker
-            .supervisor
-            .send(&Report::Event(Box::new(event)), &[]);
+        Ok(())
     }
 
     fn require(&self, access: Access, path: &Path, verdict: Verdict<'_>) -> Result<()> {

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::{Result, retry_on_intr};
 
-use super::pool::Request;
+use super::request::Request;
 
 /// Nothing that may wait for a confined process happens while this is held.
 pub struct Held<'a>(&'a OwnedFd);

@@ -8,10 +8,9 @@ use cordon_workspace::git::guard::Act;
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::{Errno, Result};
 
-use super::Reply;
 use super::call::{Alteration, Subject};
-use super::pool::Request;
-use super::resolve::Object;
+use super::object::Object;
+use super::request::{Reply, Request};
 
 pub fn alter(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Result<Reply> {
     let held = request.hold_names()?;

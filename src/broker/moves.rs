@@ -11,12 +11,11 @@ use cordon_workspace::git::guard::Act;
 use rustix::fs::{AtFlags, CWD, FileType, RenameFlags, Stat, StatxFlags};
 use rustix::io::{Errno, Result};
 
-use super::Reply;
 use super::call::{Name, Subject};
 use super::entries::{occupant, vacancy};
 use super::judge::Change;
-use super::pool::Request;
-use super::resolve::{Entry, Tie, kind_of};
+use super::object::{Entry, Tie, kind_of};
+use super::request::{Reply, Request};
 use super::walk::{self, Unlistable};
 
 pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags) -> Result<Reply> {
@@ -44,7 +43,7 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
             Some(other) if flags.contains(RenameFlags::EXCHANGE) => {
                 permit_move(request, &to, other, &from)?
             }
-            Some(other) => request.permit_departure(&to, other)?,
+            Some(other) => request.permit_removal(&to, other)?,
             None => {}
         }
     }
@@ -78,7 +77,7 @@ pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {
     let object = request.object(from)?;
     let entry = vacancy(request, to, FileType::RegularFile)?;
     request.permit_read(&object)?;
-    request.permit_arrival(&entry, object.kind())?;
+    request.permit_creation(&entry, object.kind())?;
     // No refusal: package managers try to link from a read-only store, and copy when they can't.
     if mount_of(&object.fd)? != mount_of(&entry.dir)? {
         return Err(Errno::XDEV);
@@ -113,7 +112,7 @@ fn mount_of(file: impl AsFd) -> Result<u64> {
 }
 
 fn permit_move(request: &Request<'_>, from: &Entry, moved: &Stat, to: &Entry) -> Result<()> {
-    request.permit_departure(from, moved)?;
+    request.permit_removal(from, moved)?;
     request.permit(Change::Move(kind_of(moved)), &to.path, &to.aliases)?;
     let view = &request.broker.view;
     let is_plain = |entry: &Entry| {

@@ -9,11 +9,11 @@ use cordon_workspace::git::guard::Act;
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::Reply;
 use super::call::Name;
 use super::judge::Change;
-use super::pool::Request;
-use super::resolve::{self, Entry, Lookup, Object, Tie};
+use super::object::{Entry, Lookup, Object, Tie};
+use super::request::{Reply, Request};
+use super::resolve;
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that is part of it.
 const UNNAMED: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);

@@ -1,29 +1,27 @@
 //! The threads that receive calls and answer them.
 
 use std::cell::RefCell;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
+use cordon_sys as sys;
 use cordon_sys::seccomp::Notification;
-use cordon_sys::{self as sys, signal::Ticker};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
-use super::nearby::Nearby;
-use super::{Broker, Reply, call, handle};
+use super::state::Broker;
 
 /// More threads than this only contend for the kernel's queue.
 const MOST_THREADS: usize = 8;
-/// How long a blocked call may take to notice that its caller has a signal or is gone.
-const PATIENCE: Duration = Duration::from_millis(20);
-/// The kernel's own "restart the call if the handler has `SA_RESTART`, else `EINTR`".
-const ERESTARTSYS: i32 = 512;
+
+/// What a thread does with each call that it receives.
+type Handler = fn(&Broker, &Worker, &Notification);
 
 pub struct Pool {
     broker: Broker,
+    handler: Handler,
     /// Threads that are not in a call that may block for long.
     available: AtomicUsize,
     /// Threads that wait for a call.
@@ -41,16 +39,6 @@ pub struct Worker {
     pub last_caller: RefCell<Option<(Pid, OwnedFd)>>,
 }
 
-/// One call that waits for its answer.
-pub struct Request<'a> {
-    pub broker: &'a Broker,
-    pub worker: &'a Worker,
-    pub id: u64,
-    pub thread: Pid,
-    /// The call's name in the log.
-    pub operation: &'static str,
-}
-
 /// How many threads answer calls, besides those that wait in one.
 pub fn pool_size() -> usize {
     let processors = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count());
@@ -58,9 +46,10 @@ pub fn pool_size() -> usize {
 }
 
 impl Pool {
-    pub fn start(broker: Broker) -> std::io::Result<()> {
+    pub fn start(broker: Broker, handler: Handler) -> std::io::Result<()> {
         let pool = Box::leak(Box::new(Self {
             broker,
+            handler,
             available: AtomicUsize::new(0),
             idle: AtomicUsize::new(0),
             size: pool_size(),
@@ -120,7 +109,7 @@ impl Worker {
                         // This thread alone can still do the work.
                         let _ = pool.grow();
                     }
-                    self.answer(&notification);
+                    (pool.handler)(&pool.broker, self, &notification);
                 }
                 Err(Errno::INTR) => {}
                 // A caller was interrupted, or no process is left and the sandbox is about to end.
@@ -144,62 +133,11 @@ impl Worker {
             && listener[0].revents().contains(PollFlags::HUP)
     }
 
-    fn answer(&self, notification: &Notification) {
-        let broker = &self.pool.broker;
-        let (listener, id) = (&broker.listener, notification.id);
-        let caller = Pid::from_raw(notification.thread as i32);
-        let reply = caller.ok_or(Errno::SRCH).and_then(|thread| {
-            let mut request = Request {
-                broker,
-                worker: self,
-                id,
-                thread,
-                operation: "",
-            };
-            let call = call::decode(&request, notification)?;
-            request.operation = call.operation();
-            handle(&request, call)
-        });
-        // An answer fails only if the caller has been killed.
-        let _ = match reply {
-            Ok(Reply::Done) => listener.answer(id, Ok(0)),
-            Ok(Reply::Resume) => listener.resume(id),
-            Ok(Reply::File {
-                file,
-                close_on_exec,
-            }) => {
-                let nearby = [None, caller].map(Nearby::keep);
-                let number = listener.add_fd(id, file.as_fd(), close_on_exec);
-                drop(nearby);
-                // Before the answer: while this copy is open, executing the file gives ETXTBSY.
-                drop(file);
-                listener.answer(id, number.map(i64::from).map_err(Errno::raw_os_error))
-            }
-            Err(errno) => listener.answer(id, Err(errno.raw_os_error())),
-        };
-    }
-}
-
-impl Request<'_> {
-    /// Runs a call that may wait for another process, such as opening a FIFO. Other callers are
-    /// served meanwhile, and a signal for the caller interrupts it as it would the real call.
-    pub fn blocking<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let pool = self.worker.pool;
-        let _ticker = Ticker::start(PATIENCE)?;
+    /// Runs `wait`, with another thread answering calls in this one's place.
+    pub fn step_aside<T>(&self, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+        let pool = self.pool;
         let replaced = pool.available.fetch_sub(1, SeqCst) > 1 || pool.grow().is_ok();
-        let result = loop {
-            if !replaced {
-                break Err(Errno::AGAIN);
-            }
-            match attempt() {
-                Err(Errno::INTR) if self.check_waiting().is_err() => break Err(Errno::SRCH),
-                Err(Errno::INTR) if self.has_signal() => {
-                    break Err(Errno::from_raw_os_error(ERESTARTSYS));
-                }
-                Err(Errno::INTR) => {}
-                result => break result,
-            }
-        };
+        let result = if replaced { wait() } else { Err(Errno::AGAIN) };
         pool.available.fetch_add(1, SeqCst);
         result
     }

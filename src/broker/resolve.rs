@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use cordon_policy::Access;
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use super::call::{Name, Subject};
-use super::pool::Request;
+use super::object::{Entry, Lookup, Object, Tie, kind_of};
+use super::request::Request;
 
 /// The kernel's `MAXSYMLINKS`.
 const MOST_SYMLINKS: u32 = 40;
@@ -24,79 +25,6 @@ const DELETED: &[u8] = b" (deleted)";
 const DIRECTORY: OFlags = OFlags::PATH
     .union(OFlags::DIRECTORY)
     .union(OFlags::NOFOLLOW);
-
-/// A name in a directory, whether or not anything has it.
-pub struct Entry {
-    pub dir: OwnedFd,
-    /// One component, which may be `.` or `..`.
-    pub name: Vec<u8>,
-    /// The name was written with a slash after it.
-    pub slash: bool,
-    pub path: PathBuf,
-    /// The paths that it was reached by through symlinks.
-    pub aliases: Vec<PathBuf>,
-}
-
-/// How an open file relates to its path.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tie {
-    Named,
-    /// It had that name.
-    Unlinked,
-    /// The path is one on the host: the file came in as standard input, output or error.
-    Foreign,
-    /// A pipe, a socket or the like.
-    Nameless,
-}
-
-/// A file that exists.
-pub struct Object {
-    pub fd: OwnedFd,
-    pub stat: Stat,
-    pub path: PathBuf,
-    pub tie: Tie,
-    pub aliases: Vec<PathBuf>,
-}
-
-pub enum Lookup {
-    Found(Object),
-    Missing(Entry),
-}
-
-impl Entry {
-    /// No call makes, moves or removes such a name; the kernel says why.
-    pub fn is_dots(&self) -> bool {
-        matches!(&self.name[..], b"." | b"..")
-    }
-
-    /// The name to pass on. Calls on an entry check a final slash, and follow nothing for it.
-    pub fn spelt(&self) -> Vec<u8> {
-        [&self.name[..], if self.slash { b"/" } else { b"" }].concat()
-    }
-
-    /// What has the name now.
-    pub fn occupant(&self) -> Result<Option<Stat>> {
-        match rustix::fs::statat(&self.dir, &self.name[..], AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => Ok(None),
-            other => other.map(Some),
-        }
-    }
-}
-
-impl Object {
-    pub fn kind(&self) -> FileType {
-        kind_of(&self.stat)
-    }
-
-    /// A path that leads a worker thread to exactly this file.
-    pub fn handle(&self) -> String {
-        self.fd.as_raw_fd().to_string()
-    }
-}
-
-pub fn kind_of(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
-}
 
 /// Opens an absolute path that holds no symlink, without access to the file.
 pub fn open_real(path: &[u8], flags: OFlags) -> Result<OwnedFd> {

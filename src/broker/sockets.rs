@@ -3,15 +3,11 @@
 //! A `connect` is never resumed: by then the descriptor could be a Unix socket and the address a
 //! path to the host. The broker connects a copy of the caller's socket instead.
 
-use std::os::fd::OwnedFd;
-
-use cordon_sys as sys;
-use rustix::fs::OFlags;
 use rustix::io::Result;
-use rustix::net::{AddressFamily, SocketType, sockopt};
+use rustix::net::{AddressFamily, sockopt};
 
-use super::pool::Request;
-use super::{Reply, inet, unix};
+use super::request::{Reply, Request};
+use super::{connection, host, inet, unix};
 
 /// Binding on the caller's behalf would spoil `getsockname`, so this call is checked and then
 /// resumed. A caller that changes the path in between gains an empty socket node at most.
@@ -33,24 +29,12 @@ pub fn connect(request: &Request<'_>, socket: i32, address: &[u8]) -> Result<Rep
         &request.broker.host,
     ) {
         (AddressFamily::UNIX, Some(name), _) => unix::connect(request, &socket, &name),
-        (.., Some(host)) => super::host::net::connect(request, host, &socket, address),
+        (.., Some(host)) => host::net::connect(request, host, &socket, address),
         (AddressFamily::INET | AddressFamily::INET6, ..) => {
             inet::connect(request, &socket, address)
         }
         // Abstract names and netlink belong to the sandbox's network namespace.
-        _ => complete(request, &socket, address),
+        _ => connection::complete(request, &socket, address),
     }?;
     Ok(Reply::Done)
-}
-
-/// Connects `socket`, waiting as long as the caller would have.
-pub fn complete(request: &Request<'_>, socket: &OwnedFd, address: &[u8]) -> Result<()> {
-    let attempt = || sys::net::connect_raw(socket, address);
-    let never_waits = rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK)
-        || ![SocketType::STREAM, SocketType::SEQPACKET].contains(&sockopt::socket_type(socket)?);
-    if never_waits {
-        attempt()
-    } else {
-        request.blocking(attempt)
-    }
 }

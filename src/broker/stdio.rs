@@ -5,8 +5,7 @@ use std::os::fd::BorrowedFd;
 use rustix::fs::{FileType, OFlags, Stat};
 use rustix::io::Result;
 
-use super::Inode;
-use super::resolve::kind_of;
+use super::object::{Inode, kind_of};
 
 pub struct Stream {
     pub fd: BorrowedFd<'static>,

@@ -12,9 +12,10 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
 
 use super::call::{Name, Subject};
-use super::pool::Request;
-use super::resolve::Object;
-use super::{Host, entries, sockets};
+use super::host::Host;
+use super::object::Object;
+use super::request::Request;
+use super::{connection, entries};
 
 const FAMILY: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 
@@ -37,7 +38,7 @@ pub fn permit_bind(request: &Request<'_>, name: &Name) -> Result<()> {
             errno
         }
     })?;
-    request.permit_arrival(&entry, FileType::Socket)?;
+    request.permit_creation(&entry, FileType::Socket)?;
     request.recorded(Intent::Create(&entry.path), || Ok(()))
 }
 
@@ -77,7 +78,7 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<(
             Errno::ACCESS
         });
     }
-    sockets::complete(
+    connection::complete(
         request,
         socket,
         &[&FAMILY, object.handle().as_bytes()].concat(),

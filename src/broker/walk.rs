@@ -9,8 +9,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-use super::caller::PATH_MAX;
-use super::resolve::kind_of;
+use super::object::{PATH_MAX, kind_of};
 
 /// One thing that a walk came upon.
 pub struct Found<'a> {

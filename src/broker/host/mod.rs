@@ -1,6 +1,7 @@
-//! What namespaces would have kept apart, for a sandbox that has none: the host's devices here,
-//! its network in `net` and its processes in `signals`.
+//! What namespaces would have kept apart, for a sandbox that has none: the host's devices in
+//! `devices`, its network in `net` and its processes in `signals`.
 
+mod devices;
 pub mod net;
 pub mod signals;
 
@@ -12,14 +13,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cordon_policy::{Access, Rule};
 use cordon_sys::errno_of;
-use rustix::fs::{FileType, MemfdFlags, Mode, OFlags};
+use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Result;
-
-use super::Inode;
-use super::pool::Request;
-use super::resolve::Object;
 
 pub struct Host {
     /// The inode number of each socket that a command of this session has listened on. The
@@ -84,33 +80,5 @@ impl Host {
         terminals
             .retain(|terminal| rustix::fs::fstat(terminal).is_ok_and(|stat| stat.st_nlink > 0));
         terminals
-    }
-}
-
-impl Request<'_> {
-    /// Refuses the devices that a sandbox with its own `/dev` would not have.
-    pub fn permit_device(&self, object: &Object, access: Access) -> Result<()> {
-        let (broker, inode) = (self.broker, Inode::of(&object.stat));
-        let is_device = matches!(
-            object.kind(),
-            FileType::CharacterDevice | FileType::BlockDevice
-        );
-        let Some(host) = broker.host.as_ref().filter(|_| is_device) else {
-            return Ok(());
-        };
-        let is_it =
-            |fd: &OwnedFd| rustix::fs::fstat(fd).is_ok_and(|stat| Inode::of(&stat) == inode);
-        let is_own = match object.path.strip_prefix("/dev/pts") {
-            Ok(name) if name != Path::new("ptmx") => host.terminals().iter().any(is_it),
-            _ => broker.view.place_of(&object.path).is_some(),
-        };
-        if is_own || broker.stdio.find(&object.stat).is_some() {
-            return Ok(());
-        }
-        let rule = Rule::built_in(
-            "default",
-            "the host's devices and terminals are out of reach",
-        );
-        Err(self.refuse(access, &object.path, &rule))
     }
 }

@@ -16,8 +16,8 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, sockopt};
 
 use super::Host;
-use crate::pool::Request;
-use crate::{Reply, inet, sockets};
+use crate::request::{Reply, Request};
+use crate::{connection, inet};
 
 pub fn connect(request: &Request<'_>, host: &Host, socket: &OwnedFd, address: &[u8]) -> Result<()> {
     let family = sockopt::socket_domain(socket)?;
@@ -39,7 +39,7 @@ pub fn connect(request: &Request<'_>, host: &Host, socket: &OwnedFd, address: &[
         return inet::to_service(request, socket, destination);
     }
     if (ip.is_loopback() || ip.is_unspecified()) && is_own_port(host, port)? {
-        return sockets::complete(request, socket, address);
+        return connection::complete(request, socket, address);
     }
     inet::through_gateway(request, socket, destination).unwrap_or(Err(Errno::CONNREFUSED))
 }

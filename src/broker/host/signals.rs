@@ -3,13 +3,13 @@
 use cordon_sys::{group::visible_group, signal};
 use rustix::io::{Errno, Result};
 
-use crate::pool::Request;
-use crate::{Reply, family};
+use crate::process_tree;
+use crate::request::{Reply, Request};
 
 /// A call that signals the one process or thread `target`, which is in a register and so stays
 /// what it is.
 pub fn to_one(target: i32) -> Result<Reply> {
-    if family::includes(target) {
+    if process_tree::includes(target) {
         return Ok(Reply::Resume);
     }
     // "No such process" is how programs learn that one has ended.
@@ -29,7 +29,7 @@ pub fn kill(request: &Request<'_>, target: i32, number: i32) -> Result<Reply> {
         -1 => pid != caller,
         _ => visible_group(pid) == Ok(group),
     };
-    let members = family::members().into_iter().filter(is_meant);
+    let members = process_tree::members().into_iter().filter(is_meant);
     let sent: Vec<_> = members.map(|pid| signal::send(pid, number)).collect();
     let outcome = sent.into_iter().reduce(Result::or);
     outcome.unwrap_or(Err(Errno::SRCH)).map(|()| Reply::Done)

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Child, Command, Stdio};
 
-use cordon_broker::family;
+use cordon_broker::process_tree;
 use cordon_protocol::Channel;
 use cordon_protocol::broker::{Failure, Report};
 use cordon_sys::{self as sys, signal::Signals};
@@ -138,7 +138,7 @@ fn end_all() {
             Ok(Some(_)) => {}
             Err(Errno::CHILD) => return,
             _ => {
-                family::signal_all(libc::SIGKILL);
+                process_tree::signal_all(libc::SIGKILL);
                 std::thread::sleep(std::time::Duration::from_micros(500));
             }
         }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
-use cordon_broker::family;
+use cordon_broker::process_tree;
 use cordon_policy::Reads;
 use cordon_protocol::Channel;
 use cordon_protocol::broker::{Exit, Failure, Order, Report};
@@ -184,7 +184,8 @@ impl Command {
                 return Ok(exit);
             }
             while let Some(arrival) = signals.take() {
-                if arrival.signal != libc::SIGCHLD && !family::includes(arrival.sender as i32) {
+                if arrival.signal != libc::SIGCHLD && !process_tree::includes(arrival.sender as i32)
+                {
                     sent_to_group.insert(arrival.signal, Instant::now());
                 }
             }
@@ -210,7 +211,7 @@ impl Command {
     fn deliver(&self, signal: i32, to_group: bool) {
         let first = self.first.as_raw_pid();
         if self.exit.is_some() {
-            return family::signal_all(signal);
+            return process_tree::signal_all(signal);
         }
         let _ = match sys::group::visible_group(first) {
             group if to_group && group == sys::group::visible_group(0) => Ok(()),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use cordon_audit::Event;
 use cordon_broker::{
     self as broker,
-    family::{self, signal_all},
+    process_tree::{self, signal_all},
 };
 use cordon_policy::{Backing, Limit, Limits};
 use cordon_protocol::Channel;
@@ -198,7 +198,7 @@ fn processes() -> impl Iterator<Item = PathBuf> {
             .flatten()
             .last()
     };
-    let threads = family::members().into_iter().filter_map(newest);
+    let threads = process_tree::members().into_iter().filter_map(newest);
     threads.map(|thread| thread.path())
 }
 

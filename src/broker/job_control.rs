@@ -10,8 +10,8 @@ use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
-use super::pool::Request;
-use super::{Reply, family};
+use super::process_tree;
+use super::request::{Reply, Request};
 
 /// Positions for [`Request::stat_field`]. A session outside the pid namespace reads as 0.
 const SESSION: usize = 2;
@@ -30,7 +30,7 @@ pub fn take_terminal(request: &Request<'_>, group: i32) -> Result<Reply> {
         None => foreground != 0,
         Some(_) => {
             signal::send(-foreground.max(2), 0) == Err(Errno::SRCH)
-                || family::members().into_iter().any(is_in_it)
+                || process_tree::members().into_iter().any(is_in_it)
         }
     };
     if !is_inside && is_in_background() {

@@ -8,14 +8,14 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 /// While it lives, a thread can run only on the processor that made it.
-pub struct Nearby {
+pub struct Pinned {
     thread: Option<Pid>,
     before: CpuSet,
 }
 
-impl Nearby {
+impl Pinned {
     /// `thread` is this one, or one that waits for its answer and so cannot notice.
-    pub fn keep(thread: Option<Pid>) -> Option<Self> {
+    pub fn here(thread: Option<Pid>) -> Option<Self> {
         let (before, processor) = (sched_getaffinity(thread).ok()?, sched_getcpu());
         if processor >= CpuSet::MAX_CPU || !before.is_set(processor) {
             return None;
@@ -27,7 +27,7 @@ impl Nearby {
     }
 }
 
-impl Drop for Nearby {
+impl Drop for Pinned {
     fn drop(&mut self) {
         let _ = sched_setaffinity(self.thread, &self.before);
     }

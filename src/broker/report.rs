@@ -1,0 +1,60 @@
+//! Tells the supervisor of refusals and other events.
+
+use std::path::Path;
+
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Access, Decision, Rule};
+use cordon_protocol::broker::Report;
+use rustix::io::Errno;
+
+use super::request::Request;
+
+impl Request<'_> {
+    /// Reports a lookup of `goal` that failed in the directory `reached`, if that is because the
+    /// directory is masked. Returns the error for the caller.
+    pub fn dead_end(&self, access: Access, reached: &Path, goal: &Path, errno: Errno) -> Errno {
+        let view = &self.broker.view;
+        if !view.read(reached).allowed {
+            let verdict = view.read(goal);
+            if !verdict.allowed {
+                let refusal = self.refuse(access, goal, verdict.rule);
+                // Programs look for optional files in every parent folder, and stop at `EACCES`.
+                return if access == Access::Read {
+                    errno
+                } else {
+                    refusal
+                };
+            }
+        }
+        errno
+    }
+
+    /// Reports a refusal, and returns the error for the caller.
+    pub fn refuse(&self, access: Access, path: &Path, rule: &Rule) -> Errno {
+        let kind = match access {
+            Access::Read => Kind::FsRead,
+            Access::Write => Kind::FsWrite,
+        };
+        self.report(Event {
+            path: Some(path.into()),
+            ..Event::new(kind, Decision::Deny, rule.clone())
+        });
+        Errno::ACCESS
+    }
+
+    /// Sends `event` to the log, with the caller and the call filled in.
+    pub fn report(&self, event: Event) {
+        let (pid, process) = self.identity();
+        let event = Event {
+            pid: Some(pid),
+            process,
+            operation: Some(self.operation.into()),
+            ..event
+        };
+        // This fails only if the supervisor is gone, which ends the sandbox.
+        let _ = self
+            .broker
+            .supervisor
+            .send(&Report::Event(Box::new(event)), &[]);
+    }
+}

@@ -1,0 +1,41 @@
+//! What a broker is given at its start.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cordon_policy::{Limits, Reads, Rule, View};
+use cordon_protocol::Channel;
+use cordon_sys::seccomp::Listener;
+use cordon_workspace::Journal;
+use cordon_workspace::git::guard::Guard;
+
+use super::aliases::Aliases;
+use super::host::Host;
+use super::stdio::Stdio;
+use super::uplink::Uplink;
+
+/// All that the broker's threads share.
+pub struct Broker {
+    pub view: View,
+    pub reads: Reads,
+    pub limits: Limits,
+    pub listener: Listener,
+    pub supervisor: Arc<Channel>,
+    /// The sandbox's `/proc`, opened before anything could mask it.
+    pub proc: OwnedFd,
+    /// The directory that all of this user's brokers lock.
+    pub names_lock: OwnedFd,
+    pub uplink: Uplink,
+    /// Set where the sandbox has no namespaces.
+    pub host: Option<Host>,
+    /// The host's sockets that rules grant, or folders of them.
+    pub unix_sockets: Vec<(OsString, Rule)>,
+    pub stdio: Stdio,
+    pub aliases: Aliases,
+    pub journal: Journal,
+    pub guard: Guard,
+    /// Files that Cordon shows in place of the host's, with the device that they are on.
+    pub stand_ins: (Vec<PathBuf>, u64),
+}
