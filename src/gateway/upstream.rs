@@ -9,6 +9,7 @@ use cordon_text::printable;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use url::{Position, Url};
 
 use super::gate::Target;
 use super::stream::Io;
@@ -131,26 +132,42 @@ impl Proxy {
     /// The error leaves the URL out, since it may hold a password.
     fn parse(source: &str, url: &str) -> Result<Self, String> {
         let url = url.trim();
-        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
-        let (socks, default_port) = match &*scheme.to_ascii_lowercase() {
+        let assumed = if url.contains("://") { "" } else { "http://" };
+        let malformed =
+            || format!("{source} does not name a host and port (in a password, write / as %2F)");
+        let url = format!("{assumed}{url}");
+        // People leave these bare in a password, where a URL would end at them.
+        let url = url
+            .replace('#', "%23")
+            .replace('?', "%3F")
+            .replace('\\', "%5C");
+        let url = Url::parse(&url).map_err(|_| malformed())?;
+        let (socks, default_port) = match url.scheme() {
             "http" => (false, 80),
             "socks5" | "socks5h" | "socks" => (true, 1080),
             _ => return Err(format!("{source} must start with http:// or socks5://")),
         };
-        let (login, address) = rest
-            .rsplit_once('@')
-            .map_or((None, rest), |(l, a)| (Some(l), a));
-        let (host, port) = Host::with_port(address.trim_end_matches('/'))
-            .map_err(|_| format!("{source} does not name a host and port"))?;
+        // With a bare `/` in the password, the user's name would pass for the host.
+        let host = url
+            .host_str()
+            .filter(|_| matches!(&url[Position::BeforePath..], "" | "/"));
+        let host = host
+            .and_then(|host| host.parse().ok())
+            .ok_or_else(malformed)?;
         let decode = |text| percent_decode_str(text).collect();
-        let login = login.map(|login| login.split_once(':').unwrap_or((login, "")));
+        let has_login = !url.username().is_empty() || url.password().is_some();
         Ok(Self {
             address: Target {
                 host,
-                port: port.unwrap_or(default_port),
+                port: url.port().unwrap_or(default_port),
             },
             socks,
-            login: login.map(|(user, password)| (decode(user), decode(password))),
+            login: has_login.then(|| {
+                (
+                    decode(url.username()),
+                    decode(url.password().unwrap_or_default()),
+                )
+            }),
         })
     }
 
@@ -242,6 +259,11 @@ mod tests {
             (
                 "http://a%40b:p@ss@[2001:db8::1]:8080",
                 "[2001:db8::1]:8080 Basic YUBiOnBAc3M=",
+            ),
+            ("http://a:b#c?@p.test", "p.test:80 Basic YTpiI2M/"),
+            (
+                "http://a:1/b@p.test",
+                "HTTPS_PROXY does not name a host and port (in a password, write / as %2F)",
             ),
             ("", "direct"),
             (

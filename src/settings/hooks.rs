@@ -226,9 +226,15 @@ impl Group<'_> {
     /// Names the hook by its command, or by its URL without the path, which is often a secret.
     fn rule(&self, event: &Event, node: &Node) -> Rule {
         let member = |name| node.get(name).and_then(Node::text);
-        let server = member("url").map(|url| url.split(['/', '?', '#']).nth(2).unwrap_or_default());
-        let server = server.and_then(|server| server.rsplit('@').next());
+        let server = member("url").map(|url| {
+            let url = url::Url::parse(url).ok();
+            let server = url
+                .as_ref()
+                .map(|url| &url[url::Position::BeforeHost..url::Position::AfterPort]);
+            server.unwrap_or_default().to_owned()
+        });
         let what = server
+            .as_deref()
             .or(member("command"))
             .or(member("type"))
             .unwrap_or_default();

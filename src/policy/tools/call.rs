@@ -270,15 +270,9 @@ impl Policy {
     }
 }
 
-/// The host and port of a URL. As in browsers, a backslash ends the host too.
+/// The host and port of a URL, as browsers read it.
 pub fn host_and_port(url: &str) -> Option<(Host, u16)> {
-    let (scheme, rest) = url.trim().split_once("://")?;
-    let authority = rest.split(['/', '\\', '?', '#']).next()?;
-    let (host, port) = Host::with_port(authority.rsplit('@').next()?).ok()?;
-    let usual = if scheme.eq_ignore_ascii_case("http") {
-        80
-    } else {
-        443
-    };
-    Some((host, port.unwrap_or(usual)))
+    let url = url::Url::parse(url.trim()).ok()?;
+    let port = url.port_or_known_default().unwrap_or(443);
+    (port != 0).then_some((url.host_str()?.parse().ok()?, port))
 }

@@ -1,6 +1,7 @@
 //! Checks SSH signatures (OpenSSH's PROTOCOL.sshsig) with the cryptography that TLS uses too.
 
 use ring::signature::{self as scheme, RsaPublicKeyComponents, UnparsedPublicKey};
+use ssh_key::encoding::{Decode, Decoder};
 use ssh_key::public::KeyData;
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, Mpint, PublicKey, SshSig};
 
@@ -46,11 +47,12 @@ fn check(signature: &SshSig, signed: &[u8]) -> Option<()> {
             UnparsedPublicKey::new(&scheme::ED25519, key.0).verify(signed, bytes)
         }
         (KeyData::Ecdsa(key), Algorithm::Ecdsa { curve }) if curve == key.curve() => {
-            let scheme = match curve {
-                EcdsaCurve::NistP256 => &scheme::ECDSA_P256_SHA256_ASN1,
-                _ => &scheme::ECDSA_P384_SHA384_ASN1,
+            let (scheme, width) = match curve {
+                EcdsaCurve::NistP256 => (&scheme::ECDSA_P256_SHA256_FIXED, 32),
+                _ => (&scheme::ECDSA_P384_SHA384_FIXED, 48),
             };
-            UnparsedPublicKey::new(scheme, key.as_sec1_bytes()).verify(signed, &der(bytes)?)
+            UnparsedPublicKey::new(scheme, key.as_sec1_bytes())
+                .verify(signed, &fixed(bytes, width)?)
         }
         (KeyData::Rsa(key), Algorithm::Rsa { hash: Some(hash) }) => {
             let scheme = match hash {
@@ -67,17 +69,17 @@ fn check(signature: &SshSig, signed: &[u8]) -> Option<()> {
     verified.ok()
 }
 
-/// The two `mpint`s of RFC 5656 as a DER sequence. Both encode an integer in the same bytes, and
-/// for these curves every length fits DER's one-byte form.
-fn der(mut pair: &[u8]) -> Option<Vec<u8>> {
-    let mut der = vec![0x30, 0];
-    while let Some((length, rest)) = pair.split_first_chunk() {
-        let length = u8::try_from(u32::from_be_bytes(*length)).ok()?;
-        let (integer, rest) = rest.split_at_checked(length.into())?;
-        der.extend([0x02, length]);
-        der.extend(integer);
-        pair = rest;
-    }
-    der[1] = u8::try_from(der.len() - 2).ok()?;
-    Some(der)
+/// The two `mpint`s of RFC 5656, each as `width` bytes.
+fn fixed(pair: &[u8], width: usize) -> Option<Vec<u8>> {
+    let mut pair = Decoder::from_bytes(pair).ok()?;
+    let mut next = || {
+        let integer = Mpint::decode(&mut pair).ok()?;
+        let digits = match integer.as_bytes() {
+            [0x80..=0xff, ..] => return None,
+            [0, digits @ ..] | digits => digits,
+        };
+        Some([&vec![0; width.checked_sub(digits.len())?], digits].concat())
+    };
+    let both = [next()?, next()?].concat();
+    pair.finish(both).ok()
 }
