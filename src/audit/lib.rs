@@ -29,7 +29,7 @@ pub use event::{Event, Kind};
 pub use filter::{Filter, PathFilter};
 pub use log::{Log, Tally};
 pub use outlets::helper;
-pub use read::{BadLine, Line, MAX_LINE, Position, Reader};
+pub use read::{BadLine, Line, Position, Reader};
 pub use record::Record;
 pub use redact::{command_line, redact};
 pub use store::{Seal, Session, Store, new_session_name};

@@ -1,22 +1,23 @@
 //! Reads logs back, a line at a time.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use cordon_files::{LineEnd, Lines};
 use serde::Deserialize;
 
 use super::record::VERSION;
 use super::{Error, Record};
 
 /// Longer than any line that Cordon writes.
-pub const MAX_LINE: u64 = 4 << 20;
+pub const MAX_LINE: usize = 4 << 20;
 
 /// The lines of one session's files that are not blank.
 pub struct Reader {
     waiting: std::vec::IntoIter<PathBuf>,
     path: PathBuf,
-    file: Option<BufReader<File>>,
+    file: Option<Lines<BufReader<File>>>,
     position: Position,
 }
 
@@ -82,7 +83,10 @@ impl Reader {
         if position.bytes > 0 {
             file.seek(SeekFrom::Start(position.bytes))?;
         }
-        self.file = Some(BufReader::with_capacity(1 << 16, file));
+        self.file = Some(Lines::new(
+            BufReader::with_capacity(1 << 16, file),
+            MAX_LINE,
+        ));
         Ok(())
     }
 
@@ -101,17 +105,12 @@ impl Reader {
                 self.open(path, Position::default())?;
                 continue;
             };
-            let mut bytes = Vec::new();
-            let mut length = file.by_ref().take(MAX_LINE).read_until(b'\n', &mut bytes)?;
-            if length == 0 {
+            let Some(cordon_files::Line { bytes, end }) = file.read()? else {
                 self.file = None;
                 continue;
-            }
-            let mut ended = bytes.ends_with(b"\n");
-            if !ended && length as u64 == MAX_LINE {
-                length += file.skip_until(b'\n')?;
-                ended = true;
-            }
+            };
+            let length = bytes.len() + usize::from(end == LineEnd::Newline) + file.skip_rest()?;
+            let ended = end != LineEnd::Eof;
             if !ended {
                 // What a writer adds from now on would be the other half of this line.
                 self.file = None;

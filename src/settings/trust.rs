@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use cordon_files::resolve;
+use cordon_files::{replace, resolve};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -86,12 +86,10 @@ impl Trust {
 
     pub fn save(&self, places: &Places) -> Result<(), Error> {
         let path = file(places);
-        let draft = path.with_extension(std::process::id().to_string());
         let write = || {
             let dir = places.workspace.store(&places.state_dir);
             DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-            fs::write(&draft, serde_json::to_vec_pretty(self)?)?;
-            fs::rename(&draft, &path)
+            replace(&path, &serde_json::to_vec_pretty(self)?)
         };
         write().map_err(|cause| failed(&path, &cause))
     }

@@ -30,12 +30,7 @@ impl Format {
     pub fn write(&self, path: &Path, value: &impl Serialize) -> Result<(), Error> {
         let bytes = postcard::to_extend(value, self.0.as_bytes().to_vec());
         let bytes = bytes.map_err(io::Error::other).doing("write", path)?;
-        let draft = path.with_extension(random_name());
-        let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path));
-        if written.is_err() {
-            let _ = fs::remove_file(&draft);
-        }
-        written.doing("write", path)
+        cordon_files::replace(path, &bytes).doing("write", path)
     }
 }
 

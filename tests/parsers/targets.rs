@@ -120,12 +120,12 @@ pub fn control(data: &[u8]) {
     let (mut client, server) = UnixStream::pair().unwrap();
     client.write_all(data).unwrap();
     drop(client);
-    let mut reader = LineReader::default();
+    let mut reader = LineReader::new(server);
     let whole = data
         .lines_with_terminator()
         .filter_map(|line| line.strip_suffix(b"\n"));
     for sent in whole.filter(|line| !line.trim_ascii().is_empty()) {
-        let Some(Incoming::Line(line, _)) = reader.next(&server).unwrap() else {
+        let Some(Incoming::Line(line, _)) = reader.read().unwrap() else {
             panic!("a line was lost");
         };
         assert_eq!(line, sent);
@@ -133,7 +133,7 @@ pub fn control(data: &[u8]) {
             let _ = serde_json::from_value::<Run>(request.params);
         }
     }
-    assert!(reader.next(&server).unwrap().is_none());
+    assert!(reader.read().unwrap().is_none());
 }
 
 pub fn git(data: &[u8]) {

@@ -68,7 +68,7 @@ fn the_workspaces_hooks_and_configuration_can_be_neither_removed_replaced_nor_mo
         "git config --unset core.editor vi",
         "ln -s /dev/null .git/config.lock; mv .git/config.lock .git/config",
         "rm .git/config.lock; mkfifo .git/config.lock; mv .git/config.lock .git/config",
-        "touch .git/.cordon-vetted-0",
+        "touch .git/.cordon-tmp-0",
         "rm -rf .git",
     ] {
         world.confined(change).run().fails();

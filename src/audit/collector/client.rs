@@ -6,9 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use cordon_files::Lines;
 use cordon_sys as sys;
 
-use super::{Answer, Request, SOCKET, VERSION, receive, send};
+use super::{Request, Response, SOCKET, VERSION, lines, receive, send};
 use crate::{Record, store, writer};
 
 /// How long an answer may take, and how long a required collector may be away, as for a restart.
@@ -35,7 +36,7 @@ fn swap_adopted(stream: Option<UnixStream>) -> Option<UnixStream> {
 }
 
 pub struct Client {
-    stream: Option<BufReader<UnixStream>>,
+    stream: Option<Lines<BufReader<UnixStream>>>,
     session: String,
     /// The number of the collector's last record.
     seq: u64,
@@ -140,33 +141,33 @@ impl Client {
         let answer = exchange(&mut stream, request)?;
         self.stream = Some(stream);
         Ok(match answer {
-            Answer::Stored { seq, .. } => {
+            Response::Stored { seq, .. } => {
                 self.seq = seq;
                 Ok(())
             }
-            Answer::Refused(why) => Err(why),
+            Response::Refused(why) => Err(why),
         })
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        swap_adopted(self.stream.take().map(BufReader::into_inner));
+        swap_adopted(self.stream.take().map(|lines| lines.source.into_inner()));
     }
 }
 
-fn greet(session: Option<&str>) -> io::Result<(BufReader<UnixStream>, String, u64)> {
+fn greet(session: Option<&str>) -> io::Result<(Lines<BufReader<UnixStream>>, String, u64)> {
     let stream = connect()?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
-    let mut stream = BufReader::new(stream);
+    let mut stream = lines(stream);
     let request = Request::Open {
         v: VERSION,
         session: session.map(str::to_owned),
     };
     match exchange(&mut stream, &request)? {
-        Answer::Stored { session, seq } => Ok((stream, session, seq)),
-        Answer::Refused(why) => Err(io::Error::other(why)),
+        Response::Stored { session, seq } => Ok((stream, session, seq)),
+        Response::Refused(why) => Err(io::Error::other(why)),
     }
 }
 
@@ -182,8 +183,8 @@ fn connect() -> io::Result<UnixStream> {
     }
 }
 
-fn exchange(stream: &mut BufReader<UnixStream>, request: &Request) -> io::Result<Answer> {
-    let answer = match send(stream.get_ref(), request) {
+fn exchange(stream: &mut Lines<BufReader<UnixStream>>, request: &Request) -> io::Result<Response> {
+    let answer = match send(stream.source.get_ref(), request) {
         // A collector that turns a connection away says why, and does not wait to be asked.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
         _ => receive(stream),

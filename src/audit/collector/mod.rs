@@ -2,15 +2,16 @@
 //! change it. It believes the kernel about who is speaking, and names, numbers, dates and chains
 //! the records itself.
 //!
-//! The protocol is lines of JSON on a Unix socket. A [`Request`] gets one [`Answer`].
+//! The protocol is lines of JSON on a Unix socket. A [`Request`] gets one [`Response`].
 
 mod client;
 mod quota;
 mod server;
 
-use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 
+use cordon_files::{LineEnd, Lines};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +27,7 @@ pub const STORE: &str = "/var/log/cordon";
 const VERSION: u32 = 1;
 
 /// Above any record of Cordon's, and with the collector's additions still below a reader's limit.
-const LONGEST_LINE: u64 = super::MAX_LINE / 2;
+const LONGEST_LINE: usize = super::read::MAX_LINE / 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,7 +43,7 @@ enum Request {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Answer {
+enum Response {
     /// The session's name, and the number of its last record.
     Stored {
         session: String,
@@ -57,18 +58,22 @@ fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     stream.write_all(&line)
 }
 
-fn receive<T: DeserializeOwned>(stream: &mut impl BufRead) -> io::Result<T> {
-    let mut line = Vec::new();
-    let length = stream.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
-    if line.ends_with(b"\n") {
-        serde_json::from_slice(&line).map_err(|why| io::Error::new(ErrorKind::InvalidData, why))
-    } else if length as u64 == LONGEST_LINE {
-        let why = format!("a line is longer than {LONGEST_LINE} bytes");
-        Err(io::Error::new(ErrorKind::InvalidData, why))
-    } else {
-        Err(io::Error::new(
+fn lines<S: Read>(stream: S) -> Lines<BufReader<S>> {
+    Lines::new(BufReader::new(stream), LONGEST_LINE)
+}
+
+fn receive<T: DeserializeOwned>(lines: &mut Lines<impl BufRead>) -> io::Result<T> {
+    match lines.read()?.map(|line| (line.end, line.bytes)) {
+        Some((LineEnd::Newline, line)) => {
+            serde_json::from_slice(&line).map_err(|why| io::Error::new(ErrorKind::InvalidData, why))
+        }
+        Some((LineEnd::TooLong, _)) => {
+            let why = format!("a line is longer than {LONGEST_LINE} bytes");
+            Err(io::Error::new(ErrorKind::InvalidData, why))
+        }
+        _ => Err(io::Error::new(
             ErrorKind::UnexpectedEof,
             "the connection was closed",
-        ))
+        )),
     }
 }

@@ -1,6 +1,6 @@
 //! The collector's side of its connections.
 
-use std::io::{BufReader, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use cordon_policy::{AuditPolicy, Decision, Rule};
 use cordon_sys as sys;
 
 use super::quota::Quotas;
-use super::{Answer, Request, VERSION, receive, send};
+use super::{Request, Response, VERSION, lines, receive, send};
 use crate::forward::spool;
 use crate::{Account, Event, Kind, Reader, Record, Store, Writer, store, writer};
 
@@ -66,7 +66,7 @@ impl<'a> Collector<'a> {
     /// Serves one connection to its end. A session that it leaves unsealed stays so.
     pub fn serve(&self, stream: &UnixStream, peer: &Account, pid: u32) {
         let _ = stream.set_write_timeout(Some(PATIENCE));
-        let (mut requests, mut writer) = (BufReader::new(stream), None);
+        let (mut requests, mut writer) = (lines(stream), None);
         loop {
             let answer = match receive(&mut requests) {
                 Ok(request) => self.answer(request, &mut writer, peer, pid),
@@ -75,7 +75,7 @@ impl<'a> Collector<'a> {
                 }
                 Err(_) => return,
             };
-            let answer = answer.unwrap_or_else(|why| Answer::Refused(format!("{why:#}")));
+            let answer = answer.unwrap_or_else(|why| Response::Refused(format!("{why:#}")));
             if send(stream, &answer).is_err() {
                 return;
             }
@@ -84,7 +84,7 @@ impl<'a> Collector<'a> {
 
     /// Says why the connection is about to be closed.
     pub fn turn_away(stream: &UnixStream, why: String) {
-        let _ = send(stream, &Answer::Refused(why));
+        let _ = send(stream, &Response::Refused(why));
     }
 
     fn answer(
@@ -93,7 +93,7 @@ impl<'a> Collector<'a> {
         writer: &mut Option<Writer>,
         peer: &Account,
         pid: u32,
-    ) -> anyhow::Result<Answer> {
+    ) -> anyhow::Result<Response> {
         if let Request::Open { v, session } = &request {
             *writer = None;
             ensure!(*v == VERSION, "the collector speaks version {VERSION}");
@@ -115,7 +115,7 @@ impl<'a> Collector<'a> {
             }
             Request::Open { .. } | Request::Seal {} => {}
         }
-        Ok(Answer::Stored {
+        Ok(Response::Stored {
             session: writer.session().to_owned(),
             seq: writer.seq(),
         })

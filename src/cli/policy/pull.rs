@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail, ensure};
 use bytes::Bytes;
 use cordon_audit::Log;
-use cordon_files::read_regular;
+use cordon_files::{read_regular, replace_at};
 use cordon_gateway::{self as gateway, Rules};
 use cordon_policy::network::NetworkPolicy;
 use cordon_policy::tools::host_and_port;
@@ -23,6 +23,7 @@ use cordon_settings::{self as settings, Document, Places};
 use cordon_text::printable;
 use hyper::{Request, StatusCode};
 use serde_json::json;
+use url::Url;
 
 const DOWNLOAD_TIME: Duration = Duration::from_secs(60);
 
@@ -121,22 +122,20 @@ fn pull(
     if let Some(error) = settings::build(documents, &places)?.1.first_error() {
         return Err(error.into());
     }
-    install(&bytes, scratch).context("cannot install the policy")?;
+    install(&bytes).context("cannot install the policy")?;
     Ok((bundle, true))
 }
 
 fn fetch(source: &str, local: &[Document], scratch: &Path) -> anyhow::Result<Vec<u8>> {
-    let scheme = source.split_once("://");
-    let scheme = scheme.map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest));
-    match scheme
-        .as_ref()
-        .map(|(scheme, rest)| (scheme.as_str(), *rest))
-    {
-        None => Ok(read_regular(source.as_ref(), MAX_BUNDLE)?),
-        Some(("file", path)) => Ok(read_regular(path.as_ref(), MAX_BUNDLE)?),
-        Some(("https", _)) => download(source, local, scratch),
-        Some(_) => bail!("give an https:// URL or a file"),
-    }
+    let path = match Url::parse(source) {
+        _ if !source.contains("://") => Some(source.into()),
+        Ok(url) if url.scheme() == "https" => return download(source, local, scratch),
+        Ok(url) if url.scheme() == "file" => url.to_file_path().ok(),
+        Ok(_) => None,
+        Err(error) => bail!("it is not a URL: {error}"),
+    };
+    let path = path.context("give an https:// URL or a file")?;
+    Ok(read_regular(&path, MAX_BUNDLE)?)
 }
 
 /// Goes the gateway's way, for its trust in certificates and its use of the company's proxy.
@@ -167,11 +166,10 @@ fn download(url: &str, local: &[Document], scratch: &Path) -> anyhow::Result<Vec
     Ok(response.into_body())
 }
 
-fn install(bytes: &[u8], scratch: &Path) -> std::io::Result<()> {
-    let draft = scratch.join("signed-policy");
-    let mut file = File::create(&draft)?;
-    file.set_permissions(Permissions::from_mode(0o644))?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, signed::installed_path())
+fn install(bytes: &[u8]) -> std::io::Result<File> {
+    replace_at(rustix::fs::CWD, signed::installed_path(), |file| {
+        file.set_permissions(Permissions::from_mode(0o644))?;
+        file.write_all(bytes)?;
+        file.sync_all()
+    })
 }

@@ -23,8 +23,7 @@ pub enum ClientError {
 
 /// One connection, with one call at a time.
 pub struct Client {
-    stream: UnixStream,
-    reader: LineReader,
+    reader: LineReader<UnixStream>,
     last_id: u64,
     notifications: VecDeque<(String, Value)>,
     /// What `initialize` answered.
@@ -34,8 +33,7 @@ pub struct Client {
 impl Client {
     pub fn connect(socket: &Path) -> Result<Self, ClientError> {
         let mut client = Self {
-            stream: super::connect(socket)?,
-            reader: LineReader::default(),
+            reader: LineReader::new(super::connect(socket)?),
             last_id: 0,
             notifications: VecDeque::new(),
             greeting: Value::Null,
@@ -46,7 +44,7 @@ impl Client {
 
     /// To poll, to shut down, or to send notifications from another thread.
     pub fn stream(&self) -> &UnixStream {
-        &self.stream
+        self.reader.socket()
     }
 
     pub fn call(&mut self, method: &str, params: impl Serialize) -> Result<Value, ClientError> {
@@ -95,7 +93,7 @@ impl Client {
         self.last_id += 1;
         let id = self.last_id;
         let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
-        match send_line(&self.stream, &super::line(request), descriptors) {
+        match send_line(self.stream(), &super::line(request), descriptors) {
             // A server that turns a client away says why first.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             sent => sent,
@@ -114,7 +112,7 @@ impl Client {
 
     /// Queues a notification, or returns a result.
     fn receive(&mut self) -> Result<Option<Value>, ClientError> {
-        let line = match self.reader.next(&self.stream)? {
+        let line = match self.reader.read()? {
             Some(Incoming::Line(line, _)) => line,
             Some(_) => return Err(io::Error::other("the answer is too large").into()),
             None => return Err(ClientError::Closed),

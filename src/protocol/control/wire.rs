@@ -1,13 +1,13 @@
 //! Lines and descriptors on a Unix stream socket.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::io::{self, BufRead, Cursor, IoSlice, IoSliceMut, Read};
+use std::mem::{MaybeUninit, take};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use bstr::ByteSlice;
+use cordon_files::{LineEnd, Lines};
 use cordon_sys::portable::{self, LONGEST_ADDRESS};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -28,82 +28,117 @@ pub enum Incoming {
     TooManyDescriptors(Vec<u8>),
 }
 
-/// Reads lines in bounded memory.
-#[derive(Default)]
-pub struct LineReader {
-    line: Vec<u8>,
-    descriptors: Vec<OwnedFd>,
-    overflowed: bool,
-    skipping: bool,
-    chunk: Vec<u8>,
-    taken: usize,
+/// Reads each line with the descriptors that came with it.
+pub struct LineReader<S>(Lines<Receiver<S>>);
+
+struct Receiver<S> {
+    socket: S,
+    chunk: Cursor<Vec<u8>>,
     /// The kernel ends a read with the bytes that carried descriptors, so these belong to the
     /// line that holds the chunk's last byte.
-    arrived: (Vec<OwnedFd>, bool),
+    arrived: Descriptors,
+    /// Those of the line that is being read.
+    taken: Descriptors,
 }
 
-impl LineReader {
-    /// `None` once the other end has closed. Half a line is dropped then.
-    pub fn next(&mut self, stream: &UnixStream) -> io::Result<Option<Incoming>> {
-        loop {
-            if self.taken == self.chunk.len() && !self.fill(stream)? {
-                return Ok(None);
-            }
-            let rest = &self.chunk[self.taken..];
-            let end = rest.find_byte(b'\n');
-            if !self.skipping {
-                self.line.extend(&rest[..end.unwrap_or(rest.len())]);
-            }
-            self.taken += end.map_or(rest.len(), |end| end + 1);
-            if self.taken == self.chunk.len() {
-                let (descriptors, truncated) = std::mem::take(&mut self.arrived);
-                self.descriptors.extend(descriptors);
-                if truncated || self.descriptors.len() > MOST_DESCRIPTORS {
-                    self.overflowed = true;
-                    self.descriptors.clear();
-                }
-            }
-            let is_too_long = self.line.len() > LONGEST_LINE;
-            if end.is_none() && !is_too_long {
-                continue;
-            }
-            let line = std::mem::take(&mut self.line);
-            let descriptors = std::mem::take(&mut self.descriptors);
-            let overflowed = std::mem::take(&mut self.overflowed);
-            self.skipping = end.is_none();
-            if is_too_long {
-                return Ok(Some(Incoming::TooLong));
-            } else if line.trim_ascii().is_empty() {
-                continue;
-            } else if overflowed {
-                return Ok(Some(Incoming::TooManyDescriptors(line)));
-            }
-            return Ok(Some(Incoming::Line(line, descriptors)));
-        }
+#[derive(Default)]
+struct Descriptors {
+    open: Vec<OwnedFd>,
+    are_too_many: bool,
+}
+
+impl<S: AsFd> LineReader<S> {
+    pub fn new(socket: S) -> Self {
+        let receiver = Receiver {
+            socket,
+            chunk: Cursor::default(),
+            arrived: Descriptors::default(),
+            taken: Descriptors::default(),
+        };
+        Self(Lines::new(receiver, LONGEST_LINE))
     }
 
-    fn fill(&mut self, stream: &UnixStream) -> io::Result<bool> {
+    pub fn socket(&self) -> &S {
+        &self.0.source.socket
+    }
+
+    /// `None` once the other end has closed. Half a line is dropped then.
+    pub fn read(&mut self) -> io::Result<Option<Incoming>> {
+        if self.0.skip_rest()? > 0 {
+            self.0.source.taken = Descriptors::default();
+        }
+        while let Some(line) = self.0.read()? {
+            let descriptors = take(&mut self.0.source.taken);
+            return Ok(Some(match line.end {
+                LineEnd::Eof => break,
+                LineEnd::TooLong => Incoming::TooLong,
+                _ if line.bytes.trim_ascii().is_empty() => continue,
+                _ if descriptors.are_too_many => Incoming::TooManyDescriptors(line.bytes),
+                _ => Incoming::Line(line.bytes, descriptors.open),
+            }));
+        }
+        Ok(None)
+    }
+}
+
+impl<S: AsFd> Receiver<S> {
+    fn receive(&mut self) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        self.chunk.resize(CHUNK, 0);
+        self.chunk.set_position(0);
+        let chunk = self.chunk.get_mut();
+        chunk.resize(CHUNK, 0);
         let received = retry_on_intr(|| {
-            let buffers = &mut [IoSliceMut::new(&mut self.chunk)];
-            rustix::net::recvmsg(stream, buffers, &mut control, portable::RECEIVE)
+            let buffers = &mut [IoSliceMut::new(chunk)];
+            rustix::net::recvmsg(&self.socket, buffers, &mut control, portable::RECEIVE)
         });
-        self.taken = 0;
-        self.chunk
-            .truncate(received.as_ref().map_or(0, |r| r.bytes));
-        self.arrived.1 = match received {
+        chunk.truncate(received.as_ref().map_or(0, |r| r.bytes));
+        self.arrived.are_too_many = match received {
             // A peer that closes with messages unread resets the stream.
             Err(Errno::CONNRESET) => false,
             other => other?.flags.contains(ReturnFlags::CTRUNC),
         };
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-                self.arrived.0.extend(descriptors.map(portable::withhold));
+                self.arrived
+                    .open
+                    .extend(descriptors.map(portable::withhold));
             }
         }
-        Ok(!self.chunk.is_empty())
+        Ok(())
+    }
+
+    fn is_drained(&self) -> bool {
+        self.chunk.position() == self.chunk.get_ref().len() as u64
+    }
+}
+
+impl<S: AsFd> BufRead for Receiver<S> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.is_drained() {
+            self.receive()?;
+        }
+        self.chunk.fill_buf()
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.chunk.consume(amount);
+        if self.is_drained() {
+            let (arrived, taken) = (take(&mut self.arrived), &mut self.taken);
+            taken.open.extend(arrived.open);
+            if arrived.are_too_many || taken.open.len() > MOST_DESCRIPTORS {
+                taken.are_too_many = true;
+                taken.open.clear();
+            }
+        }
+    }
+}
+
+impl<S: AsFd> Read for Receiver<S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
     }
 }
 

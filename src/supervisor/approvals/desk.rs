@@ -5,12 +5,13 @@
 //! once when nobody is there.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufReader, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use cordon_files::{LineEnd, Lines};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 use serde::Serialize;
@@ -30,8 +31,7 @@ pub struct Desk {
 
 /// One question's connection, which never blocks.
 pub struct Line {
-    stream: UnixStream,
-    received: Vec<u8>,
+    lines: Lines<BufReader<UnixStream>>,
     peer_pid: u32,
 }
 
@@ -111,8 +111,7 @@ impl Line {
         }
         stream.set_nonblocking(true)?;
         Ok(Self {
-            stream,
-            received: Vec::new(),
+            lines: Lines::new(BufReader::new(stream), MAX_MESSAGE),
             peer_pid,
         })
     }
@@ -127,21 +126,18 @@ impl Line {
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.stream
+        self.lines
+            .source
+            .get_mut()
             .write_all((serde_json::to_string(message)? + "\n").as_bytes())
     }
 
     /// The next message, if it is all there. Fails if the other end has hung up.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        let room = MAX_MESSAGE.saturating_sub(self.received.len()) as u64;
-        let read = (&self.stream).take(room).read_to_end(&mut self.received);
-        if let Some(end) = self.received.iter().position(|&byte| byte == b'\n') {
-            let line: Vec<_> = self.received.drain(..=end).collect();
-            return serde_json::from_slice(&line)
+        match self.lines.read() {
+            Ok(Some(line)) if line.end == LineEnd::Newline => serde_json::from_slice(&line.bytes)
                 .map(Some)
-                .map_err(|e| io::Error::new(ErrorKind::InvalidData, e));
-        }
-        match read {
+                .map_err(|e| io::Error::new(ErrorKind::InvalidData, e)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
             _ => Err(ErrorKind::ConnectionAborted.into()),
         }
@@ -150,6 +146,6 @@ impl Line {
 
 impl AsFd for Line {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+        self.lines.source.get_ref().as_fd()
     }
 }

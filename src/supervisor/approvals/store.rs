@@ -4,10 +4,10 @@
 //! A session holds a lock on the files of its own approvals. One that nobody holds was left by a
 //! session that was killed.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use cordon_protocol::approval::{Answer, Subject};
@@ -95,19 +95,10 @@ impl Store {
             .recursive(true)
             .mode(0o700)
             .create(&self.0)?;
-        let draft = self.0.join(format!("{}.{}", grant.id, grant.session));
-        let mut file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&draft)?;
-        let mut install = || {
+        cordon_files::replace_at(rustix::fs::CWD, self.file(&grant.id), |file| {
             file.lock()?;
-            writeln!(file, "{}", serde_json::to_string_pretty(grant)?)?;
-            fs::rename(&draft, self.file(&grant.id))
-        };
-        install().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        Ok(file)
+            writeln!(file, "{}", serde_json::to_string_pretty(grant)?)
+        })
     }
 
     /// Every approval in force, oldest first, and a message for each file that cannot be read.

@@ -13,7 +13,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use cordon_files::{read_limited, read_regular, resolve};
+use cordon_files::{read_limited, read_regular, replace_at, resolve};
 use cordon_policy::network::Host;
 use cordon_policy::{Effect, FileRule, Pattern, Rule};
 use cordon_settings::Places;
@@ -217,12 +217,8 @@ fn read(dir: &OwnedFd, name: &str) -> io::Result<Object> {
 }
 
 fn write(dir: &OwnedFd, name: &str, content: &Object) -> io::Result<()> {
-    let draft = format!("{name}.cordon");
-    let _ = rustix::fs::unlinkat(dir, &draft, AtFlags::empty());
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let file = rustix::fs::openat(dir, &draft, flags, Mode::RUSR | Mode::WUSR)?;
-    File::from(file).write_all(&serde_json::to_vec_pretty(content)?)?;
-    Ok(rustix::fs::renameat(dir, &draft, dir, name)?)
+    let bytes = serde_json::to_vec_pretty(content)?;
+    replace_at(dir, name, |file| file.write_all(&bytes)).map(drop)
 }
 
 #[cfg(test)]

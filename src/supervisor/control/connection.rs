@@ -36,8 +36,8 @@ pub fn serve(live: &Arc<Live>, peer: &Arc<Peer>) {
             .spawn_scoped(scope, || peer.write_all())
             .is_ok()
         {
-            let mut reader = LineReader::default();
-            while let Ok(Some(incoming)) = reader.next(&peer.stream) {
+            let mut reader = LineReader::new(&peer.stream);
+            while let Ok(Some(incoming)) = reader.read() {
                 connection.take(incoming);
             }
         }

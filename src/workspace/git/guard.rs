@@ -4,7 +4,7 @@
 //! other repository the scrub has the last word, and here a command may also remove and move.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -12,18 +12,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use cordon_files::read_limited;
+use cordon_files::{TEMPORARY_PREFIX, read_limited, replace_at};
 use cordon_policy::{Effect, FileRules, Rule};
 use rustix::fs::AtFlags;
 
 use super::config::{self, Entry, MAX_SIZE};
 use super::keys::{Place, danger};
 use crate::journal::{Header, Journal};
-use crate::stored::random_name;
-use crate::tree::{create_at, open_file_at, state_at};
-
-/// Vetted bytes wait under a name that starts so. No command may use such a name.
-const DRAFT_PREFIX: &str = ".cordon-vetted-";
+use crate::tree::{open_file_at, state_at};
 
 /// What a command wants to do to a path on the list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -158,27 +154,19 @@ impl Guard {
                     | 0o600
             }
         };
-        let draft = format!("{DRAFT_PREFIX}{}", random_name());
-        let fill = |mut file: File| {
+        replace_at(dir, name, |file| {
             file.write_all(&new)?;
-            file.set_permissions(Permissions::from_mode(mode))?;
-            Ok(rustix::fs::renameat(dir, &draft, dir, name)?)
-        };
-        let installed: io::Result<()> = fill(create_at(dir, &draft)?);
-        let spare = if installed.is_ok() {
-            lock
-        } else {
-            draft.as_ref()
-        };
-        let _ = rustix::fs::unlinkat(dir, spare, AtFlags::empty());
-        Ok(installed?)
+            file.set_permissions(Permissions::from_mode(mode))
+        })?;
+        let _ = rustix::fs::unlinkat(dir, lock, AtFlags::empty());
+        Ok(())
     }
 
     /// Whether `path` has a name that [`Guard::install`] keeps for itself.
     pub fn is_reserved(path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().as_bytes();
-        name.get(..DRAFT_PREFIX.len())
-            .is_some_and(|start| start.eq_ignore_ascii_case(DRAFT_PREFIX.as_bytes()))
+        name.get(..TEMPORARY_PREFIX.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(TEMPORARY_PREFIX.as_bytes()))
     }
 
     fn is_guarded(&self, path: &Path) -> bool {
