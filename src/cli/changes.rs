@@ -13,7 +13,8 @@ use cordon_workspace::undo::Obstacle;
 use cordon_workspace::{Tree, why_notable};
 use serde_json::json;
 
-use super::aftermath::{self, Here, relative, timestamp};
+use super::terminal;
+use super::workspace::{Here, relative, timestamp};
 
 /// Larger files are said to differ, and not compared.
 const MAX_DIFF: u64 = 8 << 20;
@@ -73,7 +74,7 @@ impl Row<'_> {
 
     fn loss(&self) -> Option<Obstacle> {
         match self.change?.content {
-            Content::Lost(loss) => Some(Obstacle::Unkept(loss)),
+            Content::Lost(loss) => Some(Obstacle::Unsaved(loss)),
             _ => None,
         }
     }
@@ -125,13 +126,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.sessions {
         for past in history.sessions()? {
             let outcome = past?.outcome;
-            aftermath::print(|out| print_session(out, &outcome, args.json))?;
+            terminal::print(|out| print_session(out, &outcome, args.json))?;
         }
     } else if let Some(past) = history.find(args.session.as_deref())? {
         if !args.json {
             say!("session {}", describe(&past.outcome));
         }
-        aftermath::print(|out| print_changes(out, &here, &past, &args))?;
+        terminal::print(|out| print_changes(out, &here, &past, &args))?;
     } else {
         say!("no session has changed anything in this workspace");
     }

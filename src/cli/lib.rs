@@ -9,7 +9,6 @@ macro_rules! say {
     }};
 }
 
-mod aftermath;
 mod agent;
 mod approve;
 mod audit;
@@ -24,9 +23,11 @@ mod serve;
 mod shim;
 mod summary;
 mod supervise;
+mod terminal;
 mod trust;
 mod undo;
 mod user;
+mod workspace;
 
 use std::process::ExitCode;
 

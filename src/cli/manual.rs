@@ -22,7 +22,7 @@ pub fn completions(args: Completions, mut cli: clap::Command) -> anyhow::Result<
     // The generator panics if its reader leaves.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut cli, "cordon", &mut script);
-    super::aftermath::print(|out| out.write_all(&script))?;
+    super::terminal::print(|out| out.write_all(&script))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -11,7 +11,8 @@ use cordon_text::printable;
 use cordon_workspace::quarantine::{Item, Quarantine};
 use serde_json::json;
 
-use super::aftermath::{self, Here, timestamp};
+use super::terminal;
+use super::workspace::{Here, timestamp};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,7 +63,7 @@ fn list(here: &Here, quarantine: &Quarantine, items: &[Item], json: bool) -> any
         say!("nothing from this workspace is in quarantine");
     }
     let text = |path: &Path| path.to_str().map_or_else(|| printable(path), str::to_owned);
-    aftermath::print(|out| {
+    terminal::print(|out| {
         items.iter().try_for_each(|item| {
             let time = timestamp(item.time);
             if !json {
@@ -112,8 +113,8 @@ fn restore(here: &Here, quarantine: &Quarantine, items: &[&Item], yes: bool) -> 
             item.why
         );
     }
-    if !yes && aftermath::can_ask() {
-        aftermath::confirm("restore?")?;
+    if !yes && terminal::can_ask() {
+        terminal::confirm("restore?")?;
     }
     let log = cordon_supervisor::open_own_log(&here.state_dir)?;
     let restored = items.iter().try_for_each(|item| {

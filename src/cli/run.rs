@@ -42,7 +42,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => args.command,
     };
     // Before the repository is read, which a crashed session may have left armed.
-    super::aftermath::recover(&supervisor::state_dir()?)?;
+    super::workspace::recover(&supervisor::state_dir()?)?;
     let context = Context::load(&args.policy.into_flags())?;
     for notice in &context.notices {
         say!("{notice}");

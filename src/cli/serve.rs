@@ -31,7 +31,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     sys::signal::restore_default(libc::SIGCHLD);
     let stop = Signals::catch(&[libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
     let stop = stop.context("cannot catch signals")?;
-    super::aftermath::recover(&supervisor::state_dir()?)?;
+    super::workspace::recover(&supervisor::state_dir()?)?;
     let (layers, loaded) = Layers::read(args.policy.into_flags())?;
     let context = &loaded.context;
     for notice in &context.notices {

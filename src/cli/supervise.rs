@@ -42,7 +42,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 pub fn launch(flags: Flags, kind: Kind, argv: Vec<OsString>) -> anyhow::Result<ExitCode> {
     sys::signal::restore_default(libc::SIGCHLD);
     let sandbox = Sandbox::prepare();
-    super::aftermath::recover(&supervisor::state_dir()?)?;
+    super::workspace::recover(&supervisor::state_dir()?)?;
     let (layers, loaded) = Layers::read(flags)?;
     for notice in &loaded.context.notices {
         say!("{notice}");

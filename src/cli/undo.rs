@@ -11,8 +11,9 @@ use cordon_workspace::undo::{self, Obstacle, Plan};
 use cordon_workspace::{Session, Start};
 use serde_json::json;
 
-use super::aftermath::{self, Here, relative};
 use super::changes::{describe, rows};
+use super::terminal;
+use super::workspace::{self, Here, relative};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,10 +50,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(status(&plan));
     }
     if !args.yes {
-        if !aftermath::can_ask() {
+        if !terminal::can_ask() {
             bail!("nothing was changed: there is no terminal to ask at, so add --yes");
         }
-        aftermath::confirm("undo these changes?")?;
+        terminal::confirm("undo these changes?")?;
         // The user may have gone on working while the question stood.
         plan = Plan::new(&past);
     }
@@ -98,7 +99,7 @@ pub(super) fn take_back(here: &Here, plan: &Plan<'_>, log: &Log, name: &str) -> 
     for failure in &undone.failures {
         say!("{failure}");
     }
-    aftermath::report(log, &undone.ending);
+    workspace::report(log, &undone.ending);
     if !undone.failures.is_empty() {
         bail!("the undo is incomplete; `cordon changes` shows what it did");
     }
@@ -125,7 +126,7 @@ pub(super) fn print(here: &Here, plan: &Plan<'_>, json: bool) -> anyhow::Result<
     let mut folded = HashSet::new();
     for &(change, obstacle) in &plan.blocked {
         let (path, obstacle) = match (outcome.git_dir_of(&change.path), obstacle) {
-            (Some(git_dir), Obstacle::Unkept(_)) if git_dir != change.path => {
+            (Some(git_dir), Obstacle::Unsaved(_)) if git_dir != change.path => {
                 (change.path.as_path(), obstacle)
             }
             (Some(git_dir), _) => (git_dir, Obstacle::Repository),
@@ -141,7 +142,7 @@ pub(super) fn print(here: &Here, plan: &Plan<'_>, json: bool) -> anyhow::Result<
             ));
         }
     }
-    aftermath::print(|out| {
+    terminal::print(|out| {
         lines.into_iter().try_for_each(|(action, path, label, flag, reason)| {
             if json {
                 let shown = here.show(path);

@@ -95,7 +95,7 @@ pub fn finish(log: &Log, session: Session, command_id: Option<u64>) -> anyhow::R
             )
         })
     };
-    for (path, why) in &ending.unkept {
+    for (path, why) in &ending.unsaved {
         limit(path, why.to_string());
     }
     if let Some(error) = &ending.unrecorded {

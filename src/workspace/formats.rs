@@ -55,7 +55,7 @@ fn a_history_of_version_1_opens() {
         .outcome
         .change_at(Path::new("/srv/project/edited"))
         .unwrap();
-    assert_eq!(change.content, Content::Kept);
+    assert_eq!(change.content, Content::Saved);
     let old = past.old_content(&mut past.tree(), change).unwrap();
     assert_eq!(std::io::read_to_string(old).unwrap(), "old\n");
 }

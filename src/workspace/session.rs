@@ -70,7 +70,7 @@ pub struct Ending {
     /// Why the session cannot be undone at all.
     pub unrecorded: Option<Error>,
     /// The files whose old content was past the budget, or could not be copied.
-    pub unkept: Vec<(PathBuf, Obstacle)>,
+    pub unsaved: Vec<(PathBuf, Obstacle)>,
 }
 
 impl Session {
@@ -295,9 +295,9 @@ fn conclude(
         History::new(&store).file(dir, &outcome)
     };
     Ok(Ending {
-        unkept: outcome
-            .unkept()
-            .map(|(path, loss)| (path.to_owned(), Obstacle::Unkept(loss)))
+        unsaved: outcome
+            .unsaved()
+            .map(|(path, loss)| (path.to_owned(), Obstacle::Unsaved(loss)))
             .collect(),
         unrecorded: filed.err(),
         ..ending

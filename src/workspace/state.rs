@@ -23,7 +23,7 @@ pub struct Inode {
 
 impl Inode {
     /// The name under which a session keeps this file's old content.
-    pub fn kept_name(self) -> String {
+    pub fn backup_name(self) -> String {
         format!("{:x}-{:x}", self.device, self.number)
     }
 }

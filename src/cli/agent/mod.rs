@@ -102,7 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     sys::signal::restore_default(libc::SIGCHLD);
     let sandbox = cordon_sandbox::Sandbox::prepare();
-    super::aftermath::recover(&supervisor::state_dir()?)?;
+    super::workspace::recover(&supervisor::state_dir()?)?;
     let mut flags = args.policy.into_flags();
     add_rules(
         &mut flags,

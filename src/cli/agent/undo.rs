@@ -8,8 +8,8 @@ use cordon_supervisor::Live;
 use cordon_workspace::history::History;
 use cordon_workspace::undo::Plan;
 
-use crate::aftermath::Here;
 use crate::undo;
+use crate::workspace::Here;
 
 /// How many paths the model is told of.
 const NAMED: usize = 50;

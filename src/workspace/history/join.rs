@@ -41,7 +41,7 @@ struct Chain {
 /// `parts` are in the order in which they ended, and there is at least one.
 pub fn join(mut parts: Vec<Past>) -> Past {
     let mut chains = BTreeMap::<OsString, Chain>::new();
-    let (mut kept, mut lost) = (HashMap::new(), HashMap::new());
+    let (mut backups, mut lost) = (HashMap::new(), HashMap::new());
     for Past { outcome, dir, .. } in &mut parts {
         let count = outcome.changes.len();
         let changes = std::mem::take(&mut outcome.changes).into_iter();
@@ -50,7 +50,7 @@ pub fn join(mut parts: Vec<Past>) -> Past {
             .enumerate()
         {
             match (&change.before, &change.content) {
-                (Some(old), Content::Kept) => drop(kept.insert(version(old), dir.clone())),
+                (Some(old), Content::Saved) => drop(backups.insert(version(old), dir.clone())),
                 (Some(old), Content::Lost(loss)) => drop(lost.insert(version(old), *loss)),
                 _ => {}
             }
@@ -88,7 +88,7 @@ pub fn join(mut parts: Vec<Past>) -> Past {
             let is_another = *first_of_inode.entry(old.0).or_insert(old) != old;
             net.content = match places.get(&old) {
                 _ if is_another => Content::Lost(Loss::CopyFailed),
-                _ if kept.contains_key(&old) => Content::Kept,
+                _ if backups.contains_key(&old) => Content::Saved,
                 Some(place) => Content::At(place.clone()),
                 None => Content::Lost(lost.get(&old).copied().unwrap_or(Loss::CopyFailed)),
             };
@@ -104,8 +104,8 @@ pub fn join(mut parts: Vec<Past>) -> Past {
     (
         joined.outcome.changes,
         joined.outcome.bystanders,
-        joined.kept,
-    ) = (changes, bystanders, kept);
+        joined.backups,
+    ) = (changes, bystanders, backups);
     joined
 }
 

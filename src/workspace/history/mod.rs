@@ -16,7 +16,7 @@ use super::stored::{self, Format};
 use super::tree::Tree;
 use super::{Doing, Error};
 use join::{Version, is_part, version, whole};
-use outcome::open_kept;
+use outcome::open_backup;
 
 const FORMAT: Format = Format("cordon outcome 1\n");
 const OUTCOME: &str = "outcome";
@@ -34,7 +34,7 @@ const PRUNE_SECONDS: u64 = 10;
 pub struct Past {
     dir: PathBuf,
     /// In a session of several parts, the folder that has each kept file.
-    kept: HashMap<Version, PathBuf>,
+    backups: HashMap<Version, PathBuf>,
     pub outcome: Outcome,
 }
 
@@ -44,9 +44,10 @@ impl Past {
         let gone = || io::Error::other("its old content is gone");
         let old = change.before.as_ref().ok_or_else(gone)?;
         let file = match &change.content {
-            Content::Kept => {
-                open_kept(self.kept.get(&version(old)).unwrap_or(&self.dir), old.inode)?
-            }
+            Content::Saved => open_backup(
+                self.backups.get(&version(old)).unwrap_or(&self.dir),
+                old.inode,
+            )?,
             Content::At(path) if self.is_as_left(tree, path) => tree.open_file(path)?,
             _ => return Err(gone()),
         };
@@ -96,11 +97,11 @@ impl History {
     pub(super) fn file(&self, dir: &Path, outcome: &Outcome) -> Result<(), Error> {
         FORMAT.write(&dir.join(OUTCOME), outcome)?;
         stored::make_dir(&self.dir)?;
-        let kept = outcome
+        let backups = outcome
             .changes
             .iter()
-            .filter(|change| change.content == Content::Kept);
-        let size: u64 = kept
+            .filter(|change| change.content == Content::Saved);
+        let size: u64 = backups
             .filter_map(|change| Some(change.before.as_ref()?.size))
             .sum();
         // The fine clock, since two sessions can end within one tick of the coarse one.
@@ -262,7 +263,7 @@ fn read(parts: Vec<Filed>) -> Option<Result<Past, Error>> {
         Ok(Past {
             outcome,
             dir,
-            kept: HashMap::new(),
+            backups: HashMap::new(),
         })
     };
     let all: Result<Vec<_>, Error> = parts.map(read).collect();

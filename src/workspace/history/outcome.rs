@@ -20,7 +20,7 @@ use crate::tree::{self, SEARCH, Tree, open_file_at, state_at};
 pub enum Content {
     /// It was no regular file.
     Nothing,
-    Kept,
+    Saved,
     /// The session left the file itself unwritten, at this path.
     At(#[serde(with = "stored::path")] PathBuf),
     Lost(Loss),
@@ -57,7 +57,7 @@ impl Outcome {
     /// Compares each path in the journal with what stands there now. `taken` is the scrub's work.
     pub(crate) fn observe(
         recorded: &Recorded,
-        kept: &Path,
+        backups: &Path,
         tree: &mut Tree,
         last_alive: Option<Time>,
         taken: &HashSet<&Path>,
@@ -68,13 +68,14 @@ impl Outcome {
         }
         // Bytes compare faster than components do, and put a directory before its contents too.
         paths.sort_unstable_by_key(|(path, _)| path.as_os_str());
-        let kept_names: HashSet<_> = fs::read_dir(kept)
+        let backup_names: HashSet<_> = fs::read_dir(backups)
             .into_iter()
             .flatten()
             .flatten()
             .map(|entry| entry.file_name())
             .collect();
-        let is_kept = |inode: Inode| kept_names.contains(std::ffi::OsStr::new(&inode.kept_name()));
+        let is_saved =
+            |inode: Inode| backup_names.contains(std::ffi::OsStr::new(&inode.backup_name()));
         let mut looker = Looker { tree, dir: None };
         let (mut changes, mut bystanders) = (Vec::new(), Vec::new());
         let mut places = HashMap::new();
@@ -88,12 +89,12 @@ impl Outcome {
             if let Some(old) = before.state.as_ref().filter(|old| old.is_file()) {
                 content = match recorded.lost.get(&old.inode) {
                     Some(&loss) => Content::Lost(loss),
-                    None if is_kept(old.inode) => Content::Kept,
+                    None if is_saved(old.inode) => Content::Saved,
                     None => Content::At(path.clone()),
                 };
                 same = after
                     .as_ref()
-                    .is_some_and(|new| looker.is_same(path, old, new, &content, kept));
+                    .is_some_and(|new| looker.is_same(path, old, new, &content, backups));
             }
             let node = after
                 .as_ref()
@@ -198,7 +199,7 @@ impl Outcome {
     }
 
     /// The changes that cannot be undone for want of the old content.
-    pub fn unkept(&self) -> impl Iterator<Item = (&Path, Loss)> {
+    pub fn unsaved(&self) -> impl Iterator<Item = (&Path, Loss)> {
         self.changes
             .iter()
             .filter_map(|change| match change.content {
@@ -285,7 +286,14 @@ impl<'a> Looker<'a> {
     }
 
     /// Whether the file that [`Self::state`] just found is, but for its times, the one from before.
-    fn is_same(&self, path: &Path, old: &Node, new: &Node, content: &Content, kept: &Path) -> bool {
+    fn is_same(
+        &self,
+        path: &Path,
+        old: &Node,
+        new: &Node,
+        content: &Content,
+        backups: &Path,
+    ) -> bool {
         if (old.mode, old.size) != (new.mode, new.size) {
             return false;
         }
@@ -294,8 +302,8 @@ impl<'a> Looker<'a> {
             // Another file with the same bytes has other names, which undo must part it from.
             _ if old.inode != new.inode && old.links.max(new.links) > 1 => false,
             (Content::At(_), ..) => old.inode == new.inode,
-            (Content::Kept, Some((_, Some(dir))), Some(name)) => {
-                let files = open_kept(kept, old.inode)
+            (Content::Saved, Some((_, Some(dir))), Some(name)) => {
+                let files = open_backup(backups, old.inode)
                     .and_then(|old| Ok((old, open_file_at(dir.as_fd(), name)?)));
                 files
                     .and_then(|(old, new)| have_same_bytes(old, new))
@@ -319,6 +327,6 @@ fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
     }
 }
 
-pub(super) fn open_kept(dir: &Path, inode: Inode) -> io::Result<File> {
-    open_file_at(File::open(dir)?.as_fd(), inode.kept_name().as_ref())
+pub(super) fn open_backup(dir: &Path, inode: Inode) -> io::Result<File> {
+    open_file_at(File::open(dir)?.as_fd(), inode.backup_name().as_ref())
 }

@@ -4,9 +4,9 @@
 //! the `write`. Later touches write nothing. The scrub, `changes` and `undo` all work from these
 //! records, and so never walk the tree.
 
+mod backup;
+mod heartbeat;
 mod ignored;
-mod keep;
-mod pulse;
 pub(super) mod record;
 
 use std::collections::HashMap;
@@ -19,9 +19,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::io::Errno;
 
+use self::backup::{Backups, Threat};
+pub use self::backup::{FILE_BUDGET, SESSION_BUDGET};
 use self::ignored::Ignored;
-pub use self::keep::{FILE_BUDGET, SESSION_BUDGET};
-use self::keep::{Keeper, Threat};
 use self::record::{Before, Record};
 pub use self::record::{Header, Loss};
 use super::git::content;
@@ -77,12 +77,12 @@ struct Writer {
     broken: Option<Errno>,
     root: PathBuf,
     tree: Tree,
-    keeper: Keeper,
+    backups: Backups,
     ignored: Ignored,
     seen: HashMap<OsString, Seen>,
     /// The workspace's files that have several names, by inode number. Found on first need.
     names: Option<HashMap<u64, Vec<PathBuf>>>,
-    pulsing: bool,
+    has_heartbeat: bool,
 }
 
 struct Seen {
@@ -98,7 +98,7 @@ impl Journal {
             return Err(Errno::BADF.into());
         }
         let mut descriptors = descriptors.into_iter();
-        let (file, kept) = descriptors
+        let (file, backups) = descriptors
             .next()
             .zip(descriptors.next())
             .ok_or(Errno::BADF)?;
@@ -108,17 +108,17 @@ impl Journal {
             broken: None,
             root: header.root.clone(),
             tree: Tree::new(header.trees.iter().cloned().zip(descriptors).collect()),
-            keeper: Keeper::new(kept),
+            backups: Backups::new(backups),
             ignored: Ignored::new(header.root.clone(), header.own.clone()),
             seen: HashMap::new(),
             names: None,
-            pulsing: false,
+            has_heartbeat: false,
         })))
     }
 
     /// The folder for old content, in which the broker must be allowed to make files.
     pub fn folder(&self) -> io::Result<OwnedFd> {
-        self.lock().keeper.dir.try_clone()
+        self.lock().backups.dir.try_clone()
     }
 
     /// Records what `intent` would destroy. After an error, the change must not be made.
@@ -145,7 +145,7 @@ impl Journal {
     /// Makes a copy of a removed file that is kept by a link, before a descriptor is used to change it.
     pub fn detach(&self, node: &Node) -> io::Result<()> {
         let mut writer = self.lock();
-        if let Err(loss) = writer.keeper.detach(node) {
+        if let Err(loss) = writer.backups.detach(node) {
             writer.push(&Record::Lost(node.inode, loss))?;
         }
         writer.flush()
@@ -204,7 +204,7 @@ impl Writer {
         if first && path.parent().is_some_and(|parent| self.is_new(parent)) {
             return self.record(path, None, makes_dir).map(drop);
         }
-        if !first && (threat.is_none() || self.keeper.is_idle()) {
+        if !first && (threat.is_none() || self.backups.is_idle()) {
             return Ok(());
         }
         let Ok(found) = self.tree.locate(path) else {
@@ -224,7 +224,7 @@ impl Writer {
         }
         if let Some((threat, name)) = threat.zip(path.file_name())
             && node.is_file()
-            && let Err(loss) = self.keeper.save(dir.as_fd(), name, &node, threat)
+            && let Err(loss) = self.backups.save(dir.as_fd(), name, &node, threat)
         {
             self.push(&Record::Lost(node.inode, loss))?;
         }
@@ -243,7 +243,7 @@ impl Writer {
                 marks = content::marks(&mut self.tree, path, node);
             }
             // The scrub puts a control file back, even in an ignored directory.
-            wanted = node.is_file() && self.keeper.want(node.inode, ignored && !is_control);
+            wanted = node.is_file() && self.backups.want(node.inode, ignored && !is_control);
         }
         // A file with several names can change through any, so none of them is ever forgotten.
         let changes = 1 + u32::from(
@@ -341,7 +341,7 @@ impl Writer {
 
     fn retract(&mut self, path: &Path, may_be_linked: bool) {
         if may_be_linked && let Ok(Some(node)) = self.tree.state(path) {
-            self.keeper.release(&node);
+            self.backups.release(&node);
         }
         if let Some(seen) = self.seen.get_mut(path.as_os_str()) {
             seen.changes = seen.changes.saturating_sub(1);
@@ -361,8 +361,8 @@ impl Writer {
             if let Err(error) = (&*self.file).write_all(&self.pending) {
                 self.broken = Errno::from_io_error(&error).or(Some(Errno::IO));
             }
-            if !std::mem::replace(&mut self.pulsing, true) {
-                pulse::start(Arc::downgrade(&self.file));
+            if !std::mem::replace(&mut self.has_heartbeat, true) {
+                heartbeat::start(Arc::downgrade(&self.file));
             }
         }
         self.pending.clear();

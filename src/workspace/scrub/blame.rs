@@ -85,7 +85,7 @@ impl<'a> Blame<'a> {
         old.is_file()
             && (old.inode, old.links, old.mode & 0o111) == (now.inode, now.links, now.mode & 0o111)
             && !self.recorded.lost.contains_key(&old.inode)
-            && !self.kept.join(old.inode.kept_name()).exists()
+            && !self.kept.join(old.inode.backup_name()).exists()
     }
 
     /// Whether the file at `path` is still `old`, with the content that it had.

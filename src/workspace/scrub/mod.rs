@@ -368,7 +368,7 @@ impl Scrub<'_> {
             .blame
             .original(path)
             .filter(|(old, _)| old.is_file() && old.size <= MAX_SIZE)?;
-        let bytes = match fs::read(self.kept.join(old.inode.kept_name())) {
+        let bytes = match fs::read(self.kept.join(old.inode.backup_name())) {
             Ok(bytes) => bytes,
             // A file that was only made executable has no other content.
             Err(_) if self.blame.is_unwritten(self.tree, path, old) => {

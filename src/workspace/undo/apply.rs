@@ -161,7 +161,7 @@ impl<'a> Undo<'a> {
             else {
                 continue;
             };
-            let staged = self.stage.join(old.inode.kept_name());
+            let staged = self.stage.join(old.inode.backup_name());
             let ready = match &change.content {
                 // Only its mode has changed.
                 Content::At(place)
@@ -272,7 +272,7 @@ impl<'a> Undo<'a> {
     fn place(&mut self, old: &Node, path: &Path) -> io::Result<()> {
         let ready = self.ready.get(&old.inode).ok_or(Errno::NOENT)?.clone();
         let is_first = ready.starts_with(&self.stage);
-        let spare = self.stage.join(format!("{}.link", old.inode.kept_name()));
+        let spare = self.stage.join(format!("{}.link", old.inode.backup_name()));
         let placed = if is_first {
             self.rename(&ready, path)
         } else {

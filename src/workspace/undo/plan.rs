@@ -16,7 +16,7 @@ pub enum Obstacle {
     /// A directory that would have to go holds something that stays.
     NotEmpty,
     NoFolder,
-    Unkept(Loss),
+    Unsaved(Loss),
     /// The old content stayed in the workspace, and has changed there.
     ContentGone,
     /// It holds the content of a file that cannot go back to its old place.
@@ -33,18 +33,18 @@ impl fmt::Display for Obstacle {
             Self::ChangedSince => f.write_str("it has changed since"),
             Self::NotEmpty => f.write_str("it holds files that stay"),
             Self::NoFolder => f.write_str("its folder is gone"),
-            Self::Unkept(Loss::FileTooLarge) => write!(
+            Self::Unsaved(Loss::FileTooLarge) => write!(
                 f,
                 "its old content was past the budget of {} MiB a file",
                 FILE_BUDGET >> 20
             ),
-            Self::Unkept(Loss::BudgetSpent) => write!(
+            Self::Unsaved(Loss::BudgetSpent) => write!(
                 f,
                 "its old content was past the budget of {} GiB a session",
                 SESSION_BUDGET >> 30
             ),
-            Self::Unkept(Loss::CopyFailed) => f.write_str("its old content could not be kept"),
-            Self::Unkept(Loss::Ignored) => {
+            Self::Unsaved(Loss::CopyFailed) => f.write_str("its old content could not be kept"),
+            Self::Unsaved(Loss::Ignored) => {
                 f.write_str("its old content was not kept, as ignored output")
             }
             Self::ContentGone => f.write_str("it was moved, and has changed since"),
@@ -130,7 +130,7 @@ impl<'a> Planner<'a> {
             let obstacle = match (&change.content, &change.before) {
                 _ if is_back && !is_as_left => continue,
                 _ if !is_as_left => Some(Obstacle::ChangedSince),
-                (Content::Lost(loss), _) => Some(Obstacle::Unkept(*loss)),
+                (Content::Lost(loss), _) => Some(Obstacle::Unsaved(*loss)),
                 (Content::Nothing, Some(old)) if !can_make(old) => Some(Obstacle::Special),
                 (Content::Nothing, _) => None,
                 _ => self

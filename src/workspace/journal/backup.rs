@@ -38,13 +38,13 @@ pub enum Threat {
     Unlink,
 }
 
-pub struct Keeper {
+pub struct Backups {
     pub dir: OwnedFd,
     files: HashMap<Inode, Status>,
     spent: u64,
 }
 
-impl Keeper {
+impl Backups {
     pub fn new(dir: OwnedFd) -> Self {
         Self {
             dir,
@@ -82,7 +82,7 @@ impl Keeper {
             Some(&status) => status,
         };
         self.files.insert(node.inode, Status::Settled);
-        let kept = node.inode.kept_name();
+        let backup = node.inode.backup_name();
         if status == Status::Ignored {
             return Err(Loss::Ignored);
         }
@@ -92,13 +92,14 @@ impl Keeper {
         // With other names left, a link would show in their link count and share their future.
         if threat == Threat::Unlink
             && node.links == 1
-            && fs::linkat(dir, name, &self.dir, &kept, AtFlags::empty()).is_ok()
+            && fs::linkat(dir, name, &self.dir, &backup, AtFlags::empty()).is_ok()
         {
             self.files.insert(node.inode, Status::Linked);
         } else if node.size > FILE_BUDGET {
             return Err(Loss::FileTooLarge);
         } else {
-            self.copy(dir, name, &kept).map_err(|_| Loss::CopyFailed)?;
+            self.copy(dir, name, &backup)
+                .map_err(|_| Loss::CopyFailed)?;
         }
         self.spent += node.size;
         Ok(())
@@ -110,35 +111,35 @@ impl Keeper {
             return Ok(());
         }
         self.files.insert(node.inode, Status::Settled);
-        let kept = node.inode.kept_name();
+        let backup = node.inode.backup_name();
         let copied = if node.size > FILE_BUDGET {
             Err(Loss::FileTooLarge)
         } else {
-            self.copy(self.dir.as_fd(), kept.as_ref(), &kept)
+            self.copy(self.dir.as_fd(), backup.as_ref(), &backup)
                 .map_err(|_| Loss::CopyFailed)
         };
-        copied.inspect_err(|_| self.unlink(&kept, node))
+        copied.inspect_err(|_| self.unlink(&backup, node))
     }
 
     /// Takes back the link to a file whose removal failed.
     pub fn release(&mut self, node: &Node) {
         if self.files.get(&node.inode) == Some(&Status::Linked) {
-            self.unlink(&node.inode.kept_name(), node);
+            self.unlink(&node.inode.backup_name(), node);
             self.files.insert(node.inode, Status::Wanted);
         }
     }
 
-    fn unlink(&mut self, kept: &str, node: &Node) {
-        let _ = fs::unlinkat(&self.dir, kept, AtFlags::empty());
+    fn unlink(&mut self, backup: &str, node: &Node) {
+        let _ = fs::unlinkat(&self.dir, backup, AtFlags::empty());
         self.spent = self.spent.saturating_sub(node.size);
     }
 
     /// A copy gets its name only when it is whole.
-    fn copy(&self, dir: BorrowedFd<'_>, name: &OsStr, kept: &str) -> io::Result<()> {
+    fn copy(&self, dir: BorrowedFd<'_>, name: &OsStr, backup: &str) -> io::Result<()> {
         const DRAFT: &str = "draft";
         let mut original = open_file_at(dir, name)?;
         let copied = copy(&mut original, &mut create_at(self.dir.as_fd(), DRAFT)?)
-            .and_then(|()| Ok(fs::renameat(&self.dir, DRAFT, &self.dir, kept)?));
+            .and_then(|()| Ok(fs::renameat(&self.dir, DRAFT, &self.dir, backup)?));
         if copied.is_err() {
             let _ = fs::unlinkat(&self.dir, DRAFT, AtFlags::empty());
         }

@@ -1,14 +1,13 @@
 //! What the commands that deal with a session's changes have in common.
 
-use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use cordon_audit::Log;
 use cordon_supervisor::{self as supervisor, changes};
 use cordon_text::printable;
 use cordon_workspace::state::Time;
-use cordon_workspace::{self as workspace, Ending, Workspace};
+use cordon_workspace::{Ending, Workspace};
 
 /// How many paths of one kind are named before the rest are counted.
 const NAMED: usize = 10;
@@ -59,7 +58,7 @@ pub fn timestamp((seconds, _): Time) -> String {
 
 /// Finishes the sessions whose supervisors died.
 pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
-    for ending in workspace::recover(state_dir) {
+    for ending in cordon_workspace::recover(state_dir) {
         match ending {
             Ok(ending) if ending.quarantined.is_empty() && ending.failures.is_empty() => {}
             Ok(ending) => {
@@ -100,7 +99,7 @@ pub fn report(log: &Log, ending: &Ending) {
     if let Some(error) = &ending.unrecorded {
         say!("this session cannot be undone: {error}");
     }
-    match &ending.unkept[..] {
+    match &ending.unsaved[..] {
         [] => {}
         [(path, why)] => say!("{} cannot be undone: {why}", show(path)),
         [(path, why), more @ ..] => say!(
@@ -108,29 +107,5 @@ pub fn report(log: &Log, ending: &Ending) {
             show(path),
             more.len()
         ),
-    }
-}
-
-pub fn can_ask() -> bool {
-    io::stdin().is_terminal()
-}
-
-/// Stops unless the person at the terminal says yes.
-pub fn confirm(question: &str) -> anyhow::Result<()> {
-    write!(io::stderr(), "cordon: {question} [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-        bail!("nothing was changed");
-    }
-    Ok(())
-}
-
-/// Prints data. A reader that has seen enough, as `head` does, is no failure.
-pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
     }
 }
