@@ -11,7 +11,7 @@ use cordon_protocol::approval::{Answer, Call, Question, Receipt, Subject, VERSIO
 use cordon_supervisor::approvals::desk::{self, Desk, Line};
 use cordon_supervisor::approvals::{self, Store};
 use cordon_supervisor::state_dir;
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 
@@ -51,7 +51,7 @@ fn list(state_dir: &Path, json: bool) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
     let printed = grants.iter().try_for_each(|grant| {
         if json {
-            return writeln!(out, "{}", serde_json::to_string(grant)?);
+            return write!(out, "{}", json_line(serde_json::to_string(grant)?));
         }
         let (id, lasts, time) = (
             printable(&grant.id),

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use cordon_workspace::history::{Change, Content, History, Outcome, Past};
 use cordon_workspace::state::{Node, State};
 use cordon_workspace::undo::Obstacle;
@@ -149,7 +149,7 @@ fn print_session(out: &mut dyn Write, outcome: &Outcome, json: bool) -> io::Resu
         "v": 1, "session": header.session, "command": header.command, "changes": count,
         "started": timestamp(header.started), "ended": timestamp(outcome.ended), "crashed": outcome.crashed,
     });
-    writeln!(out, "{object}")
+    write!(out, "{}", json_line(object))
 }
 
 fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> io::Result<()> {
@@ -170,7 +170,7 @@ fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> 
             if let Some(diff) = diff {
                 object["diff"] = diff.into();
             }
-            writeln!(out, "{object}")?;
+            write!(out, "{}", json_line(object))?;
             continue;
         }
         write!(out, "{:<9}{}", row.verb(), row.label(here))?;

@@ -15,7 +15,7 @@ use cordon_sandbox::coverage::{self, Enforcement};
 use cordon_sandbox::{self as sandbox, Sandbox, remedy};
 use cordon_supervisor::Context;
 use cordon_sys as sys;
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use serde::Serialize;
 
 use super::flags::PolicyFlags;
@@ -89,7 +89,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     sys::signal::restore_default(libc::SIGCHLD);
     let report = examine(&Context::load(&args.policy.into_flags())?);
     match args.json {
-        true => print(&format!("{}\n", serde_json::to_string(&report)?))?,
+        true => print(&json_line(serde_json::to_string(&report)?))?,
         false => print(&in_words(&report)?)?,
     }
     Ok(ExitCode::from(u8::from(!report.ok)))

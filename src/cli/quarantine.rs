@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 use cordon_audit::{Event, Kind};
 use cordon_policy::{Decision, Rule};
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use cordon_workspace::quarantine::{Item, Quarantine};
 use serde_json::json;
 
@@ -73,7 +73,7 @@ fn list(here: &Here, quarantine: &Quarantine, items: &[Item], json: bool) -> any
                 "v": 1, "id": item.id, "time": time, "session": item.session, "path": text(&item.path),
                 "reason": item.why, "location": quarantine.location(item).as_deref().map(text),
             });
-            writeln!(out, "{object}")
+            write!(out, "{}", json_line(object))
         })
     })
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 use cordon_audit::{Event, Kind, Log};
 use cordon_policy::{Decision, Rule};
+use cordon_text::json_line;
 use cordon_workspace::history::History;
 use cordon_workspace::undo::{self, Obstacle, Plan};
 use cordon_workspace::{Session, Start};
@@ -147,7 +148,7 @@ pub(super) fn print(here: &Here, plan: &Plan<'_>, json: bool) -> anyhow::Result<
             if json {
                 let shown = here.show(path);
                 let path = relative(&here.workspace.root, path).to_str().unwrap_or(&shown);
-                return writeln!(out, "{}", json!({"v": 1, "action": action, "path": path, "flag": flag, "reason": reason}));
+                return write!(out, "{}", json_line(json!({"v": 1, "action": action, "path": path, "flag": flag, "reason": reason})));
             }
             let note = reason.or(flag.map(|why| format!("review: {why}")));
             writeln!(out, "{action:<9}{label}{}", note.map(|note| format!("  [{note}]")).unwrap_or_default())

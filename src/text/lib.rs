@@ -1,7 +1,7 @@
 //! Keeps other people's text harmless when it is shown.
 
 use std::ffi::OsStr;
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::os::unix::ffi::OsStrExt;
 
 /// Spells out whatever a terminal would act on, or would use to reorder or hide text, and every
@@ -37,6 +37,11 @@ pub fn ascii_json(json: &str) -> String {
         }
     }
     ascii
+}
+
+/// A line of a command's `--json` output, which a terminal may be showing.
+pub fn json_line(json: impl Display) -> String {
+    ascii_json(&json.to_string()) + "\n"
 }
 
 /// Bidirectional controls, invisible spaces, and the line and paragraph separators.

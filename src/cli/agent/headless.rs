@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, ensure};
 use cordon_files::read_limited;
 use cordon_protocol::agent::{News, Order};
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::Value;
 
@@ -133,14 +133,6 @@ fn print(line: &Value, format: Format) -> io::Result<()> {
     }
 }
 
-/// JSON lets some control characters stand as they are, and a terminal would act on them.
 pub fn print_json(line: &Value) -> io::Result<()> {
-    let mut text = String::new();
-    for c in line.to_string().chars() {
-        match c.is_control() {
-            true => text += &format!("\\u{:04x}", u32::from(c)),
-            false => text.push(c),
-        }
-    }
-    writeln!(io::stdout(), "{text}")
+    io::stdout().write_all(json_line(line).as_bytes())
 }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use cordon_policy::Layer;
 use cordon_settings::{self as settings, Finding, Severity};
 use cordon_supervisor::Context;
+use cordon_text::json_line;
 use serde_json::{Value, json};
 
 use super::replay::Draft;
@@ -80,7 +81,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
         if let Some(replay) = replay {
             all["log"] = serde_json::to_value(replay)?;
         }
-        writeln!(text, "{all}")?;
+        text += &json_line(all);
     } else {
         for finding in findings {
             let severity = format!("{:?}", finding.kind.severity()).to_lowercase();

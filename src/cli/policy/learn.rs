@@ -12,7 +12,7 @@ use cordon_settings as settings;
 use cordon_settings::learn::{Learner, Seen, Target};
 use cordon_supervisor::context::{self, Context};
 use cordon_supervisor::noise::Noise;
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use serde_json::json;
 
 use super::replay::start_directory;
@@ -76,7 +76,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     if args.json {
         let (settings, withheld) = (proposal.settings(), proposal.withheld());
         let all = json!({"v": 1, "sessions": names, "settings": settings, "withheld": withheld});
-        super::print(&format!("{all}\n"))?;
+        super::print(&json_line(all))?;
         return Ok(ExitCode::SUCCESS);
     }
     let from = match names[..] {

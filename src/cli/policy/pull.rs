@@ -20,7 +20,7 @@ use cordon_policy::tools::host_and_port;
 use cordon_policy::{Decision, Rule};
 use cordon_settings::signed::{self, Bundle, MAX_BUNDLE, Pins};
 use cordon_settings::{self as settings, Document, Places};
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use hyper::{Request, StatusCode};
 use serde_json::json;
 use url::Url;
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             "v": 1, "installed": is_new, "name": name, "version": version, "signed": signed,
             "signer": signer,
         });
-        super::print(&format!("{all}\n"))?;
+        super::print(&json_line(all))?;
     } else {
         let what = if is_new { "installed" } else { "up to date:" };
         say!("{what} \"{name}\", version {version}, signed at {signed} with {signer}");

@@ -9,7 +9,7 @@ use cordon_protocol::net::PROXY_PORT;
 use cordon_sandbox::seatbelt::{Particulars, Profile};
 use cordon_settings::{Setting, Source, Status};
 use cordon_supervisor::Context;
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -58,7 +58,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
             "settings": rows,
             "findings": findings.into_iter().map(super::check::to_json).collect::<Value>(),
         });
-        super::print(&format!("{all}\n"))?;
+        super::print(&json_line(all))?;
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -115,7 +115,7 @@ fn show_profile(context: &Context, as_json: bool) -> anyhow::Result<ExitCode> {
         .map(|value| value.to_string_lossy());
     let json = json!({"v": 1, "profile": profile.text, "parameters": values.collect::<Value>()});
     super::print(&if as_json {
-        format!("{json}\n")
+        json_line(json)
     } else {
         profile.to_string()
     })?;

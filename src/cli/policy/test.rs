@@ -11,7 +11,7 @@ use cordon_files::read_limited;
 use cordon_policy::{Access, Decision, Layer};
 use cordon_settings::{Flags, MAX_SIZE};
 use cordon_supervisor::Context;
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toml::Spanned;
@@ -111,10 +111,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
         .count();
     let passed = results.len() - failed;
     super::print(&match args.json {
-        true => format!(
-            "{}\n",
-            json!({"v": 1, "passed": passed, "failed": failed, "cases": results})
-        ),
+        true => json_line(json!({"v": 1, "passed": passed, "failed": failed, "cases": results})),
         false => format!("{text}{passed} passed, {failed} failed\n"),
     })?;
     Ok(ExitCode::from(u8::from(failed > 0)))

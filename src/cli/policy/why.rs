@@ -11,7 +11,7 @@ use cordon_policy::network::Host;
 use cordon_policy::tools::{Situation, host_and_port};
 use cordon_policy::{Access, Decision, Layer, Rule, View};
 use cordon_supervisor::Context;
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use serde::Serialize;
 
 use crate::flags::PolicyFlags;
@@ -109,7 +109,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     let reply = question.answer(&context, &OnceCell::new())?;
     let mut text = String::new();
     if args.json {
-        writeln!(text, "{}", serde_json::to_string(&reply)?)?;
+        text += &json_line(serde_json::to_string(&reply)?);
     } else {
         writeln!(text, "{}", word(reply.decision))?;
         let leaves = reply.sandboxed.filter(|sandboxed| !sandboxed);
