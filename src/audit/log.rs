@@ -11,7 +11,7 @@ use cordon_policy::{AuditPolicy, Decision, Rule};
 use cordon_text::printable;
 
 use super::fold::Folder;
-use super::outlets::{Outlets, cite};
+use super::sinks::{Sinks, cite};
 use super::{Error, Event, Kind, Record, Store, Writer, new_session_name, writer};
 
 /// How often the counts of a running flood are written.
@@ -30,7 +30,7 @@ struct Shared {
 
 struct State {
     writer: Writer,
-    outlets: Outlets,
+    sinks: Sinks,
     folder: Folder,
     drained: Instant,
     notable: u64,
@@ -65,21 +65,21 @@ impl Log {
             dir: store.logs(),
             source,
         };
-        let mut outlets = Outlets::connect(policy)?;
-        let session = match outlets.session() {
+        let mut sinks = Sinks::connect(policy)?;
+        let session = match sinks.session() {
             Some(name) => name.to_owned(),
             None => new_session_name().map_err(failed)?,
         };
         let writer = Writer::create(store, &session, policy)?;
-        let forwarded = outlets.forward(store, &session, &policy.forwarding);
+        let forwarded = sinks.forward(store, &session, &policy.forwarding);
         forwarded.map_err(failed)?;
         let stops = policy.stop_on_failure.as_ref();
-        let may_stop = stops.or(outlets.required_by.as_ref());
+        let may_stop = stops.or(sinks.required_by.as_ref());
         let alarm = may_stop.map(|_| UnixStream::pair()).transpose();
         let alarm = alarm.map_err(failed)?;
         let state = Mutex::new(State {
             writer,
-            outlets,
+            sinks,
             folder: Folder::default(),
             drained: Instant::now(),
             notable: 0,
@@ -143,7 +143,7 @@ impl Log {
             state.write(removal);
         }
         state.seal();
-        let elsewhere = state.outlets.finish();
+        let elsewhere = state.sinks.finish();
         state.check()?;
         Ok(Tally {
             files: state.writer.files(),
@@ -180,7 +180,7 @@ impl State {
             self.lost = self.lost.saturating_add(record.count);
             self.first_failure.get_or_insert(error);
         }
-        self.outlets.record(&record);
+        self.sinks.record(&record);
         self.observers.iter().for_each(|observer| observer(&record));
     }
 
@@ -189,7 +189,7 @@ impl State {
         if self.writer.is_sealed() {
             return;
         }
-        self.outlets.seal();
+        self.sinks.seal();
         if let Err(error) = self.writer.seal(&mut writer::seal()) {
             self.first_failure.get_or_insert(error);
         }
@@ -206,7 +206,7 @@ impl State {
 
     fn check(&self) -> Result<(), Error> {
         let here = self.stop_on_failure.as_ref().zip(self.loss());
-        let collected = self.outlets.required_by.as_ref().zip(self.outlets.loss());
+        let collected = self.sinks.required_by.as_ref().zip(self.sinks.loss());
         match here.or(collected) {
             Some((rule, loss)) => Err(Error::Stopped {
                 loss,

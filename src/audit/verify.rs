@@ -44,7 +44,7 @@ impl Status {
 
 /// What became of one session's log.
 #[derive(Debug, Clone, Serialize)]
-pub struct Verdict {
+pub struct Verification {
     pub session: String,
     pub status: Status,
     pub message: String,
@@ -85,7 +85,7 @@ struct Chain<'a> {
 }
 
 /// `noted` is the session's seal as something other than the log remembers it.
-pub fn verify(session: &Session, noted: Option<&Seal>) -> Result<Verdict, Error> {
+pub fn verify(session: &Session, noted: Option<&Seal>) -> Result<Verification, Error> {
     // Asked first: a session that ends while it is read must not look as if it had crashed.
     let is_running = session.is_running();
     let mut chain = Chain {
@@ -97,7 +97,7 @@ pub fn verify(session: &Session, noted: Option<&Seal>) -> Result<Verdict, Error>
     };
     if session.files.is_empty() {
         let message = "the session was sealed, and its log is gone";
-        return Ok(chain.verdict(Status::Missing, message.to_owned()));
+        return Ok(chain.verification(Status::Missing, message.to_owned()));
     }
     let mut lines = Reader::over(session.files.clone());
     while let Some(line) = lines.next() {
@@ -106,7 +106,7 @@ pub fn verify(session: &Session, noted: Option<&Seal>) -> Result<Verdict, Error>
         if chain.add(&line).is_some() {
             if noted.is_some_and(|seal| seal.seq == next && seal.hash != chain.link.text()) {
                 let message = "the hashes were made anew: they do not lead to the noted seal";
-                return Ok(chain.verdict(Status::Rewritten, message.to_owned()));
+                return Ok(chain.verification(Status::Rewritten, message.to_owned()));
             }
             continue;
         }
@@ -187,7 +187,7 @@ impl Chain<'_> {
         }
     }
 
-    fn conclude(&self, noted: Option<&Seal>, is_running: bool) -> Verdict {
+    fn conclude(&self, noted: Option<&Seal>, is_running: bool) -> Verification {
         let (records, lost) = (self.records, self.lost);
         if let Some(seal) = noted.filter(|seal| seal.seq > records) {
             let message = format!("{} cut off after sealing", span(records + 1, seal.seq));
@@ -206,20 +206,26 @@ impl Chain<'_> {
             (false, true) => (Status::Running, format!("{records} record(s) so far")),
             (true, _) => (Status::Intact, format!("{records} record(s), sealed")),
         };
-        self.verdict(status, message)
+        self.verification(status, message)
     }
 
-    fn fault(&self, status: Status, message: String, file: PathBuf, line: Option<u64>) -> Verdict {
-        Verdict {
+    fn fault(
+        &self,
+        status: Status,
+        message: String,
+        file: PathBuf,
+        line: Option<u64>,
+    ) -> Verification {
+        Verification {
             seq: Some(self.records + 1),
             file: Some(file.to_string_lossy().into_owned()),
             line,
-            ..self.verdict(status, message)
+            ..self.verification(status, message)
         }
     }
 
-    fn verdict(&self, status: Status, message: String) -> Verdict {
-        Verdict {
+    fn verification(&self, status: Status, message: String) -> Verification {
+        Verification {
             session: self.session.name.clone(),
             status,
             message,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use cordon_policy::Decision;
 
 use super::html::shortened;
-use crate::{Kind, Record, Status, Verdict};
+use crate::{Kind, Record, Status, Verification};
 
 /// What a browser still filters without a wait.
 const ROWS: usize = 20_000;
@@ -56,7 +56,7 @@ pub struct Sheet {
     pub(super) command: Option<String>,
     pub(super) totals: Totals,
     pub(super) records: Listing,
-    pub(super) verdict: Option<Verdict>,
+    pub(super) verification: Option<Verification>,
     room: usize,
 }
 
@@ -83,7 +83,7 @@ impl Digest {
             command: None,
             totals: Totals::default(),
             records: Listing::default(),
-            verdict: None,
+            verification: None,
             room: usize::from(has_place) * ROWS_PER_SESSION.min(ROWS - self.rows),
         }
     }
@@ -127,8 +127,10 @@ impl Digest {
     }
 
     /// A log that does not verify is always shown, be it with no rows: its times may be false too.
-    pub fn file(&mut self, mut sheet: Sheet, verdict: Option<Verdict>) {
-        let status = verdict.as_ref().map(|verdict| verdict.status);
+    pub fn file(&mut self, mut sheet: Sheet, verification: Option<Verification>) {
+        let status = verification
+            .as_ref()
+            .map(|verification| verification.status);
         let is_altered = status.is_some_and(Status::is_altered);
         if sheet.records.len() == 0 && !is_altered && status.is_some() {
             return;
@@ -138,7 +140,7 @@ impl Digest {
         self.incomplete += u64::from(!is_altered && !status.is_some_and(Status::is_sound));
         if self.sheets.len() < SESSIONS || is_altered {
             self.rows += sheet.records.rows.len();
-            sheet.verdict = verdict;
+            sheet.verification = verification;
             self.sheets.push(sheet);
         }
     }

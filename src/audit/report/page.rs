@@ -132,7 +132,11 @@ fn sessions(out: &mut String, digest: &Digest) -> fmt::Result {
 }
 
 fn session(out: &mut String, sheet: &Sheet, is_open: bool) -> fmt::Result {
-    let (class, grade) = match sheet.verdict.as_ref().map(|verdict| verdict.status) {
+    let (class, grade) = match sheet
+        .verification
+        .as_ref()
+        .map(|verification| verification.status)
+    {
         Some(Status::Intact) => ("allow", "intact"),
         Some(Status::Running) => ("allow", "running"),
         Some(status) if status.is_altered() => ("deny", "altered"),
@@ -151,12 +155,12 @@ fn session(out: &mut String, sheet: &Sheet, is_open: bool) -> fmt::Result {
         name = Text(&sheet.name),
         user = Text(user),
     )?;
-    match &sheet.verdict {
-        Some(verdict) => write!(
+    match &sheet.verification {
+        Some(verification) => write!(
             out,
             "<p class=note>Log: {}. Last sound hash: <code>{}</code></p>",
-            Text(&verdict.message),
-            Text(&verdict.hash)
+            Text(&verification.message),
+            Text(&verification.hash)
         )?,
         None => out.write_str("<p class=note>The log could not be read.</p>")?,
     }

@@ -39,9 +39,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             digest.add(&mut sheet, record);
             Ok(())
         })?;
-        let verdict = seals.of(session);
-        let verdict = verdict.and_then(|noted| audit::verify(session, noted));
-        digest.file(sheet, verdict.ok());
+        let verification = seals.of(session);
+        let verification = verification.and_then(|noted| audit::verify(session, noted));
+        digest.file(sheet, verification.ok());
     }
     let page = page(&digest, scan.is_filtered());
     if args.output == Path::new("-") {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use cordon_audit::{self as audit, Seal, Session, Status, Verdict};
+use cordon_audit::{self as audit, Seal, Session, Status, Verification};
 use cordon_text::printable;
 
 use super::select::{Logs, store_at};
@@ -38,9 +38,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut seals = Seals::default();
     let (mut records, mut incomplete, mut altered, mut unread) = (0, 0, 0, 0);
     for session in &sessions {
-        let verdict = seals.of(session);
-        let mut verdict = match verdict.and_then(|noted| audit::verify(session, noted)) {
-            Ok(verdict) => verdict,
+        let verification = seals.of(session);
+        let mut verification = match verification.and_then(|noted| audit::verify(session, noted)) {
+            Ok(verification) => verification,
             Err(error) => {
                 say!("{:#}", anyhow::Error::from(error));
                 unread += 1;
@@ -48,22 +48,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
         };
         if let Some(wanted) = &args.seal
-            && !verdict.status.is_altered()
-            && !wanted.trim().eq_ignore_ascii_case(&verdict.hash)
+            && !verification.status.is_altered()
+            && !wanted.trim().eq_ignore_ascii_case(&verification.hash)
         {
-            verdict.status = Status::Rewritten;
-            verdict.message = "the log does not end in the given seal".to_owned();
+            verification.status = Status::Rewritten;
+            verification.message = "the log does not end in the given seal".to_owned();
         }
-        records += verdict.records;
-        match verdict.status {
+        records += verification.records;
+        match verification.status {
             status if status.is_altered() => altered += 1,
             status if !status.is_sound() => incomplete += 1,
             _ => {}
         }
         if args.json {
-            write_json(&mut out, &serde_json::to_vec(&verdict)?)?;
-        } else if verdict.status != Status::Intact {
-            writeln!(out, "{}", printable(describe(&verdict)))?;
+            write_json(&mut out, &serde_json::to_vec(&verification)?)?;
+        } else if verification.status != Status::Intact {
+            writeln!(out, "{}", printable(describe(&verification)))?;
         }
     }
     if !args.json {
@@ -124,16 +124,16 @@ impl Seals {
     }
 }
 
-fn describe(verdict: &Verdict) -> String {
-    let place = match (&verdict.file, verdict.line) {
+fn describe(verification: &Verification) -> String {
+    let place = match (&verification.file, verification.line) {
         (Some(file), Some(line)) => format!("{file}:{line}"),
         (Some(file), None) => file.clone(),
-        (None, _) => format!("session {}", verdict.session),
+        (None, _) => format!("session {}", verification.session),
     };
-    let grade = match verdict.status {
+    let grade = match verification.status {
         status if status.is_altered() => "altered",
         Status::Running => "running",
         _ => "incomplete",
     };
-    format!("{place}: {grade}: {}", verdict.message)
+    format!("{place}: {grade}: {}", verification.message)
 }

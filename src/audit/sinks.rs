@@ -14,7 +14,7 @@ use super::forward::{Forwarder, spool};
 use super::{Error, Record, Store};
 
 #[derive(Default)]
-pub(super) struct Outlets {
+pub(super) struct Sinks {
     collector: Option<Client>,
     /// The rule by which the work stops if the collector misses an event.
     pub required_by: Option<Rule>,
@@ -24,28 +24,28 @@ pub(super) struct Outlets {
     warnings: Vec<String>,
 }
 
-impl Outlets {
+impl Sinks {
     /// Reaches the collector, if the session is to have one.
     pub fn connect(policy: &AuditPolicy) -> Result<Self, Error> {
-        let mut outlets = Self::default();
-        outlets.required_by = match &policy.collector {
+        let mut sinks = Self::default();
+        sinks.required_by = match &policy.collector {
             Collection::Required(rule) => Some(rule.clone()),
             _ if Client::is_adopted() => Some(Rule::built_in("--user", "root keeps the log")),
             Collection::Optional => None,
-            Collection::Off => return Ok(outlets),
+            Collection::Off => return Ok(sinks),
         };
         match (
-            Client::open(outlets.required_by.is_some()),
-            &outlets.required_by,
+            Client::open(sinks.required_by.is_some()),
+            &sinks.required_by,
         ) {
-            (Ok(client), _) => outlets.collector = Some(client),
+            (Ok(client), _) => sinks.collector = Some(client),
             (Err(why), Some(rule)) => {
                 let (rule, why) = (cite(rule), printable(why.to_string()));
                 return Err(Error::NoCollector { rule, why });
             }
-            (Err(why), None) => outlets.warn(format!("the collector missed this session: {why}")),
+            (Err(why), None) => sinks.warn(format!("the collector missed this session: {why}")),
         }
-        Ok(outlets)
+        Ok(sinks)
     }
 
     /// The collector's name for the session.
