@@ -1,110 +1,28 @@
 //! The gateway's side of its talk with the broker: who connects, and where to.
 
-use std::collections::HashMap;
 use std::io::{self, BufRead};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use cordon_policy::network::Host;
 use cordon_protocol::net::{
-    Answer, Caller, DNS_PORT, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
+    Answer, Caller, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
 };
-use tokio::net::{TcpStream, UnixDatagram};
-use tokio::sync::Notify;
+use tokio::net::UnixDatagram;
 use tokio::time::timeout;
 
+use super::arrivals::{Arrival, Granted};
 use super::dial;
-use super::gate::{Attempt, Gate, Target, Via, lock};
+use super::gate::{Attempt, Gate, Via};
+use super::lock::lock;
 use super::publish::Publisher;
+use super::target::Target;
 
-/// The broker reports a connection right after making it. One with no report did not pass it.
-const REPORT_TIME: Duration = Duration::from_secs(5);
-/// For a report that only adds a name to the log.
-const SHORT_TIME: Duration = Duration::from_millis(50);
-/// Above this many, reports that nobody claimed in time are dropped.
-const UNCLAIMED: usize = 8192;
 /// How long a `connect` waits to learn whether a port of the host is open.
 const LOOPBACK_TIME: Duration = Duration::from_millis(200);
 /// How long the list of the host's servers is trusted.
 const SERVERS_TIME: Duration = Duration::from_secs(1);
-
-pub struct Arrival {
-    pub caller: Caller,
-    /// For the transparent path.
-    pub granted: Option<Granted>,
-    at: Instant,
-}
-
-pub struct Granted {
-    pub target: Target,
-    /// Set if the server had to be reached to answer the broker.
-    pub server: Option<TcpStream>,
-}
-
-/// The broker's reports, by source address and gateway port.
-#[derive(Default)]
-pub struct Arrivals {
-    reported: Mutex<HashMap<(SocketAddr, u16), Arrival>>,
-    changed: Notify,
-}
-
-impl Arrivals {
-    pub async fn claim(&self, source: SocketAddr, port: u16, patient: bool) -> Option<Arrival> {
-        self.wait(if patient { REPORT_TIME } else { SHORT_TIME }, || {
-            lock(&self.reported).remove(&key(source, port))
-        })
-        .await
-    }
-
-    pub async fn is_reported(&self, source: SocketAddr, port: u16) -> bool {
-        let find = || lock(&self.reported).get(&key(source, port)).map(drop);
-        self.wait(REPORT_TIME, find).await.is_some()
-    }
-
-    /// Who sent a DNS question. One socket may send several, so the report stays.
-    pub async fn asker(&self, source: SocketAddr) -> Option<Caller> {
-        let find = || {
-            Some(
-                lock(&self.reported)
-                    .get(&key(source, DNS_PORT))?
-                    .caller
-                    .clone(),
-            )
-        };
-        self.wait(SHORT_TIME, find).await
-    }
-
-    async fn wait<T>(&self, time: Duration, find: impl Fn() -> Option<T>) -> Option<T> {
-        let found = async {
-            loop {
-                let changed = self.changed.notified();
-                match find() {
-                    Some(found) => return found,
-                    None => changed.await,
-                }
-            }
-        };
-        timeout(time, found).await.ok()
-    }
-
-    fn add(&self, source: SocketAddr, port: u16, arrival: Arrival) {
-        let mut reported = lock(&self.reported);
-        if reported.len() >= UNCLAIMED {
-            reported.retain(|key, old| key.1 != DNS_PORT && old.at.elapsed() < REPORT_TIME);
-        }
-        reported.insert(key(source, port), arrival);
-        self.changed.notify_waiters();
-    }
-}
-
-fn key(source: SocketAddr, port: u16) -> (SocketAddr, u16) {
-    (
-        SocketAddr::new(source.ip().to_canonical(), source.port()),
-        port,
-    )
-}
 
 /// Serves the broker until it is gone.
 pub async fn serve(gate: &Gate, socket: OwnedFd, publisher: &Publisher) -> io::Result<()> {

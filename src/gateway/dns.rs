@@ -1,66 +1,23 @@
 //! The DNS stub. It forwards nothing: an allowed name gets a synthetic address, and is really
 //! resolved only when a program connects to that address.
 
-use std::collections::{HashMap, VecDeque};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use cordon_policy::network::Host;
-use cordon_protocol::net::{SYNTHETIC_BASE, SYNTHETIC_PREFIX};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 
-use super::gate::{Attempt, Gate, Target, Via, lock};
+use super::gate::{Attempt, Gate, Via};
+use super::lock::lock;
+use super::target::Target;
 
-/// The addresses after the base, less the broadcast address.
-const ADDRESSES: u32 = (1 << (32 - SYNTHETIC_PREFIX)) - 3;
-/// Beyond this many the oldest name is forgotten. Its address is not reused for a long time.
-const NAMES: usize = 16 * 1024;
 const QUESTIONS_AT_ONCE: usize = 256;
 const MAX_QUESTION: usize = 1232;
 const TTL_SECONDS: u32 = 60;
-
-/// Which synthetic address stands for which name.
-#[derive(Default)]
-pub struct Names {
-    by_name: HashMap<Host, u32>,
-    /// The names of consecutive addresses, starting at `first`.
-    in_order: VecDeque<Host>,
-    first: u32,
-}
-
-impl Names {
-    fn address_of(&mut self, host: &Host) -> Ipv4Addr {
-        let index = self.by_name.get(host).copied();
-        let index = index.unwrap_or_else(|| self.add(host));
-        (SYNTHETIC_BASE.to_bits() + 1 + index).into()
-    }
-
-    fn add(&mut self, host: &Host) -> u32 {
-        if self.in_order.len() == NAMES
-            && let Some(oldest) = self.in_order.pop_front()
-        {
-            self.by_name.remove(&oldest);
-            self.first = (self.first + 1) % ADDRESSES;
-        }
-        let index = (self.first + self.in_order.len() as u32) % ADDRESSES;
-        self.in_order.push_back(host.clone());
-        self.by_name.insert(host.clone(), index);
-        index
-    }
-
-    pub fn name_of(&self, address: IpAddr) -> Option<Host> {
-        let IpAddr::V4(address) = address.to_canonical() else {
-            return None;
-        };
-        let index = address.to_bits().wrapping_sub(SYNTHETIC_BASE.to_bits() + 1);
-        let position = (index < ADDRESSES).then(|| (index + ADDRESSES - self.first) % ADDRESSES)?;
-        self.in_order.get(position as usize).cloned()
-    }
-}
 
 pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
     let socket = Arc::new(socket);
@@ -166,28 +123,4 @@ async fn look_up(
         return Err(RCODE::NameError);
     }
     Ok(v4.then(|| RData::A(lock(&gate.names).address_of(&target.host).into())))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_of_names_keeps_the_table_bounded_and_every_answer_right() {
-        let host = |n: u32| format!("n{n}.test").parse::<Host>().unwrap();
-        let mut names = Names::default();
-        let first = names.address_of(&host(0));
-        assert_eq!(names.address_of(&host(0)), first);
-        let range = ipnet::Ipv4Net::new(SYNTHETIC_BASE, SYNTHETIC_PREFIX).unwrap();
-        for n in 1..ADDRESSES + 10 {
-            let address = names.address_of(&host(n));
-            assert!(SYNTHETIC_BASE < address && address < range.broadcast());
-            assert_eq!(names.name_of(address.into()), Some(host(n)));
-            if n as usize == NAMES {
-                assert_eq!(names.name_of(first.into()), None);
-            }
-        }
-        assert_eq!((names.by_name.len(), names.in_order.len()), (NAMES, NAMES));
-        assert_eq!(names.name_of(SYNTHETIC_BASE.into()), None);
-    }
 }

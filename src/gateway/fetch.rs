@@ -13,12 +13,13 @@ use hyper::header::{HOST, HeaderValue};
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 
+use super::dial;
 use super::gate::{Attempt, Failure, Gate, Via};
 use super::rules::{Passage, Rules};
 use super::stream::{Activity, Io};
+use super::target::target_of;
 use super::tls::Tls;
 use super::upstream::Routes;
-use super::{dial, proxy};
 
 /// A part of a response.
 pub enum Arrival {
@@ -55,7 +56,7 @@ pub fn stream(
     give_up: impl Future<Output = ()>,
     take: impl FnMut(Arrival) -> bool,
 ) -> io::Result<()> {
-    let (target, secure) = proxy::target_of(request.uri(), false).map_err(io::Error::other)?;
+    let (target, secure) = target_of(request.uri(), false).map_err(io::Error::other)?;
     let routes = Routes::new(&rules.policy().options.upstreams, |name| {
         std::env::var(name).ok()
     });
@@ -67,7 +68,7 @@ pub fn stream(
         Tls::new(None, None),
         1,
     );
-    let passage = Passage::open(&gate, None, &Activity::default());
+    let passage = Passage::open(&gate.rules, log, None, &Activity::default());
     let attempt = Attempt {
         gate: &gate,
         caller: None,

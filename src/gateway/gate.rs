@@ -1,7 +1,6 @@
 //! What all connections share, and the one place where a decision is logged and worded.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cordon_audit::{Event, Kind, Log};
 use cordon_policy::network::{Host, NetVerdict, NetworkPolicy};
@@ -10,13 +9,14 @@ use cordon_protocol::net::Caller;
 use cordon_text::printable;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::control::Arrivals;
+use super::arrivals::Arrivals;
 use super::credentials::Secrets;
-use super::dial::Resolver;
-use super::dns::Names;
-use super::relay::{Outflow, Pipes};
-use super::rules::{Passage, Rules};
+use super::names::Names;
+use super::relay::Relay;
+use super::resolver::Resolver;
+use super::rules::{Passage, Reach, Rules};
 use super::stream::Activity;
+use super::target::Target;
 use super::tls::Tls;
 use super::upstream::Routes;
 
@@ -29,8 +29,7 @@ pub struct Gate {
     pub resolver: Resolver,
     pub names: Mutex<Names>,
     pub arrivals: Arrivals,
-    pub pipes: Pipes,
-    pub outflow: Outflow,
+    pub relay: Relay,
     pub capacity: usize,
     pub slots: Arc<Semaphore>,
 }
@@ -42,18 +41,6 @@ pub struct Client {
     pub activity: Activity,
     pub passage: Arc<Passage>,
     pub _slot: OwnedSemaphorePermit,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Target {
-    pub host: Host,
-    pub port: u16,
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.host.authority(self.port))
-    }
 }
 
 /// How the client asked.
@@ -93,11 +80,6 @@ pub enum Failure {
     },
 }
 
-/// No critical section here can leave its data half changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Gate {
     pub fn new(
         rules: Arc<Rules>,
@@ -116,8 +98,7 @@ impl Gate {
             resolver: Resolver::default(),
             names: Mutex::default(),
             arrivals: Arrivals::default(),
-            pipes: Pipes::default(),
-            outflow: Outflow::default(),
+            relay: Relay::default(),
             capacity,
             slots: Arc::new(Semaphore::new(capacity)),
         }
@@ -193,6 +174,13 @@ impl Attempt<'_> {
             ..self.event(Decision::Deny, rule)
         });
         failure
+    }
+
+    /// Records something about the way to the target, which `judge` has let through.
+    pub fn note(&self, judge: &Arc<NetworkPolicy>, change: impl FnOnce(&mut Reach)) {
+        if let Some(passage) = self.passage {
+            passage.note(judge, self.target, change);
+        }
     }
 
     pub fn record_allowed(&self, rule: &Rule, detail: Option<String>) {

@@ -4,17 +4,27 @@
 //! that were made inside the sandbox's. A connection passes these steps:
 //!
 //! 1. `control` learns from the broker who connected, and where to.
-//! 2. `proxy` or `socks` reads the target from a client that asks for a proxy. For any other,
-//!    `dns` knows which name the synthetic address stood for.
-//! 3. `approval` judges the target by the `rules` in force, before any DNS query leaves the
+//! 2. `proxy` reads the target from a client that asks for a proxy. For any other,
+//!    `names` knows which name the `dns` stub's address stood for.
+//! 3. `admission` judges the target by the `rules` in force, before any DNS query leaves the
 //!    machine, and holds the connection while a person is asked. `gate` logs the decision.
 //! 4. `dial` resolves it, judges the address, and connects to that same address.
 //! 5. `tunnel` judges the TLS server name. Then `relay` moves the bytes, or `tls` and `http`
 //!    read each request, judge it and put `credentials` in.
 //!
-//! `publish` is the way in. Until the first connection there is one sleeping thread and no runtime.
+//! `publish` is the way in, and `fetch` makes the supervisor's own requests. Until the first
+//! connection there is one sleeping thread and no runtime.
+//!
+//! The files form layers, and each imports only from its own layer and those after it:
+//!
+//! - the listeners: `serve`, `control`, `proxy`, `dns`, `publish`, and `fetch`;
+//! - one connection: `tunnel`, `http`, `dial`, `admission`;
+//! - what connections share: `gate`;
+//! - its parts, which know no connection's steps: `rules`, `upstream`, `tls`, `relay` and the rest.
 
+mod admission;
 mod approval;
+mod arrivals;
 mod control;
 mod credentials;
 mod dial;
@@ -24,15 +34,19 @@ mod fetch;
 mod gate;
 mod http;
 mod limits;
+mod lock;
+mod names;
 #[cfg(target_os = "linux")]
 mod pipes;
 mod proxy;
 mod publish;
 mod relay;
+mod resolver;
 mod rules;
 mod serve;
 mod socks;
 mod stream;
+mod target;
 mod tls;
 mod tunnel;
 mod upstream;

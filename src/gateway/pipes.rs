@@ -7,8 +7,8 @@ use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use super::gate::lock;
-use super::relay::Broken;
+use super::lock::lock;
+use super::stream::Broken;
 
 const PIPE_BYTES: usize = 1024 * 1024;
 /// A quarter of what Linux lets one user keep in pipes by default. Further tunnels copy.

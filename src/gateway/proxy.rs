@@ -1,20 +1,23 @@
 //! The proxy port: SOCKS5, CONNECT, and HTTP requests that name their server in full.
 
+use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
 
 use cordon_policy::network::Host;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode, Uri};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::gate::{Client, Target, Via, lock};
-use super::http::{self, Body, Origin, reply};
+use super::gate::{Client, Failure, Via};
+use super::http::{self, Origin, reply};
+use super::lock::lock;
 use super::relay::Unflushed;
-use super::stream::Watched;
+use super::stream::{Body, Watched};
+use super::target::{Target, target_of};
 use super::tunnel::Tunnel;
 use super::{dial, limits, socks};
 
@@ -24,7 +27,7 @@ pub async fn serve(client: Arc<Client>, inside: TcpStream, unflushed: Unflushed)
         return;
     };
     if first == [socks::VERSION] {
-        let _ = socks::serve(client, inside, unflushed).await;
+        let _ = serve_socks(client, inside, unflushed).await;
         return;
     }
     // An HTTP client waits for its answer, so it leaves nothing behind when it exits.
@@ -75,32 +78,12 @@ async fn handle(
     http::forward(origin, request).await
 }
 
-/// The server that a request names, and whether it wants the gateway to speak TLS to it.
-pub fn target_of(uri: &Uri, is_connect: bool) -> Result<(Target, bool), String> {
-    let (default_port, secure) = match (uri.scheme_str(), is_connect) {
-        (None, true) => (None, false),
-        (Some("http" | "ws"), false) => (Some(80), false),
-        (Some("https" | "wss"), false) => (Some(443), true),
-        _ => {
-            return Err(
-                "this is a proxy: ask for an http:// or https:// URL, or CONNECT to host:port"
-                    .into(),
-            );
-        }
-    };
-    let authority = uri.authority().map_or("", |authority| authority.as_str());
-    let address = authority.rsplit('@').next().unwrap_or(authority);
-    let (host, port) = Host::with_port(address).map_err(|error| error.to_string())?;
-    let port = port.or(default_port).ok_or("CONNECT needs a port")?;
-    Ok((Target { host, port }, secure))
-}
-
 async fn connect(
     client: Arc<Client>,
     target: Target,
     request: Request<Incoming>,
 ) -> Response<Body> {
-    let unflushed = client.gate.outflow.hold();
+    let unflushed = client.gate.relay.hold();
     let server = match dial::open(client.attempt(&target, Via::Connect)).await {
         Ok(server) => server,
         Err(failure) => return reply::failure(&failure),
@@ -130,4 +113,51 @@ async fn connect(
         .await;
     });
     Response::new(Body::default())
+}
+
+async fn serve_socks(
+    client: Arc<Client>,
+    mut inside: TcpStream,
+    unflushed: Unflushed,
+) -> io::Result<()> {
+    let mut target =
+        match timeout(limits::HANDSHAKE_TIME, socks::read_request(&mut inside)).await?? {
+            Ok(target) => target,
+            Err(code) => return socks::reply(&mut inside, code).await,
+        };
+    // A client that resolves names itself sends the stub's answer.
+    if let Host::Ip(address) = target.host {
+        target.host = lock(&client.gate.names)
+            .name_of(address)
+            .unwrap_or(target.host);
+    }
+    let server = match dial::open(client.attempt(&target, Via::Socks)).await {
+        Ok(server) => server,
+        Err(failure) => return socks::reply(&mut inside, socks_code(&failure)).await,
+    };
+    socks::reply(&mut inside, socks::SUCCEEDED).await?;
+    let (via, early) = (Via::Socks, Vec::new());
+    tokio::spawn(
+        Tunnel {
+            client,
+            target,
+            via,
+            early,
+            inside,
+            server,
+            unflushed,
+        }
+        .run(),
+    );
+    Ok(())
+}
+
+fn socks_code(failure: &Failure) -> u8 {
+    match failure {
+        Failure::Refused { .. } => socks::NOT_ALLOWED,
+        Failure::Unreachable { cause, .. } if cause.kind() == ErrorKind::ConnectionRefused => {
+            socks::CONNECTION_REFUSED
+        }
+        Failure::Unreachable { .. } => socks::HOST_UNREACHABLE,
+    }
 }

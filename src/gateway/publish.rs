@@ -13,9 +13,11 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixDatagram};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::gate::{Attempt, Gate, Target, Via, lock};
+use super::gate::{Attempt, Gate, Via};
+use super::lock::lock;
 use super::stream::Activity;
-use super::{Error, limits, relay, serve};
+use super::target::Target;
+use super::{Error, limits, relay};
 
 /// Of the ports that `allowLocalBinding` published, the newest are kept.
 const AUTOMATIC_PORTS: usize = 32;
@@ -151,7 +153,7 @@ impl WayIn {
             let (way, listener) = (Arc::clone(self), TcpListener::from_std(listener)?);
             published.accepting.spawn(async move {
                 loop {
-                    let (outside, _) = serve::accept(&listener).await;
+                    let (outside, _) = relay::accept(&listener).await;
                     tokio::spawn(Arc::clone(&way).lead_in(outside, bound, port.number));
                 }
             });
@@ -166,15 +168,17 @@ impl WayIn {
         };
         for address in bound.into_iter().chain(LOOPBACK) {
             if let Ok(inside) = self.connect(SocketAddr::new(address, port)).await {
-                let (opening, unflushed) = (async { Some(Vec::new()) }, self.gate.outflow.hold());
-                return relay::relay(
-                    &self.gate,
-                    &Activity::default(),
-                    [&inside, &outside],
-                    opening,
-                    unflushed,
-                )
-                .await;
+                let (opening, unflushed) = (async { Some(Vec::new()) }, self.gate.relay.hold());
+                return self
+                    .gate
+                    .relay
+                    .run(
+                        &Activity::default(),
+                        [&inside, &outside],
+                        opening,
+                        unflushed,
+                    )
+                    .await;
             }
         }
         relay::reset(&outside);

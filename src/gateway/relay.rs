@@ -4,18 +4,18 @@
 //! buffer, the rest goes by `splice` through a borrowed pipe and is never copied.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::net::Shutdown;
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-use super::gate::Gate;
 use super::limits;
 #[cfg(target_os = "linux")]
-pub use super::pipes::Pipes;
-use super::stream::Activity;
+use super::pipes::Pipes;
+use super::stream::{Activity, Broken};
 
 const BUFFER_BYTES: usize = 16 * 1024;
 /// A reset discards what is still queued, so the last bytes before it get this long to leave.
@@ -23,11 +23,12 @@ const RESET_DELAY: Duration = Duration::from_millis(50);
 
 /// Only Linux has `splice`.
 #[cfg(not(target_os = "linux"))]
-pub type Pipes = ();
+type Pipes = ();
 
-/// Tracks what the sandbox has sent and the gateway has not yet passed on.
+/// What all tunnels share. It tracks what the sandbox has sent and the gateway has not passed on.
 #[derive(Default)]
-pub struct Outflow {
+pub struct Relay {
+    pipes: Pipes,
     senders: Arc<RwLock<()>>,
     activity: Activity,
 }
@@ -37,7 +38,32 @@ pub struct Unflushed(
     #[expect(dead_code, reason = "held for its drop")] Option<OwnedRwLockReadGuard<()>>,
 );
 
-impl Outflow {
+impl Relay {
+    /// Relays until both directions have ended. Nothing goes out before `opening` gives the first
+    /// bytes, and nothing at all if it gives `None`; the other direction flows from the start.
+    pub async fn run(
+        &self,
+        activity: &Activity,
+        [inside, outside]: [&TcpStream; 2],
+        opening: impl Future<Output = Option<Vec<u8>>>,
+        unflushed: Unflushed,
+    ) {
+        let outward = async {
+            let _unflushed = unflushed;
+            let first = opening.await.ok_or(Broken::Source)?;
+            write_all(outside, &first).await.map_err(|_| Broken::Sink)?;
+            drop(first);
+            pump(inside, outside, &self.pipes, &[activity, &self.activity]).await
+        };
+        let inward = async { pump(outside, inside, &self.pipes, &[activity]).await };
+        let both = async { tokio::try_join!(settle(outward), settle(inward)) };
+        if activity.unless_idle(both).await != Some(Ok((true, true))) {
+            tokio::time::sleep(RESET_DELAY).await;
+            reset(inside);
+            reset(outside);
+        }
+    }
+
     pub fn hold(&self) -> Unflushed {
         Unflushed(Arc::clone(&self.senders).try_read_owned().ok())
     }
@@ -52,46 +78,22 @@ impl Outflow {
     }
 }
 
-/// Why one direction ended early.
-pub enum Broken {
-    Source,
-    Sink,
+/// The next connection. A shortage of descriptors or memory passes, so it is waited out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, source)) => {
+                let _ = stream.set_nodelay(true);
+                return (stream, source);
+            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
 }
 
 /// Makes the close a reset, so that the peer cannot take it for the end of the data.
 pub fn reset(stream: &TcpStream) {
     let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
-}
-
-/// Relays until both directions have ended. Nothing goes out before `opening` gives the first
-/// bytes, and nothing at all if it gives `None`; the other direction flows from the start.
-pub async fn relay(
-    gate: &Gate,
-    activity: &Activity,
-    [inside, outside]: [&TcpStream; 2],
-    opening: impl Future<Output = Option<Vec<u8>>>,
-    unflushed: Unflushed,
-) {
-    let outward = async {
-        let _unflushed = unflushed;
-        let first = opening.await.ok_or(Broken::Source)?;
-        write_all(outside, &first).await.map_err(|_| Broken::Sink)?;
-        drop(first);
-        pump(
-            inside,
-            outside,
-            &gate.pipes,
-            &[activity, &gate.outflow.activity],
-        )
-        .await
-    };
-    let inward = async { pump(outside, inside, &gate.pipes, &[activity]).await };
-    let both = async { tokio::try_join!(settle(outward), settle(inward)) };
-    if activity.unless_idle(both).await != Some(Ok((true, true))) {
-        tokio::time::sleep(RESET_DELAY).await;
-        reset(inside);
-        reset(outside);
-    }
 }
 
 /// Whether a direction ended cleanly. A peer that takes no more may still have more to say, so

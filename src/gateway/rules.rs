@@ -14,10 +14,10 @@ use cordon_protocol::approval::Answer;
 use cordon_protocol::net::Caller;
 
 use super::approval::{Approval, Approver, longest};
-use super::dial;
-use super::gate::{Attempt, Gate, Target, lock};
+use super::lock::lock;
+use super::resolver::is_own;
 use super::stream::Activity;
-use super::tunnel::must_read;
+use super::target::Target;
 
 /// How soon a connection ends after its approval is revoked.
 const REVOCATION_TIME: Duration = Duration::from_millis(500);
@@ -94,7 +94,7 @@ impl Rules {
         }
         let by_address = reach
             .address
-            .and_then(|address| policy.refuse_address(host, address, *port, dial::is_own));
+            .and_then(|address| policy.refuse_address(host, address, *port, is_own));
         let unread = must_read(&policy, &reach.target);
         by_address
             .map(|verdict| verdict.rule)
@@ -104,11 +104,15 @@ impl Rules {
 }
 
 impl Passage {
-    pub fn open(gate: &Gate, caller: Option<Caller>, activity: &Activity) -> Arc<Self> {
-        let rules = &gate.rules;
+    pub fn open(
+        rules: &Arc<Rules>,
+        log: &Log,
+        caller: Option<Caller>,
+        activity: &Activity,
+    ) -> Arc<Self> {
         let passage = Arc::new(Self {
             rules: Arc::clone(rules),
-            log: gate.log.clone(),
+            log: log.clone(),
             caller,
             activity: activity.clone(),
             reached: Mutex::default(),
@@ -118,7 +122,13 @@ impl Passage {
         passage
     }
 
-    fn note(&self, target: &Target, change: impl FnOnce(&mut Reach)) {
+    /// Records something about the way to `target`, which `judge` has let through.
+    pub fn note(
+        &self,
+        judge: &Arc<NetworkPolicy>,
+        target: &Target,
+        change: impl FnOnce(&mut Reach),
+    ) {
         let mut reached = lock(&self.reached);
         let known = reached.iter().position(|reach| reach.target == *target);
         let index = known.unwrap_or_else(|| {
@@ -131,6 +141,26 @@ impl Passage {
             reached.len() - 1
         });
         change(&mut reached[index]);
+        drop(reached);
+        // A swap since the judgement did not see this yet.
+        if !Arc::ptr_eq(judge, &self.rules.policy()) {
+            self.check();
+        }
+    }
+
+    /// Keeps `approval` for as long as the connection lasts, or until it is revoked.
+    pub fn rely_on(
+        self: &Arc<Self>,
+        judge: &Arc<NetworkPolicy>,
+        target: &Target,
+        approval: &Approval,
+    ) {
+        self.note(judge, target, |reach| {
+            reach.approval = Some(approval.clone())
+        });
+        if approval.lasts > Answer::Once && !self.is_watched.swap(true, Ordering::Relaxed) {
+            tokio::spawn(watch(Arc::downgrade(self)));
+        }
     }
 
     /// A proxy client has gone on to another server.
@@ -170,29 +200,10 @@ impl Passage {
     }
 }
 
-impl Attempt<'_> {
-    /// Records something about the way to the target, which `judge` has let through.
-    pub fn note(&self, judge: &Arc<NetworkPolicy>, change: impl FnOnce(&mut Reach)) {
-        let Some(passage) = self.passage else {
-            return;
-        };
-        passage.note(self.target, change);
-        // A swap since the judgement did not see this yet.
-        if !Arc::ptr_eq(judge, &self.gate.policy()) {
-            passage.check();
-        }
-    }
-
-    /// Keeps `approval` for as long as the connection lasts, or until it is revoked.
-    pub fn rely_on(&self, judge: &Arc<NetworkPolicy>, approval: &Approval) {
-        self.note(judge, |reach| reach.approval = Some(approval.clone()));
-        if let Some(passage) = self.passage
-            && approval.lasts > Answer::Once
-            && !passage.is_watched.swap(true, Ordering::Relaxed)
-        {
-            tokio::spawn(watch(Arc::downgrade(passage)));
-        }
-    }
+/// The rule, if any, that holds only while every request to the target is read.
+pub fn must_read<'a>(policy: &'a NetworkPolicy, target: &Target) -> Option<&'a Rule> {
+    let for_all = policy.options.refuse_opaque.as_ref();
+    policy.needs_reading(&target.host, target.port).or(for_all)
 }
 
 /// An approval is revoked by another process, which knows of no connection.

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use cordon_audit::Log;
 use cordon_policy::Backend;
@@ -97,7 +96,7 @@ async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
     control::serve(&gate, nonblocking(sockets.control)?, &publisher).await?;
     // Lets the listeners take what is still in their queues.
     tokio::task::yield_now().await;
-    gate.outflow.flush().await;
+    gate.relay.flush().await;
     Ok(())
 }
 
@@ -145,29 +144,16 @@ fn nonblocking(socket: OwnedFd) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// The next connection. A shortage of descriptors or memory passes, so it is waited out.
-pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, source)) => {
-                let _ = stream.set_nodelay(true);
-                return (stream, source);
-            }
-            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
-        }
-    }
-}
-
 async fn accept_all(gate: Arc<Gate>, backend: Backend, listener: TcpListener, port: u16) {
     loop {
-        let (stream, source) = accept(&listener).await;
+        let (stream, source) = relay::accept(&listener).await;
         tokio::spawn(handle(
             Arc::clone(&gate),
             backend,
             stream,
             source,
             port,
-            gate.outflow.hold(),
+            gate.relay.hold(),
         ));
     }
 }
@@ -205,7 +191,7 @@ async fn handle(
     };
     let activity = Activity::default();
     let client = Arc::new(Client {
-        passage: Passage::open(&gate, caller.clone(), &activity),
+        passage: Passage::open(&gate.rules, &gate.log, caller.clone(), &activity),
         gate,
         caller,
         activity,

@@ -2,18 +2,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use cordon_policy::network::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
 
-use super::gate::{Client, Failure, Target, Via, lock};
-use super::relay::Unflushed;
 use super::stream::Io;
-use super::tunnel::Tunnel;
-use super::{dial, limits};
+use super::target::Target;
 
 pub const VERSION: u8 = 5;
 const LOGIN_VERSION: u8 = 1;
@@ -27,58 +22,12 @@ const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const IPV6: u8 = 4;
 
-const SUCCEEDED: u8 = 0;
-const NOT_ALLOWED: u8 = 2;
-const HOST_UNREACHABLE: u8 = 4;
-const CONNECTION_REFUSED: u8 = 5;
+pub const SUCCEEDED: u8 = 0;
+pub const NOT_ALLOWED: u8 = 2;
+pub const HOST_UNREACHABLE: u8 = 4;
+pub const CONNECTION_REFUSED: u8 = 5;
 const UNSUPPORTED_COMMAND: u8 = 7;
 const UNSUPPORTED_ADDRESS: u8 = 8;
-
-pub async fn serve(
-    client: Arc<Client>,
-    mut inside: TcpStream,
-    unflushed: Unflushed,
-) -> io::Result<()> {
-    let mut target = match timeout(limits::HANDSHAKE_TIME, read_request(&mut inside)).await?? {
-        Ok(target) => target,
-        Err(code) => return reply(&mut inside, code).await,
-    };
-    // A client that resolves names itself sends the stub's answer.
-    if let Host::Ip(address) = target.host {
-        target.host = lock(&client.gate.names)
-            .name_of(address)
-            .unwrap_or(target.host);
-    }
-    let server = match dial::open(client.attempt(&target, Via::Socks)).await {
-        Ok(server) => server,
-        Err(failure) => return reply(&mut inside, code_of(&failure)).await,
-    };
-    reply(&mut inside, SUCCEEDED).await?;
-    let (via, early) = (Via::Socks, Vec::new());
-    tokio::spawn(
-        Tunnel {
-            client,
-            target,
-            via,
-            early,
-            inside,
-            server,
-            unflushed,
-        }
-        .run(),
-    );
-    Ok(())
-}
-
-fn code_of(failure: &Failure) -> u8 {
-    match failure {
-        Failure::Refused { .. } => NOT_ALLOWED,
-        Failure::Unreachable { cause, .. } if cause.kind() == ErrorKind::ConnectionRefused => {
-            CONNECTION_REFUSED
-        }
-        Failure::Unreachable { .. } => HOST_UNREACHABLE,
-    }
-}
 
 pub async fn read_request(stream: &mut impl Io) -> io::Result<Result<Target, u8>> {
     stream.read_u8().await?;
@@ -95,7 +44,7 @@ pub async fn read_request(stream: &mut impl Io) -> io::Result<Result<Target, u8>
     })
 }
 
-async fn reply(stream: &mut TcpStream, code: u8) -> io::Result<()> {
+pub async fn reply(stream: &mut TcpStream, code: u8) -> io::Result<()> {
     stream
         .write_all(&[VERSION, code, 0, IPV4, 0, 0, 0, 0, 0, 0])
         .await

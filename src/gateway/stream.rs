@@ -10,8 +10,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
-use super::gate::lock;
 use super::limits;
+use super::lock::lock;
+
+pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, hyper::Error>;
 
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
@@ -127,4 +129,10 @@ impl<S: Io> AsyncWrite for Watched<S> {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.inner).poll_shutdown(cx)
     }
+}
+
+/// Why one direction ended early.
+pub enum Broken {
+    Source,
+    Sink,
 }

@@ -11,8 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use url::{Position, Url};
 
-use super::gate::Target;
 use super::stream::Io;
+use super::target::Target;
 use super::{limits, socks};
 
 pub struct Proxy {

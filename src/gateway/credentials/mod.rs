@@ -16,7 +16,7 @@ use bstr::ByteSlice;
 use cordon_policy::network::{Credential, HostPattern, NoMatch, Source};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::gate::Target;
+use super::target::Target;
 use super::{Environment, Error, Furnishings};
 
 const MAX_FILE_BYTES: u64 = 1024 * 1024;

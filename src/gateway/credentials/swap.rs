@@ -12,8 +12,8 @@ use hyper::body::{Frame, Incoming};
 use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HeaderMap, HeaderValue};
 
 use super::{MIN_RECOGNISABLE, Secrets};
-use crate::gate::Target;
-use crate::http::Body;
+use crate::stream::Body;
+use crate::target::Target;
 
 /// What was sent, each with what the command had written in its place.
 pub struct Swaps(Vec<(Vec<u8>, Vec<u8>)>);

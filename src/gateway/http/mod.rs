@@ -7,7 +7,6 @@ pub mod reply;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -22,11 +21,9 @@ pub use origin::Origin;
 
 use super::gate::{Failure, Via};
 use super::limits;
-use super::stream::Io;
+use super::stream::{Body, Io};
 use cordon_policy::Rule;
 use cordon_policy::network;
-
-pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, hyper::Error>;
 
 /// How long a first line may take before the stream counts as some other protocol.
 const SNIFF_TIME: Duration = Duration::from_millis(500);

@@ -10,8 +10,10 @@ use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 
-use crate::gate::{Attempt, Client, Failure, Target, Via, lock};
+use crate::gate::{Attempt, Client, Failure, Via};
+use crate::lock::lock;
 use crate::stream::{Io, Watched};
+use crate::target::Target;
 use crate::tls::ServerStream;
 use crate::upstream::Proxy;
 use crate::{dial, limits};

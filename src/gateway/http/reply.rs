@@ -6,8 +6,8 @@ use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 
-use super::Body;
 use crate::gate::Failure;
+use crate::stream::Body;
 
 /// The message is also the status line's phrase: of a failed CONNECT, clients show nothing else.
 pub fn text(status: StatusCode, message: &str) -> Response<Body> {

@@ -12,7 +12,7 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use crate::gate::lock;
+use crate::lock::lock;
 
 const CACHED_LEAVES: usize = 256;
 

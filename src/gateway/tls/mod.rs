@@ -1,5 +1,4 @@
-//! TLS termination. The gateway shakes hands with the server first, and then offers the client
-//! the protocol that the server chose, so that HTTP/2 and HTTP/1.1 both stay what they were.
+//! The gateway's two ends of TLS: as a client of servers, and as a server to the sandbox.
 
 mod authority;
 pub mod hello;
@@ -12,7 +11,6 @@ use std::time::Duration;
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio::io::{AsyncBufReadExt, copy_bidirectional};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -21,12 +19,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub use authority::Authority;
 pub use hello::{ACCESS_DENIED, Hello, Opening, read_opening};
 
-use super::gate::Target;
-use super::http::{self, Origin};
-use super::stream::Watched;
-use super::tunnel::{Tunnel, refuse_unread};
-use super::{limits, relay};
-use cordon_policy::Rule;
+use super::limits;
 use cordon_policy::network::{Host, Termination};
 use cordon_tls::{client_builder, provider};
 
@@ -36,8 +29,8 @@ pub struct Tls {
     authority: Option<Authority>,
     /// Loading the system's roots takes milliseconds, so it waits for the first use.
     verifying: OnceLock<Arc<ClientConfig>>,
-    handshake_time: Duration,
-    tunnels: Semaphore,
+    pub handshake_time: Duration,
+    pub tunnels: Semaphore,
 }
 
 impl Tls {
@@ -81,7 +74,7 @@ impl Tls {
         .await?
     }
 
-    fn acceptor(&self, host: &Host, protocols: Vec<Vec<u8>>) -> Option<TlsAcceptor> {
+    pub fn acceptor(&self, host: &Host, protocols: Vec<Vec<u8>>) -> Option<TlsAcceptor> {
         let leaf = SingleCertAndKey::from(self.authority.as_ref()?.leaf(host)?);
         let builder =
             ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
@@ -95,74 +88,4 @@ impl Tls {
         config.send_tls13_tickets = 0;
         Some(Arc::new(config).into())
     }
-}
-
-/// Stands between the client and `name`, the server that its hello asks for.
-pub async fn terminate(tunnel: Tunnel, name: Target, hello: Hello) {
-    let Tunnel {
-        client,
-        target,
-        via,
-        early,
-        inside,
-        server,
-        unflushed,
-    } = tunnel;
-    let gate = Arc::clone(&client.gate);
-    let Ok(_place) = gate.tls.tunnels.try_acquire() else {
-        let rule = Rule::built_in("sandbox.network.tlsTerminate.maxTunnels", "reached");
-        client
-            .attempt(&target, via)
-            .refuse(&rule, None, format!("raise {}", rule.key));
-        return relay::reset(&inside);
-    };
-    let mut protocols: Vec<_> = hello.http_protocols().cloned().collect();
-    // If this fails, the client's first request tries again and is answered with the reason.
-    let mut server = gate
-        .tls
-        .connect(server, &name.host, protocols.clone())
-        .await
-        .ok();
-    match server
-        .as_ref()
-        .and_then(|server| server.get_ref().1.alpn_protocol())
-    {
-        Some(chosen) => protocols = vec![chosen.to_vec()],
-        None => protocols.sort_by_key(|protocol| protocol == b"h2"),
-    }
-    let Some(acceptor) = gate.tls.acceptor(&name.host, protocols.clone()) else {
-        return relay::reset(&inside);
-    };
-    let inside = acceptor.accept(Watched::new(inside, early, &client.activity));
-    let Ok(Ok(mut inside)) = timeout(gate.tls.handshake_time, inside).await else {
-        return;
-    };
-    let mut first = Vec::new();
-    // Without ALPN, only the first bytes tell HTTP from IMAP or a database's protocol.
-    if protocols.is_empty()
-        && let Some(speaker) = &mut server
-    {
-        let is_http = tokio::select! {
-            biased;
-            is_http = http::is_request(&mut inside, &mut first) => is_http,
-            _ = speaker.fill_buf() => false,
-        };
-        if !is_http {
-            if [&target, &name]
-                .iter()
-                .all(|t| refuse_unread(client.attempt(t, via)).is_ok())
-            {
-                let mut inside = Watched::new(inside, first, &client.activity);
-                let _ = copy_bidirectional(&mut inside, speaker).await;
-            }
-            return;
-        }
-    }
-    drop(unflushed);
-    let inside = Watched::new(inside, first, &client.activity);
-    let origin = Origin::new(client, target, via, true).named(name, protocols);
-    if let Some(server) = server {
-        origin.offer_secure(server);
-    }
-    http::serve(origin, inside).await;
 }

@@ -1,15 +1,19 @@
 //! What becomes of a connection once its server is reached: it is relayed, or it is read.
 
+mod terminate;
+
 use std::sync::Arc;
 
 use cordon_policy::Rule;
-use cordon_policy::network::{Host, NetworkPolicy};
+use cordon_policy::network::Host;
 use tokio::net::TcpStream;
 
-use super::gate::{Attempt, Client, Failure, Target, Via};
+use super::gate::{Attempt, Client, Failure, Via};
 use super::http::{self, Origin};
 use super::relay::{self, Unflushed};
+use super::rules::must_read;
 use super::stream::Watched;
+use super::target::Target;
 use super::tls::{self, Hello, Opening};
 
 pub struct Tunnel {
@@ -67,14 +71,11 @@ impl Tunnel {
             }
             name.ok().map(|()| early)
         };
-        relay::relay(
-            &client.gate,
-            &client.activity,
-            [&inside, &server],
-            opening,
-            unflushed,
-        )
-        .await;
+        client
+            .gate
+            .relay
+            .run(&client.activity, [&inside, &server], opening, unflushed)
+            .await;
     }
 
     async fn read_if_possible(mut self) {
@@ -94,7 +95,7 @@ impl Tunnel {
         };
         match opening {
             Opening::Tls(hello) if self.wants_terminating(&name, &hello) => {
-                tls::terminate(self, name, hello).await
+                terminate::terminate(self, name, hello).await
             }
             Opening::Other if http::is_request(&mut self.inside, &mut self.early).await => {
                 let Self {
@@ -139,12 +140,6 @@ impl Tunnel {
                 .any(|hosts| hosts.matches(&name.host, name.port))
             && (needed || !termination.only_where_needed)
     }
-}
-
-/// The rule, if any, that holds only while every request to the target is read.
-pub fn must_read<'a>(policy: &'a NetworkPolicy, target: &Target) -> Option<&'a Rule> {
-    let for_all = policy.options.refuse_opaque.as_ref();
-    policy.needs_reading(&target.host, target.port).or(for_all)
 }
 
 /// Refuses traffic that the gateway cannot read, where a rule needs it read.
