@@ -1,7 +1,7 @@
 //! Checks SSH signatures (OpenSSH's PROTOCOL.sshsig) with the cryptography that TLS uses too.
 
 use ring::signature::{self as scheme, RsaPublicKeyComponents, UnparsedPublicKey};
-use ssh_key::encoding::{Decode, Decoder};
+use ssh_key::encoding::Decoder;
 use ssh_key::public::KeyData;
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, Mpint, PublicKey, SshSig};
 
@@ -59,9 +59,7 @@ fn check(signature: &SshSig, signed: &[u8]) -> Option<()> {
                 HashAlg::Sha256 => &scheme::RSA_PKCS1_2048_8192_SHA256,
                 _ => &scheme::RSA_PKCS1_2048_8192_SHA512,
             };
-            // An `mpint` has a zero in front where its highest bit is set.
             let [n, e] = [key.n(), key.e()].map(Mpint::as_bytes);
-            let [n, e] = [n, e].map(|bytes| bytes.strip_prefix(&[0]).unwrap_or(bytes));
             RsaPublicKeyComponents { n, e }.verify(scheme, signed, bytes)
         }
         _ => return None,
@@ -72,14 +70,9 @@ fn check(signature: &SshSig, signed: &[u8]) -> Option<()> {
 /// The two `mpint`s of RFC 5656, each as `width` bytes.
 fn fixed(pair: &[u8], width: usize) -> Option<Vec<u8>> {
     let mut pair = Decoder::from_bytes(pair).ok()?;
-    let mut next = || {
-        let integer = Mpint::decode(&mut pair).ok()?;
-        let digits = match integer.as_bytes() {
-            [0x80..=0xff, ..] => return None,
-            [0, digits @ ..] | digits => digits,
-        };
-        Some([&vec![0; width.checked_sub(digits.len())?], digits].concat())
-    };
-    let both = [next()?, next()?].concat();
+    let mut both = vec![0; 2 * width];
+    for integer in both.chunks_mut(width) {
+        pair.read_mpint_bytes(integer).ok()?;
+    }
     pair.finish(both).ok()
 }
