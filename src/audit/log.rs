@@ -277,8 +277,8 @@ mod tests {
         late.record(refusal());
         Log::create(state.path()).unwrap().record(refusal());
         let sessions = Store::new(state.path()).sessions().unwrap();
-        let verdicts = sessions.iter().map(|s| verify(s, None).unwrap());
-        let mut found: Vec<_> = verdicts.map(|v| (v.records, v.status)).collect();
+        let verified = sessions.iter().map(|s| verify(s, None).unwrap());
+        let mut found: Vec<_> = verified.map(|v| (v.records, v.status)).collect();
         found.sort_by_key(|(records, _)| *records);
         assert_eq!(found, [(2, Status::Intact), (3, Status::Intact)]);
     }

@@ -2,8 +2,6 @@
 //! else to a forwarder of the session's own.
 
 use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 
 use cordon_policy::Rule;
 use cordon_policy::audit::{AuditPolicy, Collection, Forwarding};
@@ -111,13 +109,4 @@ impl Sinks {
 
 pub(super) fn cite(rule: &Rule) -> String {
     printable(format!("{rule} ({})", rule.origin))
-}
-
-/// This program again, as a process that takes nothing from the environment, and that a Ctrl-C
-/// meant for the command does not reach.
-pub fn helper() -> io::Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.env_clear().current_dir("/").process_group(0);
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    Ok(command)
 }
