@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 pub mod fs;
 pub mod group;
+pub mod helper;
 #[cfg_attr(target_os = "macos", path = "macos/net.rs")]
 pub mod net;
 #[cfg_attr(target_os = "macos", path = "macos/portable.rs")]
