@@ -107,7 +107,7 @@ fn run_bare(
         printable(rule.origin.to_string())
     );
     sys::signal::unblock_all();
-    let env = context.policy.env.apply(std::env::vars_os());
+    let env = context.policy.env.apply(&context.env);
     let error = Command::new(&argv[0])
         .args(&argv[1..])
         .env_clear()

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context as _;
 use cordon_audit::Log;
 use cordon_supervisor::{self as supervisor, changes};
 use cordon_text::printable;
@@ -23,8 +22,7 @@ impl Here {
     pub fn find() -> anyhow::Result<Self> {
         let state_dir = supervisor::state_dir()?;
         recover(&state_dir)?;
-        let cwd = std::env::current_dir().context("cannot find the current directory")?;
-        let workspace = Workspace::discover(&cwd)?;
+        let workspace = supervisor::context::places()?.workspace;
         Ok(Self {
             store: workspace.store(&state_dir),
             workspace,

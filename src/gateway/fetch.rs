@@ -19,7 +19,6 @@ use super::rules::{Passage, Rules};
 use super::stream::{Activity, Io};
 use super::target::target_of;
 use super::tls::Tls;
-use super::upstream::Routes;
 
 /// A part of a response.
 pub enum Arrival {
@@ -57,9 +56,7 @@ pub fn stream(
     take: impl FnMut(Arrival) -> bool,
 ) -> io::Result<()> {
     let (target, secure) = target_of(request.uri(), false).map_err(io::Error::other)?;
-    let routes = Routes::new(&rules.policy().options.upstreams, |name| {
-        std::env::var(name).ok()
-    });
+    let routes = rules.routes();
     let gate = Gate::new(
         rules,
         log.clone(),

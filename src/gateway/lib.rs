@@ -51,7 +51,6 @@ mod tls;
 mod tunnel;
 mod upstream;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -71,14 +70,12 @@ pub use tls::hello;
 
 use cordon_audit::Log;
 use cordon_policy::network::NetworkPolicy;
-use cordon_policy::{Backend, Rule};
+use cordon_policy::{Backend, Environment, Rule};
 use cordon_protocol::net::{Needs, Sockets, socket_pair};
 use cordon_text::printable;
 use credentials::Secrets;
 use tls::Authority;
 use upstream::Routes;
-
-type Environment = BTreeMap<OsString, OsString>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -143,10 +140,11 @@ struct Setup {
 
 impl Gateway {
     /// Does all that can stop the start. Points the command's `env` at the gateway, and takes
-    /// every masked secret out of `env` and `argv`.
+    /// every masked secret out of `env` and `argv`. `host` is the environment of the session.
     pub fn prepare(
         policy: &NetworkPolicy,
         backend: Backend,
+        host: &Environment,
         env: &mut Environment,
         argv: &mut [OsString],
     ) -> Result<(Self, Furnishings), Error> {
@@ -169,7 +167,7 @@ impl Gateway {
             ..Furnishings::default()
         };
         environment::point_at_proxy(env);
-        let secrets = credentials::mask(&options.credentials, env, argv, &mut furnishings)?;
+        let secrets = credentials::mask(&options.credentials, host, env, argv, &mut furnishings)?;
         let mut authority = None;
         if let Some(termination) = &options.termination {
             let authority = authority.insert(Authority::new()?);
@@ -177,10 +175,10 @@ impl Gateway {
                 tls::trust::install(authority.certificate(), &termination.extra_roots, env);
             furnishings.files.extend(stores);
         }
-        let rules = Rules::new(policy);
+        let rules = Rules::new(policy, host);
         let setup = Some(Setup {
             rules: Arc::clone(&rules),
-            routes: Routes::new(&options.upstreams, |name| std::env::var(name).ok()),
+            routes: rules.routes(),
             secrets,
             authority,
             published: publish::bind_all(publish)?,

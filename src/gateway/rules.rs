@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cordon_audit::{Event, Kind, Log};
 use cordon_policy::network::NetworkPolicy;
-use cordon_policy::{Decision, Rule};
+use cordon_policy::{Decision, Environment, Rule};
 use cordon_protocol::approval::Answer;
 use cordon_protocol::net::Caller;
 
@@ -18,12 +18,15 @@ use super::lock::lock;
 use super::resolver::is_own;
 use super::stream::Activity;
 use super::target::Target;
+use super::upstream::Routes;
 
 /// How soon a connection ends after its approval is revoked.
 const REVOCATION_TIME: Duration = Duration::from_millis(500);
 
 pub struct Rules {
     policy: Mutex<Arc<NetworkPolicy>>,
+    /// The session's variables that name the operator's proxies.
+    proxies: Environment,
     pub(super) approver: OnceLock<Arc<dyn Approver>>,
     /// By address.
     open: Mutex<HashMap<usize, Weak<Passage>>>,
@@ -48,12 +51,29 @@ pub struct Reach {
 }
 
 impl Rules {
-    pub fn new(policy: &NetworkPolicy) -> Arc<Self> {
+    pub fn new(policy: &NetworkPolicy, env: &Environment) -> Arc<Self> {
+        let mut proxies = env.clone();
+        proxies.retain(|name, _| {
+            name.to_ascii_lowercase()
+                .as_encoded_bytes()
+                .ends_with(b"_proxy")
+        });
         Arc::new(Self {
+            proxies,
             policy: Mutex::new(Arc::new(policy.clone())),
             approver: OnceLock::new(),
             open: Mutex::default(),
         })
+    }
+
+    pub(super) fn routes(&self) -> Routes {
+        let variable = |name: &str| {
+            self.proxies
+                .get(std::ffi::OsStr::new(name))?
+                .to_str()
+                .map(str::to_owned)
+        };
+        Routes::new(&self.policy().options.upstreams, variable)
     }
 
     /// Names whom to ask. Without this, whatever needs a person is refused.

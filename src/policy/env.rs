@@ -11,6 +11,8 @@ use bstr::ByteSlice;
 use super::network::wildcard;
 use super::{Decision, Layer, Rule};
 
+pub type Environment = BTreeMap<OsString, OsString>;
+
 static INHERITED: LazyLock<Rule> =
     LazyLock::new(|| Rule::built_in("default", "what no rule drops is inherited"));
 static HOLDS_PASSWORD: LazyLock<Rule> =
@@ -21,7 +23,7 @@ pub struct EnvRules {
     /// Patterns in upper case: a drop ignores case.
     drops: Vec<(String, Rule)>,
     passes: Vec<(String, Rule)>,
-    values: BTreeMap<OsString, OsString>,
+    values: Environment,
     /// Values that hold `{cache}` or `{inherited}`.
     for_cache: BTreeMap<OsString, String>,
 }
@@ -45,7 +47,7 @@ impl EnvRules {
     }
 
     /// Points tools at the workspace's own `cache`, but for variables that `env` sets outright.
-    pub fn lead_to_cache(&self, env: &mut BTreeMap<OsString, OsString>, cache: &Path) {
+    pub fn lead_to_cache(&self, env: &mut Environment, cache: &Path) {
         for (name, template) in &self.for_cache {
             if !self.values.contains_key(name) {
                 let inherited = env.remove(name).unwrap_or_default();
@@ -94,12 +96,11 @@ impl EnvRules {
     }
 
     /// The command's environment: the host's without its secrets, and with `env` laid over it.
-    pub fn apply(
-        &self,
-        host: impl Iterator<Item = (OsString, OsString)>,
-    ) -> BTreeMap<OsString, OsString> {
-        let inherited = host.filter(|(name, value)| self.decide(name, value).0 == Decision::Allow);
-        inherited.chain(self.values.clone()).collect()
+    pub fn apply(&self, host: &Environment) -> Environment {
+        let mut env = host.clone();
+        env.retain(|name, value| self.decide(name, value).0 == Decision::Allow);
+        env.extend(self.values.clone());
+        env
     }
 }
 

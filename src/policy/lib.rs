@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use audit::AuditPolicy;
-pub use env::EnvRules;
+pub use env::{EnvRules, Environment};
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
 pub use filters::{Denial, Filter};
 pub use limits::{Limit, Limits};

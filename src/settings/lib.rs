@@ -49,7 +49,7 @@ pub use managed::local_documents as managed_files;
 pub use managed::servers as managed_servers;
 pub use merge::Merged;
 pub use paths::without_dots;
-pub use places::{Places, state_dir};
+pub use places::{Places, home, state_dir};
 pub use platform::BACKENDS;
 pub use schema::schema;
 pub use setting::{Setting, Status};

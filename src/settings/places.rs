@@ -1,10 +1,10 @@
 //! The directories that settings are found in and that their paths start from.
 
-use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use cordon_files::resolve;
-use cordon_policy::Layer;
+use cordon_policy::{Environment, Layer};
 use cordon_workspace::Workspace;
 use uzers::os::unix::UserExt;
 
@@ -26,7 +26,7 @@ const MOVERS: [(&str, &str); 13] = [
 ];
 
 /// `cwd`, `home` and `state_dir` are real paths.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Places {
     pub cwd: PathBuf,
     pub workspace: Workspace,
@@ -39,6 +39,8 @@ pub struct Places {
     pub state_dir: PathBuf,
     /// Paths in the home directory, and where variables have moved them.
     pub moved: Vec<(&'static str, PathBuf)>,
+    /// The environment that they come from. It holds the user's secrets.
+    pub env: Environment,
 }
 
 impl Places {
@@ -52,6 +54,7 @@ impl Places {
             config_dir: home.join(".config/cordon"),
             state_dir: home.join(".local/state/cordon"),
             moved: Vec::new(),
+            env: Environment::new(),
             home,
         }
     }
@@ -67,20 +70,21 @@ impl Places {
         Self::new(root, workspace, "/nonexistent/home".into())
     }
 
-    /// As the process's environment has it. Gives nothing if there is no home directory.
-    pub fn from_environment(cwd: PathBuf, workspace: Workspace) -> Option<Self> {
+    /// As `env` has it. Gives nothing if there is no home directory.
+    pub fn from_environment(cwd: PathBuf, workspace: Workspace, env: Environment) -> Option<Self> {
+        let variable = |name| variable(&env, name);
         let account_home = account_home();
-        let home = variable("HOME").map(|home| resolve(&home));
-        let home = home.or_else(|| account_home.clone())?;
+        let home = home(&env)?;
         let usual = Self::new(cwd, workspace, home.clone());
         let moved = MOVERS.iter();
         let moved = moved.filter_map(|&(path, name)| Some((path, variable(name)?)));
         Some(Self {
             claude_dir: variable("CLAUDE_CONFIG_DIR").unwrap_or(usual.claude_dir),
             config_dir: variable("XDG_CONFIG_HOME").map_or(usual.config_dir, |d| d.join("cordon")),
-            state_dir: state_dir()?,
+            state_dir: state_dir(&env)?,
             moved: moved.filter(|(path, to)| home.join(path) != *to).collect(),
             account_home: account_home.filter(|other| *other != home),
+            env,
             ..usual
         })
     }
@@ -114,16 +118,22 @@ impl Places {
 }
 
 /// `$XDG_STATE_HOME/cordon`, as a real path. It need not exist.
-pub fn state_dir() -> Option<PathBuf> {
-    let usual = || Some(variable("HOME").or_else(account_home)?.join(".local/state"));
-    Some(resolve(
-        &variable("XDG_STATE_HOME").or_else(usual)?.join("cordon"),
-    ))
+pub fn state_dir(env: &Environment) -> Option<PathBuf> {
+    let usual = || Some(home(env)?.join(".local/state"));
+    let state = variable(env, "XDG_STATE_HOME").or_else(usual)?;
+    Some(resolve(&state.join("cordon")))
+}
+
+/// The real path of the home directory.
+pub fn home(env: &Environment) -> Option<PathBuf> {
+    variable(env, "HOME")
+        .map(|home| resolve(&home))
+        .or_else(account_home)
 }
 
 /// A relative path counts as unset, as the XDG specification has it.
-fn variable(name: &str) -> Option<PathBuf> {
-    let path = env::var_os(name).map(PathBuf::from);
+fn variable(env: &Environment, name: &str) -> Option<PathBuf> {
+    let path = env.get(OsStr::new(name)).map(PathBuf::from);
     path.filter(|path| path.is_absolute())
 }
 

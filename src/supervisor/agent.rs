@@ -1,6 +1,5 @@
 //! What a supervised agent has beyond the policy, and its commands have not.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +9,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context as _, bail};
 use bstr::ByteSlice;
+pub use cordon_policy::Environment;
 use cordon_policy::network::Host;
 use cordon_policy::tools::host_and_port;
 use cordon_policy::{Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
@@ -21,8 +21,6 @@ use cordon_text::printable;
 use super::builtin::{self, BuiltIn};
 use super::commands::Launch;
 use super::{Context, claude};
-
-pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The agent's socket, in its folder.
 pub const SOCKET: &str = "control";
@@ -200,7 +198,7 @@ impl Agent {
     /// what a command leaves in theirs must not run with the agent's credentials.
     pub fn plan(&self, context: &Context) -> Plan {
         let policy = &context.policy;
-        let mut env = policy.env.apply(std::env::vars_os());
+        let mut env = policy.env.apply(&context.env);
         if self.kind == Kind::BuiltIn {
             env.retain(|name, value| !self.withholds(name, value));
         }
@@ -227,7 +225,11 @@ impl Agent {
     }
 
     /// Takes what is the agent's alone out of a command's environment.
-    pub(super) fn keep_secrets(&self, launch: &mut Launch) -> anyhow::Result<()> {
+    pub(super) fn keep_secrets(
+        &self,
+        context: &Context,
+        launch: &mut Launch,
+    ) -> anyhow::Result<()> {
         if launch.argv.iter().any(|word| self.has_secret_in(word)) {
             bail!("the command line holds the agent's API key, which no command may see");
         }
@@ -243,7 +245,7 @@ impl Agent {
         let known = CREDENTIALS
             .iter()
             .map(|name| (name.into(), OsString::new()));
-        let all = asked.chain(std::env::vars_os()).chain(known);
+        let all = asked.chain(context.env.clone()).chain(known);
         let withheld: Vec<_> = all
             .filter(|(name, value)| self.withholds(name, value))
             .collect();
@@ -282,7 +284,7 @@ pub fn operators(context: &Context, name: &str) -> Option<OsString> {
     let written = settings.rfind(|setting| setting.member.as_deref() == Some(name));
     let value = written.map(|setting| setting.node.to_string().into());
     value
-        .or_else(|| std::env::var_os(name))
+        .or_else(|| context.variable(name).cloned())
         .filter(|value| !value.is_empty())
 }
 

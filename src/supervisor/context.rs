@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 use cordon_files::resolve;
 use cordon_policy::tools::{Answer, BadInput, Situation};
-use cordon_policy::{Decision, Effect, Policy, Rule};
+use cordon_policy::{Decision, Effect, Environment, Policy, Rule};
 use cordon_settings::{self as settings, Document, Finding, Flags, Kind, Place, Places, Settings};
 use cordon_text::printable;
 use cordon_workspace::{Survey, Workspace};
@@ -19,9 +19,11 @@ const NO_HOME: &str = "cannot find the home directory: set HOME to an absolute p
 pub type Notice = Finding;
 
 /// All paths are real.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Context {
     pub cwd: PathBuf,
+    /// The environment that the session was given, with the user's secrets.
+    pub env: Environment,
     pub home: PathBuf,
     pub state_dir: PathBuf,
     pub workspace: Workspace,
@@ -48,7 +50,7 @@ impl Context {
         let binary = env::current_exe().context("cannot find Cordon's own binary")?;
         let rule = Rule::built_in("protected", "Cordon's binary");
         files.deny_too(Effect::DenyWrite, &binary, rule);
-        for (path, rule) in places.workspace.protected(&places.home) {
+        for (path, rule) in places.workspace.protected(&places.home, &places.env) {
             files.deny_too(Effect::GitControl, &path, rule);
         }
 
@@ -70,6 +72,7 @@ impl Context {
         }
         Ok(Self {
             cwd: places.cwd,
+            env: places.env,
             home: places.home,
             state_dir: places.state_dir,
             workspace: places.workspace,
@@ -123,6 +126,10 @@ impl Context {
         self.policy.decide_tool(tool, input, &self.situation(cwd))
     }
 
+    pub fn variable(&self, name: &str) -> Option<&OsString> {
+        self.env.get(std::ffi::OsStr::new(name))
+    }
+
     /// Fails if a finding is an error.
     pub fn enforceable(self) -> anyhow::Result<Self> {
         match self.settings.first_error() {
@@ -144,11 +151,12 @@ fn quoted(word: &str) -> String {
 pub fn places() -> anyhow::Result<Places> {
     let cwd = env::current_dir();
     let cwd = cwd.context("cannot find the current directory")?;
-    let workspace = Workspace::discover(&cwd)?;
-    Places::from_environment(cwd, workspace).context(NO_HOME)
+    let env = env::vars_os().collect();
+    let workspace = Workspace::discover(&cwd, &settings::home(&env).context(NO_HOME)?)?;
+    Places::from_environment(cwd, workspace, env).context(NO_HOME)
 }
 
 /// `$XDG_STATE_HOME/cordon`, as a real path, for commands that need no policy. It need not exist.
 pub fn state_dir() -> anyhow::Result<PathBuf> {
-    settings::state_dir().context(NO_HOME)
+    settings::state_dir(&env::vars_os().collect()).context(NO_HOME)
 }

@@ -135,7 +135,7 @@ impl Live {
     pub fn start(&self, context: &Arc<Context>, mut launch: Launch) -> anyhow::Result<Running> {
         self.log.check()?;
         if let Some(agent) = &self.agent {
-            agent.keep_secrets(&mut launch)?;
+            agent.keep_secrets(context, &mut launch)?;
         }
         self.commands.start(context, launch)
     }

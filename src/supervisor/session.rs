@@ -47,7 +47,7 @@ impl Context {
     /// The plan for running `argv` here.
     pub fn plan(&self, argv: Vec<OsString>) -> Plan {
         let policy = &self.policy;
-        let env = policy.env.apply(std::env::vars_os());
+        let env = policy.env.apply(&self.env);
         let (files, cache) = (policy.files.clone(), self.cache_dir());
         let mut plan = Plan::new(files, policy.reads, argv, env, &self.cwd, &cache);
         policy.env.lead_to_cache(&mut plan.env, &cache);
@@ -145,6 +145,7 @@ pub(super) fn prepare_gateway(
     let (gateway, furnishings) = Gateway::prepare(
         &context.policy.network,
         plan.backend,
+        &context.env,
         &mut plan.env,
         &mut plan.argv,
     )?;

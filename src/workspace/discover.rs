@@ -15,8 +15,8 @@ use super::git::layout::{GitDir, dot_git_target};
 use super::{Doing, Error, Workspace};
 
 impl Workspace {
-    /// The repository that holds `start`, or else `start` alone.
-    pub fn discover(start: &Path) -> Result<Self, Error> {
+    /// The repository that holds `start`, or else `start` alone. `home` is a real path.
+    pub fn discover(start: &Path, home: &Path) -> Result<Self, Error> {
         let start = fs::canonicalize(start).doing("find", start)?;
         let origin = fs::metadata(&start).doing("inspect", &start)?;
         for dir in start.ancestors() {
@@ -30,7 +30,7 @@ impl Workspace {
             // Git would search on past a broken `.git`. Then a command could gain the
             // repository around its own for the next run, by spoiling its `HEAD`.
             match found {
-                Some(found) if dir == start || may_widen_to(dir, &marker, &origin) => {
+                Some(found) if dir == start || may_widen_to(dir, &marker, &origin, home) => {
                     return Ok(found);
                 }
                 _ => break,
@@ -83,7 +83,7 @@ pub(super) fn is_submodule_of(root: &Path, git: &GitDir) -> bool {
 }
 
 /// Whether a repository at `dir` may stand for a start directory somewhere beneath it.
-fn may_widen_to(dir: &Path, marker: &Metadata, origin: &Metadata) -> bool {
+fn may_widen_to(dir: &Path, marker: &Metadata, origin: &Metadata, home: &Path) -> bool {
     const STICKY_AND_OPEN: u32 = 0o1002;
     let Ok(metadata) = fs::metadata(dir) else {
         return false;
@@ -91,7 +91,7 @@ fn may_widen_to(dir: &Path, marker: &Metadata, origin: &Metadata) -> bool {
     let user = rustix::process::geteuid().as_raw();
     let trusted = |owner| owner == user || owner == origin.uid();
     // A repository of dotfiles makes no project of the whole home.
-    let holds_home = std::env::home_dir().is_some_and(|home| resolve(&home).starts_with(dir));
+    let holds_home = home.starts_with(dir);
     metadata.dev() == origin.dev()
         && trusted(metadata.uid())
         && trusted(marker.uid())

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use cordon_files::{resolve, resolve_noting};
-use cordon_policy::{Effect, FileRules, Rule};
+use cordon_policy::{Effect, Environment, FileRules, Rule};
 
 use super::Workspace;
 use super::git::config;
@@ -23,9 +23,9 @@ pub(super) const MAX_INCLUDE_DEPTH: u32 = 10;
 impl Workspace {
     /// The real paths that no command may change as it likes, whether or not they exist. Each is
     /// meant for the `cordon.gitControl` list, and covers whatever lies beneath it.
-    pub fn protected(&self, home: &Path) -> Vec<(PathBuf, Rule)> {
+    pub fn protected(&self, home: &Path, env: &Environment) -> Vec<(PathBuf, Rule)> {
         let mut list = List::new(home, &self.root);
-        for file in user_files(home) {
+        for file in user_files(home, env) {
             list.configuration(&file, "the user's git configuration", 0);
         }
         let dot_git = self.root.join(".git");
@@ -55,10 +55,11 @@ pub fn guarded(files: &FileRules) -> Vec<PathBuf> {
 }
 
 /// The files that configure git for all of the user's repositories.
-fn user_files(home: &Path) -> impl Iterator<Item = PathBuf> {
-    let config_home = env::var_os("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty());
+fn user_files(home: &Path, env: &Environment) -> impl Iterator<Item = PathBuf> {
+    let variable = |name: &str| env.get(std::ffi::OsStr::new(name));
+    let config_home = variable("XDG_CONFIG_HOME").filter(|dir| !dir.is_empty());
     let config_home = config_home.map_or_else(|| home.join(".config"), PathBuf::from);
-    let chosen = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].map(env::var_os);
+    let chosen = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].map(variable);
     let usual = [
         PathBuf::from("/etc/gitconfig"),
         config_home.join("git/config"),
@@ -70,7 +71,7 @@ fn user_files(home: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// The entries of those files, and of what they include.
 pub(super) fn user_config(home: &Path) -> Vec<config::Entry> {
-    let mut files: Vec<_> = user_files(home).collect();
+    let mut files: Vec<_> = user_files(home, &env::vars_os().collect()).collect();
     let mut read = std::collections::HashSet::new();
     let mut entries = Vec::new();
     while let Some(file) = files.pop() {

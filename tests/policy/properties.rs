@@ -209,7 +209,7 @@ fn powers(layers: &[(Layer, &Lines)], is_trusted: bool) -> Option<Powers> {
             note(format!("Leave {input}"), leaves.into(), None);
         }
     }
-    let set = policy.env.apply(std::iter::empty());
+    let set = policy.env.apply(&Default::default());
     for name in ["MY_TOKEN", "PLAIN"] {
         let (decision, rule) = policy.env.decide(name.as_ref(), "value".as_ref());
         note(

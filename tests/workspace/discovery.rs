@@ -8,7 +8,9 @@ use crate::script;
 use crate::support::World;
 
 fn writable(world: &World, start: &str) -> Vec<PathBuf> {
-    Workspace::discover(&world.path(start)).unwrap().writable()
+    Workspace::discover(&world.path(start), &world.home)
+        .unwrap()
+        .writable()
 }
 
 #[test]
@@ -45,7 +47,7 @@ fn a_shipped_pointer_makes_no_other_directory_writable() {
         let dir = world.mkdir(world.outside.join(number.to_string()));
         let setup = script(&format!("P=$PWD; cd ../outside/{number}; {shipped}; git rev-parse --git-common-dir"));
         world.sh(setup).stdout_has(".git");
-        assert_eq!(Workspace::discover(&dir).unwrap().writable(), [dir.as_path()], "{shipped}");
+        assert_eq!(Workspace::discover(&dir, &world.home).unwrap().writable(), [dir.as_path()], "{shipped}");
         world.confined("touch ../../project/.git/x").cwd(&dir).run().fails();
     }
     world

@@ -151,7 +151,13 @@ fn download(url: &str, local: &[Document], scratch: &Path) -> anyhow::Result<Vec
     let log = Log::create(scratch)?;
     let request = Request::get(url).body(Bytes::new())?;
     let most = MAX_BUNDLE as usize;
-    let response = gateway::fetch(Rules::new(&network), &log, request, most, DOWNLOAD_TIME)?;
+    let response = gateway::fetch(
+        Rules::new(&network, &std::env::vars_os().collect()),
+        &log,
+        request,
+        most,
+        DOWNLOAD_TIME,
+    )?;
     match response.status() {
         StatusCode::OK => {}
         status if status.is_redirection() => {

@@ -58,10 +58,11 @@ impl Secret {
     }
 }
 
-/// Takes the real values from the supervisor's environment and files, and leaves stand-ins in
+/// Takes the real values from the `host` environment and from files, and leaves stand-ins in
 /// all that the command is given.
 pub fn mask(
     credentials: &[Credential],
+    host: &Environment,
     env: &mut Environment,
     argv: &mut [OsString],
     out: &mut Furnishings,
@@ -69,7 +70,7 @@ pub fn mask(
     let mut secrets = Secrets::default();
     for credential in credentials {
         secrets
-            .mask_one(credential, env, out)
+            .mask_one(credential, host, env, out)
             .map_err(|error| Error::Mask {
                 rule: Box::new(credential.rule.clone()),
                 reason: error.to_string(),
@@ -96,6 +97,7 @@ impl Secrets {
     fn mask_one(
         &mut self,
         credential: &Credential,
+        host: &Environment,
         env: &mut Environment,
         out: &mut Furnishings,
     ) -> io::Result<()> {
@@ -103,7 +105,7 @@ impl Secrets {
             Source::Variable(name) => {
                 let name = OsString::from(name);
                 // A value from the `env` setting is in `env` already, and beats the inherited one.
-                if let Some(real) = env.remove(&name).or_else(|| std::env::var_os(&name))
+                if let Some(real) = env.remove(&name).or_else(|| host.get(&name).cloned())
                     && let Some(shown) =
                         self.disguise(real.as_bytes(), credential, &mut out.warnings)?
                 {

@@ -202,7 +202,7 @@ impl Departure {
                 .map(|c| c.plan(Vec::new()).view)
                 .collect(),
         );
-        let mut env = context.policy.env.apply(env::vars_os());
+        let mut env = context.policy.env.apply(&context.env);
         let path = env
             .remove(OsStr::new("PATH"))
             .unwrap_or("/usr/bin:/bin".into());

@@ -208,13 +208,15 @@ impl Declaration {
 
     fn read(&self, context: &Context, agent: &Agent) -> anyhow::Result<Reach> {
         let rules = &context.policy.env;
-        let commands = rules.apply(std::env::vars_os());
+        let commands = rules.apply(&context.env);
         // A project can name only what its commands would see anyway.
         let is_projects = matches!(self.origin.layer, Layer::Project | Layer::Local);
         let variable = |name: &str| {
             let seen = commands.get(std::ffi::OsStr::new(name)).cloned();
             let value = seen.or_else(|| {
-                std::env::var_os(name)
+                context
+                    .variable(name)
+                    .cloned()
                     .filter(|_| !is_projects && rules.written_drop(name).is_none())
             })?;
             let is_masked = crate::commands::masked(context).any(|masked| masked == name);

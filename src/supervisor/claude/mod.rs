@@ -62,7 +62,7 @@ pub(super) fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> 
     settings::prepare(agent, context, &config)?;
     // Telemetry and updates go to hosts that no rule allows, and would only fill the log.
     let quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
-    let value = std::env::var_os(quiet).unwrap_or("1".into());
+    let value = context.variable(quiet).cloned().unwrap_or("1".into());
     agent.variables.insert(quiet.into(), value);
     Ok(())
 }
@@ -117,7 +117,7 @@ fn share_temporary_folder(agent: &mut Agent) -> anyhow::Result<()> {
 /// A project may have Claude Code among its dependencies, where commands could change it.
 fn protect_program(agent: &mut Agent, context: &Context) {
     let name = Path::new(&agent.argv[0]);
-    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = context.variable("PATH").cloned().unwrap_or_default();
     let found = match name.components().count() {
         1 => std::env::split_paths(&path)
             .map(|dir| dir.join(name))

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use cordon_policy::Environment;
 use cordon_policy::network::Source;
 
 use crate::Context;
 
-type Environment = BTreeMap<OsString, OsString>;
 /// `None` removes a variable.
 pub type Changes = BTreeMap<OsString, Option<OsString>>;
 
@@ -18,7 +18,7 @@ pub struct Overrides(Changes);
 impl Overrides {
     /// What the session's plan, whose environment is `planned`, has changed in the supervisor's.
     pub fn between(context: &Context, planned: &Environment) -> Self {
-        let inherited = context.policy.env.apply(std::env::vars_os());
+        let inherited = context.policy.env.apply(&context.env);
         let names = inherited.keys().chain(planned.keys());
         let changed = names.filter(|&name| inherited.get(name) != planned.get(name));
         let names = changed.cloned().chain(masked(context));
@@ -34,7 +34,7 @@ impl Overrides {
     /// A client means what it sets, so of the drops only those that somebody wrote apply to it.
     pub fn apply(&self, context: &Context, given: Changes) -> Environment {
         let rules = &context.policy.env;
-        let mut env = rules.apply(std::env::vars_os());
+        let mut env = rules.apply(&context.env);
         for (name, value) in given {
             match value {
                 Some(_) if rules.written_drop(&name.to_string_lossy()).is_some() => None,

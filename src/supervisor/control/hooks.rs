@@ -216,8 +216,10 @@ impl Occasion {
     fn post(&self, hook: &Hook, post: &Post) -> anyhow::Result<Ending> {
         let policy = &self.context.policy;
         let variable = |name: &str| {
-            let value = std::env::var(name)
-                .ok()
+            let value = self
+                .context
+                .variable(name)
+                .and_then(|value| value.to_str().map(str::to_owned))
                 .filter(|_| policy.env.written_drop(name).is_none());
             value.filter(|value| {
                 !self

@@ -149,7 +149,9 @@ impl Draft<'_> {
 
 /// The log does not name the home or the workspace, and may be another machine's.
 fn places_at(dir: PathBuf, here: &Places) -> Places {
-    let workspace = Workspace::discover(&dir).ok().filter(|_| dir.exists());
+    let workspace = Workspace::discover(&dir, &here.home)
+        .ok()
+        .filter(|_| dir.exists());
     let workspace = workspace.unwrap_or_else(|| Workspace {
         root: dir.clone(),
         git_dir: None,
