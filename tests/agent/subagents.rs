@@ -116,3 +116,23 @@ fn a_rule_about_the_usual_sub_agent_holds_when_the_call_names_none() {
         "Agent(general-purpose)",
     );
 }
+
+#[test]
+fn a_loosely_typed_header_still_takes_bash_away() {
+    for (line, has_bash) in [
+        ("color: red", true),
+        ("disallowedTools: bash, write", false),
+        ("disallowedTools: Bash; Write", false),
+        ("permissionMode: Plan", false),
+        ("\"tools\": Read", false),
+        ("  tools: Read", false),
+    ] {
+        let world = World::new();
+        let text = format!("---\nname: a\ndescription: Use when: asked\n{line}\n---\nGo.");
+        world.write(".claude/agents/a.md", text);
+        let model = script([delegate("a"), Reply::text("Done.")]);
+        agent(&world, &model, &[]).run().ok();
+        let has = |name| offered(&model, 1).iter().any(|tool| tool == name);
+        assert_eq!((has("Read"), has("Bash")), (true, has_bash), "{line}");
+    }
+}

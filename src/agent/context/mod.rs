@@ -1,5 +1,6 @@
 //! What the model is told before the first prompt.
 
+mod front_matter;
 pub mod git;
 pub mod instructions;
 pub mod subagents;

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use cordon_policy::network::wildcard;
 use cordon_protocol::agent::Setup;
 
+use super::front_matter::{self, Entry, Role, plain};
 use crate::desk::Desk;
 
 const BUILT_IN: [&str; 2] = [
@@ -12,14 +14,41 @@ const BUILT_IN: [&str; 2] = [
     include_str!("explore.md"),
 ];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// The header's keys that restrict a sub-agent.
+#[derive(Clone, Copy)]
+enum Restriction {
+    Tools,
+    Without,
+    Mode,
+    Turns,
+    /// Another program's, which Cordon cannot follow.
+    Foreign,
+}
+
+/// Each, under the names that people give it.
+const RESTRICTIONS: [(Restriction, &str); 5] = [
+    (Restriction::Tools, "tools allowedtools allowtools"),
+    (
+        Restriction::Without,
+        "disallowedtools disallowtools disallowed deniedtools denytools deny blockedtools disabledtools excludetools forbiddentools",
+    ),
+    (Restriction::Mode, "permissionmode"),
+    (Restriction::Turns, "maxturns"),
+    (Restriction::Foreign, "permissions readonly"),
+];
+
+/// The modes that add no restriction to the parent's.
+const OTHER_MODES: &str =
+    "default manual acceptedits auto dontask bypasspermissions delegate inherit";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Kind {
     pub description: String,
     pub prompt: String,
     pub model: Option<String>,
     pub max_turns: Option<u32>,
-    /// `None` is all of the parent's.
-    tools: Option<Vec<String>>,
+    /// A tool must be on each of these lists. Names are in lower case.
+    tools: Vec<Vec<String>>,
     without: Vec<String>,
     pub only_reads: bool,
 }
@@ -28,19 +57,45 @@ impl Kind {
     /// A list can only leave out what the parent has. `Bash(git *)` is not a name, and so gives
     /// no tool in `tools`, while it takes the whole tool away in `disallowedTools`.
     pub fn may_use(&self, tool: &str) -> bool {
+        let tool = tool.to_lowercase();
         let names = |name: &str| {
-            let server = name.trim_end_matches("__*");
-            name == "*"
-                || name == tool
-                || server.starts_with("mcp__") && tool.starts_with(&format!("{server}__"))
+            wildcard(name, &tool)
+                || name.starts_with("mcp__") && tool.starts_with(&format!("{name}__"))
         };
-        self.tools
-            .as_ref()
-            .is_none_or(|tools| tools.iter().any(|name| names(name)))
-            && !self
-                .without
-                .iter()
-                .any(|name| names(name.split('(').next().unwrap_or(name)))
+        let means = |entry: &String| {
+            let name = entry.split(['(', ':']).next().unwrap_or(entry);
+            names(name)
+                || is_slip_of(&plain(name), &plain(&tool))
+                || (name, tool.as_str()) == ("shell", "bash")
+        };
+        let lists = |list: &Vec<String>| list.iter().any(|name| names(name));
+        self.tools.iter().all(lists) && !self.without.iter().any(means)
+    }
+
+    fn restrict(&mut self, restriction: Restriction, entry: &Entry) -> Result<(), String> {
+        let (key, text) = (&entry.key, entry.scalars.join(" "));
+        match restriction {
+            Restriction::Foreign if text == "false" => {}
+            Restriction::Foreign => {
+                return Err(format!(
+                    "Cordon cannot follow \"{key}\": write tools, disallowedTools or permissionMode"
+                ));
+            }
+            _ if entry.is_table => return Err(format!("\"{key}\" cannot be a table")),
+            Restriction::Tools => self.tools.push(tool_names(&text)),
+            Restriction::Without => self.without.extend(tool_names(&text)),
+            Restriction::Mode => match plain(&text).as_str() {
+                "plan" => self.only_reads = true,
+                mode if mode.is_empty() || OTHER_MODES.split(' ').any(|other| other == mode) => {}
+                _ => return Err(format!("there is no permissionMode \"{text}\"")),
+            },
+            Restriction::Turns if text.is_empty() => {}
+            Restriction::Turns => {
+                let turns = text.parse().map_err(|_| "maxTurns must be a number")?;
+                self.max_turns = self.max_turns.into_iter().chain([turns]).min();
+            }
+        }
+        Ok(())
     }
 }
 
@@ -77,77 +132,57 @@ pub fn load(setup: &Setup, desk: &Desk) -> BTreeMap<String, Kind> {
 }
 
 fn parse(text: &str) -> Result<(String, Kind), String> {
-    let mut lines = text.trim_start().lines();
-    let is_fence = |line: &str| line.trim_end() == "---";
-    if !lines.next().is_some_and(is_fence) || !lines.clone().any(is_fence) {
-        return Err("it must start with a header between two lines of ---".to_owned());
-    }
-    let header = read_header(lines.by_ref().take_while(|line| !is_fence(line)));
-    let scalar = |key| {
-        header
-            .get(key)
-            .map(|lines| unquote(&lines.join(" ")).to_owned())
-            .filter(|v| !v.is_empty())
+    let (header, prompt) = front_matter::read(text, |key| match key {
+        "description" => Role::Prose,
+        "name" | "model" | "color" | "hooks" | "skills" | "memory" | "mcpservers" => Role::Other,
+        _ if restriction(key).is_some() => Role::Restricts,
+        _ => Role::Unknown,
+    })?;
+    let scalar = |key: &str| {
+        let entry = header.iter().rfind(|entry| entry.key == key)?;
+        Some(entry.scalars.join(" ").trim().to_owned()).filter(|text| !text.is_empty())
     };
-    let list = |key| header.get(key).map(|lines| read_list(lines));
     let required = |key| scalar(key).ok_or(format!("its header has no \"{key}\""));
-    let max_turns = scalar("maxturns").map(|count| count.parse()).transpose();
-    let kind = Kind {
+    let mut kind = Kind {
         description: required("description")?,
-        prompt: lines.collect::<Vec<_>>().join("\n").trim().to_owned(),
+        prompt: prompt.trim().to_owned(),
         model: scalar("model").filter(|model| model != "inherit"),
-        max_turns: max_turns.map_err(|_| "maxTurns must be a number")?,
-        tools: list("tools"),
-        without: list("disallowedtools").unwrap_or_default(),
-        only_reads: scalar("permissionmode").is_some_and(|mode| mode == "plan"),
+        ..Kind::default()
     };
+    for entry in &header {
+        if let Some(restriction) = restriction(&entry.key) {
+            kind.restrict(restriction, entry)?;
+        }
+    }
+    let hooks = scalar("hooks").map(|hooks| plain(&hooks));
+    if hooks.is_some_and(|all| all.contains("pretooluse") || all.contains("permissionrequest")) {
+        return Err("Cordon does not run a header's hooks: move them to the settings".to_owned());
+    }
     Ok((required("name")?, kind))
 }
 
-/// Each key in lower case, with its value's lines. Headers look like YAML, but real ones hold
-/// unquoted prose with colons, which a YAML parser refuses.
-fn read_header<'a>(lines: impl Iterator<Item = &'a str>) -> BTreeMap<String, Vec<&'a str>> {
-    let (mut header, mut key) = (BTreeMap::<_, Vec<_>>::new(), String::new());
-    for line in lines.filter(|line| !line.trim_start().starts_with('#')) {
-        let mut value = line;
-        if let Some((name, rest)) = line
-            .split_once(':')
-            .filter(|_| line.starts_with(char::is_alphabetic))
-        {
-            (key, value) = (name.trim().to_lowercase().replace(['-', '_'], ""), rest);
-        }
-        let value = match key.as_str() {
-            "description" => value.trim(),
-            _ => value.split(" #").next().unwrap_or(value).trim(),
-        };
-        let is_block_mark = matches!(value.trim_end_matches(['-', '+']), "|" | ">");
-        header
-            .entry(key.clone())
-            .or_default()
-            .extend((!is_block_mark).then_some(value));
-    }
-    header
+fn restriction(key: &str) -> Option<Restriction> {
+    let is_named = |names: &str| names.split(' ').any(|name| is_slip_of(key, name));
+    let found = RESTRICTIONS.iter().find(|(_, names)| is_named(names));
+    found.map(|&(restriction, _)| restriction)
 }
 
-fn read_list(lines: &[&str]) -> Vec<String> {
+/// Whether `word` is `name`, or one slip of the fingers from it.
+fn is_slip_of(word: &str, name: &str) -> bool {
+    word.len().abs_diff(name.len()) <= 1 && strsim::osa_distance(word, name) <= 1
+}
+
+/// Whatever cannot be part of a name parts two names, except within brackets.
+fn tool_names(text: &str) -> Vec<String> {
     let mut depth = 0;
     let is_gap = |c: char| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        depth <= 0 && ", \t[]".contains(c)
+        depth = (depth + i32::from(c == '(') - i32::from(c == ')')).max(0);
+        depth == 0 && !c.is_alphanumeric() && !"_-*:".contains(c)
     };
-    let joined = lines.join(" ");
-    let words = joined.split(is_gap);
-    words
-        .map(unquote)
-        .filter(|word| !matches!(*word, "" | "-"))
-        .map(str::to_owned)
-        .collect()
-}
-
-fn unquote(text: &str) -> &str {
-    let text = text.trim();
-    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').or(inside('\'')).unwrap_or(text)
+    let text = text.to_lowercase().replace(" (", "(");
+    let words = text.split(is_gap).map(|word| word.trim_start_matches('-'));
+    let words = words.filter(|word| !word.is_empty());
+    words.map(str::to_owned).collect()
 }
 
 #[cfg(test)]
@@ -185,5 +220,60 @@ mod tests {
         assert!(!kind("disallowedTools: Bash(rm *)").may_use("Bash"));
         assert!(!kind("tools: []").may_use("Read"));
         assert!(kind("tools: mcp__db").may_use("mcp__db__query"));
+    }
+
+    #[test]
+    fn a_restriction_holds_however_it_is_typed_or_the_file_is_left_out() {
+        let kind = |about, line| parse(&format!("---\nname: a\ndescription: {about}\n{line}\n---"));
+        for about in [
+            "b",
+            "Use when: x",
+            ">\n  b",
+            "Like so:\nuser: \"hi\"\n<example>",
+        ] {
+            assert!(kind(about, "color: red").unwrap().1.may_use("Bash"));
+            for line in [
+                "disallowedTools: bash, write",
+                "disallowedTools: Write; Bash",
+                "disallowedTools: Write|Bsah",
+                "disallowedTools: [Write,\u{a0}“Bash”",
+                "disallowedTools:\n\t- Write\n\t- Bash",
+                "disallowedTools: Bash\ndisallowedTools: Write",
+                "disalowed-tools: Bash",
+                "\"tools\": Read",
+                "  tools: Read",
+                "tools:Read",
+                "tools = Read",
+                "tools: Read # not Bash",
+                "tools: Read, Bash (git *)",
+                "allowed-tools: read",
+                "metadata:\n  tools: Read",
+            ] {
+                let kind = kind(about, line).unwrap().1;
+                assert!(
+                    !kind.may_use("Bash") && kind.may_use("Read"),
+                    "{about} {line}"
+                );
+            }
+            assert!(kind(about, "permissionMode: Plan").unwrap().1.only_reads);
+            assert!(kind(about, "tools: *").unwrap().1.may_use("Bash"));
+            for line in [
+                "permissionMode: read-only",
+                "tools:\n  bash: false",
+                "permission:\n  bash: deny",
+                "hooks:\n  PreToolUse:\n    - matcher: Bash",
+            ] {
+                assert!(kind(about, line).is_err(), "{about} {line}");
+            }
+        }
+    }
+
+    #[test]
+    fn deep_nesting_and_aliases_lose_no_restriction() {
+        let aliases = "a: &a [x, x]\nb: &b [*a, *a]\nc: [*b, *b]".to_owned();
+        for other in [aliases, format!("a: {}", "[".repeat(100_000))] {
+            let text = format!("---\nname: a\n{other}\ndescription: b\ntools: Read\n---");
+            assert!(!parse(&text).unwrap().1.may_use("Bash"));
+        }
     }
 }
