@@ -15,6 +15,8 @@ pub enum Ending {
     },
     /// The body of a 2xx response.
     Answered(Vec<u8>),
+    /// It answered, and this is why the answer cannot be read.
+    Unreadable(String),
     TimedOut,
     Failed(String),
     Unsupported(String),
@@ -59,6 +61,8 @@ pub struct Reply {
     pub context: Vec<String>,
     /// For the person.
     pub messages: Vec<String>,
+    /// Some of what it said could not be read, and may have been a refusal.
+    pub is_unreadable: bool,
 }
 
 impl Reply {
@@ -75,6 +79,7 @@ impl Reply {
                 reply.read_status(event, status, String::from_utf8_lossy(&stderr).trim());
             }
             Ending::Answered(body) => reply.read_output(event, &body, true),
+            Ending::Unreadable(why) => reply.unreadable(why),
             Ending::TimedOut => {
                 let seconds = hook.handler.timeout.as_secs_f64();
                 reply.fail(
@@ -93,6 +98,9 @@ impl Reply {
                 .take_if(|permission| *permission == Permission::Allow);
             reply.updated_input = None;
             reply.messages.push(told.clone());
+            if reply.is_unreadable && !reply.blocks {
+                reply.assume_the_worst(event, &told);
+            }
             if hook.handler.blocks_on_failure && !reply.blocks {
                 reply.block(event, Some(told));
             }
@@ -130,6 +138,21 @@ impl Reply {
         }
     }
 
+    fn unreadable(&mut self, why: String) {
+        self.is_unreadable = true;
+        self.fail(Outcome::Failed, why);
+    }
+
+    /// Refuses what can be refused. Where a block would make the agent go on, and perhaps for
+    /// ever, or where nothing can be blocked, the agent stops.
+    fn assume_the_worst(&mut self, event: &Event, why: &str) {
+        let goes_on = matches!(event.name, "Stop" | "SubagentStop" | "TeammateIdle");
+        match (event.can_block || event.is_about_a_tool()) && !goes_on {
+            true => self.block(event, Some(why.to_owned())),
+            false => drop(self.stop.get_or_insert_with(|| why.to_owned())),
+        }
+    }
+
     fn read_output(&mut self, event: &Event, output: &[u8], succeeded: bool) {
         let text = String::from_utf8_lossy(output);
         let text = text.trim_start_matches('\u{feff}').trim();
@@ -137,19 +160,36 @@ impl Reply {
             event.name,
             "SessionStart" | "UserPromptSubmit" | "UserPromptExpansion"
         );
-        if output.len() > MAX_OUTPUT && (text.starts_with('{') || adds_context) {
-            self.fail(
-                Outcome::Failed,
-                format!("its output is longer than {MAX_OUTPUT} bytes"),
-            );
-        } else if text.starts_with('{') {
-            match serde_json::from_str(text) {
-                Ok(json) => self.read_json(event, &json),
-                Err(error) => self.fail(
-                    Outcome::Failed,
-                    format!("its output is not valid JSON: {error}"),
-                ),
-            }
+        let too_long = || format!("its output is longer than {MAX_OUTPUT} bytes");
+        if text.starts_with('{') {
+            let why = match parse(text) {
+                _ if output.len() > MAX_OUTPUT => too_long(),
+                Ok(json) => return self.read_json(event, &json),
+                Err(error) => format!("its output is not valid JSON: {error}"),
+            };
+            // Other hooks often print some tool's JSON lines, which are no reply.
+            let signs = ["decision", "continue", "hookSpecificOutput"];
+            self.is_unreadable =
+                decides_permission(event) || signs.iter().any(|sign| text.contains(sign));
+            return self.fail(Outcome::Failed, why);
+        }
+        // A shell's start-up file or a debugging line may come before the reply.
+        let mut late = Self::default();
+        if let Some(Ok(json)) = text.rfind("\n{").map(|start| parse(&text[start..])) {
+            late.read_json(event, &json);
+        }
+        let names_a_decision = ["permissionDecision", "\"behavior\"", "\"decision\"", "\0"]
+            .iter()
+            .any(|sign| decides_permission(event) && text.contains(sign));
+        let other_text = || "its output has other text than one JSON object".to_owned();
+        if late.blocks || late.stop.is_some() || late.permission > Some(Permission::Allow) {
+            let status = self.status;
+            *self = Self { status, ..late };
+            self.fail(Outcome::Failed, other_text());
+        } else if names_a_decision && late.permission.is_none() {
+            self.unreadable(other_text());
+        } else if adds_context && output.len() > MAX_OUTPUT {
+            self.fail(Outcome::Failed, too_long());
         } else if adds_context && succeeded && !text.is_empty() {
             self.context.push(text.to_owned());
         }
@@ -158,7 +198,10 @@ impl Reply {
     /// Each member is read alone, so that a slip in one does not lose the deny in another.
     fn read_json(&mut self, event: &Event, json: &Value) {
         let text = |value: &Value| value.as_str().map(str::to_owned);
-        let specific = &json["hookSpecificOutput"];
+        let specific = member(json, "hookSpecificOutput");
+        if !specific.is_object() && !specific.is_null() {
+            self.unreadable("hookSpecificOutput must be an object".to_owned());
+        }
         if let Some(other) = specific["hookEventName"]
             .as_str()
             .filter(|&name| name != event.name)
@@ -168,54 +211,110 @@ impl Reply {
                 format!("its output is for {other:.40}, not {}", event.name),
             );
         }
-        if json["continue"] == false {
-            self.stop = Some(text(&json["stopReason"]).unwrap_or_default());
+        for place in [json, specific] {
+            let goes_on = member(place, "continue");
+            let is_no = |word: &str| word.eq_ignore_ascii_case("false");
+            if *goes_on == false || goes_on.as_str().is_some_and(is_no) {
+                self.stop = Some(text(member(place, "stopReason")).unwrap_or_default());
+            }
         }
         self.messages.extend(text(&json["systemMessage"]));
         self.context.extend(text(&specific["additionalContext"]));
 
-        let (word, reason, input) = match (event.name, &specific["decision"]) {
-            ("PreToolUse", _) => (
-                &specific["permissionDecision"],
-                &specific["permissionDecisionReason"],
-                &specific["updatedInput"],
-            ),
-            ("PermissionRequest", given) => (
-                &given["behavior"],
-                &given["message"],
-                &given["updatedInput"],
-            ),
-            _ => (&Value::Null, &Value::Null, &Value::Null),
+        let request = member(specific, "decision");
+        let input = match event.name {
+            "PreToolUse" => member(specific, "updatedInput"),
+            "PermissionRequest" => member(request, "updatedInput"),
+            _ => &Value::Null,
         };
         match input {
             Value::Null => {}
             Value::Object(_) => self.updated_input = Some(input.clone()),
-            _ => self.fail(Outcome::Failed, "updatedInput must be an object".to_owned()),
+            _ => self.unreadable("updatedInput must be an object".to_owned()),
         }
-        for (word, reason) in [(word, reason), (&json["decision"], &json["reason"])] {
-            let permission = match text(word).map(|word| word.to_ascii_lowercase()).as_deref() {
-                None if word.is_null() => continue,
+        // Every place in which hooks put a decision. Only the event's own can allow.
+        let (is_before, is_request) = (
+            event.name == "PreToolUse",
+            event.name == "PermissionRequest",
+        );
+        for (place, word, reason, is_own) in [
+            (
+                specific,
+                "permissionDecision",
+                "permissionDecisionReason",
+                is_before,
+            ),
+            (request, "behavior", "message", is_request),
+            (json, "decision", "reason", true),
+            (
+                json,
+                "permissionDecision",
+                "permissionDecisionReason",
+                false,
+            ),
+            (json, "behavior", "message", false),
+            (specific, "decision", "reason", false),
+            (specific, "behavior", "message", false),
+            (member(json, "decision"), "behavior", "message", false),
+        ] {
+            let (word, reason) = (member(place, word), text(member(place, reason)));
+            let permission = match word
+                .as_str()
+                .map(|w| w.trim().to_ascii_lowercase())
+                .as_deref()
+            {
+                None if word.is_null() || !member(word, "behavior").is_null() => continue,
+                Some("") => continue,
+                Some("allow" | "approve") if !is_own => continue,
                 Some("allow" | "approve") => Permission::Allow,
                 Some("ask") => Permission::Ask,
                 Some("defer") => Permission::Defer,
                 Some("deny" | "block") => Permission::Deny,
                 _ => {
-                    self.fail(
-                        Outcome::Failed,
-                        format!("{:.40} is no decision", word.to_string()),
-                    );
+                    self.unreadable(format!("{:.40} is no decision", word.to_string()));
                     continue;
                 }
             };
             if permission == Permission::Deny {
                 if event.can_block || event.is_about_a_tool() {
-                    self.block(event, text(reason));
+                    self.block(event, reason);
                 }
             } else if decides_permission(event) && self.permission < Some(permission) {
-                (self.permission, self.reason) = (Some(permission), text(reason));
+                (self.permission, self.reason) = (Some(permission), reason);
             }
         }
     }
+}
+
+/// The member of this name, in any letter case and with or without `_`.
+fn member<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let mut members = object.as_object().into_iter().flatten();
+    let is_meant = |key: &str| key.replace('_', "").eq_ignore_ascii_case(name);
+    let found = members.find(|(key, value)| is_meant(key) && !value.is_null());
+    found.map_or(&Value::Null, |(_, value)| value)
+}
+
+fn parse(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(&without_lone_surrogates(text))
+}
+
+/// JSON allows half a surrogate pair, which a script gets by cutting a string short, and a Rust
+/// string cannot hold one. Each becomes U+FFFD.
+fn without_lone_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::new(), json);
+    while let Some(start) = rest.find('\\') {
+        mended.push_str(&rest[..start]);
+        rest = &rest[start..];
+        let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => (12, false),
+            (Some(0xd800..=0xdfff), _) => (6, true),
+            _ => (1 + usize::from(rest.starts_with("\\\\")), false),
+        };
+        mended.push_str(if is_lone { "\u{fffd}" } else { &rest[..length] });
+        rest = &rest[length..];
+    }
+    mended + rest
 }
 
 pub fn decides_permission(event: &Event) -> bool {

@@ -189,3 +189,86 @@ fn an_http_hook_passes_the_gateway_and_the_list_of_urls() {
         true
     );
 }
+
+#[test]
+fn a_reply_that_cannot_be_read_as_it_stands_still_refuses() {
+    let world = World::new();
+    let hooks = json!([{"hooks": [command("cat reply")]}]);
+    let events = [
+        "PreToolUse",
+        "PermissionRequest",
+        "UserPromptSubmit",
+        "Stop",
+        "SessionStart",
+    ];
+    let all: Value = events
+        .into_iter()
+        .map(|name| (name, hooks.clone()))
+        .collect();
+    world.user_settings(json!({"hooks": all}));
+    let session = Session::start(&world, &[]);
+    let mut client = session.client();
+    let mut verdict = |event: &str, reply: &str| {
+        world.write("reply", reply);
+        let input = json!({"tool_name": "Bash", "tool_input": {"command": "ls"}});
+        client.call("hooks.run", json!({"event": event, "input": input}))
+    };
+    let block = |reason: &str| format!(r#"{{"decision": "block", "reason": {reason}}}"#);
+    for event in events {
+        for harmless in ["", "checked", "{}", r#"{"systemMessage": "\ud83d"}"#] {
+            let verdict = verdict(event, harmless);
+            assert!(
+                verdict["blocked"] == false && verdict["stop"].is_null(),
+                "{verdict}"
+            );
+        }
+    }
+    let cut = verdict("PreToolUse", &block(r#""\ud83d\ude00 \\ud83d \ud83d""#));
+    assert_eq!(cut["reason"], "\u{1f600} \\ud83d \u{fffd}");
+    for reply in [
+        block("\"two\nlines\""),
+        block(&("[".repeat(200) + &"]".repeat(200))),
+        block(&format!("\"{}\"", "a".repeat(2 << 20))),
+        block("null") + "\ndone",
+        format!("Welcome!\n{}", block("null")),
+        "{'decision': 'block'}".to_owned(),
+        r#"{"decision": "denied"}"#.to_owned(),
+        r#"{"permissionDecision": "deny"}"#.to_owned(),
+        r#"{"hook_specific_output": {"decision": {"behavior": "Deny"}}}"#.to_owned(),
+    ] {
+        for event in &events[..3] {
+            assert_eq!(
+                verdict(event, &reply)["blocked"],
+                true,
+                "{event} {reply:.80}"
+            );
+        }
+    }
+    for event in &events[3..] {
+        let verdict = verdict(event, r#"{"continue": false,"#);
+        assert_has(&verdict["stop"], "not valid JSON");
+        assert_eq!(verdict["blocked"], false);
+    }
+}
+
+#[test]
+fn an_http_hooks_unreadable_reply_refuses() {
+    let world = World::new();
+    let server = Server::start(|request, out| {
+        let body = match request.body["tool_input"]["command"].as_str().unwrap() {
+            "cut" => r#"{"decision": "block", "reason": "\ud83d"}"#.to_owned(),
+            "broken" => r#"{"decision": "bl"#.to_owned(),
+            "long" => json!({"decision": "block", "reason": "a".repeat(2 << 20)}).to_string(),
+            _ => "OK".to_owned(),
+        };
+        respond(out, 200, &[], body);
+    });
+    let authority = format!("127.0.0.1:{}", server.port);
+    let hook = json!({"type": "http", "url": format!("http://{authority}/")});
+    world.user_settings(before_tools("", json!([hook])));
+    let session = Session::start(&world, &["--allow-domain", &authority]);
+    let mut client = session.client();
+    let blocked = |line| before_bash(&mut client, line)["blocked"] == true;
+    let replies = ["fine", "cut", "broken", "long"];
+    assert_eq!(replies.map(blocked), [false, true, true, true]);
+}
