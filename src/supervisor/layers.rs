@@ -3,12 +3,24 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use cordon_policy::Layer;
 use cordon_settings::{self as settings, Document, Flags, Places};
 use sha2::{Digest, Sha256};
 
 use super::Context;
+
+const PAUSE: Duration = Duration::from_millis(10);
+/// How long the files must have been left alone to count as saved.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+/// A save in place empties the file first, and an empty layer denies nothing.
+const SETTLING_TIME_IF_EMPTY: Duration = Duration::from_secs(1);
+/// How long files that do not settle are watched.
+const SAMPLING_TIME: Duration = Duration::from_millis(300);
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Layers {
     flags: Flags,
@@ -22,8 +34,16 @@ pub struct Layers {
 }
 
 /// Differs once any layer's file has been written, replaced, made or removed.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Stamps(Vec<(PathBuf, [i64; 4])>);
+
+impl Stamps {
+    /// Each file that is new or has changed, with its size.
+    fn changed_since<'a>(&'a self, old: &'a Self) -> impl Iterator<Item = (&'a Path, i64)> {
+        let changed = self.0.iter().filter(|stamp| !old.0.contains(stamp));
+        changed.map(|(path, [_, size, ..])| (path.as_path(), *size))
+    }
+}
 
 pub struct Loaded {
     pub context: Context,
@@ -74,14 +94,56 @@ impl Layers {
         Ok((layers, loaded))
     }
 
-    pub fn read_again(&self) -> anyhow::Result<Loaded> {
-        let stamps = self.stamps();
+    /// Reads the layers once they have been left alone. Where a file is rewritten without pause,
+    /// the fullest version of each is taken, since a half-written file is a part of the whole.
+    /// Gives the stamps that stand for what was read.
+    pub fn read_again(&self, known: &Stamps) -> (Stamps, anyhow::Result<Loaded>) {
+        let (start, first) = (Instant::now(), self.stamps());
+        let (mut stamps, mut quiet_since) = (first.clone(), start);
+        let mut fullest = Vec::new();
+        let mut failure = anyhow!("a settings file is empty whenever it is read");
+        loop {
+            thread::sleep(PAUSE);
+            let now = self.stamps();
+            let was_quiet = now == stamps;
+            let settling_time = match now.changed_since(known).any(|(_, size)| size == 0) {
+                true => SETTLING_TIME_IF_EMPTY,
+                false => SETTLING_TIME,
+            };
+            if was_quiet && quiet_since.elapsed() < settling_time {
+                continue;
+            }
+            let documents = self.gather();
+            stamps = self.stamps();
+            if was_quiet && stamps == now {
+                return (stamps, documents.and_then(|all| self.build(all, now)));
+            }
+            quiet_since = Instant::now();
+            match documents {
+                Ok(documents) => keep_the_fuller(&mut fullest, documents),
+                Err(error) => failure = error,
+            }
+            let has_content = |(path, _): (&Path, i64)| {
+                let is_its = |d: &&Document| d.source.path.as_deref() == Some(path);
+                let document = fullest.iter().find(is_its);
+                document.is_none_or(|document| !document.root.members().is_empty())
+            };
+            let is_whole = !fullest.is_empty() && stamps.changed_since(&first).all(has_content);
+            if is_whole && start.elapsed() > SAMPLING_TIME {
+                return (first.clone(), self.build(fullest, first));
+            } else if start.elapsed() > LONGEST_WAIT {
+                return (first, Err(failure));
+            }
+        }
+    }
+
+    fn gather(&self) -> anyhow::Result<Vec<Document>> {
         let mut documents = settings::gather(&self.flags, &self.places)?;
         let first = documents.partition_point(|document| document.source.layer < Layer::Flag);
         for (at, document) in &self.piped {
             documents.insert((first + at).min(documents.len()), document.clone());
         }
-        self.build(documents, stamps)
+        Ok(documents)
     }
 
     fn build(&self, documents: Vec<Document>, stamps: Stamps) -> anyhow::Result<Loaded> {
@@ -122,5 +184,24 @@ impl Layers {
             ))
         };
         Stamps(paths.filter_map(stamp).collect())
+    }
+}
+
+/// Leaves in `kept` the longer version of each file. The reading that found more files gives the order.
+fn keep_the_fuller(kept: &mut Vec<Document>, mut other: Vec<Document>) {
+    if other.len() >= kept.len() {
+        std::mem::swap(kept, &mut other);
+    }
+    let length = |document: &Document| document.root.to_string().len();
+    for document in other.into_iter().filter(|d| d.source.path.is_some()) {
+        let place = (document.source.layer, &document.source.path);
+        match kept
+            .iter_mut()
+            .find(|d| (d.source.layer, &d.source.path) == place)
+        {
+            Some(same) if length(&document) > length(same) => *same = document,
+            Some(_) => {}
+            None => kept.push(document),
+        }
     }
 }

@@ -16,11 +16,6 @@ use super::Live;
 use super::layers::Stamps;
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// A save in place empties the file first, and an empty layer denies nothing. So a file is read
-/// only once it has been left alone for this long.
-const SETTLING_TIME: Duration = Duration::from_millis(100);
-/// After this many changes in a row, the next look tries again.
-const MOST_WAITS: usize = 10;
 
 /// What the policy in force was made of.
 pub struct Seen {
@@ -59,28 +54,20 @@ impl Live {
     pub fn refresh(&self) {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(seen) = seen.as_mut() else { return };
-        let mut stamps = self.layers.stamps();
-        if stamps == seen.stamps {
+        if self.layers.stamps() == seen.stamps {
             return;
         }
-        for _ in 0..MOST_WAITS {
-            thread::sleep(SETTLING_TIME);
-            let loaded = self.layers.read_again();
-            let before = std::mem::replace(&mut stamps, self.layers.stamps());
-            if before != stamps {
-                continue;
+        let (stamps, loaded) = self.layers.read_again(&seen.stamps);
+        seen.stamps = stamps;
+        let swapped = loaded.and_then(|loaded| {
+            if loaded.hash != seen.hash {
+                self.swap(loaded.context)?;
+                log_hash(&self.log, "reload", &loaded.hash);
+                seen.hash = loaded.hash;
             }
-            seen.stamps = stamps;
-            let swapped = loaded.and_then(|loaded| {
-                if loaded.hash != seen.hash {
-                    self.swap(loaded.context)?;
-                    log_hash(&self.log, "reload", &loaded.hash);
-                    seen.hash = loaded.hash;
-                }
-                Ok(())
-            });
-            return swapped.unwrap_or_else(|error| self.warn(&error));
-        }
+            Ok(())
+        });
+        swapped.unwrap_or_else(|error| self.warn(&error));
     }
 
     fn warn(&self, error: &anyhow::Error) {

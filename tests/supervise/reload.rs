@@ -85,3 +85,22 @@ fn a_projects_new_grant_waits_for_trust() {
     world.cordon(["trust", "--yes"]).run().ok();
     client.output(write);
 }
+
+#[test]
+fn a_new_deny_loads_although_its_file_is_rewritten_without_pause() {
+    for save in ["> .cordon.toml", "> new; mv new .cordon.toml"] {
+        let world = World::new();
+        world.write("notes", "text");
+        let session = Session::start(&world, &[]);
+        let mut client = session.client();
+        client.output(READ);
+        let deny = "sandbox.filesystem.denyRead = ['notes']";
+        let script =
+            format!("n=0; while n=$((n + 1)); do echo \"{deny} # $n\" {save}; : > begun; done");
+        let _writer = world.unconfined(script).spawn();
+        wait_until("the file is being rewritten", || world.exists("begun"));
+        for _ in 0..3 {
+            client.refused(READ);
+        }
+    }
+}
