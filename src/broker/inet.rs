@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 use cordon_protocol::net::{
-    Answer, Caller, DNS_PORT, PROXY_PORT, Report, TRANSPARENT_PORT, is_sandbox_local,
+    Admission, Caller, DNS_PORT, PROXY_PORT, Report, TRANSPARENT_PORT, is_sandbox_local,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
@@ -90,12 +90,12 @@ pub fn through_gateway(
         caller: caller.clone(),
     };
     match turn.ask(&wants) {
-        Ok(Answer::Proceed) => {
+        Ok(Admission::Proceed) => {
             let outcome = rustix::net::connect(socket, &uplink.transparent(destination));
             Some(turn.register(socket, TRANSPARENT_PORT, caller, outcome))
         }
-        Ok(Answer::Denied) => Some(Err(Errno::ACCESS)),
-        Ok(Answer::Unserved) => None,
+        Ok(Admission::Denied) => Some(Err(Errno::ACCESS)),
+        Ok(Admission::Unserved) => None,
         Err(errno) => Some(Err(errno)),
     }
 }

@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cordon_protocol::net::{
-    Answer, Caller, DNS_PORT, INWARD_V6, MAX_MESSAGE, PROXY_PORT, Report, Sockets, TRANSPARENT_PORT,
+    Admission, Caller, DNS_PORT, INWARD_V6, MAX_MESSAGE, PROXY_PORT, Report, Sockets,
+    TRANSPARENT_PORT,
 };
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{
@@ -133,7 +134,7 @@ impl Turn<'_> {
         sent.map(drop).map_err(|_| Errno::NETDOWN)
     }
 
-    pub(super) fn ask(&self, report: &Report) -> Result<Answer> {
+    pub(super) fn ask(&self, report: &Report) -> Result<Admission> {
         self.tell(report)?;
         let mut buffer = [0; MAX_MESSAGE];
         let length = retry_on_intr(|| rustix::io::read(&*self.0, &mut buffer)).unwrap_or(0);

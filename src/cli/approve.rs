@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use cordon_protocol::approval::{Answer, Call, Question, Receipt, Subject, VERSION};
-use cordon_supervisor::approvals::desk::{self, Desk, Line};
+use cordon_supervisor::approvals::socket::{self, ApproverSocket, Connection};
 use cordon_supervisor::approvals::{self, Store};
 use cordon_supervisor::state_dir;
 use cordon_text::{json_line, printable};
@@ -40,8 +40,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else if !args.revoke.is_empty() {
         revoke(&state_dir, &args.revoke)?;
     } else {
-        let desk = Desk::open(&state_dir);
-        attend(&desk.with_context(|| format!("cannot listen in {}", printable(&state_dir)))?)?;
+        let listener = ApproverSocket::open(&state_dir);
+        attend(&listener.with_context(|| format!("cannot listen in {}", printable(&state_dir)))?)?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -110,10 +110,10 @@ fn revoke(state_dir: &Path, ids: &[String]) -> anyhow::Result<()> {
 }
 
 /// Shows one question at a time, until the input ends.
-fn attend(desk: &Desk) -> io::Result<()> {
+fn attend(listener: &ApproverSocket) -> io::Result<()> {
     let mut out = io::stdout();
     let mut keyboard = Keyboard::default();
-    let mut queue: VecDeque<(Line, Question)> = VecDeque::new();
+    let mut queue: VecDeque<(Connection, Question)> = VecDeque::new();
     let mut shown_at = None;
     writeln!(out, "Waiting for questions. Ctrl-D ends.")?;
     loop {
@@ -126,7 +126,7 @@ fn attend(desk: &Desk) -> io::Result<()> {
         let stdin = io::stdin();
         let mut fds = vec![
             PollFd::new(&stdin, PollFlags::IN),
-            PollFd::new(desk, PollFlags::IN),
+            PollFd::new(listener, PollFlags::IN),
         ];
         fds.extend(
             queue
@@ -165,14 +165,14 @@ fn attend(desk: &Desk) -> io::Result<()> {
             }
         }
         if ready[1] {
-            queue.extend(desk.accept().and_then(take_call));
+            queue.extend(listener.accept().and_then(take_call));
         }
     }
 }
 
-fn take_call(mut line: Line) -> Option<(Line, Question)> {
+fn take_call(mut line: Connection) -> Option<(Connection, Question)> {
     match wait_for::<Call>(&mut line) {
-        Ok(call) if call.terminal.is_some() && call.terminal == desk::terminal() => {
+        Ok(call) if call.terminal.is_some() && call.terminal == socket::terminal() => {
             say!(
                 "a session on this terminal has a question, and its agent can write here: use another terminal"
             );
@@ -187,7 +187,7 @@ fn take_call(mut line: Line) -> Option<(Line, Question)> {
     None
 }
 
-fn deliver(line: &mut Line, answer: Answer) -> &'static str {
+fn deliver(line: &mut Connection, answer: Answer) -> &'static str {
     match line.send(&answer).and_then(|()| wait_for::<Receipt>(line)) {
         Ok(Answer::No) => "Refused.",
         Ok(Answer::Once) if answer > Answer::Once => {
@@ -202,7 +202,7 @@ fn deliver(line: &mut Line, answer: Answer) -> &'static str {
     }
 }
 
-fn wait_for<T: serde::de::DeserializeOwned>(line: &mut Line) -> io::Result<T> {
+fn wait_for<T: serde::de::DeserializeOwned>(line: &mut Connection) -> io::Result<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         if let Some(message) = line.receive()? {

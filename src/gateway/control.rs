@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use cordon_policy::network::Host;
 use cordon_protocol::net::{
-    Answer, Caller, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
+    Admission, Caller, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
 };
 use tokio::net::UnixDatagram;
 use tokio::time::timeout;
@@ -68,11 +68,11 @@ pub async fn serve(gate: &Gate, socket: OwnedFd, publisher: &Publisher) -> io::R
                 };
                 let answer = judged.as_ref().err().copied();
                 granted = judged.ok();
-                answer.unwrap_or(Answer::Proceed)
+                answer.unwrap_or(Admission::Proceed)
             }
             Report::Listening { address, caller } => {
                 publisher.listening(address, caller);
-                Answer::Proceed
+                Admission::Proceed
             }
         };
         let answer = postcard::to_slice(&answer, &mut buffer).map_err(io::Error::other)?;
@@ -81,7 +81,7 @@ pub async fn serve(gate: &Gate, socket: OwnedFd, publisher: &Publisher) -> io::R
     }
 }
 
-fn judge(gate: &Gate, destination: SocketAddr, caller: &Caller) -> Result<Granted, Answer> {
+fn judge(gate: &Gate, destination: SocketAddr, caller: &Caller) -> Result<Granted, Admission> {
     let named = lock(&gate.names).name_of(destination.ip());
     let target = Target {
         host: named.unwrap_or_else(|| destination.ip().into()),
@@ -91,7 +91,7 @@ fn judge(gate: &Gate, destination: SocketAddr, caller: &Caller) -> Result<Grante
     let attempt = attempt(gate, caller, &target);
     if !attempt.has_a_chance() {
         attempt.turn_away();
-        return Err(Answer::Denied);
+        return Err(Admission::Denied);
     }
     Ok(Granted {
         target,
@@ -107,7 +107,7 @@ async fn reach_loopback(
     caller: &Caller,
     published: bool,
     servers: &mut HostServers,
-) -> Result<Granted, Answer> {
+) -> Result<Granted, Admission> {
     let (address, port) = (destination.ip().to_canonical(), destination.port());
     let is_localhost = [
         IpAddr::from(Ipv4Addr::LOCALHOST),
@@ -120,11 +120,11 @@ async fn reach_loopback(
     let policy = gate.policy();
     let verdict = |target: &Target| policy.decide(&target.host, Some(port));
     if published || !address.is_loopback() {
-        return Err(Answer::Unserved);
+        return Err(Admission::Unserved);
     }
     if let Some(target) = spellings.iter().find(|target| verdict(target).allowed()) {
         let server = timeout(LOOPBACK_TIME, dial::open(attempt(gate, caller, target))).await;
-        let server = server.ok().transpose().map_err(|_| Answer::Unserved)?;
+        let server = server.ok().transpose().map_err(|_| Admission::Unserved)?;
         return Ok(Granted {
             target: target.clone(),
             server,
@@ -134,7 +134,7 @@ async fn reach_loopback(
     if servers.listen_on(port) {
         attempt(gate, caller, &spellings[0]).turn_away();
     }
-    Err(Answer::Unserved)
+    Err(Admission::Unserved)
 }
 
 fn attempt<'a>(gate: &'a Gate, caller: &'a Caller, target: &'a Target) -> Attempt<'a> {

@@ -5,12 +5,12 @@
 //! combines the replies.
 
 pub mod http;
+mod merged;
 pub mod pipes;
 mod reply;
-mod verdict;
 
+pub use merged::{MergedReply, Report};
 pub use reply::{Ending, Outcome, Permission, Reply};
-pub use verdict::{Report, Verdict};
 
 /// The most that is kept of a hook's output, of each stream, in bytes.
 pub const MAX_OUTPUT: usize = 1 << 20;

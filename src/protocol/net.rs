@@ -1,7 +1,7 @@
 //! What the broker and the gateway agree on.
 //!
 //! They share two packet sockets. On `control` the broker sends a [`Report`] and, where it says
-//! so, waits for an [`Answer`]. On `inward` the gateway sends one byte, [`INWARD_V4`] or
+//! so, waits for an [`Admission`]. On `inward` the gateway sends one byte, [`INWARD_V4`] or
 //! [`INWARD_V6`], and gets back a fresh TCP socket of the sandbox's network namespace.
 
 use std::ffi::OsString;
@@ -138,7 +138,7 @@ pub enum Report {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Answer {
+pub enum Admission {
     Proceed,
     /// A rule forbids it.
     Denied,

@@ -1,14 +1,14 @@
 //! Asks a person where the policy wants one, and remembers the answer.
 //!
-//! A question goes to every `cordon approve` (`desk`) and to every operator that listens on the
-//! control socket. The first answer stands. `store` keeps those that last, and `outside` is what
+//! A question goes to every `cordon approve` (`socket`) and to every operator that listens on the
+//! control socket. The first answer stands. `store` keeps those that last, and `unconfined` is what
 //! an approved command leaves the sandbox by.
 
-pub mod desk;
-mod inquiry;
-mod outside;
+mod literal;
+mod pending;
+pub mod socket;
 mod store;
-mod words;
+mod unconfined;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::File;
@@ -20,9 +20,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail};
 use tokio::sync::oneshot;
 
-pub use inquiry::BadAnswer;
-pub use outside::{Departure, ask, leave};
+pub use pending::BadAnswer;
 pub use store::{Grant, Store};
+pub use unconfined::{UnconfinedCommand, ask, leave};
 
 use super::Context;
 use super::control::Peer;
@@ -32,7 +32,7 @@ use cordon_policy::network::Host;
 use cordon_policy::{Decision, Layer, Origin, Rule};
 use cordon_protocol::approval::{Answer, Question, Subject};
 use cordon_text::printable;
-use inquiry::Pending;
+use pending::Pending;
 
 /// Questions that wait at once.
 const MOST_PENDING: usize = 16;
@@ -163,7 +163,7 @@ impl Approver for Approvals {
             }),
         };
         let has_listeners = self.state().has_listeners();
-        has_listeners || !desk::call_all(&self.state_dir).is_empty() || is_approved()
+        has_listeners || !socket::call_all(&self.state_dir).is_empty() || is_approved()
     }
 
     fn ask(&self, plea: Plea) -> oneshot::Receiver<Outcome> {

@@ -5,19 +5,19 @@ use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, Call, Nothing};
+use super::{Call, Nothing, RpcResult};
 use crate::approvals::{BadAnswer, user_name};
 
 fn who(call: &Call) -> String {
     format!("{} (protocol client, pid {})", user_name(), call.peer.pid)
 }
 
-pub fn listen(mut call: Call) -> Answer {
+pub fn listen(mut call: Call) -> RpcResult {
     call.params::<Nothing>()?;
     Ok(json!({"questions": call.live.approvals.listen(&call.peer)}))
 }
 
-pub fn answer(mut call: Call) -> Answer {
+pub fn answer(mut call: Call) -> RpcResult {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Params {
@@ -32,12 +32,12 @@ pub fn answer(mut call: Call) -> Answer {
     }
 }
 
-pub fn list(mut call: Call) -> Answer {
+pub fn list(mut call: Call) -> RpcResult {
     call.params::<Nothing>()?;
     Ok(json!({"approvals": call.live.approvals.list()}))
 }
 
-pub fn revoke(mut call: Call) -> Answer {
+pub fn revoke(mut call: Call) -> RpcResult {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Params {

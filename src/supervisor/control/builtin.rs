@@ -18,7 +18,7 @@ use cordon_protocol::control::{Fault, Role};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Method, Peer, lock};
+use super::{Call, Method, Peer, RpcResult, lock};
 use crate::builtin::{self, BuiltIn, Reach, relay};
 use crate::commands::Launch;
 use crate::{Live, approvals};
@@ -51,7 +51,7 @@ fn text<'a>(call: &'a Call, member: &str) -> &'a str {
 }
 
 /// Takes the line to the loop.
-fn attach(mut call: Call) -> Answer {
+fn attach(mut call: Call) -> RpcResult {
     let [line] = descriptors(&mut call)?;
     let welcome = lock(&state(&call.live)?.welcome).take();
     welcome.context("the loop is attached already")?(Link(line.into()));
@@ -59,7 +59,7 @@ fn attach(mut call: Call) -> Answer {
 }
 
 /// Serves one HTTP request on the channel that is passed.
-fn http(mut call: Call) -> Answer {
+fn http(mut call: Call) -> RpcResult {
     let [channel] = descriptors(&mut call)?;
     let relay = move || {
         state(&call.live)
@@ -72,7 +72,7 @@ fn http(mut call: Call) -> Answer {
 }
 
 /// Starts an MCP server in a sandbox of its own. It ends with the session.
-fn serve(mut call: Call) -> Answer {
+fn serve(mut call: Call) -> RpcResult {
     let stdio = descriptors(&mut call)?;
     let (live, name) = (&call.live, text(&call, "name"));
     let server = state(live)?
@@ -98,7 +98,7 @@ fn serve(mut call: Call) -> Answer {
 }
 
 /// The mode, and which of some tools and URLs the policy rules out altogether.
-fn screen(mut call: Call) -> Answer {
+fn screen(mut call: Call) -> RpcResult {
     #[derive(Deserialize)]
     struct Params {
         tools: Vec<String>,
@@ -119,7 +119,7 @@ fn screen(mut call: Call) -> Answer {
 }
 
 /// The rules for what a search that starts at a path must pass over.
-fn screens(mut call: Call) -> Answer {
+fn screens(mut call: Call) -> RpcResult {
     #[derive(Deserialize)]
     struct Params {
         start: PathBuf,
@@ -133,21 +133,21 @@ fn screens(mut call: Call) -> Answer {
     )))
 }
 
-fn save(call: Call) -> Answer {
+fn save(call: Call) -> RpcResult {
     let path = state(&call.live)?
         .save(text(&call, "text"))
         .context("cannot save the output")?;
     Ok(json!(path.to_string_lossy()))
 }
 
-fn objection(call: Call) -> Answer {
+fn objection(call: Call) -> RpcResult {
     Ok(json!(
         lock(&state(&call.live)?.objections).remove(text(&call, "toolUseId"))
     ))
 }
 
 /// Shows a person the plan, and ends plan mode if they accept it.
-fn leave_plan(call: Call) -> Answer {
+fn leave_plan(call: Call) -> RpcResult {
     const TOOL: &str = "ExitPlanMode";
     let (live, context) = (&call.live, call.live.context());
     let tools = &context.policy.tools;
@@ -226,7 +226,7 @@ pub fn ask_model(
 }
 
 /// The model's `ok` only lets the work go on. It allows nothing that would need a person.
-fn answer_hook(call: Call) -> Answer {
+fn answer_hook(call: Call) -> RpcResult {
     let reason = text(&call, "reason");
     let ending = match call.params["ok"] {
         Value::Bool(true) => Ending::Answered(Vec::new()),

@@ -7,7 +7,7 @@ use cordon_audit::{Kind, Log, Record};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, Call, MOST_CLIENTS, Peer, lock};
+use super::{Call, MOST_CLIENTS, Peer, RpcResult, lock};
 
 #[derive(Clone, Default)]
 pub struct Clients(Arc<Mutex<Vec<Member>>>);
@@ -68,7 +68,7 @@ impl Clients {
 }
 
 /// `events.subscribe`. A second call replaces the first.
-pub(super) fn subscribe(mut call: Call) -> Answer {
+pub(super) fn subscribe(mut call: Call) -> RpcResult {
     let subscription = call.params()?;
     let mut members = lock(&call.live.clients.0);
     if let Some(member) = members

@@ -12,7 +12,7 @@ use cordon_protocol::control::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, METHODS, MOST_CALLS, Method, Peer};
+use super::{Call, METHODS, MOST_CALLS, Method, Peer, RpcResult};
 use crate::Live;
 
 struct Connection<'a> {
@@ -45,7 +45,7 @@ pub fn serve(live: &Arc<Live>, peer: &Arc<Peer>) {
     });
 }
 
-fn reply(peer: &Peer, id: Option<&Value>, answer: Answer) {
+fn reply(peer: &Peer, id: Option<&Value>, answer: RpcResult) {
     if let Some(id) = id {
         peer.send_in_turn(control::response(id, answer));
     }
@@ -137,7 +137,7 @@ impl Connection<'_> {
         Ok(method)
     }
 
-    fn initialize(&mut self, params: Value) -> Answer {
+    fn initialize(&mut self, params: Value) -> RpcResult {
         /// Open to unknown members: a later version's client must get as far as the refusal.
         #[derive(Deserialize)]
         struct Params {

@@ -8,7 +8,7 @@ use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call};
+use super::{Call, RpcResult};
 use crate::Context;
 
 #[derive(Deserialize)]
@@ -30,7 +30,7 @@ enum Question {
     },
 }
 
-pub fn decide(mut call: Call) -> Answer {
+pub fn decide(mut call: Call) -> RpcResult {
     call.live.refresh();
     let context = call.live.context();
     match call.params()? {
@@ -51,7 +51,7 @@ pub fn decide(mut call: Call) -> Answer {
     }
 }
 
-fn file(context: &Context, access: Access, path: PathBuf) -> Answer {
+fn file(context: &Context, access: Access, path: PathBuf) -> RpcResult {
     if path.as_os_str().len() >= libc::PATH_MAX as usize {
         return Err(Fault::params("the path is too long"));
     }

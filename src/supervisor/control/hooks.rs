@@ -11,14 +11,14 @@ use std::time::Instant;
 use cordon_audit::{self as audit, Event, Kind};
 use cordon_gateway as gateway;
 use cordon_hooks::pipes::Pipes;
-use cordon_hooks::{self as hooks, Ending, MAX_OUTPUT, Reply, Report, Verdict};
+use cordon_hooks::{self as hooks, Ending, MAX_OUTPUT, MergedReply, Reply, Report};
 use cordon_policy::Decision;
 use cordon_policy::hooks::{self as declared, Action, Hook, Post};
 use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Call, Peer, explain};
+use super::{Call, Peer, RpcResult, explain};
 use crate::commands::Launch;
 use crate::{Context, Live, Outcome};
 
@@ -39,7 +39,7 @@ struct Occasion {
     input: Vec<u8>,
 }
 
-pub fn run(mut call: Call) -> Answer {
+pub fn run(mut call: Call) -> RpcResult {
     let Params { event, mut input } = call.params()?;
     let event =
         declared::Event::named(&event).ok_or_else(|| Fault::params("there is no such event"))?;
@@ -72,7 +72,7 @@ pub fn run(mut call: Call) -> Answer {
     });
 
     let started: Vec<_> = called.iter().map(|hook| occasion.start(hook)).collect();
-    let mut verdict = Verdict::default();
+    let mut merged = MergedReply::default();
     for (hook, (id, thread)) in called.iter().zip(started) {
         let lost = |why: String| Reply::new(hook, Ending::Failed(why));
         let reply = match thread {
@@ -85,22 +85,22 @@ pub fn run(mut call: Call) -> Answer {
                 .unwrap_or_else(|_| lost("its thread panicked".to_owned())),
             Err(error) => lost(error.to_string()),
         };
-        verdict.add(Report::new(id, &hook.rule, &reply), reply);
+        merged.add(Report::new(id, &hook.rule, &reply), reply);
     }
-    if verdict.permission.is_some() {
+    if merged.permission.is_some() {
         let tool = input["tool_name"].as_str().unwrap_or_default();
         // A rewritten call must pass the rules as it was made, and as it will run.
-        let inputs = verdict
+        let inputs = merged
             .updated_input
             .clone()
             .into_iter()
             .chain([input["tool_input"].clone()]);
         for input in inputs {
             let answer = occasion.context.decide_tool(tool, &input, &occasion.cwd);
-            verdict.submit_to(&answer.map_err(Fault::params)?);
+            merged.submit_to(&answer.map_err(Fault::params)?);
         }
     }
-    Ok(json!(verdict))
+    Ok(json!(merged))
 }
 
 impl Occasion {
@@ -145,7 +145,7 @@ impl Occasion {
             detail: reply.error.clone().or(reply.reason.clone()),
             ..Event::new(Kind::Hook, decision, hook.rule.clone())
         });
-        let mut alone = Verdict::default();
+        let mut alone = MergedReply::default();
         alone.add(Report::new(id, &hook.rule, &reply), reply.clone());
         let rewake = hook.handler.rewakes && reply.status == Some(2);
         self.peer.notify(

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::output::Output;
-use super::{Answer, Call, lock};
+use super::{Call, RpcResult, lock};
 use crate::commands::Handle;
 
 /// Commands that run, or whose result has not been fetched.
@@ -76,7 +76,7 @@ impl Job {
     }
 
     /// How it stands, with the output since the last look.
-    pub fn look(&self) -> Answer {
+    pub fn look(&self) -> RpcResult {
         let mut state = lock(&self.state);
         let mut ran = match std::mem::replace(&mut *state, State::Fetched) {
             State::Ended(result) => result?,
@@ -107,7 +107,7 @@ fn find(call: &Call, id: u64) -> Result<Arc<Job>, Fault> {
 }
 
 /// `command.wait`
-pub fn wait(mut call: Call) -> Answer {
+pub fn wait(mut call: Call) -> RpcResult {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase", deny_unknown_fields)]
     struct Params {
@@ -134,7 +134,7 @@ pub fn wait(mut call: Call) -> Answer {
 }
 
 /// `command.output`
-pub fn output(mut call: Call) -> Answer {
+pub fn output(mut call: Call) -> RpcResult {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Params {
@@ -145,7 +145,7 @@ pub fn output(mut call: Call) -> Answer {
 }
 
 /// `command.signal`
-pub fn signal(mut call: Call) -> Answer {
+pub fn signal(mut call: Call) -> RpcResult {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Params {
@@ -163,7 +163,7 @@ pub fn signal(mut call: Call) -> Answer {
 }
 
 /// `command.list`
-pub fn list(mut call: Call) -> Answer {
+pub fn list(mut call: Call) -> RpcResult {
     call.params::<super::Nothing>()?;
     let describe = |job: Arc<Job>| {
         let running = matches!(*lock(&job.state), State::Running);

@@ -54,19 +54,19 @@ const METHODS: &[Method] = &[
     Method::quick("approvals.revoke", Role::Operator, approvals::revoke),
 ];
 
-pub type Answer = Result<Value, Fault>;
+pub type RpcResult = Result<Value, Fault>;
 
 struct Method {
     name: &'static str,
     /// The least role that may call it.
     role: Role,
     waits: bool,
-    handler: fn(Call) -> Answer,
+    handler: fn(Call) -> RpcResult,
 }
 
 impl Method {
     /// Runs on the connection's thread, so it is done before the next line is read.
-    const fn quick(name: &'static str, role: Role, handler: fn(Call) -> Answer) -> Self {
+    const fn quick(name: &'static str, role: Role, handler: fn(Call) -> RpcResult) -> Self {
         Self {
             name,
             role,
@@ -76,7 +76,7 @@ impl Method {
     }
 
     /// Runs on a thread of its own.
-    const fn waiting(name: &'static str, role: Role, handler: fn(Call) -> Answer) -> Self {
+    const fn waiting(name: &'static str, role: Role, handler: fn(Call) -> RpcResult) -> Self {
         Self {
             waits: true,
             ..Self::quick(name, role, handler)

@@ -18,8 +18,8 @@ use serde_json::json;
 
 use super::jobs::Job;
 use super::output::Output;
-use super::{Answer, Call, explain, tools};
-use crate::approvals::Departure;
+use super::{Call, RpcResult, explain, tools};
+use crate::approvals::UnconfinedCommand;
 use crate::commands::{Finished, Launch, Running};
 use crate::{Context, Outcome};
 
@@ -27,7 +27,7 @@ use crate::{Context, Outcome};
 const NOTING_DIRECTORY: &str =
     r#"trap "pwd -P 2>/dev/null >| $(printf %q "$2")" EXIT; eval "set --; $1""#;
 
-pub fn run(mut call: Call) -> Answer {
+pub fn run(mut call: Call) -> RpcResult {
     let run: Run = call.params()?;
     check(&run, call.descriptors.len())?;
     let live = &call.live;
@@ -38,7 +38,7 @@ pub fn run(mut call: Call) -> Answer {
         .cwd
         .join(run.cwd.as_deref().unwrap_or("".as_ref()));
     let cwd: PathBuf = cwd.components().collect();
-    let departure = match &run.command {
+    let unconfined = match &run.command {
         Some(command) => tools::admit_command(live, &call.peer, command, &cwd, &run)?,
         None => None,
     };
@@ -52,15 +52,15 @@ pub fn run(mut call: Call) -> Answer {
             (Some(output), stdio)
         }
     };
-    let note = (run.report_cwd && departure.is_none()).then(|| fresh_file(&context));
+    let note = (run.report_cwd && unconfined.is_none()).then(|| fresh_file(&context));
     let argv = arguments(&run, note.as_deref());
     let command = run
         .command
         .clone()
         .unwrap_or_else(|| audit::command_line(&argv));
     let program = argv[0].clone();
-    let running = match departure {
-        Some(departure) => leave(departure, stdio)?,
+    let running = match unconfined {
+        Some(unconfined) => leave(unconfined, stdio)?,
         None => {
             let env = run
                 .env
@@ -166,8 +166,11 @@ fn arguments(run: &Run, note: Option<&Path>) -> Vec<OsString> {
     argv
 }
 
-fn leave(departure: Departure, [_, stdout, stderr]: [OwnedFd; 3]) -> anyhow::Result<Running> {
-    let child = departure.spawn([stdout, stderr]);
+fn leave(
+    unconfined: UnconfinedCommand,
+    [_, stdout, stderr]: [OwnedFd; 3],
+) -> anyhow::Result<Running> {
+    let child = unconfined.spawn([stdout, stderr]);
     child
         .and_then(Running::outside)
         .context("cannot start the command")

@@ -12,8 +12,8 @@ use cordon_text::printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Peer, decide, explain};
-use crate::approvals::{self, Departure};
+use super::{Call, Peer, RpcResult, decide, explain};
+use crate::approvals::{self, UnconfinedCommand};
 use crate::{Context, Live};
 
 #[derive(Deserialize)]
@@ -30,7 +30,7 @@ struct Params {
 }
 
 /// `tools.authorize`: decides, asks a person if need be, and logs the outcome.
-pub fn authorize(mut call: Call) -> Answer {
+pub fn authorize(mut call: Call) -> RpcResult {
     let params: Params = call.params()?;
     let live = &call.live;
     live.refresh();
@@ -164,7 +164,7 @@ pub fn admit_command(
     command: &str,
     cwd: &Path,
     run: &Run,
-) -> Result<Option<Departure>, Fault> {
+) -> Result<Option<UnconfinedCommand>, Fault> {
     let input = json!({"command": command, "dangerouslyDisableSandbox": run.unsandboxed});
     let answer = live
         .context()

@@ -24,7 +24,7 @@ use cordon_text::printable;
 use rustix::fs::{Access, Mode, OFlags};
 use tokio::sync::oneshot::error::TryRecvError;
 
-use super::words::{self, Token};
+use super::literal::{self, Token};
 use crate::control::Peer;
 use crate::{Context, Live};
 
@@ -34,7 +34,7 @@ const SHELL: &str = "/bin/sh";
 const EXCLUDED: &str = "sandbox.excludedCommands";
 
 /// A command that a person has let out of the sandbox.
-pub struct Departure {
+pub struct UnconfinedCommand {
     tokens: Vec<Token>,
     env: BTreeMap<OsString, OsString>,
     /// The directory that was shown, whatever has become of its name.
@@ -49,7 +49,7 @@ pub fn leave(
     line: &str,
     cwd: &Path,
     insists: bool,
-) -> Result<Departure, String> {
+) -> Result<UnconfinedCommand, String> {
     let context = live.context();
     let tools = &context.policy.tools;
     let exclusion = Line::parse(line)
@@ -59,8 +59,8 @@ pub fn leave(
     let rule = rule.ok_or("the policy no longer lets this command leave the sandbox")?;
     let approved = || {
         check_leave(&context, line, rule)?;
-        let (departure, cwd) = Departure::plan(live, &context, line, cwd)?;
-        let command = words::show(&departure.tokens);
+        let (unconfined, cwd) = UnconfinedCommand::plan(live, &context, line, cwd)?;
+        let command = literal::show(&unconfined.tokens);
         let longest = if rule.key == EXCLUDED {
             Answer::Always
         } else {
@@ -84,7 +84,7 @@ pub fn leave(
             )),
             ..Event::new(Kind::Command, Decision::Allow, approval)
         });
-        Ok(departure)
+        Ok(unconfined)
     };
     approved().map_err(|why: String| {
         refuse(
@@ -172,7 +172,7 @@ fn refuse(live: &Live, command: &str, rule: &Rule, what: &str, why: &str) -> Str
     printable(format!("{what}, by {rule} ({}), and {why}", rule.origin))
 }
 
-impl Departure {
+impl UnconfinedCommand {
     /// With the directory's real path.
     fn plan(
         live: &Live,
@@ -180,7 +180,7 @@ impl Departure {
         line: &str,
         cwd: &Path,
     ) -> Result<(Self, String), String> {
-        let mut tokens = words::parse(line).map_err(|found| {
+        let mut tokens = literal::parse(line).map_err(|found| {
             format!("it has {found}, where only literal words joined by &&, ||, ; and | may leave")
         })?;
         let opened = rustix::fs::open(
@@ -233,7 +233,7 @@ impl Departure {
     pub fn spawn(self, [stdout, stderr]: [OwnedFd; 2]) -> io::Result<Child> {
         let mut command = Command::new(SHELL);
         command
-            .args(words::for_shell(&self.tokens))
+            .args(literal::for_shell(&self.tokens))
             .env_clear()
             .envs(&self.env)
             .current_dir(portable::handle(&self.cwd));

@@ -10,7 +10,7 @@ use super::{Outcome, Permission, Reply};
 /// `docs/hooks.md` describes each member.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct MergedReply {
     pub blocked: bool,
     pub permission: Option<Permission>,
     pub reason: Option<String>,
@@ -46,7 +46,7 @@ impl Report {
     }
 }
 
-impl Verdict {
+impl MergedReply {
     /// Replies come lowest layer first, and the last rewrite of the input stands.
     pub fn add(&mut self, report: Report, reply: Reply) {
         let (old, new) = (

@@ -24,18 +24,18 @@ const FOLDER: &str = "approvers";
 pub const MAX_MESSAGE: usize = 64 << 10;
 
 /// Where one `cordon approve` is called.
-pub struct Desk {
+pub struct ApproverSocket {
     listener: UnixListener,
     path: PathBuf,
 }
 
 /// One question's connection, which never blocks.
-pub struct Line {
+pub struct Connection {
     lines: Lines<BufReader<UnixStream>>,
     peer_pid: u32,
 }
 
-impl Desk {
+impl ApproverSocket {
     pub fn open(state_dir: &Path) -> io::Result<Self> {
         let path = state_dir.join(FOLDER);
         DirBuilder::new()
@@ -56,25 +56,25 @@ impl Desk {
         Ok(Self { listener, path })
     }
 
-    pub fn accept(&self) -> Option<Line> {
-        Line::new(self.listener.accept().ok()?.0).ok()
+    pub fn accept(&self) -> Option<Connection> {
+        Connection::new(self.listener.accept().ok()?.0).ok()
     }
 }
 
-impl Drop for Desk {
+impl Drop for ApproverSocket {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
 }
 
-impl AsFd for Desk {
+impl AsFd for ApproverSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
 }
 
-/// A line to every desk that is open.
-pub fn call_all(state_dir: &Path) -> Vec<Line> {
+/// A connection to every `cordon approve`.
+pub fn call_all(state_dir: &Path) -> Vec<Connection> {
     let Ok(folder) = File::open(state_dir.join(FOLDER)) else {
         return Vec::new();
     };
@@ -87,7 +87,7 @@ pub fn call_all(state_dir: &Path) -> Vec<Line> {
     sockets.filter_map(|path| call(&path).ok()).collect()
 }
 
-fn call(path: &Path) -> io::Result<Line> {
+fn call(path: &Path) -> io::Result<Connection> {
     let socket = portable::unix_socket()?;
     rustix::io::ioctl_fionbio(&socket, true)?;
     let connected = rustix::net::connect(&socket, &SocketAddrUnix::new(path)?);
@@ -95,7 +95,7 @@ fn call(path: &Path) -> io::Result<Line> {
         let _ = fs::remove_file(path);
     }
     connected?;
-    Line::new(socket.into())
+    Connection::new(socket.into())
 }
 
 /// A socket's path has room for 107 bytes, which the state folder's alone may exceed.
@@ -103,7 +103,7 @@ fn short(folder: &File) -> PathBuf {
     portable::handle(folder)
 }
 
-impl Line {
+impl Connection {
     fn new(stream: UnixStream) -> io::Result<Self> {
         let (peer_pid, user) = sys::net::peer_of(&stream)?;
         if user != rustix::process::geteuid().as_raw() {
@@ -116,7 +116,7 @@ impl Line {
         })
     }
 
-    /// Who is at the desk, by the kernel's word.
+    /// Who is at the other end, by the kernel's word.
     pub fn approver(&self) -> String {
         format!(
             "{} (cordon approve, pid {})",
@@ -144,7 +144,7 @@ impl Line {
     }
 }
 
-impl AsFd for Line {
+impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.lines.source.get_ref().as_fd()
     }

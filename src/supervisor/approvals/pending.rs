@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::json;
 use tokio::sync::oneshot::Sender;
 
-use super::desk::{self, Line};
+use super::socket::{self, Connection};
 use super::{Approvals, Grant, Outcome, State, approval, event};
 
 /// How soon it is noticed that a question was answered elsewhere, or that its asker has gone.
@@ -57,7 +57,7 @@ impl Pending {
 
 impl Approvals {
     pub(super) fn pose(&self, state: &mut State, plea: Plea, waiter: Sender<Outcome>) {
-        let mut lines = desk::call_all(&self.state_dir);
+        let mut lines = socket::call_all(&self.state_dir);
         let Some(this) = self
             .this
             .upgrade()
@@ -82,11 +82,11 @@ impl Approvals {
         let mut call = Call {
             v: VERSION,
             question: question.clone(),
-            terminal: desk::terminal(),
+            terminal: socket::terminal(),
         };
-        // A desk's line never blocks, and so takes only what fits in its buffer.
+        // The connection never blocks, and so takes only what fits in its buffer.
         call.question.call.take_if(|told| {
-            serde_json::to_vec(told).is_ok_and(|bytes| bytes.len() > desk::MAX_MESSAGE / 2)
+            serde_json::to_vec(told).is_ok_and(|bytes| bytes.len() > socket::MAX_MESSAGE / 2)
         });
         lines.retain_mut(|line| line.send(&call).is_ok());
         let deadline = now + state.timeout;
@@ -111,8 +111,8 @@ impl Approvals {
         state.pending.insert(id, pending);
     }
 
-    /// Hangs up on every desk when the question is settled.
-    fn attend(&self, id: u64, mut lines: Vec<Line>, deadline: Instant) {
+    /// Hangs up on every `cordon approve` when the question is settled.
+    fn attend(&self, id: u64, mut lines: Vec<Connection>, deadline: Instant) {
         let refusal = loop {
             let mut fds: Vec<_> = lines
                 .iter()
