@@ -32,7 +32,6 @@ mod workspace;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use cordon_protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
 use cordon_sandbox as sandbox;
 
 /// The exit status for a failure of Cordon's own, as `env` and `timeout` have it.
@@ -90,11 +89,6 @@ pub fn main() -> ExitCode {
         return status(result);
     }
     let first = std::env::args_os().nth(1);
-    match first.as_ref().and_then(|first| first.to_str()) {
-        Some(LOOP_ARGUMENT) => return cordon_agent::main(),
-        Some(FILES_ARGUMENT) => return cordon_agent::files(),
-        _ => {}
-    }
     if let Some(status) = first.as_deref().and_then(sandbox::play_part) {
         return status;
     }

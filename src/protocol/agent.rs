@@ -1,5 +1,5 @@
 //! What passes between the supervisor and the built-in agent beside the control protocol. Both
-//! run the same binary, so none of this is a public promise.
+//! are of one version, so none of this is a public promise.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use super::Channel;
 
-/// The argument that makes the binary the agent's loop.
+/// The argument that makes `cordon-agent` the agent's loop.
 pub const LOOP_ARGUMENT: &str = "--agent-loop";
-/// The argument that makes the binary do one file tool's work.
+/// The argument that makes `cordon-agent` do one file tool's work.
 pub const FILES_ARGUMENT: &str = "--agent-files";
 
 /// What the user has chosen for the loop.
@@ -69,7 +69,7 @@ pub struct Opening {
     pub source: String,
 }
 
-/// From the supervisor. Each but the last two is answered by [`News::Idle`].
+/// From the front end, but for `Open`, which is the supervisor's. Each but the last two is answered by [`News::Idle`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Open(Opening),

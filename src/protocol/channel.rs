@@ -1,4 +1,4 @@
-//! Messages and descriptors between two of Cordon's own processes, which run the same binary.
+//! Messages and descriptors between two of Cordon's own processes, which are of one version.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;

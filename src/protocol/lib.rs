@@ -5,6 +5,7 @@ pub mod approval;
 pub mod broker;
 mod channel;
 pub mod control;
+pub mod frontend;
 pub mod net;
 
 pub use channel::{Channel, receive_descriptors};

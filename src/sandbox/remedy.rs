@@ -51,10 +51,15 @@ pub fn user_namespaces() -> String {
     let is_covered = ["/usr/bin/cordon", "/usr/local/bin/cordon"].map(std::path::Path::new);
     let install = match is_covered.contains(&binary.as_path()) {
         true => String::new(),
-        false => format!(
-            "sudo install -m 755 '{}' /usr/local/bin/cordon && ",
-            printable(&binary).replace('\'', r"'\''")
-        ),
+        false => {
+            let agent = Some(binary.with_file_name("cordon-agent")).filter(|agent| agent.exists());
+            let install = |path: &std::path::Path, name| {
+                let path = printable(path).replace('\'', r"'\''");
+                format!("sudo install -m 755 '{path}' /usr/local/bin/{name} && ")
+            };
+            install(&binary, "cordon")
+                + &agent.map_or_else(String::new, |agent| install(&agent, "cordon-agent"))
+        }
     };
     format!(
         "AppArmor restricts user namespaces here. Allow them to a root-owned Cordon alone: `{install}cordon doctor \

@@ -1,5 +1,6 @@
 //! Where a command starts, and the policy that holds there.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -47,9 +48,11 @@ impl Context {
     pub fn build(documents: Vec<Document>, places: Places) -> anyhow::Result<Self> {
         let (mut policy, mut settings) = settings::build(documents, &places)?;
         let files = &mut policy.files;
-        let binary = env::current_exe().context("cannot find Cordon's own binary")?;
-        let rule = Rule::built_in("protected", "Cordon's binary");
-        files.deny_too(Effect::DenyWrite, &binary, rule);
+        let [cordon, agent] = binaries()?;
+        for binary in BTreeSet::from([cordon, resolve(&agent), agent]) {
+            let rule = Rule::built_in("protected", "Cordon's binary");
+            files.deny_too(Effect::DenyWrite, &binary, rule);
+        }
         for (path, rule) in places.workspace.protected(&places.home, &places.env) {
             files.deny_too(Effect::GitControl, &path, rule);
         }
@@ -145,6 +148,13 @@ fn quoted(word: &str) -> String {
         true => word.to_owned(),
         false => format!("'{}'", word.replace('\'', r"'\''")),
     }
+}
+
+/// The real path of `cordon`, and the place beside it of `cordon-agent`, which need not exist.
+pub fn binaries() -> anyhow::Result<[PathBuf; 2]> {
+    let cordon = resolve(&env::current_exe().context("cannot find Cordon's own binary")?);
+    let agent = cordon.with_file_name("cordon-agent");
+    Ok([cordon, agent])
 }
 
 /// The start directory, its workspace, and the user's directories.

@@ -20,7 +20,7 @@ mod paths;
 mod reload;
 mod session;
 
-pub use context::{Context, Notice, state_dir};
+pub use context::{Context, Notice, binaries, state_dir};
 pub use job_control::JobControl;
 pub use layers::{Layers, Loaded};
 pub use live::Live;

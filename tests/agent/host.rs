@@ -247,3 +247,98 @@ fn plan_mode_ends_when_a_person_accepts_the_plan_unless_it_is_managed() {
         "managed",
     );
 }
+
+/// Sends a request of the host's and then a prompt, to which the model writes a file.
+fn after_request(world: &World, request: &str) -> support::Output {
+    let model = script([write("a", "x")]);
+    let command = world.cordon(["agent", "--input-format", "stream-json"]);
+    let mut running = model.point(command.args(STREAM).args(EDITS)).spawn();
+    let prompt = json!({"type": "user", "message": {"content": "go"}});
+    running.send(format!(
+        "{{\"type\": \"control_request\", \"request_id\": \"r\", \"request\": {request}}}\n{prompt}\n"
+    ));
+    running.wait()
+}
+
+#[test]
+fn a_restriction_of_the_hosts_that_cannot_be_kept_stops_the_session_with_its_name() {
+    let world = World::new();
+    let hook = json!({"PreToolUse": [{"hookCallbackIds": ["hook_0"]}]});
+    let initialize = |(name, value): (&'static str, Value)| {
+        (
+            json!({"subtype": "initialize", name: value}).to_string(),
+            name,
+        )
+    };
+    let members = [
+        ("hooks", hook),
+        ("disallowedTools", json!(["Write"])),
+        ("managedSettings", json!({"allowedMcpServers": []})),
+        ("agents", json!({"general-purpose": {"tools": []}})),
+        ("toolAliases", json!({"Bash": "mcp__box__bash"})),
+        ("someNewAllowList", json!([])),
+    ];
+    let requests = [
+        (
+            r#"{"subtype": "set_permission_mode", "mode": "plan"}"#,
+            "set_permission_mode",
+        ),
+        (
+            r#"{"subtype": "apply_flag_settings", "settings": {"a": 1}}"#,
+            "apply_flag_settings",
+        ),
+        (
+            r#"{"subtype": "initialize", "title": "\ud83d", "hooks": 1}"#,
+            "cannot be read",
+        ),
+    ];
+    let requests = requests.map(|(request, cause)| (request.to_owned(), cause));
+    for (request, cause) in members.map(initialize).into_iter().chain(requests) {
+        after_request(&world, &request)
+            .exits(125)
+            .stderr_has(cause)
+            .stderr_has("cannot enforce");
+        assert!(!world.exists("a"), "{request}");
+    }
+
+    let looser = r#"{"subtype": "set_permission_mode", "mode": "bypassPermissions"}"#;
+    after_request(&world, looser)
+        .ok()
+        .stdout_has("does not offer");
+    world.sh("rm a");
+    let plain = json!({"subtype": "initialize", "hooks": {"Stop": []}, "agents": null, "agentSdkVersion": "1", "jsonSchema": {"type": "object"}});
+    after_request(&world, &plain.to_string())
+        .ok()
+        .stderr_has("jsonSchema");
+    assert!(world.exists("a"));
+}
+
+#[test]
+fn an_answer_that_adds_a_deny_rule_stops_the_session_and_one_that_grants_does_not() {
+    let (world, model) = (World::new(), script([write("a", "x"), write("b", "x")]));
+    let adding = |behavior| {
+        let update =
+            json!({"type": "addRules", "rules": [{"toolName": "Bash"}], "behavior": behavior});
+        json!({"behavior": "allow", "updatedPermissions": [update]})
+    };
+    let mut host = Host::start(&world, &model, &[]);
+    host.answer(adding("allow"));
+    host.answer(adding("deny"));
+    host.running
+        .wait()
+        .exits(125)
+        .stderr_has("updatedPermissions");
+    assert_eq!(world.git_status(), "?? a\n");
+}
+
+#[test]
+fn an_answer_that_cannot_be_read_is_a_no() {
+    let (world, model) = (World::new(), script([write("a", "x")]));
+    let mut host = Host::start(&world, &model, &[]);
+    let id = &host.expect("control_request")["request_id"];
+    host.running.send(format!(
+        "{{\"type\": \"control_response\", \"response\": {{\"response\": \"\\ud83d\", \"request_id\": {id}}}}}\n"
+    ));
+    host.expect("result");
+    failed(&model.results()[0], "could not be read");
+}

@@ -205,7 +205,7 @@ fn neither_the_loop_nor_a_tool_has_the_key_or_reaches_the_model() {
 
     running.close_stdin();
     support::wait_until("the command runs", || world.exists("waiting"));
-    let pattern = format!("^{} --agent-loop", world.binary().display());
+    let pattern = format!("^{} --agent-loop", world.agent_binary().display());
     world.sh(format!(
         "cat /proc/$(pgrep -f '{pattern}')/environ > {}",
         seen.display()

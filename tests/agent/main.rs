@@ -4,6 +4,7 @@
 mod support;
 
 mod api;
+mod binaries;
 mod context;
 mod files;
 mod hooks;

@@ -6,7 +6,7 @@ mod support;
 use std::path::Path;
 use std::process::{Command, Output};
 
-use support::World;
+use support::{Model, Reply, World};
 
 fn package(out: &Path, kind: &str) -> Output {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("ci/package");
@@ -22,6 +22,7 @@ fn installed() -> World {
     let made = package(&world.outside, "deb");
     assert!(made.status.success(), "{made:?}");
     std::fs::remove_file(world.binary()).unwrap();
+    std::fs::remove_file(world.agent_binary()).unwrap();
     world.sh("mkdir -p ../system/var/lib/dpkg");
     dpkg(&world, "--install ../outside/cordon_*.deb");
     let path = world.env.get_mut(std::ffi::OsStr::new("PATH")).unwrap();
@@ -50,8 +51,17 @@ fn the_package_runs_the_readmes_example_has_its_manual_and_goes_without_a_trace(
     world.event("fs_write", ".git/hooks/pre-commit");
     assert!(!world.exists(".git/hooks/pre-commit") && !world.exists("result"));
 
+    let model = Model::start([Reply::text("Done.")]);
+    let agent = world.command(world.root.join("system/usr/bin/cordon"));
+    model
+        .point(agent.args(["agent", "-p", "go"]))
+        .run()
+        .ok()
+        .prints("Done.\n");
+
     let page = |name| world.sh(format!("man -M ../system/usr/share/man {name}"));
     page("cordon").stdout_has("cordon-audit");
+    page("cordon-agent").stdout_has("--max-turns");
     page("cordon-run").stdout_has("--allow-write");
     page("cordon-audit-collect").stdout_has("As root");
 

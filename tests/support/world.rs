@@ -34,7 +34,7 @@ pub struct World {
     pub project: PathBuf,
     /// `../outside`: the user can write here, and a confined command cannot.
     pub outside: PathBuf,
-    /// First on `PATH`. Holds `cordon`.
+    /// First on `PATH`. Holds `cordon` and `cordon-agent`.
     pub bin: PathBuf,
     /// Every command's whole environment.
     pub env: BTreeMap<OsString, OsString>,
@@ -71,7 +71,9 @@ impl World {
         for dir in [&world.state, &world.outside, &world.bin] {
             world.mkdir(dir);
         }
-        tools::share(Path::new(env!("CARGO_BIN_EXE_cordon")), &world.binary());
+        let built = Path::new(env!("CARGO_BIN_EXE_cordon"));
+        tools::share(built, &world.binary());
+        tools::share(&built.with_file_name("cordon-agent"), &world.agent_binary());
         world.env = world.clean_environment();
         world.write(world.home.join(".gitconfig"), GIT_CONFIG);
         world.write("README.md", "A project.\n");
@@ -95,6 +97,10 @@ impl World {
     /// The real binary, where the user can run it.
     pub fn binary(&self) -> PathBuf {
         self.bin.join("cordon")
+    }
+
+    pub fn agent_binary(&self) -> PathBuf {
+        self.bin.join("cordon-agent")
     }
 
     /// The user that commands run as, as the host sees it.

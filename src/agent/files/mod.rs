@@ -1,4 +1,4 @@
-//! The file tools' work, done by Cordon's binary as a command in a sandbox of its own.
+//! The file tools' work, done by `cordon-agent` as a command in a sandbox of its own.
 //!
 //! So a file tool has exactly a command's rights, sees the same `/tmp`, follows a reloaded policy,
 //! and is journalled and scrubbed after. What a hostile file does to a parser stays in there too.

@@ -1,30 +1,32 @@
-//! `cordon agent`: the built-in agent. This side is the supervisor's, outside every sandbox, and it
-//! alone touches the terminal. `front` runs the session for `headless` or for `interactive`.
+//! `cordon agent`: the supervisor's side of the built-in agent. The agent itself is the program
+//! `cordon-agent`, which runs as the `frontend` at the terminal and as the confined loop.
 
-mod editor;
-mod front;
-mod headless;
-mod host;
-mod interactive;
-mod questions;
-mod screen;
+mod frontend;
+mod session;
 mod undo;
 
 use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use clap::ValueEnum;
+use cordon_files::read_limited;
 use cordon_protocol::agent::Options;
+use cordon_protocol::frontend::{Interface, LONGEST_INPUT, Output};
 use cordon_settings::{Flags, Given};
 use cordon_supervisor::builtin::transcripts::Choice;
 use cordon_supervisor::{self as supervisor, Context, Layers};
 use cordon_sys as sys;
-use editor::Keys;
-use front::Start;
+use frontend::Frontend;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use session::Start;
 use uuid::Uuid;
 
 use super::flags::PolicyFlags;
+
+/// How long a pipe may stay silent when there is a prompt without it, in seconds.
+const PIPE_TIME: i64 = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,6 +93,12 @@ enum Format {
     StreamJson,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Keys {
+    Emacs,
+    Vi,
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let has_host = args.input_format == "stream-json";
     ensure!(
@@ -101,6 +109,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let is_interactive = has_terminal && !args.print && args.output_format == Format::Text;
 
     sys::signal::restore_default(libc::SIGCHLD);
+    let frontend = Frontend::spawn()?;
     let sandbox = cordon_sandbox::Sandbox::prepare();
     super::workspace::recover(&supervisor::state_dir()?)?;
     let mut flags = args.policy.into_flags();
@@ -121,6 +130,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     for notice in &context.notices {
         say!("{notice}");
     }
+    frontend.check_version()?;
     refuse_model_restrictions(context)?;
     supervisor::builtin::require_key(context)?;
     let from_environment = || {
@@ -142,25 +152,75 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         is_attended: is_interactive || has_host,
     };
     let likes_vi = setting(context, "editorMode").is_some_and(|mode| mode.starts_with("vi"));
-    let keys = args
-        .keys
-        .unwrap_or(if likes_vi { Keys::Vi } else { Keys::Emacs });
     let choice = match args.resume {
         Some(id) => Choice::Resume(id),
         None if args.continues => Choice::Latest,
         None => Choice::New(args.session_id),
     };
-    let start = Start {
-        layers,
-        loaded,
-        sandbox,
-        options,
-        choice,
+    let interface = match is_interactive {
+        true => Interface::Terminal {
+            workspace: context.workspace.root.clone(),
+            history: context
+                .workspace
+                .store(&context.state_dir)
+                .join("agent-history"),
+            has_vi_keys: args.keys.map_or(likes_vi, |keys| keys == Keys::Vi),
+        },
+        false => Interface::Headless {
+            output: match args.output_format {
+                Format::Text => Output::Text,
+                Format::Json => Output::Json,
+                Format::StreamJson => Output::StreamJson,
+            },
+            has_host,
+        },
     };
-    match is_interactive {
-        true => interactive::run(start, args.prompt, keys),
-        false => headless::run(start, args.prompt, args.output_format, has_host),
+    let prompt = match options.is_attended {
+        true => args.prompt,
+        false => Some(with_piped_input(args.prompt)?),
+    };
+    session::run(
+        Start {
+            layers,
+            loaded,
+            sandbox,
+            options,
+            choice,
+            interface,
+            prompt,
+        },
+        frontend,
+    )
+}
+
+fn with_piped_input(prompt: Option<String>) -> anyhow::Result<String> {
+    let stdin = io::stdin();
+    let time = prompt.as_ref().map(|_| Timespec {
+        tv_sec: PIPE_TIME,
+        tv_nsec: 0,
+    });
+    let mut piped = Vec::new();
+    if !stdin.is_terminal() {
+        match poll(&mut [PollFd::new(&stdin, PollFlags::IN)], time.as_ref()) {
+            Ok(0) => say!(
+                "no input came in {PIPE_TIME} s, so the prompt goes without: add < /dev/null to save the wait"
+            ),
+            _ => {
+                piped = read_limited(stdin.as_fd().try_clone_to_owned()?.into(), LONGEST_INPUT)
+                    .context("cannot read the input")?
+            }
+        }
     }
+    let whole = format!(
+        "{}\n\n{}",
+        prompt.unwrap_or_default(),
+        encoding_rs::UTF_8.decode(&piped).0
+    );
+    ensure!(
+        !whole.trim().is_empty(),
+        "there is no prompt: give one as an argument (before --allowedTools), or on standard input"
+    );
+    Ok(whole.trim().to_owned())
 }
 
 fn refuse_model_restrictions(context: &Context) -> anyhow::Result<()> {

@@ -44,7 +44,7 @@ pub struct BuiltIn {
 pub(super) fn prepare(agent: &mut Agent, context: &Context, session: &Path) -> anyhow::Result<()> {
     let shared = session.join("shared");
     make_folder(&shared)?;
-    // File tools are Cordon's binary, run as commands.
+    // File tools are `cordon-agent`, run as commands.
     let binary = fixed(
         Effect::AllowRead,
         Path::new(&agent.argv[0]),

@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 
-use cordon_text::printable;
+use cordon_text::{json_line, printable};
 use serde_json::Value;
 
 /// How much of a call and of its result is shown.
@@ -40,6 +40,15 @@ pub fn plain(text: &str) -> String {
         .map(line)
         .collect::<Vec<_>>()
         .join("\n")
+}
+
+/// Writes one of Cordon's own lines to standard error, which may be closed.
+pub fn warn(text: &str) {
+    let _ = io::stderr().write_all(format!("cordon: {}\n", printable(text)).as_bytes());
+}
+
+pub fn print_json(line: &Value) -> io::Result<()> {
+    io::stdout().write_all(json_line(line).as_bytes())
 }
 
 impl Screen {

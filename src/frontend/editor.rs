@@ -9,17 +9,11 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor, EditMode};
 
-use super::front::Event;
+use crate::session::Event;
 
 const HISTORY: usize = 1000;
 const PROMPT: &str = "> ";
 const END_BRACKETED_PASTE: &str = "\x1b[?2004l";
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Keys {
-    Emacs,
-    Vi,
-}
 
 /// Dropping it puts the terminal back as it was.
 pub struct Editor {
@@ -30,11 +24,16 @@ pub struct Editor {
 }
 
 impl Editor {
-    /// Call it before other threads start. Each line comes as an event.
-    pub fn start(keys: Keys, history: PathBuf, events: Sender<Event>) -> anyhow::Result<Self> {
-        let mode = match keys {
-            Keys::Emacs => EditMode::Emacs,
-            Keys::Vi => EditMode::Vi,
+    /// Each line comes as an event.
+    pub fn start(
+        has_vi_keys: bool,
+        history: PathBuf,
+        events: Sender<Event>,
+    ) -> anyhow::Result<Self> {
+        let mode = if has_vi_keys {
+            EditMode::Vi
+        } else {
+            EditMode::Emacs
         };
         let config = Config::builder()
             .edit_mode(mode)

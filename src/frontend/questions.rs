@@ -2,19 +2,19 @@
 //!
 //! While one stands nothing else is drawn, and what was typed before it answers nothing.
 
+use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
+use cordon_prompt::{Keyboard, READING_TIME, choices, describe, parse};
 use cordon_protocol::agent::{Objection, Order};
 use cordon_protocol::approval::{Answer, Question};
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Map, Value};
 
-use super::front::Event;
-use super::interactive::Chat;
-use super::screen::plain;
-use crate::approve::{Keyboard, READING_TIME, choices, describe, parse};
+use crate::screen::{Screen, plain};
+use crate::session::{Event, Session};
 
 const WHO: &str = "cordon agent";
 /// No text from the loop can be in reverse video.
@@ -22,7 +22,22 @@ const BANNER: &str = "\n\x1b[7m Cordon asks \x1b[0m";
 /// How soon it is noticed that a question is no longer wanted.
 const GLANCE: Duration = Duration::from_millis(50);
 
-impl Chat<'_> {
+pub struct Terminal<'a> {
+    pub session: &'a mut Session,
+    pub screen: Screen,
+    /// Events that came while a question stood, or while the user was typing.
+    pub held: VecDeque<Event>,
+}
+
+impl<'a> Terminal<'a> {
+    pub fn new(session: &'a mut Session) -> Self {
+        Self {
+            session,
+            screen: Screen::default(),
+            held: VecDeque::new(),
+        }
+    }
+
     pub fn ask_approval(&mut self, mut question: Question) -> anyhow::Result<()> {
         let id = question.id;
         let is_settled = |event: &Event| matches!(event, Event::Settled(settled) if *settled == id);
@@ -65,7 +80,7 @@ impl Chat<'_> {
                 None => self.screen.write(&choices(&question)),
             }
         };
-        self.front
+        self.session
             .answer(&question, answer, words.map(Objection::Message), WHO);
         Ok(())
     }
@@ -97,7 +112,7 @@ impl Chat<'_> {
             };
             self.screen.write(&format!("{how}, or your own words: "));
             let Some(typed) = self.read_line(&mut keyboard, |_| false)? else {
-                self.front.order(&Order::Answers(Err(
+                self.session.order(&Order::Answers(Err(
                     "they have left the question open".to_owned()
                 )));
                 return Ok(());
@@ -117,7 +132,7 @@ impl Chat<'_> {
                 labels.map_or(typed, |labels| labels.join(", ")).into(),
             );
         }
-        self.front.order(&Order::Answers(Ok(answers.into())));
+        self.session.order(&Order::Answers(Ok(answers.into())));
         Ok(())
     }
 
@@ -128,10 +143,10 @@ impl Chat<'_> {
         ends: impl Fn(&Event) -> bool,
     ) -> anyhow::Result<Option<String>> {
         loop {
-            while let Some(event) = self.front.next(Duration::ZERO)? {
+            while let Some(event) = self.session.next(Duration::ZERO)? {
                 if let Event::Signal(_) = event {
                     // The turn must stop before it hears the no and goes on.
-                    self.front.order(&Order::Interrupt);
+                    self.session.order(&Order::Interrupt);
                     self.held.push_front(event);
                     return Ok(None);
                 } else if ends(&event) {

@@ -1,17 +1,21 @@
 //! `--input-format stream-json`: a program that sends the messages and answers the questions.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, Read};
+use std::io;
 use std::sync::mpsc::Sender;
 
 use anyhow::{Context as _, bail, ensure};
+use cordon_files::Lines;
+use cordon_policy::tools::Mode;
 use cordon_protocol::agent::{News, Objection, Order, new_id};
 use cordon_protocol::approval::{Answer, Question, Subject};
-use cordon_text::printable;
+use cordon_protocol::frontend::{self, LONGEST_INPUT};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::front::{Event, Front};
-use super::headless::{LONGEST_INPUT, print_json};
+use crate::restrictions::{self, Unenforceable};
+use crate::screen::{print_json, warn};
+use crate::session::{Event, Session};
 
 const WHO: &str = "the program on standard input";
 
@@ -31,50 +35,56 @@ pub struct Host {
 enum Request {
     /// With the input that the host was shown.
     Approval(Box<Question>, Value),
-    Answers,
+    UserQuestion,
+}
+
+/// The outside of a message. Other members are skipped whatever their escapes or their depth.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope {
+    r#type: String,
+    response: ResponseEnvelope,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseEnvelope {
+    request_id: String,
 }
 
 impl Host {
     pub fn listen(events: Sender<Event>) -> Self {
         std::thread::spawn(move || {
-            let (mut stdin, mut line) = (io::stdin().lock(), Vec::new());
-            while let Ok(1..) = (&mut stdin)
-                .take(LONGEST_INPUT)
-                .read_until(b'\n', &mut line)
-            {
-                if !line.ends_with(b"\n") && line.len() as u64 == LONGEST_INPUT {
-                    let _ = stdin.skip_until(b'\n');
-                }
-                let _ = events.send(Event::Input(Some(
-                    String::from_utf8_lossy(&line).into_owned(),
-                )));
-                line.clear();
+            let mut lines = Lines::new(io::stdin().lock(), LONGEST_INPUT as usize);
+            while let Ok(Some(line)) = lines.read() {
+                let line = String::from_utf8_lossy(&line.bytes).into_owned();
+                let _ = events.send(Event::Input(Some(line)));
             }
             events.send(Event::Input(None))
         });
         Self::default()
     }
 
-    /// Gives a prompt's content, if that is what came.
-    pub fn take(&mut self, event: Event, front: &mut Front) -> io::Result<Option<Value>> {
+    /// Gives a prompt's content, if that is what came. Fails at a restriction that cannot be kept.
+    pub fn take(&mut self, event: Event, session: &mut Session) -> anyhow::Result<Option<Value>> {
         match event {
             Event::Input(Some(line)) => {
                 self.lines += 1;
-                match self.read(&line, front) {
+                match self.read(&line, session) {
                     Ok(prompt) => return Ok(prompt),
-                    Err(error) => say!(
-                        "line {} of the input is passed over: {}",
-                        self.lines,
-                        printable(format!("{error:#}"))
-                    ),
+                    Err(error) if error.is::<Unenforceable>() => return Err(error),
+                    Err(error) => warn(&format!(
+                        "line {} of the input is passed over: {error:#}",
+                        self.lines
+                    )),
                 }
                 self.has_erred = true;
             }
             Event::Input(None) => self.has_left = true,
-            Event::Asked(question) => self.ask_approval(question, front)?,
+            Event::Asked(question) => self.ask_approval(question, session)?,
             Event::News(News::Questions(call, input)) => {
                 self.ask(
-                    Request::Answers,
+                    Request::UserQuestion,
                     json!({"tool_name": "AskUserQuestion", "input": input, "tool_use_id": call}),
                 )?;
             }
@@ -82,7 +92,7 @@ impl Host {
                 |request| matches!(request, Request::Approval(question, _) if question.id == id),
             )?,
             Event::News(News::Idle) => {
-                self.withdraw(|request| matches!(request, Request::Answers))?
+                self.withdraw(|request| matches!(request, Request::UserQuestion))?
             }
             _ => {}
         }
@@ -91,16 +101,16 @@ impl Host {
                 self.settle(
                     request,
                     &json!({"message": "nobody is there to answer"}),
-                    front,
+                    session,
                 );
             }
         }
         Ok(None)
     }
 
-    fn read(&mut self, line: &str, front: &mut Front) -> anyhow::Result<Option<Value>> {
+    fn read(&mut self, line: &str, session: &mut Session) -> anyhow::Result<Option<Value>> {
         ensure!(
-            (line.len() as u64) < LONGEST_INPUT,
+            line.len() as u64 <= LONGEST_INPUT,
             "it is longer than {} MiB",
             LONGEST_INPUT >> 20
         );
@@ -108,7 +118,13 @@ impl Host {
         if line.is_empty() {
             return Ok(None);
         }
-        let message: Value = serde_json::from_str(line).context("it is not JSON")?;
+        let message: Value = match serde_json::from_str(line) {
+            Ok(message) => message,
+            Err(error) => {
+                self.take_unreadable(line, &error, session)?;
+                return Err(error).context("it is not JSON");
+            }
+        };
         match message["type"].as_str() {
             Some("user") => return content(&message["message"]["content"]).map(Some),
             Some("control_response") => {
@@ -118,39 +134,45 @@ impl Host {
                     .as_str()
                     .and_then(|id| self.open.remove(id))
                 {
-                    self.settle(
-                        request,
-                        if response["subtype"] == "success" {
-                            &response["response"]
-                        } else {
-                            &Value::Null
-                        },
-                        front,
-                    );
+                    let response = match response["subtype"] == "success" {
+                        true => &response["response"],
+                        false => &Value::Null,
+                    };
+                    restrictions::check_updates(&response["updatedPermissions"], mode(session)?)?;
+                    self.settle(request, response, session);
                 }
             }
-            Some("control_request") => {
-                let mut response = json!({"subtype": "success", "request_id": message["request_id"], "response": {}});
-                match message["request"]["subtype"].as_str() {
-                    Some("interrupt") => front.order(&Order::Interrupt),
-                    // Hooks that were accepted and never called would guard nothing.
-                    Some("initialize")
-                        if message["request"]["hooks"]
-                            .as_object()
-                            .is_none_or(|hooks| hooks.is_empty()) => {}
-                    _ => {
-                        response = json!({"subtype": "error", "request_id": message["request_id"], "error": "Cordon does not offer this"})
-                    }
-                }
-                print_json(&json!({"type": "control_response", "response": response}))?;
-            }
+            Some("control_request") => serve(&message["request_id"], &message["request"], session)?,
             Some("keep_alive") => {}
             _ => bail!("its type must be user, control_response or control_request"),
         }
         Ok(None)
     }
 
-    fn ask_approval(&mut self, question: Box<Question>, front: &Front) -> io::Result<()> {
+    /// What cannot be read neither drops a restriction nor leaves a question waiting.
+    fn take_unreadable(
+        &mut self,
+        line: &str,
+        error: &serde_json::Error,
+        session: &mut Session,
+    ) -> Result<(), Unenforceable> {
+        let Envelope { r#type, response } = serde_json::from_str(line).unwrap_or_default();
+        if r#type == "control_request" {
+            return Err(Unenforceable(format!(
+                "a request that cannot be read ({error})"
+            )));
+        }
+        if let Some(request) = self.open.remove(&response.request_id) {
+            self.settle(
+                request,
+                &json!({"message": "the answer could not be read"}),
+                session,
+            );
+        }
+        Ok(())
+    }
+
+    fn ask_approval(&mut self, question: Box<Question>, session: &Session) -> io::Result<()> {
         let (tool, input, call) = match (&question.call, &question.subject) {
             (Some(call), _) => (
                 call.tool.as_str(),
@@ -174,7 +196,7 @@ impl Host {
             .take_if(|(id, given)| call.as_ref() == Some(id) && *given == input)
             .is_some()
         {
-            front.answer(&question, Answer::Once, None, WHO);
+            session.answer(&question, Answer::Once, None, WHO);
             return Ok(());
         }
         let reason = format!("{} ({})", question.rule, question.source);
@@ -197,25 +219,27 @@ impl Host {
     }
 
     /// Anything but an allow is a no.
-    fn settle(&mut self, request: Request, response: &Value, front: &mut Front) {
+    fn settle(&mut self, request: Request, response: &Value, session: &mut Session) {
         let is_allowed = response["behavior"] == "allow";
         let (message, updated) = (
             response["message"].as_str().map(str::to_owned),
             &response["updatedInput"],
         );
         if !is_allowed && response["interrupt"] == true {
-            front.order(&Order::Interrupt);
+            session.order(&Order::Interrupt);
         }
         match request {
-            Request::Answers if is_allowed => {
-                front.order(&Order::Answers(Ok(updated["answers"].clone())))
+            Request::UserQuestion if is_allowed => {
+                session.order(&Order::Answers(Ok(updated["answers"].clone())))
             }
-            Request::Answers => front.order(&Order::Answers(Err(message.unwrap_or_default()))),
+            Request::UserQuestion => {
+                session.order(&Order::Answers(Err(message.unwrap_or_default())))
+            }
             Request::Approval(question, _) if !is_allowed => {
-                front.answer(&question, Answer::No, message.map(Objection::Message), WHO)
+                session.answer(&question, Answer::No, message.map(Objection::Message), WHO)
             }
             Request::Approval(question, shown) if updated.is_null() || *updated == shown => {
-                front.answer(&question, Answer::Once, None, WHO)
+                session.answer(&question, Answer::Once, None, WHO)
             }
             // What was shown must not run. The other input goes through the rules from the start.
             Request::Approval(question, _) => {
@@ -224,7 +248,7 @@ impl Host {
                     .as_ref()
                     .and_then(|call| call.tool_use_id.clone());
                 self.rewritten = call.map(|call| (call, updated.clone()));
-                front.answer(
+                session.answer(
                     &question,
                     Answer::No,
                     Some(Objection::Input(updated.clone())),
@@ -233,6 +257,40 @@ impl Host {
             }
         }
     }
+}
+
+fn mode(session: &Session) -> anyhow::Result<Mode> {
+    Mode::named(&session.request(&frontend::Request::Mode)?).context("the mode has no name")
+}
+
+/// Answers a request of the host's.
+fn serve(id: &Value, request: &Value, session: &mut Session) -> anyhow::Result<()> {
+    let mode = mode(session)?;
+    let checked = restrictions::check_request(request, mode);
+    let refusal = match (&checked, request["subtype"].as_str()) {
+        (Err(error), _) => Some(error.to_string()),
+        (_, Some("interrupt")) => {
+            session.order(&Order::Interrupt);
+            None
+        }
+        (_, Some("initialize")) => {
+            for member in restrictions::unfollowed(request) {
+                warn(&format!(
+                    "{member} in the initialize request is not supported, and is left out"
+                ));
+            }
+            None
+        }
+        (_, Some("set_permission_mode")) if request["mode"] == mode.name() => None,
+        _ => Some("Cordon does not offer this".to_owned()),
+    };
+    let response = match refusal {
+        None => json!({"subtype": "success", "request_id": id, "response": {}}),
+        Some(error) => json!({"subtype": "error", "request_id": id, "error": error}),
+    };
+    let printed = print_json(&json!({"type": "control_response", "response": response}));
+    checked?;
+    Ok(printed?)
 }
 
 fn content(content: &Value) -> anyhow::Result<Value> {

@@ -1,0 +1,25 @@
+//! The `cordon-agent` binary. `cordon agent` starts it once for each of its parts.
+//!
+//! It holds no key and makes no sandbox: whatever confines it is `cordon`.
+
+use std::process::ExitCode;
+
+use cordon_protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
+use cordon_protocol::frontend::{ARGUMENT, VERSION_LINE};
+
+fn main() -> ExitCode {
+    let first = std::env::args_os().nth(1).unwrap_or_default();
+    match first.to_str() {
+        Some(ARGUMENT) => cordon_frontend::main(),
+        Some(LOOP_ARGUMENT) => cordon_agent::main(),
+        Some(FILES_ARGUMENT) => cordon_agent::files(),
+        Some("--version" | "-V") => {
+            print!("{VERSION_LINE}");
+            ExitCode::SUCCESS
+        }
+        _ => {
+            eprintln!("cordon-agent is a part of Cordon: run `cordon agent`");
+            ExitCode::from(125)
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The built-in agent's front end: the process that has the terminal, or standard input and output.
+//!
+//! It draws what the loop says, and takes the user's answers to the supervisor. It has no key and
+//! reads no settings. `session` holds its lines to those two, for `headless` or for `interactive`.
+
+mod editor;
+mod headless;
+mod host;
+mod interactive;
+mod questions;
+mod restrictions;
+mod screen;
+mod session;
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use cordon_protocol::agent::Link;
+use cordon_protocol::frontend::{Interface, SIGNALS, Start, VERSION_LINE};
+use session::Session;
+
+/// The front end's process. The supervisor reports what goes wrong in it.
+pub fn main() -> ExitCode {
+    run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> anyhow::Result<()> {
+    // The terminal sends them to the supervisor too, which passes them on.
+    cordon_sys::signal::block(&SIGNALS);
+    io::stdout().write_all(VERSION_LINE.as_bytes())?;
+    let supervisor = Link(io::stdin().as_fd().try_clone_to_owned()?.into());
+    let (start, files): (Start, _) = supervisor.receive()?.context("the supervisor has gone")?;
+    let [agent, stdin, stdout] = <[_; 3]>::try_from(files)
+        .ok()
+        .context("a file is missing")?;
+    rustix::stdio::dup2_stdin(stdin)?;
+    rustix::stdio::dup2_stdout(stdout)?;
+
+    let mut session = Session::new(supervisor, Link(agent.into()));
+    let status = converse(&mut session, start);
+    Ok(session.exit(status)?)
+}
+
+/// Gives the exit status.
+fn converse(session: &mut Session, start: Start) -> anyhow::Result<u8> {
+    if let Some(socket) = &start.operator_socket {
+        session.listen_for_questions(socket)?;
+    }
+    match start.interface {
+        Interface::Terminal {
+            workspace,
+            history,
+            has_vi_keys,
+        } => {
+            let editor = editor::Editor::start(has_vi_keys, history, session.sender.clone())?;
+            interactive::run(session, editor, &workspace, start.prompt)
+        }
+        Interface::Headless { output, has_host } => {
+            let host = has_host.then(|| host::Host::listen(session.sender.clone()));
+            headless::run(session, start.prompt, output, host)
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The lines to the loop and to the supervisor. All that happens comes as one queue of events.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+use std::{io, thread};
+
+use anyhow::{Context as _, bail};
+use cordon_protocol::agent::{Link, News, Objection, Order};
+use cordon_protocol::approval::{Answer, Question};
+use cordon_protocol::control::Client;
+use cordon_protocol::frontend::{Request, Update};
+use serde_json::json;
+
+const SUPERVISOR_GONE: &str = "the supervisor has gone";
+
+pub enum Event {
+    News(News),
+    Asked(Box<Question>),
+    /// The question with this id waits no longer.
+    Settled(u64),
+    Signal(i32),
+    /// A line of the user's or the host's. `None` is the end.
+    Input(Option<String>),
+    /// The session cannot go on, for this reason.
+    Failed(String),
+}
+
+pub struct Session {
+    /// Orders that the loop has not finished.
+    pub unfinished: usize,
+    pub sender: Sender<Event>,
+    events: Receiver<Event>,
+    replies: Receiver<Result<String, String>>,
+    supervisor: Arc<Link>,
+    agent: Arc<Link>,
+}
+
+impl Session {
+    pub fn new(supervisor: Link, agent: Link) -> Self {
+        let ((sender, events), (replier, replies)) = (mpsc::channel(), mpsc::channel());
+        let session = Self {
+            // The supervisor has sent the first.
+            unfinished: 1,
+            sender,
+            events,
+            replies,
+            supervisor: Arc::new(supervisor),
+            agent: Arc::new(agent),
+        };
+        let agent = Arc::clone(&session.agent);
+        session.feed(move |events| {
+            while let Ok(Some((news, _))) = agent.receive() {
+                let _ = events.send(Event::News(news));
+            }
+        });
+        let supervisor = Arc::clone(&session.supervisor);
+        session.feed(move |events| {
+            while let Ok(Some((update, _))) = supervisor.receive() {
+                match update {
+                    Update::Reply(reply) => drop(replier.send(reply)),
+                    Update::Signal(signal) => drop(events.send(Event::Signal(signal))),
+                    Update::LoopEnded(how) => drop(events.send(Event::Failed(how))),
+                }
+            }
+            let _ = events.send(Event::Failed(SUPERVISOR_GONE.to_owned()));
+        });
+        session
+    }
+
+    /// Runs a source of events on a thread of its own.
+    fn feed(&self, source: impl FnOnce(Sender<Event>) + Send + 'static) {
+        let events = self.sender.clone();
+        thread::spawn(move || {
+            // The line editor's handler must interrupt the editor's read, and no other thread's.
+            cordon_sys::signal::block(&[libc::SIGWINCH]);
+            source(events);
+        });
+    }
+
+    /// As any operator would.
+    pub fn listen_for_questions(&self, socket: &Path) -> anyhow::Result<()> {
+        let mut client = Client::connect(socket)?;
+        client.call("approvals.listen", json!({}))?;
+        self.feed(move |events| {
+            while let Ok((method, params)) = client.notification() {
+                let event = match method.as_str() {
+                    "approvals.asked" => serde_json::from_value(params).ok().map(Event::Asked),
+                    "approvals.settled" => params["id"].as_u64().map(Event::Settled),
+                    _ => None,
+                };
+                event.map(|event| events.send(event));
+            }
+        });
+        Ok(())
+    }
+
+    /// If the loop has gone, an event says so.
+    pub fn order(&mut self, order: &Order) {
+        self.unfinished += usize::from(!matches!(order, Order::Interrupt | Order::Answers(_)));
+        let _ = self.agent.send(order, &[]);
+    }
+
+    /// Asks the supervisor, and waits until it has done the work.
+    pub fn request(&self, request: &Request) -> anyhow::Result<String> {
+        self.supervisor.send(request, &[])?;
+        let reply = self.replies.recv().context(SUPERVISOR_GONE)?;
+        reply.map_err(anyhow::Error::msg)
+    }
+
+    pub fn start_new_conversation(&mut self) -> anyhow::Result<()> {
+        self.order(&Order::End("clear".to_owned()));
+        self.unfinished += 1;
+        self.request(&Request::NewConversation).map(drop)
+    }
+
+    /// The next event within `time`. Fails once the session cannot go on.
+    pub fn next(&mut self, time: Duration) -> anyhow::Result<Option<Event>> {
+        let event = self.events.recv_timeout(time).ok();
+        match &event {
+            Some(Event::News(News::Fatal(why)) | Event::Failed(why)) => bail!("{why}"),
+            Some(Event::News(News::Idle)) => self.unfinished = self.unfinished.saturating_sub(1),
+            _ => {}
+        }
+        Ok(event)
+    }
+
+    /// Settles a question, unless that has happened elsewhere. `via` says how the answer came.
+    pub fn answer(
+        &self,
+        question: &Question,
+        answer: Answer,
+        objection: Option<Objection>,
+        via: &str,
+    ) {
+        let call = question.call.as_ref();
+        // If the supervisor has gone, an event says so.
+        let _ = self.request(&Request::Settle {
+            question: question.id,
+            answer,
+            objection: call
+                .and_then(|call| call.tool_use_id.clone())
+                .zip(objection),
+            via: via.to_owned(),
+        });
+    }
+
+    pub fn exit(self, status: anyhow::Result<u8>) -> io::Result<()> {
+        let status = status.map_err(|error| format!("{error:#}"));
+        self.supervisor.send(&Request::Exit(status), &[])
+    }
+}
