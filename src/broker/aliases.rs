@@ -12,13 +12,14 @@ use cordon_policy::{Effect, Rule, View};
 use rustix::fs::{AtFlags, CWD, FileType, Stat};
 use rustix::io::Result;
 
+use super::link_counts::LinkCounts;
 use super::object::{Inode, kind_of};
 use super::walk::{self, Unlistable};
 
 pub struct Aliases {
     /// Noted before the masks covered them.
     hidden: HashMap<Inode, Rule>,
-    writable_roots: Vec<PathBuf>,
+    pub(super) links: LinkCounts,
     /// Or the rule that stands in for all of them, if the walk failed.
     protected: OnceLock<std::result::Result<HashMap<Inode, Rule>, Rule>>,
 }
@@ -27,7 +28,7 @@ impl Aliases {
     pub fn new(hidden: HashMap<Inode, Rule>, writable_roots: Vec<PathBuf>) -> Self {
         Self {
             hidden,
-            writable_roots,
+            links: LinkCounts::new(writable_roots),
             protected: OnceLock::new(),
         }
     }
@@ -68,7 +69,7 @@ impl Aliases {
             .rules()
             .filter(|rule| matches!(rule.effect, Effect::DenyWrite | Effect::GitControl))
         {
-            let roots = self.writable_roots.iter().map(PathBuf::as_path);
+            let roots = self.links.writable_roots.iter().map(PathBuf::as_path);
             if !rule.is_glob || roots.clone().any(|root| rule.base.starts_with(root)) {
                 tops.push(rule.base);
             } else {

@@ -6,7 +6,7 @@ use rustix::fs::{AtFlags, FileType};
 use rustix::io::{Errno, Result};
 
 use super::call::{Name, Node};
-use super::object::Entry;
+use super::object::{Entry, has_several_names};
 use super::request::{Reply, Request};
 
 pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
@@ -39,15 +39,17 @@ pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
 }
 
 pub fn remove(request: &Request<'_>, name: &Name, flags: AtFlags) -> Result<Reply> {
-    let _held = request.hold_names()?;
-    let entry = request.entry(name, Access::Write)?;
-    if name.path.iter().all(|&byte| byte == b'/') && flags.contains(AtFlags::REMOVEDIR) {
-        return Err(Errno::BUSY);
-    }
-    if !entry.is_dots() {
-        let stat = occupant(request, &entry)?.ok_or(Errno::NOENT)?;
-        request.permit_removal(&entry, &stat)?;
-    }
+    let held = request.hold_names()?;
+    let (mut entry, has_other_names) = permit_remove(request, name, flags)?;
+    // A write that found the file by this name must not count its links after the name is gone.
+    let _held = if has_other_names {
+        drop(held);
+        let alone = request.hold_names_alone()?;
+        (entry, _) = permit_remove(request, name, flags)?;
+        alone
+    } else {
+        held
+    };
     request.check_waiting()?;
     let unlink = || rustix::fs::unlinkat(&entry.dir, entry.spelt(), flags);
     if entry.is_dots() {
@@ -56,6 +58,19 @@ pub fn remove(request: &Request<'_>, name: &Name, flags: AtFlags) -> Result<Repl
         request.recorded(Intent::Remove(&entry.path), unlink)?
     }
     Ok(Reply::Done)
+}
+
+/// Resolves a name that may be removed, and says whether its file has others.
+fn permit_remove(request: &Request<'_>, name: &Name, flags: AtFlags) -> Result<(Entry, bool)> {
+    let entry = request.entry(name, Access::Write)?;
+    if name.path.iter().all(|&byte| byte == b'/') && flags.contains(AtFlags::REMOVEDIR) {
+        return Err(Errno::BUSY);
+    } else if entry.is_dots() {
+        return Ok((entry, false));
+    }
+    let stat = occupant(request, &entry)?.ok_or(Errno::NOENT)?;
+    request.permit_removal(&entry, &stat)?;
+    Ok((entry, has_several_names(&stat)))
 }
 
 /// Resolves a name that something of type `kind` is to be made under. A name that is taken is no

@@ -8,11 +8,30 @@ use cordon_workspace::git::guard::Act;
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::{Errno, Result};
 
-use super::call::{Alteration, Subject};
+use super::call::{Alteration, Name, Subject};
+use super::hard_links::ATTEMPTS;
 use super::object::Object;
 use super::request::{Reply, Request};
+use super::spelling::SHORT_NAME_ATTRIBUTE;
 
 pub fn alter(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Result<Reply> {
+    let mut copy = None;
+    for _ in 0..ATTEMPTS {
+        match attempt(request, copy.as_ref().unwrap_or(subject), change)? {
+            Some(name) => {
+                copy = Some(Subject::Named {
+                    name,
+                    follow: false,
+                })
+            }
+            None => return Ok(Reply::Done),
+        }
+    }
+    Err(Errno::AGAIN)
+}
+
+/// Makes the change, or returns the name of a copy to which it has to be made instead.
+fn attempt(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Result<Option<Name>> {
     let held = request.hold_names()?;
     let object = request.object(subject)?;
     let act = match change {
@@ -25,9 +44,23 @@ pub fn alter(request: &Request<'_>, subject: &Subject, change: &Alteration) -> R
     match (change, object.kind()) {
         (Alteration::Length(_), FileType::Directory) => return Err(Errno::ISDIR),
         (Alteration::Length(_), kind) if kind != FileType::RegularFile => return Err(Errno::INVAL),
+        (Alteration::SetAttribute { key, .. }, _) if key == SHORT_NAME_ATTRIBUTE => {
+            return Err(Errno::OPNOTSUPP);
+        }
         _ => request.permit_alteration(&object, act)?,
     }
     request.check_waiting()?;
+    // Package managers set the mode of each program that they have linked from a store.
+    if matches!(change, Alteration::Mode(mode) if mode.bits() == object.stat.st_mode & 0o7777)
+        && object.kind() == FileType::RegularFile
+        && object.stat.st_nlink > 1
+    {
+        return Ok(None);
+    }
+    if request.is_linked_outside(&object)? {
+        drop(held);
+        return request.copy_up(&object).map(Some);
+    }
     let intent = if act == Act::Write {
         Intent::Write
     } else {
@@ -38,7 +71,7 @@ pub fn alter(request: &Request<'_>, subject: &Subject, change: &Alteration) -> R
         drop(held);
         perform(&object, matches!(subject, Subject::Open(_)), change)
     })?;
-    Ok(Reply::Done)
+    Ok(None)
 }
 
 /// The descriptor forms are quicker, but need a file that `is_open` and not just found.

@@ -86,6 +86,9 @@ pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {
     if object.tie != Tie::Unlinked || object.stat.st_nlink > 0 {
         request.permit(Change::Alter, &object.path, &object.aliases)?;
     }
+    if enters_a_place(request, &object.path, &entry) && request.is_linked_outside(&object)? {
+        return Err(Errno::XDEV);
+    }
     request.check_waiting()?;
     request.keep_apart(&object)?;
     let from = (object.tie == Tie::Named).then_some(object.path.as_path());
@@ -104,7 +107,15 @@ pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {
             )
         },
     )?;
+    request.broker.aliases.links.note_link(&object);
     Ok(Reply::Done)
+}
+
+/// The walls let the command write in the sandbox's own places, so no file with a name outside may
+/// get there. With namespaces they are mounts of their own, and the kernel gives `EXDEV` itself.
+fn enters_a_place(request: &Request<'_>, from: &Path, to: &Entry) -> bool {
+    let view = &request.broker.view;
+    view.place_of(&to.path).is_some() && view.place_of(from).is_none()
 }
 
 fn mount_of(file: impl AsFd) -> Result<u64> {
@@ -115,6 +126,15 @@ fn permit_move(request: &Request<'_>, from: &Entry, moved: &Stat, to: &Entry) ->
     request.permit_removal(from, moved)?;
     request.permit(Change::Move(kind_of(moved)), &to.path, &to.aliases)?;
     let view = &request.broker.view;
+    // The other mounts of a directory are known by the paths that they had at the start.
+    if view.files.holds_a_mirror(&from.path) {
+        return Err(Errno::BUSY);
+    }
+    if enters_a_place(request, &from.path, to)
+        && (moved.st_nlink > 1 || kind_of(moved) == FileType::Directory)
+    {
+        return Err(Errno::XDEV);
+    }
     let is_plain = |entry: &Entry| {
         view.place_of(&entry.path)
             .is_some_and(|place| place.is_plain)

@@ -90,3 +90,7 @@ impl Object {
 pub fn kind_of(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
+
+pub fn has_several_names(stat: &Stat) -> bool {
+    stat.st_nlink > 1 && kind_of(stat) != FileType::Directory
+}

@@ -10,15 +10,14 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::call::Name;
+use super::hard_links::ATTEMPTS;
 use super::judge::Change;
 use super::object::{Entry, Lookup, Object, Tie};
 use super::request::{Reply, Request};
-use super::resolve;
+use super::{paths, resolve, spelling};
 
 /// `O_TMPFILE` without the `O_DIRECTORY` that is part of it.
 const UNNAMED: OFlags = OFlags::TMPFILE.difference(OFlags::DIRECTORY);
-/// How often a creation is tried again when another process makes the same name first.
-const ATTEMPTS: usize = 64;
 
 #[derive(Clone, Copy)]
 struct How(OFlags);
@@ -74,7 +73,9 @@ pub fn open(request: &Request<'_>, name: &Name, flags: OFlags, mode: Mode) -> Re
     } else {
         Access::Write
     };
+    let mut copy = None;
     for _ in 0..ATTEMPTS {
+        let name = copy.as_ref().unwrap_or(name);
         let held = request.hold_names()?;
         let found = request.lookup(name, how.follows(), how.has(OFlags::CREATE), access)?;
         request.check_waiting()?;
@@ -99,6 +100,11 @@ pub fn open(request: &Request<'_>, name: &Name, flags: OFlags, mode: Mode) -> Re
                 if let Some(reply) = admit(request, &object, how)? {
                     return Ok(reply);
                 }
+                if how.alters() && request.is_linked_outside(&object)? {
+                    drop(held);
+                    copy = Some(request.copy_up(&object)?);
+                    continue;
+                }
                 let open = || {
                     drop(held);
                     reopen(request, &object, how).map(|file| how.reply(file))
@@ -114,29 +120,23 @@ pub fn open(request: &Request<'_>, name: &Name, flags: OFlags, mode: Mode) -> Re
     Err(Errno::AGAIN)
 }
 
-/// Looks at a read, and leaves it to the kernel unless a rule refuses it.
+/// Looks at a read, and leaves it to the kernel if it has found the file and no rule refuses it.
+/// A lookup that fails here is never tried again there, where it might succeed.
 fn watch(request: &Request<'_>, name: &Name, how: How) -> Result<Reply> {
     let broker = request.broker;
     if let Some(absolute) = request.absolute(name)
         && !broker.aliases.any_hidden()
-        && broker
-            .view
-            .read(&resolve::extended("/".into(), &absolute))
-            .allowed
-        && matches!(
-            resolve::open_real(&absolute, OFlags::empty()),
-            Ok(_) | Err(Errno::NOENT)
-        )
+        && let path = paths::extended("/".into(), &absolute)
+        && !spelling::is_ambiguous(&path)
+        && broker.view.read(&path).allowed
+        && let found @ (Ok(_) | Err(Errno::NOENT)) = paths::open_real(&absolute, OFlags::empty())
     {
-        return Ok(Reply::Resume);
+        return found.map(|_| Reply::Resume);
     }
-    match request.lookup(name, how.follows(), false, Access::Read) {
-        Ok(Lookup::Found(object)) => request.permit_read(&object)?,
-        Ok(Lookup::Missing(entry)) => return Err(missing(request, &entry, Access::Read)),
-        // The kernel has the better answer, and any refusal has been reported.
-        Err(_) => {}
+    match request.lookup(name, how.follows(), false, Access::Read)? {
+        Lookup::Found(object) => request.permit_read(&object).map(|()| Reply::Resume),
+        Lookup::Missing(entry) => Err(missing(request, &entry, Access::Read)),
     }
-    Ok(Reply::Resume)
 }
 
 fn missing(request: &Request<'_>, entry: &Entry, access: Access) -> Errno {

@@ -5,17 +5,18 @@
 //! because `/proc/self` must mean the caller and not the broker.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use cordon_policy::Access;
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use super::call::{Name, Subject};
 use super::object::{Entry, Lookup, Object, Tie, kind_of};
+use super::paths::{self, extended, open_real, split_last};
 use super::request::Request;
 
 /// The kernel's `MAXSYMLINKS`.
@@ -25,43 +26,6 @@ const DELETED: &[u8] = b" (deleted)";
 const DIRECTORY: OFlags = OFlags::PATH
     .union(OFlags::DIRECTORY)
     .union(OFlags::NOFOLLOW);
-
-/// Opens an absolute path that holds no symlink, without access to the file.
-pub fn open_real(path: &[u8], flags: OFlags) -> Result<OwnedFd> {
-    rustix::fs::openat2(
-        CWD,
-        path,
-        OFlags::PATH | flags,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
-}
-
-/// Appends `relative` to `path`, taking `..` by the letter.
-pub fn extended(mut path: PathBuf, relative: &[u8]) -> PathBuf {
-    path.reserve(relative.len() + 1);
-    for component in relative.split_str("/") {
-        match component {
-            b"" | b"." => {}
-            b".." => drop(path.pop()),
-            name => path.push(OsStr::from_bytes(name)),
-        }
-    }
-    path
-}
-
-/// Splits off the last component: what precedes it, the component, and whether a slash follows.
-fn split_last(path: &[u8]) -> (&[u8], &[u8], bool) {
-    let end = path
-        .iter()
-        .rposition(|&byte| byte != b'/')
-        .map_or(0, |last| last + 1);
-    let start = path[..end].rfind_byte(b'/').map_or(0, |slash| slash + 1);
-    match end {
-        0 => (path, b".", false),
-        _ => (&path[..start], &path[start..end], end < path.len()),
-    }
-}
 
 impl Request<'_> {
     /// `name` as an absolute path that may still hold dots and symlinks, if the kernel can say
@@ -115,20 +79,24 @@ impl Request<'_> {
                     Lookup::Missing(_) => Err(Errno::NOENT),
                 }
             }
-            Subject::Base(number) => self.describe(self.directory(*number)?),
+            Subject::Base(number) => self.describe(self.directory(*number)?, Access::Write),
             Subject::Open(number) => {
                 let fd = self.descriptor(*number)?;
                 if rustix::fs::fcntl_getfl(&fd)?.contains(OFlags::PATH) {
                     return Err(Errno::BADF);
                 }
-                self.describe(fd)
+                self.describe(fd, Access::Write)
             }
         }
     }
 
-    /// Asks the kernel where an open file is now.
-    fn describe(&self, fd: OwnedFd) -> Result<Object> {
-        let mut path = rustix::fs::readlink(fd.as_raw_fd().to_string(), Vec::new())?.into_bytes();
+    /// Asks the kernel where an open file is now. Nothing is changed from a directory whose path it
+    /// cannot give, since the journal and the scrub could not follow.
+    fn describe(&self, fd: OwnedFd, access: Access) -> Result<Object> {
+        let mut path = match paths::path_of(&fd) {
+            Err(Errno::NAMETOOLONG) if access == Access::Read => paths::path_of_deep(&fd),
+            path => path,
+        }?;
         let stat = rustix::fs::fstat(&fd)?;
         let is_really_called_that = |path: &[u8]| {
             rustix::fs::lstat(path)
@@ -149,7 +117,10 @@ impl Request<'_> {
             let is_ours = tie == Tie::Named && is_really_called_that(&path);
             tie = if is_ours { tie } else { Tie::Foreign };
         }
-        let path = PathBuf::from(OsString::from_vec(path));
+        let mut path = PathBuf::from(OsString::from_vec(path));
+        if matches!(tie, Tie::Named | Tie::Unlinked) {
+            self.respell(access, &mut path, &mut aliases)?;
+        }
         self.keep_out_of_broker(&path)?;
         Ok(Object {
             fd,
@@ -200,21 +171,15 @@ impl Walk<'_> {
             let (parent, last, slash) = split_last(&absolute);
             if let Ok(dir) = open_real(parent, OFlags::DIRECTORY) {
                 let path = extended("/".into(), &absolute);
-                self.request.keep_out_of_broker(&path)?;
-                return Ok(Entry {
-                    dir,
-                    name: last.to_vec(),
-                    slash,
-                    path,
-                    aliases: Vec::new(),
-                });
+                return self.arrive(dir, (last, slash), path, Vec::new());
             }
         }
         let (dir, path) = match name.path.first() {
             None => return Err(Errno::NOENT),
             Some(b'/') => root()?,
             Some(_) => {
-                let base = self.request.describe(self.request.directory(name.base)?)?;
+                let base = self.request.directory(name.base)?;
+                let base = self.request.describe(base, self.access)?;
                 (base.fd, base.path)
             }
         };
@@ -247,7 +212,7 @@ impl Walk<'_> {
                     continue;
                 }
                 Err(Errno::NOTDIR) => self.read_link(&dir, &at, component),
-                Err(errno) => Err(errno),
+                Err(errno) => self.own_descriptor(&at, component, errno).map(Link::Magic),
             };
             let link = link.map_err(|errno| {
                 self.request
@@ -279,7 +244,18 @@ impl Walk<'_> {
                 }
             }
         }
-        let path = extended(at, last);
+        self.arrive(dir, (last, slash), extended(at, last), aliases)
+    }
+
+    /// Ends a walk at the component `last` of `dir`.
+    fn arrive(
+        &self,
+        dir: OwnedFd,
+        (last, slash): (&[u8], bool),
+        mut path: PathBuf,
+        mut aliases: Vec<PathBuf>,
+    ) -> Result<Entry> {
+        self.request.respell(self.access, &mut path, &mut aliases)?;
         self.request.keep_out_of_broker(&path)?;
         Ok(Entry {
             dir,
@@ -306,9 +282,10 @@ impl Walk<'_> {
                 Ok(fd) => fd,
                 Err(Errno::NOENT) => return Ok(Lookup::Missing(entry)),
                 Err(errno) => {
-                    return Err(self
-                        .request
-                        .dead_end(self.access, &parent, &entry.path, errno));
+                    let own = self.own_descriptor(&parent, &entry.name, errno);
+                    let (request, path) = (self.request, &entry.path);
+                    break own
+                        .map_err(|errno| request.dead_end(self.access, &parent, path, errno))?;
                 }
             };
             let stat = rustix::fs::fstat(&fd)?;
@@ -337,6 +314,20 @@ impl Walk<'_> {
             return Err(Errno::NOTDIR);
         }
         Ok(Lookup::Found(object))
+    }
+
+    /// A process that is not dumpable can look into its own `/proc/PID/fd`, and the broker cannot.
+    /// Finds `name` there by other means, if that is why its lookup in `at` gave `errno`.
+    fn own_descriptor(&self, at: &Path, name: &[u8], errno: Errno) -> Result<Object> {
+        let request = self.request;
+        let number = name.to_str().ok().and_then(|name| name.parse().ok());
+        match number.filter(|_| errno == Errno::ACCESS) {
+            Some(number) if at == Path::new(&format!("/proc/{}/fd", request.process()?)) => {
+                let fd = request.descriptor(number).map_err(|_| Errno::NOENT)?;
+                request.describe(fd, self.access)
+            }
+            _ => Err(errno),
+        }
     }
 
     /// Reads the symlink `name` in `dir`, as the caller would see it. `ENOTDIR` if it is none.
@@ -369,33 +360,14 @@ impl Walk<'_> {
         }
         request.keep_out_of_broker(at)?;
         request
-            .describe(rustix::fs::openat(dir, name, OFlags::PATH, Mode::empty())?)
+            .describe(
+                rustix::fs::openat(dir, name, OFlags::PATH, Mode::empty())?,
+                self.access,
+            )
             .map(Link::Magic)
     }
 }
 
 fn root() -> Result<(OwnedFd, PathBuf)> {
     Ok((open_real(b"/", OFlags::DIRECTORY)?, "/".into()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_last_component_is_split_off_with_its_slash() {
-        let split = |path: &'static str| {
-            let (parent, last, slash) = split_last(path.as_bytes());
-            (parent.to_str().unwrap(), last.to_str().unwrap(), slash)
-        };
-        assert_eq!(split("a"), ("", "a", false));
-        assert_eq!(split("/a//b//"), ("/a//", "b", true));
-        assert_eq!(split("a/.."), ("a/", "..", false));
-        assert_eq!(split("//"), ("//", ".", false));
-    }
-
-    #[test]
-    fn dots_never_lead_above_the_root() {
-        assert_eq!(extended("/a".into(), b"./b//../../../c/"), Path::new("/c"));
-    }
 }

@@ -1,7 +1,7 @@
 //! Visits everything beneath a directory, following no symlink.
 
 use std::ffi::OsStr;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::object::{PATH_MAX, kind_of};
+use super::paths::{open_real, split_last};
 
 /// One thing that a walk came upon.
 pub struct Found<'a> {
@@ -40,9 +41,7 @@ pub fn beneath(
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW;
         match rustix::fs::openat(dir, name, flags, Mode::empty()).and_then(Dir::new::<OwnedFd>) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
-            Err(Errno::ACCESS) if unlistable == Unlistable::Skip && !is_only_locked(dir, name) => {
-                Ok(None)
-            }
+            Err(Errno::ACCESS) if unlistable == Unlistable::Skip && !is_own(dir, name) => Ok(None),
             other => other.map(Some),
         }
     };
@@ -86,7 +85,13 @@ pub fn beneath(
 }
 
 /// Whether a directory that cannot be listed is the user's own, so that `chmod` would open it.
-pub fn is_only_locked(dir: BorrowedFd<'_>, name: &OsStr) -> bool {
+pub fn is_only_locked(dir: &Path) -> bool {
+    let (parent, name, _) = split_last(dir.as_os_str().as_bytes());
+    let parent = open_real(parent, OFlags::DIRECTORY);
+    parent.is_ok_and(|parent| is_own(parent.as_fd(), OsStr::from_bytes(name)))
+}
+
+fn is_own(dir: BorrowedFd<'_>, name: &OsStr) -> bool {
     let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW);
     let is_fixed = || {
         let found = rustix::fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty());

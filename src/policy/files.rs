@@ -3,13 +3,16 @@
 //! Everything is readable until a deny says otherwise, and nothing is writable until an allow
 //! does. A read deny yields to a narrower allow of at least its [`Standing`]. A write deny yields
 //! to no allow. Either yields to a later `!pattern` in its own list.
+//!
+//! A deny also holds wherever a [`Mirror`] shows the same files. An allow holds only where it says.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::matcher::{Case, Hit, Hits, Matcher};
-use super::pattern::{Pattern, names};
+use super::mirror::{Mirror, depth, is_within};
+use super::pattern::Pattern;
 use super::{Layer, Rule};
 
 /// How closely reads are watched. A greater level is stricter.
@@ -123,6 +126,7 @@ pub struct FileRules {
     allow_write: Matcher,
     deny_write: Matcher,
     except_write: Matcher,
+    mirrors: Vec<Mirror>,
     readable: Rule,
     unwritable: Rule,
 }
@@ -144,6 +148,7 @@ impl FileRules {
             allow_write: Matcher::new(case),
             deny_write: Matcher::new(Case::Ignored),
             except_write: Matcher::new(Case::Ignored),
+            mirrors: Vec::new(),
             readable: Rule::built_in("default", "what no rule hides is readable"),
             unwritable: Rule::built_in("default", "only the workspace is writable"),
         }
@@ -177,8 +182,61 @@ impl FileRules {
         });
     }
 
+    /// The mirror by which `path` shows what lies at `original`, on the mount at `mount_point`.
+    /// There is none if it would carry no deny.
+    pub fn mirror(&self, original: &Path, mount_point: &Path, path: &Path) -> Option<Mirror> {
+        let holds_a_grant = self
+            .rules()
+            .any(|rule| rule.effect == Effect::AllowWrite && is_within(rule.base, path));
+        let mirror = Mirror::new(original, mount_point, path, holds_a_grant);
+        let carries = |denies: &Matcher| {
+            denies.goes_beneath(original) || !carried(denies, &mirror, original).is_empty()
+        };
+        (carries(&self.deny_read) || carries(&self.deny_write)).then_some(mirror)
+    }
+
+    pub fn set_mirrors(&mut self, mirrors: Vec<Mirror>) {
+        self.mirrors = mirrors;
+    }
+
+    pub fn mirrors(&self) -> &[Mirror] {
+        &self.mirrors
+    }
+
+    /// Whether a mirror lies at or beneath `dir`.
+    pub fn holds_a_mirror(&self, dir: &Path) -> bool {
+        self.mirrors
+            .iter()
+            .any(|mirror| is_within(mirror.path(), dir))
+    }
+
+    /// The other paths of the file at `path`.
+    fn originals(&self, path: &Path) -> impl Iterator<Item = (&Mirror, PathBuf)> {
+        let mirrors = self.mirrors.iter();
+        mirrors.filter_map(move |mirror| Some((mirror, mirror.original_of(path)?)))
+    }
+
     pub fn read(&self, path: &Path) -> Verdict<'_> {
-        self.read_against(self.deny_read.hits(path), path)
+        let here = self.read_against(self.deny_read.hits(path), path);
+        if !here.allowed {
+            return here;
+        }
+        let mut elsewhere = self.originals(path).map(|(mirror, original)| {
+            let mut denies = carried(&self.deny_read, mirror, &original);
+            denies.retain(|deny| !self.reopens_in(mirror, path, *deny));
+            self.read_against(denies, &original)
+        });
+        elsewhere.find(|verdict| !verdict.allowed).unwrap_or(here)
+    }
+
+    /// Whether an allow of `path` that is written for the mirror is narrower than a carried deny.
+    fn reopens_in(&self, mirror: &Mirror, path: &Path, deny: Hit) -> bool {
+        let top = depth(mirror.path());
+        let depth = (deny.depth + top).saturating_sub(depth(mirror.original()));
+        self.allow_read.hits(path).into_iter().any(|allow| {
+            self.entries[allow.id as usize].base_depth >= top
+                && self.reopens(allow, Hit { depth, ..deny })
+        })
     }
 
     fn read_against(&self, denies: Hits, path: &Path) -> Verdict<'_> {
@@ -230,10 +288,21 @@ impl FileRules {
 
     /// The write deny that prevails at `path`, whatever the allows and the read rules say.
     pub(super) fn write_deny(&self, path: &Path) -> Option<Verdict<'_>> {
-        self.write_deny_among(self.deny_write.hits(path), path)
+        let here = self.write_deny_among(self.deny_write.hits(path), path);
+        let elsewhere = self.originals(path).filter_map(|(mirror, original)| {
+            self.write_deny_among(carried(&self.deny_write, mirror, &original), &original)
+        });
+        let prevailing = elsewhere.fold(here, |best, deny| self.weightier(best, deny))?;
+        let verdict = self.denial(prevailing);
+        // The broker's exceptions go by the path, and so cannot be made to another path's deny.
+        let is_here = here.is_some_and(|here| here.id == prevailing.id);
+        Some(Verdict {
+            git_control: verdict.git_control && is_here,
+            ..verdict
+        })
     }
 
-    fn write_deny_among(&self, denies: Hits, path: &Path) -> Option<Verdict<'_>> {
+    fn write_deny_among(&self, denies: Hits, path: &Path) -> Option<Hit> {
         if denies.is_empty() {
             return None;
         }
@@ -241,8 +310,7 @@ impl FileRules {
         let holding = denies
             .into_iter()
             .filter(|&deny| !exceptions.iter().any(|&e| self.excepts(e, deny)));
-        let prevailing = holding.fold(None, |best, deny| self.weightier(best, deny));
-        prevailing.map(|deny| self.denial(deny))
+        holding.fold(None, |best, deny| self.weightier(best, deny))
     }
 
     /// The deny that holds at `path` in `place`, which is the sandbox's own. The built-in rules protect
@@ -253,7 +321,7 @@ impl FileRules {
         access: Access,
         path: &Path,
     ) -> Option<Verdict<'_>> {
-        let depth = names(place).count() as u32;
+        let depth = depth(place);
         let aimed = |denies: &Matcher| -> Hits {
             let all = denies.hits(path);
             let is_wider = |hit: &Hit| {
@@ -270,7 +338,7 @@ impl FileRules {
         if !read.allowed || access == Access::Read {
             return Some(read).filter(|read| !read.allowed);
         }
-        let deny = self.write_deny_among(aimed(&self.deny_write), path)?;
+        let deny = self.denial(self.write_deny_among(aimed(&self.deny_write), path)?);
         Some(Verdict {
             git_control: deny.git_control && self.write_allow(path).is_some(),
             ..deny
@@ -317,30 +385,38 @@ impl FileRules {
             .map(|entry| (&entry.rule, entry.is_contents))
     }
 
-    /// Whether something beneath `dir` could get another read verdict than `dir` does.
-    pub fn reads_vary_beneath(&self, dir: &Path) -> bool {
-        if self.read(dir).allowed {
-            self.deny_read.goes_beneath(dir)
-        } else {
-            self.allow_read.goes_beneath(dir) || self.except_read.goes_beneath(dir)
-        }
-    }
-
-    /// Likewise for either kind of access.
+    /// Whether something beneath `dir` could get another verdict than `dir` does.
     pub fn varies_beneath(&self, access: Access, dir: &Path) -> bool {
-        let writes_vary = || match self.write(dir) {
-            verdict if verdict.allowed => self.deny_write.goes_beneath(dir),
-            verdict if verdict.by_default => self.allow_write.goes_beneath(dir),
-            _ => self.read(dir).allowed && self.except_write.goes_beneath(dir),
+        let reaches = |rules: &Matcher| {
+            rules.goes_beneath(dir)
+                || self
+                    .originals(dir)
+                    .any(|(_, original)| rules.goes_beneath(&original))
         };
-        self.reads_vary_beneath(dir) || access == Access::Write && writes_vary()
+        let is_readable = self.read(dir).allowed;
+        let reads_vary = match is_readable {
+            true => reaches(&self.deny_read),
+            false => reaches(&self.allow_read) || reaches(&self.except_read),
+        };
+        let writes_vary = || match self.write(dir) {
+            verdict if verdict.allowed => reaches(&self.deny_write) || self.holds_a_mirror(dir),
+            verdict if verdict.by_default => self.allow_write.goes_beneath(dir),
+            _ => is_readable && reaches(&self.except_write),
+        };
+        reads_vary || access == Access::Write && writes_vary()
     }
 
     /// The deny that names `path` as an ancestor of what it protects: `.claude` for
     /// `**/.claude/settings.json`, but not just any directory under a `**`. A symlink there would
     /// lead the protected name to an unprotected place.
     pub fn guards_beneath(&self, path: &Path) -> Option<Verdict<'_>> {
-        let depth = names(path).count() as u32;
+        let mut elsewhere = self.originals(path);
+        self.guards_beneath_here(path)
+            .or_else(|| elsewhere.find_map(|(_, original)| self.guards_beneath_here(&original)))
+    }
+
+    fn guards_beneath_here(&self, path: &Path) -> Option<Verdict<'_>> {
+        let depth = depth(path);
         let mut prevailing = None;
         for (denies, exceptions) in [
             (&self.deny_write, &self.except_write),
@@ -409,4 +485,11 @@ impl FileRules {
                 && (exception.depth == deny.depth + 1 || excepting.base_depth > deny.depth);
         reaches && exception.id > deny.id && excepting.rule.list == denying.rule.list
     }
+}
+
+/// The denies of `original` that hold in `mirror` too.
+fn carried(denies: &Matcher, mirror: &Mirror, original: &Path) -> Hits {
+    let mut hits = denies.hits(original);
+    hits.retain(|hit| hit.depth >= mirror.least_depth);
+    hits
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::mirror::is_within;
 use super::{Access, Effect, FileRules, Layer, Rule, Standing, Verdict};
 
 /// Each sandbox gets its own of these, unless a rule makes the host's writable.
@@ -54,16 +55,6 @@ impl Place {
     fn holds(&self, path: &Path) -> bool {
         is_within(path, self.path()) && !self.shared().any(|shared| is_within(path, shared))
     }
-}
-
-/// `Path::starts_with` for paths that are already normal, several times faster.
-fn is_within(path: &Path, dir: &Path) -> bool {
-    let (path, dir) = (
-        path.as_os_str().as_encoded_bytes(),
-        dir.as_os_str().as_encoded_bytes(),
-    );
-    path.strip_prefix(dir)
-        .is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
 }
 
 /// What a confined command may read and write.

@@ -279,3 +279,73 @@ fn secret_variables_are_nowhere_in_the_sandbox() {
         );
     }
 }
+
+/// Python that goes down into folders whose path is longer than the kernel can give.
+const DESCEND: &str = "import os
+for _ in range(22): os.makedirs('d' * 200, exist_ok=True); os.chdir('d' * 200)
+";
+
+#[test]
+fn a_read_that_the_broker_cannot_follow_is_not_left_to_the_kernel() {
+    let attempts = "
+def show(*args, **keys):
+    try: print(os.read(os.open(*args, **keys), 99).decode())
+    except OSError: pass
+up = '../' * 22
+show(up + 'late', 0)
+show('/proc/self/cwd/' + up + 'late', 0)
+late = os.open(up + 'late', os.O_PATH)
+show('', 1 << 26, dir_fd=late)
+show('deep', 0)
+show(up + 'README.md', 0)
+import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+show('/dev/fd/%d' % late, 0)
+show('/dev/fd/%d' % os.open(up + 'README.md', 0), 0)";
+    let script = r#"echo ready; read _; python3 -ISc "$0""#;
+    for level in ["logged", "exact"] {
+        let world = World::new();
+        world
+            .command("python3")
+            .arg("-c")
+            .arg(format!("{DESCEND}open('deep', 'w').write('deep')"))
+            .run()
+            .ok();
+        let flags = [
+            "run",
+            "--settings",
+            &reads(level),
+            "--deny-read",
+            "late",
+            "sh",
+            "-c",
+            script,
+        ];
+        let running = world
+            .cordon(flags)
+            .arg([DESCEND, attempts].concat())
+            .spawn();
+        running.wait_for("ready");
+        world.write("late", "SECRET");
+        running
+            .wait()
+            .prints("ready\ndeep\nA project.\n\nA project.\n\n");
+        let control = world
+            .unconfined(script)
+            .arg([DESCEND, attempts].concat())
+            .run();
+        assert!(control.stdout.matches("SECRET").count() >= 3, "{control}");
+    }
+}
+
+#[test]
+fn a_glob_hides_a_file_at_any_depth_and_the_run_starts() {
+    let world = World::new();
+    let write =
+        format!("{DESCEND}open('.env', 'w').write('SECRET'); open('plain', 'w').write('plain')");
+    world.command("python3").args(["-c", &write]).run().ok();
+    let script = format!("python3 -ISc \"{DESCEND}os.system('cat .env plain')\"");
+    for level in LEVELS {
+        at(&world, level, &DENY_ENV, &script).run().prints("plain");
+    }
+    world.confined(&script).run().prints("SECRETplain");
+}

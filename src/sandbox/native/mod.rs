@@ -10,6 +10,7 @@ mod init;
 pub mod landlock;
 pub mod layout;
 mod limits;
+mod mirrors;
 pub mod mounts;
 mod namespaces;
 mod network;

@@ -16,7 +16,7 @@ use cordon_policy::{Backing, DEVICES};
 use cordon_protocol::broker::Failure;
 use cordon_sys::{self as sys, errno_of};
 use cordon_text::printable;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags as Attributes, MountPropagationFlags, MoveMountFlags,
@@ -381,8 +381,7 @@ fn new_file_system(
 
 /// Finds `path` itself, following no symlink.
 pub fn locate(path: &Path) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    cordon_broker::open_real(path.as_os_str().as_encoded_bytes(), OFlags::NOFOLLOW)
 }
 
 fn clone_host(path: &Path) -> Result<OwnedFd> {

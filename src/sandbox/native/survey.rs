@@ -10,10 +10,11 @@ use cordon_broker::{Inode, is_only_locked};
 use cordon_policy::{Access, Backing, Effect, Layer, Rule, View};
 use cordon_protocol::broker::Failure;
 use cordon_text::printable;
-use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir};
+use rustix::fs::{FileType, Mode, OFlags, RawDir};
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
+use super::mirrors;
 use super::mounts::locate;
 use crate::failure::Step;
 
@@ -81,7 +82,8 @@ fn outermost(mut paths: Vec<&Path>) -> Vec<PathBuf> {
     paths.into_iter().map(PathBuf::from).collect()
 }
 
-/// Surveys the tree. Where a hidden name is a symlink, `view` comes to hide its target too.
+/// Surveys the tree. `view` comes to hide the target of a hidden symlink too, and to keep its denies
+/// on the other mounts of each file system.
 pub fn take(view: &mut View) -> std::result::Result<Survey, Failure> {
     let mut edges = BTreeMap::new();
     let mut to_walk = Vec::new();
@@ -101,6 +103,9 @@ pub fn take(view: &mut View) -> std::result::Result<Survey, Failure> {
     to_walk.dedup();
     edges.extend(walk(view, Access::Read, &to_walk)?);
     hide_targets(view, &mut edges);
+    let mirrors = mirrors::find(&view.files).step("reading the mount table")?;
+    view.files.set_mirrors(mirrors);
+    edges.extend(mirrored_edges(view, &edges));
 
     let cache = view
         .places()
@@ -163,6 +168,32 @@ fn hide_targets(view: &mut View, edges: &mut BTreeMap<PathBuf, FileType>) {
             edges.insert(target, kind);
         }
     }
+}
+
+/// Where the mirrors show what is hidden, and what is shown again inside that.
+fn mirrored_edges(view: &View, edges: &BTreeMap<PathBuf, FileType>) -> BTreeMap<PathBuf, FileType> {
+    let mut images = Vec::new();
+    for mirror in view.files.mirrors() {
+        // What cannot be reached by the rule's own path may be reachable by the mirror's.
+        let named = view
+            .files
+            .rules()
+            .filter(|rule| rule.effect == Effect::DenyRead)
+            .map(|rule| rule.base);
+        let originals = edges.keys().map(PathBuf::as_path).chain(named);
+        images.extend(originals.filter_map(|original| mirror.image_of(original)));
+        images.push(mirror.path().into());
+    }
+    let is_edge = |path: &PathBuf| {
+        path.parent()
+            .is_some_and(|parent| view.read(parent).allowed != view.read(path).allowed)
+    };
+    let found = images
+        .into_iter()
+        .filter_map(|path| kind_at(&path).ok().map(|kind| (path, kind)));
+    found
+        .filter(|(path, _)| view.place_of(path).is_none() && is_edge(path))
+        .collect()
 }
 
 /// Looks at the hidden files, and at those directly in a hidden folder. Going deeper would cost a
@@ -230,8 +261,7 @@ pub fn walk(
             match list(view, access, &dir, &mut buffer, &mut edges, &mut deeper) {
                 Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
                 // What the survey cannot list the command cannot, unless it may change the mode.
-                Err(Errno::ACCESS)
-                    if !(view.write(&dir).allowed && is_only_locked(CWD, dir.as_os_str())) => {}
+                Err(Errno::ACCESS) if !(view.write(&dir).allowed && is_only_locked(&dir)) => {}
                 failed => {
                     outcome = failed.step(format_args!(
                         "looking for hidden files in {}",
@@ -276,11 +306,11 @@ fn list(
     edges: &mut Vec<(PathBuf, FileType)>,
     deeper: &mut Vec<PathBuf>,
 ) -> Result<()> {
-    let fd = rustix::fs::open(
-        dir,
-        OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let fd = match rustix::fs::open(dir, flags, Mode::empty()) {
+        Err(Errno::NAMETOOLONG) => rustix::fs::openat(locate(dir)?, c".", flags, Mode::empty()),
+        fd => fd,
+    }?;
     let is_allowed = view.decide(access, dir).allowed;
     let mut entries = RawDir::new(&fd, buffer.spare_capacity_mut());
     let mut path = dir.to_owned();
