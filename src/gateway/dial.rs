@@ -4,6 +4,7 @@ use std::io;
 use std::net::IpAddr;
 
 use cordon_policy::network::{Host, NetVerdict, NetworkPolicy};
+use hyper::StatusCode;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -24,6 +25,37 @@ pub async fn open(attempt: Attempt<'_>) -> Result<TcpStream, Failure> {
             let proxy = proxy.map_err(|cause| attempt.unreachable(cause))?;
             through(attempt, proxy).await
         }
+    }
+}
+
+/// The proxy, if any, that takes the target's `http://` requests.
+pub fn proxy_for_plain_http(attempt: Attempt<'_>) -> Result<Option<&Proxy>, Failure> {
+    let proxy = attempt.gate.routes.for_plain_http(attempt.target);
+    proxy
+        .transpose()
+        .map_err(|cause| attempt.unreachable(cause))
+}
+
+/// Judges the target, and gives a stream for requests that take [`Proxy::route`].
+pub async fn for_plain_http(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
+    match proxy.socks {
+        true => through(attempt, proxy).await,
+        false => to_proxy(attempt, proxy).await,
+    }
+}
+
+/// An HTTP proxy's demand for a login is no response for the client, which has none to give.
+pub fn check_login(
+    attempt: Attempt<'_>,
+    proxy: Option<&Proxy>,
+    status: StatusCode,
+) -> Result<(), Failure> {
+    match proxy {
+        Some(proxy) if !proxy.socks && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            let cause = io::Error::other("it answered 407: it wants a valid login");
+            Err(attempt.unreachable(proxy.blame(cause)))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -49,7 +81,7 @@ pub async fn directly(attempt: Attempt<'_>) -> Result<TcpStream, Failure> {
 
 /// A stream to `proxy`, which will be given the target by name. The proxy picks the address, so
 /// the target is refused if any that we know of is.
-pub async fn to_proxy(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
+async fn to_proxy(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
     let Attempt { gate, target, .. } = attempt;
     let rule = attempt.admit().await?;
     refuse_any(attempt, &gate.resolver.resolve_if_quick(&target.host).await)?;
@@ -61,7 +93,7 @@ pub async fn to_proxy(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, 
     within(attempt, async { connect.await.map_err(|e| proxy.blame(e)) }).await
 }
 
-pub async fn through(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
+async fn through(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
     let mut stream = to_proxy(attempt, proxy).await?;
     within(attempt, proxy.open_tunnel(&mut stream, attempt.target)).await?;
     Ok(stream)

@@ -1,4 +1,7 @@
 //! One HTTP request of the supervisor's own, judged and routed as a confined program's would be.
+//!
+//! Every request is judged and logged. Its connection serves the next one only if a rule allowed it,
+//! not a person, and only for as long as that same policy is in force.
 
 use std::io;
 use std::sync::Arc;
@@ -6,19 +9,25 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cordon_audit::Log;
+use cordon_http::{Error, Link, Route};
 use cordon_policy::network;
 use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1;
-use hyper::header::{HOST, HeaderValue};
-use hyper::{Request, Response, Uri};
-use hyper_util::rt::TokioIo;
+use hyper::body::Incoming;
+use hyper::header::HOST;
+use hyper::{Request, Response};
+use tokio::time::timeout;
 
 use super::dial;
 use super::gate::{Attempt, Failure, Gate, Via};
+use super::pool::Connection;
 use super::rules::{Passage, Rules};
-use super::stream::{Activity, Io};
+use super::stream::Activity;
 use super::target::target_of;
 use super::tls::Tls;
+use super::upstream::Proxy;
+
+/// How long after the end of a response its connection may take to be ready for another.
+const READY_TIME: Duration = Duration::from_secs(1);
 
 /// A part of a response.
 pub enum Arrival {
@@ -65,7 +74,8 @@ pub fn stream(
         Tls::new(None, None),
         1,
     );
-    let passage = Passage::open(&gate.rules, log, None, &Activity::default());
+    let activity = Activity::default();
+    let passage = Passage::open(&gate.rules, log, None, &activity);
     let attempt = Attempt {
         gate: &gate,
         caller: None,
@@ -73,17 +83,18 @@ pub fn stream(
         target: &target,
         via: Via::Http,
     };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let fetched = runtime.block_on(async {
+    let forbidden = || {
+        let why = format!("the connection to {target} is no longer allowed");
+        io::Error::new(io::ErrorKind::PermissionDenied, why)
+    };
+    let fetched = gate.rules.pool.runtime()?.block_on(async {
         tokio::select! {
+            biased;
+            () = activity.ended() => Err(forbidden()),
             fetched = exchange(attempt, secure, request, take) => Ok(fetched),
-            () = give_up => Err(io::ErrorKind::TimedOut),
+            () = give_up => Err(io::ErrorKind::TimedOut.into()),
         }
     });
-    // A lookup that hangs must not outlast the time.
-    runtime.shutdown_background();
     fetched?.map_err(|failure| match &failure {
         Failure::Refused { remedy, .. } => io::Error::new(
             io::ErrorKind::PermissionDenied,
@@ -99,46 +110,81 @@ async fn exchange(
     request: Request<Bytes>,
     mut take: impl FnMut(Arrival) -> bool,
 ) -> Result<(), Failure> {
-    let (mut head, body) = request.into_parts();
-    let (method, path) = (head.method.as_str(), head.uri.path());
-    let whole_path = head
-        .uri
-        .query()
-        .map_or(path.to_owned(), |query| format!("{path}?{query}"));
-    attempt.admit().await?;
-    attempt
-        .admit_request(&network::Request::new(method, path), method, &whole_path)
-        .await?;
-    let stream = dial::open(attempt).await?;
-    let talk = async {
-        let stream: Box<dyn Io> = match secure {
-            true => Box::new(
-                attempt
-                    .gate
-                    .tls
-                    .connect(stream, &attempt.target.host, Vec::new())
-                    .await?,
-            ),
-            false => Box::new(stream),
-        };
-        let authority = head
-            .uri
-            .authority()
-            .map_or("", |authority| authority.as_str());
-        head.headers.insert(HOST, HeaderValue::from_str(authority)?);
-        head.uri = Uri::try_from(whole_path)?;
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let (head, mut body) = sender
-            .send_request(Request::from_parts(head, Full::new(body)))
-            .await?
-            .into_parts();
-        let mut wants_more = take(Arrival::Head(head));
-        while wants_more && let Some(frame) = body.frame().await {
-            wants_more = take(Arrival::Data(frame?.into_data().unwrap_or_default()));
-        }
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
+    let Attempt { gate, target, .. } = attempt;
+    let (method, uri) = (request.method().as_str(), request.uri());
+    let whole_path = uri.path_and_query().map_or("/", |whole| whole.as_str());
+    let policy = gate.policy();
+    let rule = attempt.admit().await?;
+    let seen = network::Request::new(method, uri.path());
+    attempt.admit_request(&seen, method, whole_path).await?;
+
+    let mut connection = gate.rules.pool.take(target, secure, &policy);
+    if connection.client.ready().await {
+        attempt.note(&policy, |reach| reach.address = connection.address);
+        attempt.record_allowed(&rule, Some("over a connection that was open".to_owned()));
+    }
+    let (head, mut body) = send(attempt, &connection, request).await?.into_parts();
+    let mut wants_more = take(Arrival::Head(head));
+    while wants_more && let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| attempt.unreachable(io::Error::other(error)))?;
+        wants_more = take(Arrival::Data(frame.into_data().unwrap_or_default()));
+    }
+    if wants_more
+        && policy.decide(&target.host, Some(target.port)).allowed()
+        && timeout(READY_TIME, connection.client.ready()).await == Ok(true)
+    {
+        connection.address = attempt.passage.and_then(|passage| passage.address(target));
+        gate.rules.pool.put(connection);
+        // A swap since the judgement did not see this one.
+        gate.rules.close_idle();
+    }
+    Ok(())
+}
+
+async fn send(
+    attempt: Attempt<'_>,
+    connection: &Connection,
+    mut request: Request<Bytes>,
+) -> Result<Response<Incoming>, Failure> {
+    request.headers_mut().remove(HOST);
+    let proxy = match connection.secure {
+        true => None,
+        false => dial::proxy_for_plain_http(attempt)?,
     };
-    talk.await
-        .map_err(|error| attempt.unreachable(io::Error::other(error)))
+    let response = loop {
+        let route = proxy.map_or(Route::Server, Proxy::route);
+        let link = link(attempt, connection.secure, proxy);
+        match connection
+            .client
+            .send(request.clone().map(Full::new), route, link)
+            .await
+        {
+            Ok(response) => break response,
+            // The one idle connection is gone, so the next turn dials.
+            Err(Error::Stale(error)) if error.is_canceled() || request.method().is_safe() => {}
+            Err(Error::Stale(error)) => return Err(attempt.unreachable(io::Error::other(error))),
+            Err(Error::Failed(cause)) => return Err(attempt.unreachable(cause)),
+            Err(Error::Dial(failure)) => return Err(failure),
+        }
+    };
+    dial::check_login(attempt, proxy, response.status())?;
+    Ok(response)
+}
+
+async fn link(attempt: Attempt<'_>, secure: bool, proxy: Option<&Proxy>) -> Result<Link, Failure> {
+    let stream = match proxy {
+        Some(proxy) => dial::for_plain_http(attempt, proxy).await?,
+        None => dial::open(attempt).await?,
+    };
+    if !secure {
+        return Ok(Link::http1(stream));
+    }
+    let secured = attempt
+        .gate
+        .tls
+        .connect(stream, &attempt.target.host, Vec::new())
+        .await;
+    secured
+        .map(Link::http1)
+        .map_err(|cause| attempt.unreachable(cause))
 }

@@ -38,6 +38,7 @@ mod lock;
 mod names;
 #[cfg(target_os = "linux")]
 mod pipes;
+mod pool;
 mod proxy;
 mod publish;
 mod relay;

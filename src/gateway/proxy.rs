@@ -4,7 +4,6 @@ use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
 
 use cordon_policy::network::Host;
-use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -13,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::gate::{Client, Failure, Via};
-use super::http::{self, Origin, reply};
+use super::http::{self, Origin, Reply, Upload};
 use super::lock::lock;
 use super::relay::Unflushed;
 use super::stream::{Body, Watched};
@@ -33,7 +32,9 @@ pub async fn serve(client: Arc<Client>, inside: TcpStream, unflushed: Unflushed)
     // An HTTP client waits for its answer, so it leaves nothing behind when it exits.
     drop(unflushed);
     let last_origin = Mutex::new(None);
-    let service = service_fn(|request| handle(&client, &last_origin, request));
+    let service = service_fn(|request| {
+        http::respond(request, |request| handle(&client, &last_origin, request))
+    });
     let io = TokioIo::new(Watched::new(inside, Vec::new(), &client.activity));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -53,16 +54,14 @@ pub async fn serve(client: Arc<Client>, inside: TcpStream, unflushed: Unflushed)
 async fn handle(
     client: &Arc<Client>,
     last_origin: &Mutex<Option<Arc<Origin>>>,
-    request: Request<Incoming>,
-) -> hyper::Result<Response<Body>> {
+    request: Request<Upload>,
+) -> Result<Response<Body>, Reply> {
     let is_connect = request.method() == Method::CONNECT;
-    let (target, secure) = match target_of(request.uri(), is_connect) {
-        Ok(target) => target,
-        Err(why) => return Ok(reply::text(StatusCode::BAD_REQUEST, &why)),
-    };
+    let (target, secure) = target_of(request.uri(), is_connect)
+        .map_err(|why| Reply::Text(StatusCode::BAD_REQUEST, why))?;
     if is_connect {
         client.passage.forget();
-        return Ok(connect(Arc::clone(client), target, request).await);
+        return connect(Arc::clone(client), target, request).await;
     }
     let origin = {
         let mut last = lock(last_origin);
@@ -81,13 +80,10 @@ async fn handle(
 async fn connect(
     client: Arc<Client>,
     target: Target,
-    request: Request<Incoming>,
-) -> Response<Body> {
+    request: Request<Upload>,
+) -> Result<Response<Body>, Reply> {
     let unflushed = client.gate.relay.hold();
-    let server = match dial::open(client.attempt(&target, Via::Connect)).await {
-        Ok(server) => server,
-        Err(failure) => return reply::failure(&failure),
-    };
+    let server = dial::open(client.attempt(&target, Via::Connect)).await?;
     let upgrade = hyper::upgrade::on(request);
     tokio::spawn(async move {
         let (early, inside) = {
@@ -112,7 +108,7 @@ async fn connect(
         .run()
         .await;
     });
-    Response::new(Body::default())
+    Ok(Response::new(Body::default()))
 }
 
 async fn serve_socks(

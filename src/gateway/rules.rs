@@ -15,6 +15,7 @@ use cordon_protocol::net::Caller;
 
 use super::approval::{Approval, Approver, longest};
 use super::lock::lock;
+use super::pool::Pool;
 use super::resolver::is_own;
 use super::stream::Activity;
 use super::target::Target;
@@ -28,6 +29,7 @@ pub struct Rules {
     /// The session's variables that name the operator's proxies.
     proxies: Environment,
     pub(super) approver: OnceLock<Arc<dyn Approver>>,
+    pub(super) pool: Pool,
     /// By address.
     open: Mutex<HashMap<usize, Weak<Passage>>>,
 }
@@ -62,6 +64,7 @@ impl Rules {
             proxies,
             policy: Mutex::new(Arc::new(policy.clone())),
             approver: OnceLock::new(),
+            pool: Pool::default(),
             open: Mutex::default(),
         })
     }
@@ -91,10 +94,16 @@ impl Rules {
         // Confined programs were given the certificate authority, or none, at the start.
         policy.options.termination = self.policy().options.termination.clone();
         *lock(&self.policy) = Arc::new(policy);
+        self.close_idle();
         let open: Vec<_> = lock(&self.open).values().cloned().collect();
         open.iter()
             .filter_map(Weak::upgrade)
             .for_each(|passage| passage.check());
+    }
+
+    /// Closes the supervisor's own idle connections, if an earlier policy allowed them.
+    pub(super) fn close_idle(&self) {
+        self.pool.retain(&self.policy());
     }
 
     /// The rule that the connection now breaks, if any.
@@ -189,11 +198,19 @@ impl Passage {
     }
 
     pub fn approval(&self, target: &Target) -> Option<Approval> {
-        lock(&self.reached)
-            .iter()
-            .find(|reach| reach.target == *target)?
-            .approval
-            .clone()
+        self.about(target, |reach| reach.approval.clone())
+    }
+
+    pub fn address(&self, target: &Target) -> Option<IpAddr> {
+        self.about(target, |reach| reach.address)
+    }
+
+    fn about<T>(&self, target: &Target, read: impl FnOnce(&Reach) -> Option<T>) -> Option<T> {
+        read(
+            lock(&self.reached)
+                .iter()
+                .find(|reach| reach.target == *target)?,
+        )
     }
 
     /// Ends the connection if the policy in force is against it.

@@ -3,11 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
+use cordon_http::Io;
 use cordon_policy::network::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::stream::Io;
 use super::target::Target;
 
 pub const VERSION: u8 = 5;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use cordon_http::Io;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
@@ -14,9 +15,6 @@ use super::limits;
 use super::lock::lock;
 
 pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, hyper::Error>;
-
-pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
 /// When a connection last moved a byte, and whether it must end.
 #[derive(Clone)]
@@ -49,11 +47,15 @@ impl Activity {
         self.0.1.set(()).is_ok()
     }
 
+    pub async fn ended(&self) {
+        self.0.1.wait().await;
+    }
+
     /// Runs `work` until it ends, or the connection is ended or has been idle for too long.
     pub async fn unless_idle<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
-            _ = self.0.1.wait() => None,
+            () = self.ended() => None,
             done = work => Some(done),
             () = self.quiet_for(limits::IDLE_TIME) => None,
         }

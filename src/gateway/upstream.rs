@@ -4,6 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use cordon_http::{Io, Route};
 use cordon_policy::network::{Host, HostPattern, Upstreams};
 use cordon_text::printable;
 use percent_encoding::percent_decode_str;
@@ -11,7 +12,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use url::{Position, Url};
 
-use super::stream::Io;
 use super::target::Target;
 use super::{limits, socks};
 
@@ -172,10 +172,18 @@ impl Proxy {
     }
 
     /// The value for `Proxy-Authorization`.
-    pub fn authorization(&self) -> Option<String> {
+    fn authorization(&self) -> Option<String> {
         let (user, password) = self.login.as_ref()?;
         let pair = [&user[..], password].join(&b':');
         Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+    }
+
+    /// How a plain HTTP request is worded for it.
+    pub fn route(&self) -> Route {
+        match self.socks {
+            true => Route::Server,
+            false => Route::Proxy(self.authorization()),
+        }
     }
 
     pub fn blame(&self, error: io::Error) -> io::Error {

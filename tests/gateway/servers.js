@@ -59,6 +59,8 @@ function web(request, response) {
       return pipeline(bulk(1024), response, ignore);
     case "/closing":
       return response.end("hello\n", () => setTimeout(() => request.socket.destroy(), 20));
+    case "/dying":
+      return request.once("data", () => request.stream.session.destroy());
     case "/events":
       waiting = response;
       return response.write("first\n");

@@ -283,3 +283,20 @@ fn an_upload_that_goes_nowhere_still_reads_the_reason() {
         assert!(!net.seen().contains("HTTP/"));
     }
 }
+
+#[test]
+fn an_http2_upload_reads_the_answer_however_late_it_comes() {
+    let net = Internet::new();
+    net.network(
+        json!({"tlsTerminate": {}, "allowedDomains": ["a.test"], "denyWrite": ["a.test/hello"]}),
+    );
+    let upload = "head -c 30000000 /dev/zero \
+        | curl -sS --http2 -w 'version %{http_version}' --data-binary @-";
+    for (request, reason) in [
+        ("https://a.test/dying", "cannot reach a.test:443"),
+        ("--limit-rate 100k https://a.test/hello", "is refused"),
+    ] {
+        let ran = net.confined(format!("{upload} {request}")).run();
+        ran.ok().stdout_has(reason).stdout_has("version 2");
+    }
+}

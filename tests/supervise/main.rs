@@ -7,6 +7,7 @@ mod approvals;
 mod claude;
 mod commands;
 mod hooks;
+mod keep_alive;
 mod other;
 mod protocol;
 mod reload;

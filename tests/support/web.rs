@@ -24,7 +24,7 @@ impl Request {
         self.headers.get(name).map_or("", String::as_str)
     }
 
-    fn read(stream: &TcpStream) -> Option<Self> {
+    pub fn read(stream: &TcpStream) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let first = line(&mut reader)?;
         let mut words = first.split(' ').map(str::to_owned);

@@ -2,27 +2,22 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 
+use cordon_http::tls::{self, TlsStream};
 use cordon_policy::audit::Destination;
 use cordon_text::printable;
-use rustls::RootCertStore;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 
 pub enum Stream {
     Plain(TcpStream),
-    Secure(Box<TlsStream<TcpStream>>),
+    Secure(Box<TlsStream>),
 }
 
 pub struct Connector<'a> {
     destination: &'a Destination,
     ca_file: Option<&'a Path>,
     /// Kept while it works, so that replaced roots are read after the first failure.
-    tls: Option<TlsConnector>,
+    tls: Option<tls::Connector>,
 }
 
 impl<'a> Connector<'a> {
@@ -42,22 +37,16 @@ impl<'a> Connector<'a> {
             return Ok(Stream::Plain(stream));
         }
         let tls = self.tls.take().map_or_else(|| self.configure(), Ok)?;
-        let name = ServerName::try_from(host).map_err(io::Error::other)?;
-        let stream = tls.connect(name, stream).await?;
+        let stream = tls.connect(stream, host, Vec::new()).await?;
         self.tls = Some(tls);
         Ok(Stream::Secure(Box::new(stream)))
     }
 
-    fn configure(&self) -> io::Result<TlsConnector> {
-        let certificates = match self.ca_file {
-            None => rustls_native_certs::load_native_certs().certs,
-            Some(file) => CertificateDer::pem_file_iter(file)
-                .and_then(Iterator::collect)
+    fn configure(&self) -> io::Result<tls::Connector> {
+        Ok(tls::Connector::trusting(match self.ca_file {
+            None => tls::system_roots(),
+            Some(file) => tls::read_roots(file)
                 .map_err(|why| io::Error::other(format!("{}: {why}", printable(file))))?,
-        };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates);
-        let config = cordon_tls::client_builder().with_root_certificates(roots);
-        Ok(Arc::new(config.with_no_client_auth()).into())
+        }))
     }
 }

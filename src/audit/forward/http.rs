@@ -4,15 +4,13 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
+use cordon_http::{Client, Error, Link, Route};
 use cordon_policy::audit::Destination;
 use cordon_text::printable;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
-use hyper::{Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper::{Request, StatusCode};
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Failure;
 use super::connection::Stream;
@@ -60,32 +58,33 @@ fn headers(file: &Path) -> io::Result<HeaderMap> {
 
 /// Returns how many records the receiver dropped, and why. OTLP forbids sending those again.
 pub async fn send(
-    to: Stream,
+    to: &Destination,
+    stream: Stream,
     request: Request<Full<Bytes>>,
 ) -> Result<Option<(u64, String)>, Failure> {
-    let answer = match to {
-        Stream::Plain(stream) => exchange(stream, request).await,
-        Stream::Secure(stream) => exchange(stream, request).await,
+    let link = match stream {
+        Stream::Plain(stream) => Link::http1(stream),
+        Stream::Secure(stream) => Link::http1(stream),
     };
-    let answer = answer.map_err(io::Error::other)?;
+    let client = Client::new(to.host.authority(to.port), to.tls);
+    let answer = client
+        .send(request, Route::Server, async { Ok(link) })
+        .await;
+    let answer = answer.map_err(|error| match error {
+        Error::Dial(error) | Error::Failed(error) => error,
+        Error::Stale(error) => io::Error::other(error),
+    })?;
     let refusal = format!("it answered {}", answer.status());
     match answer.status() {
-        status if status.is_success() => Ok(dropped(answer.body())),
+        status if status.is_success() => {
+            let body = Limited::new(answer.into_body(), LONGEST_ANSWER)
+                .collect()
+                .await;
+            Ok(body.ok().and_then(|body| dropped(&body.to_bytes())))
+        }
         StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Err(Failure::Stuck(refusal)),
         _ => Err(io::Error::other(refusal).into()),
     }
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    request: Request<Full<Bytes>>,
-) -> hyper::Result<Response<Bytes>> {
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = Limited::new(body, LONGEST_ANSWER).collect().await;
-    let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-    Ok(Response::from_parts(head, body))
 }
 
 fn dropped(answer: &[u8]) -> Option<(u64, String)> {

@@ -140,7 +140,9 @@ impl<'a> Courier<'a> {
                 Protocol::Otlp => {
                     let headers = self.forwarding.headers_file.as_deref();
                     let request = http::request(self.destination, headers, records, self.machine)?;
-                    if let Some((count, why)) = http::send(stream, request).await? {
+                    if let Some((count, why)) =
+                        http::send(self.destination, stream, request).await?
+                    {
                         self.dropped = (self.dropped.0.saturating_add(count), why);
                     }
                 }

@@ -2,33 +2,32 @@
 
 mod headers;
 mod origin;
-pub mod reply;
+mod reply;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use cordon_http::Io;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Method, Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncReadExt, copy_bidirectional};
 use tokio::time::timeout;
 
 pub use origin::Origin;
+pub use reply::{Reply, Upload, respond};
 
 use super::gate::{Failure, Via};
 use super::limits;
-use super::stream::{Body, Io};
+use super::stream::Body;
 use cordon_policy::Rule;
 use cordon_policy::network;
 
 /// How long a first line may take before the stream counts as some other protocol.
 const SNIFF_TIME: Duration = Duration::from_millis(500);
-/// How long the body of a refused request is read and thrown away.
-const DISCARD_TIME: Duration = Duration::from_secs(2);
 /// The log gets this much of a path.
 const LOGGED_PATH: usize = 200;
 
@@ -58,7 +57,10 @@ pub async fn is_request(from: &mut impl Io, bytes: &mut Vec<u8>) -> bool {
 /// Serves the requests that a client sends inside a tunnel, in either version of HTTP.
 pub async fn serve(origin: Origin, inside: impl Io) {
     let origin = Arc::new(origin);
-    let service = service_fn(|request| forward(Arc::clone(&origin), request));
+    let service = service_fn(|request| {
+        let origin = Arc::clone(&origin);
+        respond(request, |request| forward(origin, request))
+    });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -78,34 +80,22 @@ pub async fn serve(origin: Origin, inside: impl Io) {
         .await;
 }
 
-/// An error drops the client's connection, as the server dropped ours. Clients know when they
-/// may then send the request again, and the gateway does not.
 pub async fn forward(
     origin: Arc<Origin>,
-    mut request: Request<Incoming>,
-) -> hyper::Result<Response<Body>> {
+    mut request: Request<Upload>,
+) -> Result<Response<Body>, Reply> {
     let gate = &origin.client.gate;
+    let text = |status, message: &str| Err(Reply::Text(status, message.to_owned()));
     if request.method() == Method::CONNECT {
-        return Ok(reply::text(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "no CONNECT inside a tunnel",
-        ));
+        return text(StatusCode::METHOD_NOT_ALLOWED, "no CONNECT inside a tunnel");
     }
     if headers::size(request.headers()) > limits::HEAD_BYTES {
-        return Ok(reply::text(
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            "the request's head is too large",
-        ));
+        let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+        return text(status, "the request's head is too large");
     }
-    if let Err(failure) = hold_host(&origin, &request) {
-        let mut response = reply::failure(&failure);
-        *response.status_mut() = StatusCode::MISDIRECTED_REQUEST;
-        return Ok(refuse(request, response).await);
-    }
+    hold_host(&origin, &request).map_err(Reply::Misdirected)?;
     let upgrades = headers::prepare_request(request.headers_mut());
-    if let Err(failure) = judge(&origin, &request, upgrades).await {
-        return Ok(refuse(request, reply::failure(&failure)).await);
-    }
+    judge(&origin, &request, upgrades).await?;
     let policy = gate.policy();
     // A person who lets a connection through has not been asked about a credential.
     let is_listed = !policy
@@ -116,10 +106,7 @@ pub async fn forward(
         .then(|| gate.secrets.inject(&origin.name, request.headers_mut()))
         .flatten();
     let inside = upgrades.then(|| hyper::upgrade::on(&mut request));
-    let mut response = match origin.send(request).await {
-        Ok(response) => response?,
-        Err(failure) => return Ok(reply::failure(&failure)),
-    };
+    let mut response = origin.send(request).await?;
     let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     match inside {
         Some(inside) if switched => {
@@ -127,10 +114,10 @@ pub async fn forward(
             tokio::spawn(join_upgraded(Arc::clone(&origin), inside, outside));
         }
         None if switched => {
-            return Ok(reply::text(
+            return text(
                 StatusCode::BAD_GATEWAY,
                 "the server switched protocols unasked",
-            ));
+            );
         }
         _ => {}
     }
@@ -145,19 +132,9 @@ pub async fn forward(
     })
 }
 
-/// HTTP/2 resets a stream whose body is left unread, and curl then drops the answer with its reason.
-async fn refuse(request: Request<Incoming>, answer: Response<Body>) -> Response<Body> {
-    if request.version() == Version::HTTP_2 {
-        let mut body = request.into_body();
-        let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-        let _ = timeout(DISCARD_TIME, discard).await;
-    }
-    answer
-}
-
 /// Inside a tunnel, a request must be for the name that was judged. Servers that share an address
 /// route by this header.
-fn hold_host(origin: &Origin, request: &Request<Incoming>) -> Result<(), Failure> {
+fn hold_host(origin: &Origin, request: &Request<Upload>) -> Result<(), Failure> {
     if origin.via == Via::Http {
         // The URL was judged, and the header is made from it.
         return Ok(());
@@ -188,11 +165,7 @@ fn hold_host(origin: &Origin, request: &Request<Incoming>) -> Result<(), Failure
         .refuse(&rule, Some(detail), remedy))
 }
 
-async fn judge(
-    origin: &Origin,
-    request: &Request<Incoming>,
-    upgrades: bool,
-) -> Result<(), Failure> {
+async fn judge(origin: &Origin, request: &Request<Upload>, upgrades: bool) -> Result<(), Failure> {
     let (method, path) = (request.method().as_str(), request.uri().path());
     // A GET that opens a two-way channel, or says that it means another method, is no read.
     let disguised = upgrades || headers::overrides_method(request.headers());

@@ -124,8 +124,8 @@ mod tests {
 
     /// The handshake message, without its record header, made long by its ALPN list.
     fn hello_for(name: &'static str) -> Vec<u8> {
-        let config =
-            super::super::client_builder().with_root_certificates(rustls::RootCertStore::empty());
+        let config = cordon_http::tls::client_builder()
+            .with_root_certificates(rustls::RootCertStore::empty());
         let mut config = config.with_no_client_auth();
         config.alpn_protocols = (0..20).map(|n| vec![b'a' + n; 200]).collect();
         let mut client =

@@ -8,27 +8,24 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustls::pki_types::ServerName;
+use rustls::ServerConfig;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsAcceptor;
 
 pub use authority::Authority;
 pub use hello::{ACCESS_DENIED, Hello, Opening, read_opening};
 
 use super::limits;
+use cordon_http::tls::{Connector, TlsStream, provider, system_roots};
 use cordon_policy::network::{Host, Termination};
-use cordon_tls::{client_builder, provider};
-
-pub type ServerStream = tokio_rustls::client::TlsStream<TcpStream>;
 
 pub struct Tls {
     authority: Option<Authority>,
     /// Loading the system's roots takes milliseconds, so it waits for the first use.
-    verifying: OnceLock<Arc<ClientConfig>>,
+    verifying: OnceLock<Connector>,
     pub handshake_time: Duration,
     pub tunnels: Semaphore,
 }
@@ -55,23 +52,12 @@ impl Tls {
         stream: TcpStream,
         host: &Host,
         protocols: Vec<Vec<u8>>,
-    ) -> io::Result<ServerStream> {
-        let config = self.verifying.get_or_init(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Arc::new(
-                client_builder()
-                    .with_root_certificates(roots)
-                    .with_no_client_auth(),
-            )
-        });
-        let name = ServerName::try_from(host.to_string()).map_err(io::Error::other)?;
-        let connector = TlsConnector::from(Arc::clone(config));
-        timeout(
-            self.handshake_time,
-            connector.with_alpn(protocols).connect(name, stream),
-        )
-        .await?
+    ) -> io::Result<TlsStream> {
+        let connector = self
+            .verifying
+            .get_or_init(|| Connector::trusting(system_roots()));
+        let handshake = connector.connect(stream, host.to_string(), protocols);
+        timeout(self.handshake_time, handshake).await?
     }
 
     pub fn acceptor(&self, host: &Host, protocols: Vec<Vec<u8>>) -> Option<TlsAcceptor> {

@@ -35,7 +35,7 @@ pub fn install(
     env: &mut Environment,
 ) -> [(PathBuf, Vec<u8>); 2] {
     let mut roots = vec![authority.clone()];
-    roots.extend(rustls_native_certs::load_native_certs().certs);
+    roots.extend(cordon_http::tls::system_roots());
     roots.extend(
         extra
             .iter()
