@@ -12,7 +12,7 @@ use cordon_text::printable;
 
 use super::fold::Folder;
 use super::sinks::{Sinks, cite};
-use super::{Error, Event, Kind, Record, Store, Writer, new_session_name, writer};
+use super::{Error, Event, Kind, Record, Store, Writer, new_session_name};
 
 /// How often the counts of a running flood are written.
 const FOLD_INTERVAL: Duration = Duration::from_secs(1);
@@ -190,7 +190,7 @@ impl State {
             return;
         }
         self.sinks.seal();
-        if let Err(error) = self.writer.seal(&mut writer::seal()) {
+        if let Err(error) = self.writer.seal(&mut Record::seal()) {
             self.first_failure.get_or_insert(error);
         }
     }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cordon_policy::{Decision, Layer};
+use cordon_policy::{Decision, Layer, Rule};
 use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +72,25 @@ pub struct Record {
 }
 
 impl Record {
+    /// The record that stands for `count` lost events.
+    pub fn gap(count: u64, why: &str) -> Self {
+        let rule = Rule::built_in("audit", "events were lost");
+        Self::new(Event {
+            detail: Some(why.to_owned()),
+            count,
+            ..Event::new(Kind::Gap, Decision::Allow, rule)
+        })
+    }
+
+    /// The record that ends a session.
+    pub fn seal() -> Self {
+        let rule = Rule::built_in("audit", "the session ended");
+        Self::new(Event {
+            count: 0,
+            ..Event::new(Kind::Seal, Decision::Allow, rule)
+        })
+    }
+
     /// A record that has no place in a log yet.
     pub fn new(event: Event) -> Self {
         let path = event.path.as_deref();

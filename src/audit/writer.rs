@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use cordon_policy::{AuditPolicy, Decision, Rule};
+use cordon_policy::AuditPolicy;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
@@ -170,7 +170,7 @@ impl Writer {
 
     fn admit_gap(&mut self, reserve: u64) -> io::Result<()> {
         if let Some((count, why)) = &self.missing {
-            self.write(&mut gap(*count, why), reserve)?;
+            self.write(&mut Record::gap(*count, why), reserve)?;
             self.missing = None;
         }
         Ok(())
@@ -229,23 +229,4 @@ fn set_aside(file: &File, from: u64, to: u64) -> io::Result<()> {
         Err(errno @ (Errno::NOSPC | Errno::DQUOT)) => Err(errno.into()),
         _ => Ok(()),
     }
-}
-
-/// The record that stands for `count` lost events.
-pub fn gap(count: u64, why: &str) -> Record {
-    let rule = Rule::built_in("audit", "events were lost");
-    Record::new(Event {
-        detail: Some(why.to_owned()),
-        count,
-        ..Event::new(Kind::Gap, Decision::Allow, rule)
-    })
-}
-
-/// The record that ends a session.
-pub fn seal() -> Record {
-    let rule = Rule::built_in("audit", "the session ended");
-    Record::new(Event {
-        count: 0,
-        ..Event::new(Kind::Seal, Decision::Allow, rule)
-    })
 }

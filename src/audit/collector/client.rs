@@ -10,7 +10,7 @@ use cordon_files::Lines;
 use cordon_sys as sys;
 
 use super::{Request, Response, SOCKET, VERSION, lines, receive, send};
-use crate::{Record, store, writer};
+use crate::{Record, store};
 
 /// How long an answer may take, and how long a required collector may be away, as for a restart.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -93,7 +93,7 @@ impl Client {
 
     fn catch_up(&mut self) -> io::Result<()> {
         if self.missed > 0 {
-            let gap = writer::gap(self.missed, "the collector could not be reached");
+            let gap = Record::gap(self.missed, "the collector could not be reached");
             let _ = self.ask(&Request::Record(Box::new(gap)))?;
             self.missed = 0;
         }

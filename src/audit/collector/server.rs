@@ -12,7 +12,7 @@ use cordon_sys as sys;
 use super::quota::Quotas;
 use super::{Request, Response, VERSION, lines, receive, send};
 use crate::forward::spool;
-use crate::{Account, Event, Kind, Reader, Record, Store, Writer, store, writer};
+use crate::{Account, Event, Kind, Reader, Record, Store, Writer, store};
 
 /// What a session takes of the disk before its first event.
 const SESSION_COST: u64 = 4096;
@@ -111,7 +111,7 @@ impl<'a> Collector<'a> {
                 if let Some(removal) = writer.tidy() {
                     let _ = writer.append(&mut Record::new(removal));
                 }
-                writer.seal(&mut writer::seal())?;
+                writer.seal(&mut Record::seal())?;
             }
             Request::Open { .. } | Request::Seal {} => {}
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cordon_policy::audit::{Forwarding, Protocol};
 
-use crate::{Position, Reader, Record, Store, store, writer};
+use crate::{Position, Reader, Record, Store, store};
 
 /// In bytes of the log. As OTLP that stays below the megabyte at which proxies refuse a request.
 const BATCH: u64 = 128 << 10;
@@ -136,7 +136,7 @@ impl<'a> Entry<'a> {
     }
 
     fn gap(&self, why: impl ToString) -> Record {
-        let mut gap = writer::gap(1, &why.to_string());
+        let mut gap = Record::gap(1, &why.to_string());
         gap.stamp(self.session, 0);
         gap
     }
