@@ -11,21 +11,45 @@ use tokio::time::timeout;
 use super::gate::{Attempt, Failure, Via};
 use super::limits;
 use super::resolver::{is_own, race};
-use super::upstream::Proxy;
+use super::upstream::{Protocol, Proxy, Tunnelling};
 
 /// Judges the target, and gives a stream whose other end is the target.
 pub async fn open(attempt: Attempt<'_>) -> Result<TcpStream, Failure> {
-    let Attempt {
-        gate, target, via, ..
-    } = attempt;
-    let speaks_http = matches!(via, Via::Http | Via::Connect);
-    match gate.routes.for_tunnel(target, speaks_http) {
+    match proxy_for_tunnel(attempt)? {
         None => directly(attempt).await,
-        Some(proxy) => {
-            let proxy = proxy.map_err(|cause| attempt.unreachable(cause))?;
-            through(attempt, proxy).await
-        }
+        Some(proxy) => through(attempt, proxy).await,
     }
+}
+
+/// As [`open`], for a client that may go on to speak plain HTTP. `None` if the proxy forbids the
+/// tunnel, but may take that client's requests.
+pub async fn open_unless_http_only(attempt: Attempt<'_>) -> Result<Option<TcpStream>, Failure> {
+    let Some(proxy) = proxy_for_tunnel(attempt)? else {
+        return directly(attempt).await.map(Some);
+    };
+    let mut stream = to_proxy(attempt, proxy).await?;
+    let Tunnelling::Forbidden(cause) =
+        within(attempt, proxy.open_tunnel(&mut stream, attempt.target)).await?
+    else {
+        return Ok(Some(stream));
+    };
+    // After CONNECT a client can be told the reason, which is worth more than a guess.
+    let may_be_http = match attempt.via {
+        Via::Connect => attempt.target.port == 80,
+        _ => attempt.target.port != 443,
+    };
+    match proxy_for_plain_http(attempt)? {
+        Some(_) if may_be_http => Ok(None),
+        _ => Err(attempt.unreachable(cause)),
+    }
+}
+
+fn proxy_for_tunnel(attempt: Attempt<'_>) -> Result<Option<&Proxy>, Failure> {
+    let speaks_http = matches!(attempt.via, Via::Http | Via::Connect);
+    let proxy = attempt.gate.routes.for_tunnel(attempt.target, speaks_http);
+    proxy
+        .transpose()
+        .map_err(|cause| attempt.unreachable(cause))
 }
 
 /// The proxy, if any, that takes the target's `http://` requests.
@@ -38,7 +62,7 @@ pub fn proxy_for_plain_http(attempt: Attempt<'_>) -> Result<Option<&Proxy>, Fail
 
 /// Judges the target, and gives a stream for requests that take [`Proxy::route`].
 pub async fn for_plain_http(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
-    match proxy.socks {
+    match proxy.is_socks() {
         true => through(attempt, proxy).await,
         false => to_proxy(attempt, proxy).await,
     }
@@ -51,7 +75,7 @@ pub fn check_login(
     status: StatusCode,
 ) -> Result<(), Failure> {
     match proxy {
-        Some(proxy) if !proxy.socks && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+        Some(proxy) if !proxy.is_socks() && status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
             let cause = io::Error::other("it answered 407: it wants a valid login");
             Err(attempt.unreachable(proxy.blame(cause)))
         }
@@ -88,15 +112,25 @@ async fn to_proxy(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Fail
     attempt.record_allowed(&rule, Some(format!("through {}", proxy.address)));
     let connect = async {
         let addresses = gate.resolver.resolve(&proxy.address.host).await?;
-        race(addresses, proxy.address.port).await
+        let stream = race(addresses, proxy.address.port).await?;
+        if proxy.protocol != Protocol::Https {
+            return Ok(stream);
+        }
+        let secured = gate
+            .tls
+            .connect(stream, &proxy.address.host, Vec::new())
+            .await?;
+        gate.relay.bridge(secured)
     };
     within(attempt, async { connect.await.map_err(|e| proxy.blame(e)) }).await
 }
 
 async fn through(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
     let mut stream = to_proxy(attempt, proxy).await?;
-    within(attempt, proxy.open_tunnel(&mut stream, attempt.target)).await?;
-    Ok(stream)
+    match within(attempt, proxy.open_tunnel(&mut stream, attempt.target)).await? {
+        Tunnelling::Open => Ok(stream),
+        Tunnelling::Forbidden(cause) => Err(attempt.unreachable(cause)),
+    }
 }
 
 fn refusal<'a>(

@@ -1,10 +1,12 @@
-//! The DNS stub. It forwards nothing: an allowed name gets a synthetic address, and is really
-//! resolved only when a program connects to that address.
+//! The DNS stub. An allowed name gets a synthetic address, and is really resolved only when a
+//! program connects to that address. Only SRV and TXT questions are passed on, and only about
+//! names that a rule allows.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use cordon_policy::network::Host;
+use cordon_policy::Rule;
+use cordon_policy::network::{Host, NetworkPolicy};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,10 +15,15 @@ use tokio::sync::Semaphore;
 
 use super::gate::{Attempt, Gate, Via};
 use super::lock::lock;
+use super::records;
 use super::target::Target;
 
 const QUESTIONS_AT_ONCE: usize = 256;
 const MAX_QUESTION: usize = 1232;
+/// The most that every client takes over UDP.
+const MAX_DATAGRAM: usize = 512;
+/// RFC 6335, 5.1.
+const LONGEST_SERVICE: usize = 15;
 const TTL_SECONDS: u32 = 60;
 
 pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
@@ -33,7 +40,7 @@ pub async fn serve(gate: Arc<Gate>, socket: UdpSocket) {
             buffer[..length].to_vec(),
         );
         tokio::spawn(async move {
-            if let Some(reply) = reply(&gate, &query, source).await {
+            if let Some(reply) = reply(&gate, &query, source, MAX_DATAGRAM).await {
                 let _ = socket.send_to(&reply, source).await;
             }
             drop(turn);
@@ -53,7 +60,7 @@ pub async fn serve_stream(
             stream.read_exact(&mut query).await.map(|_| query)
         };
         let query = tokio::time::timeout(super::limits::HEAD_TIME, question).await??;
-        let Some(reply) = reply(gate, &query, source).await else {
+        let Some(reply) = reply(gate, &query, source, u16::MAX.into()).await else {
             return Ok(());
         };
         let length = (reply.len() as u16).to_be_bytes();
@@ -61,7 +68,7 @@ pub async fn serve_stream(
     }
 }
 
-async fn reply(gate: &Gate, query: &[u8], source: SocketAddr) -> Option<Vec<u8>> {
+async fn reply(gate: &Gate, query: &[u8], source: SocketAddr, most: usize) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok()?;
     if query.has_flags(PacketFlag::RESPONSE) {
         return None;
@@ -75,7 +82,7 @@ async fn reply(gate: &Gate, query: &[u8], source: SocketAddr) -> Option<Vec<u8>>
         [question] if query.opcode() == OPCODE::StandardQuery => {
             reply.questions.push(question.clone());
             match look_up(gate, &question.qname.to_string(), question.qtype, source).await {
-                Ok(data) => reply.answers.extend(data.map(|data| {
+                Ok(data) => reply.answers.extend(data.into_iter().map(|data| {
                     ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data)
                 })),
                 Err(code) => *reply.rcode_mut() = code,
@@ -83,7 +90,12 @@ async fn reply(gate: &Gate, query: &[u8], source: SocketAddr) -> Option<Vec<u8>>
         }
         _ => *reply.rcode_mut() = RCODE::NotImplemented,
     }
-    // Compression keeps the longest answer within 512 bytes, so no client turns to TCP.
+    let bytes = reply.build_bytes_vec_compressed().ok()?;
+    if bytes.len() <= most {
+        return Some(bytes);
+    }
+    reply.answers.clear();
+    reply.set_flags(PacketFlag::TRUNCATION);
     reply.build_bytes_vec_compressed().ok()
 }
 
@@ -92,18 +104,20 @@ async fn look_up(
     name: &str,
     kind: QTYPE,
     source: SocketAddr,
-) -> Result<Option<RData<'static>>, RCODE> {
+) -> Result<Vec<RData<'static>>, RCODE> {
     let (v4, v6) = (kind == TYPE::A.into(), kind == TYPE::AAAA.into());
     let host = match name.parse() {
         Ok(Host::Name(name)) if name.is_localhost() => {
             let v6 = v6.then(|| RData::AAAA(Ipv6Addr::LOCALHOST.into()));
-            return Ok(v4.then(|| RData::A(Ipv4Addr::LOCALHOST.into())).or(v6));
+            return Ok(v4
+                .then(|| RData::A(Ipv4Addr::LOCALHOST.into()))
+                .or(v6)
+                .into_iter()
+                .collect());
         }
         Ok(Host::Name(name)) if !name.as_str().ends_with(".arpa") || v4 || v6 => Host::Name(name),
         _ => return Err(RCODE::NameError),
     };
-    // A resolver that never connects its socket, such as musl's, is unknown to the broker. It
-    // gets an address even for a denied name, and is refused, by name, when it connects.
     let target = Target { host, port: 0 };
     let attempt = Attempt {
         gate,
@@ -112,6 +126,15 @@ async fn look_up(
         target: &target,
         via: Via::Dns,
     };
+    if let Some(rule) = allowing_records(&gate.policy(), &target.host, kind) {
+        let caller = gate.arrivals.asker(source).await;
+        let caller = caller.as_ref();
+        Attempt { caller, ..attempt }.record_allowed(rule, None);
+        let found = records::look_up(&target.host.to_string(), kind).await;
+        return found.map_err(|_| RCODE::ServerFailure);
+    }
+    // A resolver that never connects its socket, such as musl's, is unknown to the broker. It
+    // gets an address even for a denied name, and is refused, by name, when it connects.
     if !attempt.has_a_chance()
         && let Some(caller) = gate.arrivals.asker(source).await
     {
@@ -122,5 +145,30 @@ async fn look_up(
         }
         return Err(RCODE::NameError);
     }
-    Ok(v4.then(|| RData::A(lock(&gate.names).address_of(&target.host).into())))
+    let address = v4.then(|| lock(&gate.names).address_of(&target.host));
+    Ok(Vec::from_iter(
+        address.map(|address| RData::A(address.into())),
+    ))
+}
+
+/// The rule, if any, by which this question may leave the machine. An allowed host's services,
+/// such as `_ldap._tcp.HOST`, count as that host unless a rule names them.
+fn allowing_records<'a>(policy: &'a NetworkPolicy, host: &Host, kind: QTYPE) -> Option<&'a Rule> {
+    let is_srv = kind == TYPE::SRV.into();
+    if !is_srv && kind != TYPE::TXT.into() {
+        return None;
+    }
+    let mut verdict = policy.decide(host, None);
+    if is_srv
+        && verdict.is_unlisted()
+        && let [service, "_tcp" | "_udp" | "_tls", rest] =
+            host.to_string().splitn(3, '.').collect::<Vec<_>>()[..]
+        && service
+            .strip_prefix('_')
+            .is_some_and(|name| name.len() <= LONGEST_SERVICE)
+        && let Ok(rest @ Host::Name(_)) = rest.parse()
+    {
+        verdict = policy.decide(&rest, None);
+    }
+    verdict.allowed().then_some(verdict.rule)
 }

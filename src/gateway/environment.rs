@@ -23,11 +23,11 @@ const OVERRIDING: [&str; 9] = [
 pub fn point_at_proxy(env: &mut Environment) {
     env.retain(|name, _| !OVERRIDING.iter().any(|o| name.eq_ignore_ascii_case(o)));
     let http = format!("http://127.0.0.1:{PROXY_PORT}");
-    let socks = format!("socks5h://127.0.0.1:{PROXY_PORT}");
     for (name, value) in [
         ("HTTP_PROXY", http.as_str()),
         ("HTTPS_PROXY", &http),
-        ("ALL_PROXY", &socks),
+        // The port speaks SOCKS too, but httpx fails to start if it is told so and lacks socksio.
+        ("ALL_PROXY", &http),
         ("NO_PROXY", "localhost,.localhost,127.0.0.1,::1,0.0.0.0"),
     ] {
         env.insert(name.into(), value.into());

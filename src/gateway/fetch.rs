@@ -71,7 +71,7 @@ pub fn stream(
         log.clone(),
         routes,
         Default::default(),
-        Tls::new(None, None),
+        Tls::new(None, Vec::new(), None),
         1,
     );
     let activity = Activity::default();

@@ -41,6 +41,7 @@ mod pipes;
 mod pool;
 mod proxy;
 mod publish;
+mod records;
 mod relay;
 mod resolver;
 mod rules;
@@ -75,7 +76,7 @@ use cordon_policy::{Backend, Environment, Rule};
 use cordon_protocol::net::{Needs, Sockets, socket_pair};
 use cordon_text::printable;
 use credentials::Secrets;
-use tls::Authority;
+use tls::{Authority, Tls};
 use upstream::Routes;
 
 #[derive(Debug, thiserror::Error)]
@@ -132,7 +133,7 @@ struct Setup {
     rules: Arc<Rules>,
     routes: Routes,
     secrets: Secrets,
-    authority: Option<Authority>,
+    tls: Tls,
     published: Vec<publish::Port>,
     backend: Backend,
     /// Further brokers' `control` sockets, if there will be any.
@@ -169,11 +170,12 @@ impl Gateway {
         };
         environment::point_at_proxy(env);
         let secrets = credentials::mask(&options.credentials, host, env, argv, &mut furnishings)?;
-        let mut authority = None;
+        let (mut authority, mut extra_roots) = (None, Vec::new());
         if let Some(termination) = &options.termination {
             let authority = authority.insert(Authority::new()?);
-            let stores =
-                tls::trust::install(authority.certificate(), &termination.extra_roots, env);
+            extra_roots =
+                tls::trust::read_extra(&termination.extra_roots, &mut furnishings.warnings);
+            let stores = tls::trust::install(authority.certificate(), &extra_roots, env);
             furnishings.files.extend(stores);
         }
         let rules = Rules::new(policy, host);
@@ -181,7 +183,7 @@ impl Gateway {
             rules: Arc::clone(&rules),
             routes: rules.routes(),
             secrets,
-            authority,
+            tls: Tls::new(authority, extra_roots, options.termination.as_ref()),
             published: publish::bind_all(publish)?,
             backend,
             joining: None,

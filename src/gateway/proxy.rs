@@ -83,7 +83,7 @@ async fn connect(
     request: Request<Upload>,
 ) -> Result<Response<Body>, Reply> {
     let unflushed = client.gate.relay.hold();
-    let server = dial::open(client.attempt(&target, Via::Connect)).await?;
+    let server = dial::open_unless_http_only(client.attempt(&target, Via::Connect)).await?;
     let upgrade = hyper::upgrade::on(request);
     tokio::spawn(async move {
         let (early, inside) = {
@@ -127,7 +127,7 @@ async fn serve_socks(
             .name_of(address)
             .unwrap_or(target.host);
     }
-    let server = match dial::open(client.attempt(&target, Via::Socks)).await {
+    let server = match dial::open_unless_http_only(client.attempt(&target, Via::Socks)).await {
         Ok(server) => server,
         Err(failure) => return socks::reply(&mut inside, socks_code(&failure)).await,
     };

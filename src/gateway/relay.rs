@@ -5,11 +5,14 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cordon_http::Io;
 use rustix::net::Shutdown;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncWriteExt, copy};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use super::limits;
@@ -62,6 +65,29 @@ impl Relay {
             reset(inside);
             reset(outside);
         }
+    }
+
+    /// Gives a stream that is no socket the form of one, which a tunnel needs for `splice`. It is
+    /// half of a socket pair, so it has no address and cannot be reset.
+    pub fn bridge(&self, stream: impl Io) -> io::Result<TcpStream> {
+        let (near, far) = UnixStream::pair()?;
+        let near = TcpStream::from_std(OwnedFd::from(near.into_std()?).into())?;
+        let (mut from_tunnel, mut to_tunnel) = far.into_split();
+        let (mut from_outside, mut to_outside) = tokio::io::split(stream);
+        let unflushed = self.hold();
+        tokio::spawn(async move {
+            let outward = async {
+                let _unflushed = unflushed;
+                copy(&mut from_tunnel, &mut to_outside).await?;
+                to_outside.shutdown().await
+            };
+            let inward = async {
+                copy(&mut from_outside, &mut to_tunnel).await?;
+                to_tunnel.shutdown().await
+            };
+            tokio::try_join!(outward, inward)
+        });
+        Ok(near)
     }
 
     pub fn hold(&self) -> Unflushed {

@@ -20,7 +20,6 @@ use super::publish::Publisher;
 use super::relay::{self, Unflushed};
 use super::rules::Passage;
 use super::stream::Activity;
-use super::tls::Tls;
 use super::{Setup, control, dial, dns, limits, proxy, tunnel};
 
 /// Descriptors that connections leave to the supervisor, the resolver and the pipes.
@@ -56,14 +55,12 @@ fn wait_for_first_use(setup: &Setup, sockets: &Sockets) -> io::Result<bool> {
 }
 
 async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
-    let termination = setup.rules.policy().options.termination.clone();
-    let tls = Tls::new(setup.authority, termination.as_ref());
     let gate = Gate::new(
         setup.rules,
         log,
         setup.routes,
         setup.secrets,
-        tls,
+        setup.tls,
         capacity(),
     );
     let gate = Arc::new(gate);
@@ -206,8 +203,8 @@ async fn handle(
     let attempt = client.attempt(&granted.target, Via::Transparent);
     let server = match granted.server {
         // Judged again, since only now is there a connection that a new policy could close.
-        Some(server) => Box::pin(attempt.admit()).await.map(|_| server),
-        None => Box::pin(dial::open(attempt)).await,
+        Some(server) => Box::pin(attempt.admit()).await.map(|_| Some(server)),
+        None => Box::pin(dial::open_unless_http_only(attempt)).await,
     };
     let Ok(server) = server else {
         return relay::reset(&stream);

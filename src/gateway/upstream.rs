@@ -17,9 +17,24 @@ use super::{limits, socks};
 
 pub struct Proxy {
     pub address: Target,
-    pub socks: bool,
+    pub protocol: Protocol,
     /// User name and password.
     pub login: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Http,
+    /// HTTP, spoken to the proxy over TLS.
+    Https,
+    Socks,
+}
+
+/// Whether a proxy has opened a tunnel.
+pub enum Tunnelling {
+    Open,
+    /// The proxy answered 403, as Squid does for every port but 443.
+    Forbidden(io::Error),
 }
 
 /// A proxy that is named wrongly fails the connections meant for it. It is never passed by.
@@ -30,6 +45,8 @@ pub struct Routes {
     tunnels: Named,
     /// For clients that did not speak HTTP to the gateway, if it differs.
     others: Named,
+    /// The same, but not for the web's ports: a SOCKS proxy in `ALL_PROXY`.
+    beyond_the_web: Named,
     bypass: Vec<HostPattern>,
 }
 
@@ -39,21 +56,25 @@ impl Routes {
             let set = |name: &str| variable(name).filter(|value| !value.trim().is_empty());
             set(&name.to_ascii_lowercase()).or_else(|| set(name))
         };
-        let local = |port: Option<u16>, socks| {
+        let local = |port: Option<u16>, protocol| {
             let host = Host::Ip(Ipv4Addr::LOCALHOST.into());
             let address = Target { host, port: port? };
             Some(Ok(Proxy {
                 address,
-                socks,
+                protocol,
                 login: None,
             }))
         };
         if settings.http_port.is_some() || settings.socks_port.is_some() {
-            let web = || local(settings.http_port, false).or(local(settings.socks_port, true));
+            let web = || {
+                local(settings.http_port, Protocol::Http)
+                    .or(local(settings.socks_port, Protocol::Socks))
+            };
             return Self {
                 plain: web(),
                 tunnels: web(),
-                others: local(settings.socks_port, true),
+                others: local(settings.socks_port, Protocol::Socks),
+                beyond_the_web: None,
                 bypass: Vec::new(),
             };
         }
@@ -77,6 +98,8 @@ impl Routes {
                         .find_map(from_variable)
                 }),
             others: None,
+            beyond_the_web: from_variable("ALL_PROXY")
+                .filter(|proxy| !in_settings && proxy.as_ref().is_ok_and(Proxy::is_socks)),
             bypass: parse_bypass(&bypass.unwrap_or_default()),
         }
     }
@@ -86,8 +109,13 @@ impl Routes {
     }
 
     pub fn for_tunnel(&self, target: &Target, speaks_http: bool) -> Option<io::Result<&Proxy>> {
-        let other = !speaks_http && self.others.is_some();
-        self.unless_bypassed(if other { &self.others } else { &self.tunnels }, target)
+        let is_web = matches!(target.port, 80 | 443) || speaks_http && target.port != 22;
+        let proxy = match (&self.others, &self.beyond_the_web) {
+            (Some(_), _) if !speaks_http => &self.others,
+            (_, Some(_)) if !is_web => &self.beyond_the_web,
+            _ => &self.tunnels,
+        };
+        self.unless_bypassed(proxy, target)
     }
 
     fn unless_bypassed<'a>(
@@ -142,10 +170,15 @@ impl Proxy {
             .replace('?', "%3F")
             .replace('\\', "%5C");
         let url = Url::parse(&url).map_err(|_| malformed())?;
-        let (socks, default_port) = match url.scheme() {
-            "http" => (false, 80),
-            "socks5" | "socks5h" | "socks" => (true, 1080),
-            _ => return Err(format!("{source} must start with http:// or socks5://")),
+        let (protocol, default_port) = match url.scheme() {
+            "http" => (Protocol::Http, 80),
+            "https" => (Protocol::Https, 443),
+            "socks5" | "socks5h" | "socks" => (Protocol::Socks, 1080),
+            _ => {
+                return Err(format!(
+                    "{source} must start with http://, https:// or socks5://"
+                ));
+            }
         };
         // With a bare `/` in the password, the user's name would pass for the host.
         let host = url
@@ -161,7 +194,7 @@ impl Proxy {
                 host,
                 port: url.port().unwrap_or(default_port),
             },
-            socks,
+            protocol,
             login: has_login.then(|| {
                 (
                     decode(url.username()),
@@ -169,6 +202,10 @@ impl Proxy {
                 )
             }),
         })
+    }
+
+    pub fn is_socks(&self) -> bool {
+        self.protocol == Protocol::Socks
     }
 
     /// The value for `Proxy-Authorization`.
@@ -180,7 +217,7 @@ impl Proxy {
 
     /// How a plain HTTP request is worded for it.
     pub fn route(&self) -> Route {
-        match self.socks {
+        match self.is_socks() {
             true => Route::Server,
             false => Route::Proxy(self.authorization()),
         }
@@ -193,16 +230,22 @@ impl Proxy {
         )
     }
 
-    pub async fn open_tunnel(&self, stream: &mut TcpStream, target: &Target) -> io::Result<()> {
-        let opened = if self.socks {
-            socks::request(stream, target, self.login.as_ref()).await
+    pub async fn open_tunnel(
+        &self,
+        stream: &mut TcpStream,
+        target: &Target,
+    ) -> io::Result<Tunnelling> {
+        let opened = if self.is_socks() {
+            socks::request(stream, target, self.login.as_ref())
+                .await
+                .map(|()| Tunnelling::Open)
         } else {
             self.request(stream, target).await
         };
         opened.map_err(|error| self.blame(error))
     }
 
-    async fn request(&self, stream: &mut impl Io, target: &Target) -> io::Result<()> {
+    async fn request(&self, stream: &mut impl Io, target: &Target) -> io::Result<Tunnelling> {
         let login = self
             .authorization()
             .map(|value| format!("Proxy-Authorization: {value}\r\n"));
@@ -211,14 +254,14 @@ impl Proxy {
         stream.write_all(request.as_bytes()).await?;
         loop {
             let status = read_status(stream).await?;
-            match status.split(' ').nth(1).and_then(|code| code.parse().ok()) {
+            let code = status.split(' ').nth(1).and_then(|code| code.parse().ok());
+            let refusal = io::Error::other(format!("it answered {:.100}", printable(status)));
+            match code {
                 // An interim answer precedes the real one (RFC 9110, 15.2).
                 Some(100 | 102..200u16) => {}
-                Some(200..300) => return Ok(()),
-                _ => {
-                    let status = printable(status);
-                    return Err(io::Error::other(format!("it answered {status:.100}")));
-                }
+                Some(200..300) => return Ok(Tunnelling::Open),
+                Some(403) => return Ok(Tunnelling::Forbidden(self.blame(refusal))),
+                _ => return Err(refusal),
             }
         }
     }
@@ -276,7 +319,7 @@ mod tests {
             ("", "direct"),
             (
                 "ftp://me:secret@proxy.test",
-                "HTTPS_PROXY must start with http:// or socks5://",
+                "HTTPS_PROXY must start with http://, https:// or socks5://",
             ),
         ] {
             assert_eq!(

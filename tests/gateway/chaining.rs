@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::internet::Internet;
 
 /// `outside.example` has no address here, as is usual behind a company's proxy.
-const FETCH: &str = "for options in '' -p '-x '$ALL_PROXY --noproxy=outside.example; do for scheme in http https; do
+const FETCH: &str = "for options in '' -p '-x socks5h'${ALL_PROXY#http} --noproxy=outside.example; do for scheme in http https; do
     curl -fsS ${options/=/ } $scheme://outside.example/hello; done; done";
 
 #[test]
@@ -128,4 +128,66 @@ fn settings_name_a_proxy_by_port_or_by_url() {
             (by_socks, 8 - by_socks)
         );
     }
+}
+
+#[test]
+fn plain_http_gets_past_a_proxy_that_tunnels_to_port_443_alone() {
+    let net = Internet::new();
+    net.allow(&["outside.example"]);
+    let run = |script: &str| {
+        net.confined(script)
+            .env("HTTP_PROXY", "192.0.2.7:3130")
+            .run()
+    };
+    run(FETCH).prints(&"hello\n".repeat(8));
+    assert_eq!(
+        net.seen()
+            .matches("proxy GET http://outside.example/hello")
+            .count(),
+        4
+    );
+    run("node -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)' http://outside.example:8080/hello")
+        .prints("hello\n\n");
+    run("curl -si -p https://outside.example:8443/").stdout_has("it answered HTTP/1.1 403");
+    run("curl -s --noproxy '*' -H 'Host: a.test' http://outside.example/hello")
+        .stdout_has("the Host header");
+    assert!(!net.seen().contains("a.test"));
+}
+
+#[test]
+fn a_proxy_is_spoken_to_over_tls_and_must_prove_its_name() {
+    let net = Internet::new();
+    net.allow(&["outside.example"]);
+    let run = |script: &str, proxy: &str| net.confined(script).env("ALL_PROXY", proxy).run();
+    let proxy = "https://me:p%40ss@a.test:3131";
+    run(FETCH, proxy).prints(&"hello\n".repeat(8));
+    run(
+        "curl -s -T $BLOCK https://outside.example/body | cmp - $BLOCK",
+        proxy,
+    )
+    .ok();
+    assert_eq!(net.seen().matches("proxy ").count(), 9);
+    run(
+        "curl -s http://outside.example/hello",
+        "https://a.test:3132",
+    )
+    .stdout_has("invalid peer certificate");
+    assert!(!net.seen().contains("proxy "));
+}
+
+#[test]
+fn other_protocols_take_the_socks_proxy_and_the_web_takes_its_own() {
+    let net = Internet::new();
+    let script = "curl -s --noproxy '*' https://a.test/hello; socat - TCP:a.test:25 < /dev/null";
+    net.allow(&["a.test"])
+        .confined(script)
+        .env("HTTPS_PROXY", "192.0.2.7:3129")
+        .env("ALL_PROXY", "socks5h://192.0.2.7:1080")
+        .run()
+        .prints("hello\n220 ready\n");
+    let seen = net.seen();
+    assert!(
+        seen.contains("proxy CONNECT a.test:443") && seen.contains("socks a.test:25"),
+        "{seen}"
+    );
 }

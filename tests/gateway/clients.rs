@@ -36,7 +36,7 @@ pub fn make_repository(net: &Internet) {
 
 #[test]
 fn curl_works_on_every_path() {
-    for options in ["", "-p", "-x $ALL_PROXY", "--noproxy '*'"] {
+    for options in ["", "-p", "-x socks5h${ALL_PROXY#http}", "--noproxy '*'"] {
         let script = format!("curl -fsS {options} http://a.test/hello https://a.test/hello");
         check(&Internet::new(), &script, "curl", "hello\nhello\n");
     }
@@ -196,4 +196,12 @@ fn a_raw_tcp_client_works_whoever_speaks_first() {
     let script =
         "exec 3<>/dev/tcp/a.test/7 4<>/dev/tcp/a.test/25; echo ping >&3; head -1 <&3; head -1 <&4";
     check(&Internet::new(), script, "bash", "ping\n220 ready\n");
+}
+
+#[test]
+fn no_variable_names_a_socks_proxy_which_httpx_cannot_use() {
+    let net = Internet::new();
+    let script = "env | grep -ci '_proxy=socks'; curl -fsS -x $all_proxy http://a.test/hello";
+    let fetch = net.allow(&["a.test"]).confined(format!("set +e; {script}"));
+    fetch.run().prints("0\nhello\n");
 }

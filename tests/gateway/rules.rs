@@ -7,7 +7,7 @@ use crate::internet::Internet;
 const CURLS: [&str; 4] = [
     "curl -fsS",
     "curl -fsS -p",
-    "curl -fsS -x $ALL_PROXY",
+    "curl -fsS -x socks5h${ALL_PROXY#http}",
     "curl -fsS --noproxy '*'",
 ];
 
@@ -285,4 +285,36 @@ fn a_setting_that_cannot_be_enforced_stops_the_start() {
             .stderr_has("settings.json:1:")
             .stderr_has(said);
     }
+}
+
+#[test]
+fn srv_and_txt_records_come_for_allowed_names_and_no_query_leaves_for_others() {
+    let net = Internet::new();
+    net.network(json!({
+        "allowedDomains": ["a.test:80", "long.test"],
+        "deniedDomains": ["_no._tcp.a.test"],
+    }));
+    let ask = |questions: &[&str]| {
+        let script = "(async () => { for (const question of process.argv.slice(1)) {
+            const found = await dns.promises.resolve(...question.split(' ')).catch(() => []);
+            console.log(found.map(r => r.port ? `${r.name}:${r.port}` : r.join('')).join());
+        } })()";
+        net.cordon(["run", "node", "-e", script])
+            .args(questions)
+            .run()
+    };
+    ask(&["a.test TXT", "_http._tcp.a.test SRV", "long.test TXT"])
+        .prints(&format!("some text\nb.test:80\n{}\n", "x".repeat(1000)));
+    assert!(net.seen().contains("dns _http._tcp.a.test"));
+    let refused = [
+        "b.test TXT",
+        "x.a.test TXT",
+        "_http._tcp.a.test TXT",
+        "_http._tcp.b.test SRV",
+        "_no._tcp.a.test SRV",
+        "_longer-than-any-service._tcp.a.test SRV",
+        "a.test MX",
+    ];
+    ask(&refused).prints(&"\n".repeat(refused.len()));
+    assert_eq!(net.seen(), "");
 }

@@ -83,14 +83,16 @@ function upgrade(request, socket) {
 }
 
 // A company's proxy. It knows every name, and wants a login unless it is given none to ask for.
-function proxy(login) {
+// Like Squid with its stock rules, a strict one tunnels to port 443 alone.
+function proxy({ login, strict, secure } = {}) {
   const admits = (request) => {
     see(`proxy ${request.method} ${request.url}`);
     return !login || request.headers["proxy-authorization"] === basic(login);
   };
-  return http.createServer((request, response) => admits(request) ? web(request, response) : response.writeHead(407).end())
+  return (secure ? https : http).createServer(secure ?? {}, (request, response) => admits(request) ? web(request, response) : response.writeHead(407).end())
     .on("connect", (request, socket) => {
       if (!admits(request)) return socket.end("HTTP/1.1 407 Who are you\r\n\r\n");
+      if (strict && !request.url.endsWith(":443")) return socket.end("HTTP/1.1 403 Forbidden\r\n\r\n");
       join(socket, request.url.split(":")[1], "HTTP/1.1 200 OK\r\n\r\n");
     });
 }
@@ -125,14 +127,21 @@ const servers = {
     spawn("/usr/sbin/sshd", ["-i", "-f", "sshd_config"], { stdio: [socket, socket, "inherit"] }).on("exit", () => socket.destroy());
   }),
   25: raw(greet),
+  53: raw((socket) => socket.once("data", (query) => {
+    const reply = resolve(query.subarray(2), Infinity);
+    socket.end(Buffer.from([reply.length >> 8, reply.length, ...reply]));
+  })),
   80: http.createServer({ maxHeaderSize: 1 << 20 }, web).on("upgrade", upgrade),
   81: http2.createServer(web),
   443: http2.createSecureServer(named({ ...keys("cert.pem"), allowHTTP1: true }), web),
   444: https.createServer(keys("stranger.pem"), web),
   993: tls.createServer(keys("cert.pem"), greet),
   1080: raw(socks),
-  3128: proxy("me:p@ss"),
+  3128: proxy({ login: "me:p@ss" }),
   3129: proxy(),
+  3130: proxy({ strict: true }),
+  3131: proxy({ login: "me:p@ss", secure: keys("cert.pem") }),
+  3132: proxy({ secure: keys("stranger.pem") }),
   8443: https.createServer(keys("cert.pem"), web).on("upgrade", upgrade),
   // Answers only once the client has closed its half.
   9000: raw((socket) => socket.resume().on("end", () => pipeline(bulk(1024), socket, ignore))),
@@ -143,17 +152,26 @@ const servers = {
   9002: raw((socket) => socket.once("data", () => socket.write("part", () => socket.resetAndDestroy()))),
 };
 
-const dns = dgram.createSocket("udp4").on("message", (query, from) => {
+// A name under `long` has a TXT record that fits no datagram.
+function resolve(query, most) {
   const labels = [];
   let at = 12;
   for (; query[at]; at += query[at] + 1) labels.push(query.subarray(at + 1, at + 1 + query[at]));
-  const name = labels.join(".");
+  const name = labels.join("."), known = name.endsWith(".test"), kind = query.readUInt16BE(at + 1);
   see(`dns ${name}`);
-  const known = name.endsWith(".test"), answers = known && query.readUInt16BE(at + 1) === 1 ? 1 : 0;
-  const record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4, ...(ELSEWHERE[name] ?? HERE).split(".")];
-  const head = [query[0], query[1], 0x81, known ? 0x80 : 0x83, 0, 1, 0, answers, 0, 0, 0, 0];
-  dns.send(Buffer.from([...head, ...query.subarray(12, at + 5), ...(answers ? record : [])]), from.port, from.address);
-});
+  const counted = (text) => [text.length, ...Buffer.from(text)];
+  const data = known && {
+    1: (ELSEWHERE[name] ?? HERE).split("."),
+    16: (name.startsWith("long.") ? Array(4).fill("x".repeat(250)) : ["some text"]).flatMap(counted),
+    33: [0, 1, 0, 2, 0, 80, ...["b", "test", ""].flatMap(counted)],
+  }[kind];
+  const cut = data && data.length > most;
+  const record = data && !cut ? [0xc0, 12, 0, kind, 0, 1, 0, 0, 0, 0, data.length >> 8, data.length, ...data] : [];
+  const head = [query[0], query[1], cut ? 0x83 : 0x81, known ? 0x80 : 0x83, 0, 1, 0, record.length ? 1 : 0, 0, 0, 0, 0];
+  return Buffer.from([...head, ...query.subarray(12, at + 5), ...record]);
+}
+
+const dns = dgram.createSocket("udp4").on("message", (query, from) => dns.send(resolve(query, 400), from.port, from.address));
 
 const listening = Object.entries(servers).map(([port, server]) => new Promise((resolve) => {
   server.on("connection", (socket) => { see(`connection ${port}`); socket.on("error", ignore); });

@@ -300,3 +300,17 @@ fn an_http2_upload_reads_the_answer_however_late_it_comes() {
         ran.ok().stdout_has(reason).stdout_has("version 2");
     }
 }
+
+#[test]
+fn a_server_under_an_extra_authority_is_trusted_and_a_missing_file_is_named() {
+    let net = Internet::new();
+    let fetch = |file: &str| {
+        let terminate = json!({"extraCaCertPaths": [net.far.join(file)]});
+        net.network(json!({"allowedDomains": ["a.test"], "tlsTerminate": terminate}));
+        net.confined("curl -s https://a.test:444/hello").run()
+    };
+    fetch("stranger.pem").prints("hello\n");
+    fetch("missing.pem")
+        .stdout_has("invalid peer certificate")
+        .stderr_has("missing.pem is not trusted");
+}

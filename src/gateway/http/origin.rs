@@ -25,6 +25,8 @@ pub struct Origin {
     pub name: Target,
     pub via: Via,
     pub secure: bool,
+    /// Its requests go to an upstream proxy as they are, not through a tunnel.
+    is_plain_proxying: bool,
     protocols: Vec<Vec<u8>>,
     /// The connection that opened the tunnel, until the first request takes it.
     offered: Mutex<Option<Link>>,
@@ -40,6 +42,7 @@ impl Origin {
             target,
             via,
             secure,
+            is_plain_proxying: via == Via::Http && !secure,
             protocols: Vec::new(),
             offered: Mutex::default(),
         }
@@ -50,6 +53,13 @@ impl Origin {
             http: cordon_http::Client::new(name.to_string(), self.secure),
             name,
             protocols,
+            ..self
+        }
+    }
+
+    pub fn without_tunnel(self) -> Self {
+        Self {
+            is_plain_proxying: true,
             ..self
         }
     }
@@ -65,7 +75,7 @@ impl Origin {
     pub async fn send(&self, mut request: Request<Upload>) -> Result<Response<Incoming>, Reply> {
         let attempt = self.attempt();
         // Tunnels have their proxy chosen in `dial`.
-        let proxy = match self.is_plain_proxying() {
+        let proxy = match self.is_plain_proxying {
             true => dial::proxy_for_plain_http(attempt)?,
             false => None,
         };
@@ -94,10 +104,6 @@ impl Origin {
         self.client.attempt(&self.target, self.via)
     }
 
-    fn is_plain_proxying(&self) -> bool {
-        self.via == Via::Http && !self.secure
-    }
-
     async fn link(&self, proxy: Option<&Proxy>, version: Version) -> Result<Link, Failure> {
         let offered = lock(&self.offered).take();
         let link = match offered {
@@ -115,7 +121,7 @@ impl Origin {
         let attempt = self.attempt();
         let stream = match proxy {
             Some(proxy) => dial::for_plain_http(attempt, proxy).await?,
-            None if self.is_plain_proxying() => dial::directly(attempt).await?,
+            None if self.is_plain_proxying => dial::directly(attempt).await?,
             None => dial::open(attempt).await?,
         };
         if !self.secure {

@@ -19,11 +19,13 @@ pub use authority::Authority;
 pub use hello::{ACCESS_DENIED, Hello, Opening, read_opening};
 
 use super::limits;
-use cordon_http::tls::{Connector, TlsStream, provider, system_roots};
+use cordon_http::tls::{Certificate, Connector, TlsStream, provider, system_roots};
 use cordon_policy::network::{Host, Termination};
 
 pub struct Tls {
     authority: Option<Authority>,
+    /// Read before the start, so that no command can add to them.
+    extra_roots: Vec<Certificate>,
     /// Loading the system's roots takes milliseconds, so it waits for the first use.
     verifying: OnceLock<Connector>,
     pub handshake_time: Duration,
@@ -31,9 +33,14 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(authority: Option<Authority>, settings: Option<&Termination>) -> Self {
+    pub fn new(
+        authority: Option<Authority>,
+        extra_roots: Vec<Certificate>,
+        settings: Option<&Termination>,
+    ) -> Self {
         Self {
             authority,
+            extra_roots,
             verifying: OnceLock::new(),
             handshake_time: settings
                 .and_then(|s| s.handshake_timeout)
@@ -46,16 +53,16 @@ impl Tls {
         }
     }
 
-    /// Shakes hands with a server, which must prove to the system's roots that it is `host`.
+    /// Shakes hands with a server, which must prove to the trusted roots that it is `host`.
     pub async fn connect(
         &self,
         stream: TcpStream,
         host: &Host,
         protocols: Vec<Vec<u8>>,
     ) -> io::Result<TlsStream> {
-        let connector = self
-            .verifying
-            .get_or_init(|| Connector::trusting(system_roots()));
+        let connector = self.verifying.get_or_init(|| {
+            Connector::trusting(system_roots().into_iter().chain(self.extra_roots.clone()))
+        });
         let handshake = connector.connect(stream, host.to_string(), protocols);
         timeout(self.handshake_time, handshake).await?
     }

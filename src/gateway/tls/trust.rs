@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use cordon_http::tls::{Certificate, read_roots, system_roots};
+use cordon_text::printable;
 use ring::digest;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use crate::Environment;
 
@@ -27,22 +27,34 @@ const VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
 ];
 
+/// The roots in these files. Each file that gives none gets a warning.
+pub fn read_extra(files: &[PathBuf], warnings: &mut Vec<String>) -> Vec<Certificate> {
+    let read = |file: &PathBuf| {
+        let why = match read_roots(file) {
+            Ok(roots) if !roots.is_empty() => return roots,
+            Ok(_) => "it holds no PEM certificate".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        let file = printable(file);
+        warnings.push(format!(
+            "extraCaCertPaths: {file} is not trusted: {}",
+            printable(why)
+        ));
+        Vec::new()
+    };
+    files.iter().flat_map(read).collect()
+}
+
 /// Sets the variables, and gives the files that they name. The system's roots are in them too,
 /// for hosts whose traffic is not read.
 pub fn install(
-    authority: &CertificateDer<'static>,
-    extra: &[PathBuf],
+    authority: &Certificate,
+    extra: &[Certificate],
     env: &mut Environment,
 ) -> [(PathBuf, Vec<u8>); 2] {
     let mut roots = vec![authority.clone()];
-    roots.extend(cordon_http::tls::system_roots());
-    roots.extend(
-        extra
-            .iter()
-            .flat_map(CertificateDer::pem_file_iter)
-            .flatten()
-            .flatten(),
-    );
+    roots.extend(system_roots());
+    roots.extend_from_slice(extra);
     // npm's `cafile`, if the user has one, replaces Node's roots.
     env.retain(|name, _| !name.eq_ignore_ascii_case("npm_config_cafile"));
     for name in VARIABLES.into_iter().chain(["npm_config_cafile"]) {
@@ -59,7 +71,7 @@ pub fn install(
     ]
 }
 
-fn pem(roots: &[CertificateDer<'_>]) -> Vec<u8> {
+fn pem(roots: &[Certificate]) -> Vec<u8> {
     let mut text = String::new();
     for root in roots {
         text.push_str("-----BEGIN CERTIFICATE-----\n");
@@ -73,7 +85,7 @@ fn pem(roots: &[CertificateDer<'_>]) -> Vec<u8> {
 }
 
 /// The JKS format, version 2, with the customary password. Every Java reads it.
-fn java_key_store(roots: &[CertificateDer<'_>]) -> Vec<u8> {
+fn java_key_store(roots: &[Certificate]) -> Vec<u8> {
     const MAGIC: u32 = 0xfeed_feed;
     const TRUSTED_CERTIFICATE: u32 = 2;
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();

@@ -7,28 +7,71 @@ use std::sync::Arc;
 use cordon_policy::Rule;
 use cordon_policy::network::Host;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::gate::{Attempt, Client, Failure, Via};
 use super::http::{self, Origin};
+use super::limits;
 use super::relay::{self, Unflushed};
 use super::rules::must_read;
 use super::stream::Watched;
 use super::target::Target;
 use super::tls::{self, Hello, Opening};
 
-pub struct Tunnel {
+pub struct Tunnel<Server = TcpStream> {
     pub client: Arc<Client>,
     pub target: Target,
     pub via: Via,
     /// What the client sent along with its request for the tunnel.
     pub early: Vec<u8>,
     pub inside: TcpStream,
-    pub server: TcpStream,
+    pub server: Server,
     pub unflushed: Unflushed,
 }
 
-impl Tunnel {
+impl Tunnel<Option<TcpStream>> {
+    /// With no server, the upstream proxy takes plain HTTP requests or nothing.
     pub async fn run(self) {
+        let Self {
+            client,
+            target,
+            via,
+            mut early,
+            mut inside,
+            server,
+            unflushed,
+        } = self;
+        if let Some(server) = server {
+            let tunnel = Tunnel {
+                client,
+                target,
+                via,
+                early,
+                inside,
+                server,
+                unflushed,
+            };
+            return tunnel.relay_or_read().await;
+        }
+        drop(unflushed);
+        let activity = client.activity.clone();
+        let serve = async {
+            let sniffed = timeout(
+                limits::HANDSHAKE_TIME,
+                http::is_request(&mut inside, &mut early),
+            );
+            if sniffed.await != Ok(true) {
+                return relay::reset(&inside);
+            }
+            let origin = Origin::new(client, target, via, false).without_tunnel();
+            http::serve(origin, Watched::new(inside, early, &activity)).await;
+        };
+        Box::pin(activity.unless_idle(serve)).await;
+    }
+}
+
+impl Tunnel {
+    async fn relay_or_read(self) {
         let policy = self.client.gate.policy();
         if policy.options.termination.is_some()
             || policy.options.plaintext_inject

@@ -1,4 +1,4 @@
-//! The supervisor's own requests, here a hook's, share connections for as long as the policy allows.
+//! The supervisor's own HTTP requests, here a hook's: their route, and their connections.
 
 use std::io::Write;
 use std::net::TcpListener;
@@ -8,7 +8,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::session::{Client, Session, assert_has};
-use crate::support::web::Request;
+use crate::support::web::{Request, Server, respond};
 use crate::support::{World, wait_until};
 
 /// Notes each connection's opening, requests and end. The request for the command `close` has its
@@ -92,4 +92,20 @@ fn a_new_deny_closes_idle_and_busy_connections_and_nothing_more_is_sent() {
         "no longer allowed",
     );
     wait_until("both have closed", || seen() == "open hang open a end end");
+}
+
+#[test]
+fn a_plain_request_goes_to_the_companys_proxy_as_it_is_and_not_in_a_tunnel() {
+    let world = World::with_private_network();
+    let _proxy = Server::on(world.listen("127.0.0.1", 3128), |request, out| {
+        let reason = format!("{} {}", request.method, request.path);
+        let reply = json!({"decision": "block", "reason": reason});
+        respond(out, 200, &[], reply.to_string());
+    });
+    set_hook(&world, "192.0.2.7:8080", "allowedDomains");
+    let serve = world.cordon(["serve"]).env("HTTP_PROXY", "127.0.0.1:3128");
+    let session = Session::of(&world, serve);
+    let mut client = session.client();
+    let id = hook(&mut client, "a");
+    assert_eq!(client.result(id)["reason"], "POST http://192.0.2.7:8080/");
 }
