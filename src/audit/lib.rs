@@ -20,7 +20,7 @@ mod retention;
 mod sinks;
 pub mod store;
 mod verify;
-pub mod writer;
+mod writer;
 
 use std::io;
 use std::path::PathBuf;

@@ -27,7 +27,7 @@ pub const STORE: &str = "/var/log/cordon";
 const VERSION: u32 = 1;
 
 /// Above any record of Cordon's, and with the collector's additions still below a reader's limit.
-const LONGEST_LINE: usize = super::read::MAX_LINE / 2;
+const LONGEST_LINE: usize = super::read::MAX_LINE / 2 - 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

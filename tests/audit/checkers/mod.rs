@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use cordon_audit::{Event, Kind, Record, Store, Writer, new_session_name, writer};
+use cordon_audit::{Event, Kind, Record, Store, Writer, new_session_name};
 use cordon_policy::{AuditPolicy, Decision, Rule};
 
 use crate::support::{Cmd, World};
@@ -47,7 +47,7 @@ pub fn store_session(world: &World, events: impl IntoIterator<Item = Event>) -> 
     for event in events {
         log.append(&mut Record::new(event)).unwrap();
     }
-    log.seal(&mut writer::seal()).unwrap();
+    log.seal(&mut Record::seal()).unwrap();
     world.give_to_user(store.file(&name, 1));
     world.give_to_user(store.root().join("seals").join(&name[..8]));
     name
