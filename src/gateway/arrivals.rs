@@ -27,10 +27,11 @@ pub struct Arrival {
     pub at: Instant,
 }
 
-pub struct Granted {
-    pub target: Target,
-    /// Set if the server had to be reached to answer the broker.
-    pub server: Option<TcpStream>,
+pub enum Granted {
+    /// With the server, if it had to be reached to answer the broker.
+    Target(Target, Option<TcpStream>),
+    /// The DNS stub, to which a client turns by TCP when an answer fits no datagram.
+    Dns,
 }
 
 /// The broker's reports, by source address and gateway port.

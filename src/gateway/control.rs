@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use cordon_policy::network::Host;
 use cordon_protocol::net::{
-    Admission, Caller, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
+    Admission, Caller, DNS_PORT, MAX_MESSAGE, Report, TRANSPARENT_PORT, is_sandbox_local,
 };
 use tokio::net::UnixDatagram;
 use tokio::time::timeout;
@@ -93,10 +93,7 @@ fn judge(gate: &Gate, destination: SocketAddr, caller: &Caller) -> Result<Grante
         attempt.turn_away();
         return Err(Admission::Denied);
     }
-    Ok(Granted {
-        target,
-        server: None,
-    })
+    Ok(Granted::Target(target, None))
 }
 
 /// Nothing in the sandbox listens at `destination`, so the program may have meant the host.
@@ -125,10 +122,10 @@ async fn reach_loopback(
     if let Some(target) = spellings.iter().find(|target| verdict(target).allowed()) {
         let server = timeout(LOOPBACK_TIME, dial::open(attempt(gate, caller, target))).await;
         let server = server.ok().transpose().map_err(|_| Admission::Unserved)?;
-        return Ok(Granted {
-            target: target.clone(),
-            server,
-        });
+        return Ok(Granted::Target(target.clone(), server));
+    }
+    if address == Ipv4Addr::LOCALHOST && port == DNS_PORT {
+        return Ok(Granted::Dns);
     }
     // Programs try closed ports all the time. It is a refusal only if the host has a server there.
     if servers.listen_on(port) {

@@ -15,6 +15,7 @@ use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream, UdpSocket, UnixDatagram};
 use tokio::task::JoinSet;
 
+use super::arrivals::Granted;
 use super::gate::{Client, Gate, Via};
 use super::publish::Publisher;
 use super::relay::{self, Unflushed};
@@ -197,11 +198,17 @@ async fn handle(
     if port == PROXY_PORT {
         return Box::pin(proxy::serve(client, stream, unflushed)).await;
     }
-    let Some(granted) = granted else {
-        return relay::reset(&stream);
+    let (target, server) = match granted {
+        Some(Granted::Target(target, server)) => (target, server),
+        Some(Granted::Dns) => {
+            drop(unflushed);
+            let _ = Box::pin(dns::serve_stream(&client.gate, stream, source)).await;
+            return;
+        }
+        None => return relay::reset(&stream),
     };
-    let attempt = client.attempt(&granted.target, Via::Transparent);
-    let server = match granted.server {
+    let attempt = client.attempt(&target, Via::Transparent);
+    let server = match server {
         // Judged again, since only now is there a connection that a new policy could close.
         Some(server) => Box::pin(attempt.admit()).await.map(|_| Some(server)),
         None => Box::pin(dial::open_unless_http_only(attempt)).await,
@@ -211,7 +218,7 @@ async fn handle(
     };
     let tunnel = tunnel::Tunnel {
         client,
-        target: granted.target,
+        target,
         via: Via::Transparent,
         early: Vec::new(),
         inside: stream,
