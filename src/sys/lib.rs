@@ -10,8 +10,6 @@ pub mod net;
 pub mod portable;
 #[cfg_attr(target_os = "macos", path = "macos/process.rs")]
 pub mod process;
-#[cfg_attr(target_os = "macos", path = "macos/queue.rs")]
-mod queue;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
 pub mod signal;

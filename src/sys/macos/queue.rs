@@ -5,8 +5,8 @@ use std::ptr::{null, null_mut};
 
 use rustix::io::Result;
 
-use super::check;
-use super::signal::{Arrival, block};
+use super::{Arrival, block};
+use crate::check;
 
 /// A queue that receives signals in place of their usual action. No child inherits it.
 pub struct Signals(OwnedFd);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustix::io::Result;
 
-use super::check;
-use super::signal::{Arrival, block, set_of};
+use super::{Arrival, block, set_of};
+use crate::check;
 
 /// A queue that receives signals in place of their usual action.
 pub struct Signals(OwnedFd);

@@ -1,13 +1,16 @@
 //! Masks, default actions, and sending.
 
+#[cfg_attr(target_os = "macos", path = "../macos/queue.rs")]
+mod queue;
+
 use std::mem::MaybeUninit;
 
 use rustix::io::Result;
 
 use super::check;
-pub use super::queue::*;
+pub use queue::*;
 
-pub(super) fn set_of(signals: &[i32]) -> libc::sigset_t {
+fn set_of(signals: &[i32]) -> libc::sigset_t {
     let mut set = MaybeUninit::uninit();
     // SAFETY: `sigemptyset` initialises the set, and `sigaddset` rejects a bad number.
     unsafe {
