@@ -24,6 +24,7 @@ fn rsyslog(world: &World, certificate: Option<&str>) -> Running {
             r#"StreamDriver.Name="gtls" StreamDriver.Mode="1" StreamDriver.AuthMode="anon""#;
         (keys, driver)
     });
+    world.add_servers();
     let folder = world.outside.display();
     let configuration = format!(
         r#"{keys}

@@ -103,12 +103,12 @@ fn a_signal_to_the_process_group_stays_inside() {
 #[test]
 fn the_priority_of_the_users_process_group_is_out_of_reach() {
     let world = world();
-    for (runner, lowered) in [("", "1\n"), ("cordon run", "0\n")] {
-        let script = format!(
-            "was=$(nice); {runner} renice -n $((was + 1)) -g 0 >&2; echo $(($(nice) - was))"
-        );
+    // Anybody may ask for the lowest priority, even one who has it already.
+    let was = world.sh("nice").stdout;
+    for (runner, said) in [("", "done\n19\n".to_owned()), ("cordon run", was)] {
+        let script = format!("{runner} renice 19 -g 0 >&2 && echo done; nice");
         let own_group = world.command("setsid").args(["-w", "sh", "-c", &script]);
-        own_group.run().prints(lowered);
+        own_group.run().prints(&said);
     }
     world.confined("nice true").run().ok();
 }

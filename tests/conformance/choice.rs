@@ -146,7 +146,12 @@ fn the_admins_minimum_beats_the_user_and_rules_out_running_bare() {
         .run()
         .stderr_has("/etc/cordon/policy.toml:2");
     assert!(!world.exists("ran"));
-    without(&world, "own-namespaces", "run true").run().ok();
+    // Not through `without`: for an ordinary user, a world with managed files runs its commands as
+    // a namespace's root, whom bubblewrap cannot map under `no_new_privs`.
+    world
+        .cordon(["run", "--backend", "bwrap", "true"])
+        .run()
+        .ok();
 }
 
 #[test]

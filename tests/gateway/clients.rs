@@ -53,6 +53,7 @@ fn git_works_over_https() {
 #[test]
 fn git_works_over_ssh_with_no_helper() {
     let net = Internet::new();
+    net.add_servers();
     make_repository(&net);
     net.sh("cd ../far; ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user");
     let far = net.far.display();

@@ -124,7 +124,7 @@ const named = (options) => ({ ...options, SNICallback: (name, done) => { see(`he
 const servers = {
   7: raw((socket) => pipeline(socket, socket, ignore)),
   22: net.createServer({ pauseOnConnect: true }, (socket) => {
-    spawn("/usr/sbin/sshd", ["-i", "-f", "sshd_config"], { stdio: [socket, socket, "inherit"] }).on("exit", () => socket.destroy());
+    spawn("sh", ["-c", 'exec "$(command -v sshd)" -i -f sshd_config'], { stdio: [socket, socket, "inherit"] }).on("exit", () => socket.destroy());
   }),
   25: raw(greet),
   53: raw((socket) => socket.once("data", (query) => {

@@ -11,7 +11,8 @@ use support::{Model, Reply, World};
 fn package(out: &Path, kind: &str) -> Output {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("ci/package");
     let mut command = Command::new(script);
-    command.args(["--binary", env!("CARGO_BIN_EXE_cordon"), kind, "--out"]);
+    command.arg("--binary").arg(support::cordon_under_test());
+    command.args([kind, "--out"]);
     command.env("DPKG_DEB_COMPRESSOR_TYPE", "none");
     command.arg(out).output().unwrap()
 }

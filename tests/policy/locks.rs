@@ -244,15 +244,19 @@ fn a_managed_file_that_others_could_change_stops_the_start() {
     run().exits(125).stderr_has("managed settings are unsafe");
 }
 
-#[test]
-fn a_managed_file_of_the_users_stops_the_start() {
-    let world = World::new();
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: only root can make files of two owners");
+mod as_root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root, to make files of two owners"]
+    fn a_managed_file_of_the_users_stops_the_start() {
+        let world = World::new();
+        let file = world.managed(MANAGED, "{}");
+        world.confined("true").run().ok();
+        world.give_to_user(file);
+        let run = world.confined("true").run().exits(125);
+        run.stderr_has("managed-settings.json does not belong to root");
     }
-    world.give_to_user(world.managed(MANAGED, "{}"));
-    let run = world.confined("true").run().exits(125);
-    run.stderr_has("managed-settings.json does not belong to root");
 }
 
 #[test]

@@ -71,10 +71,6 @@ fn a_pulled_policy_is_a_managed_layer_and_nothing_starts_without_it() {
     let run = world.confined("true").run().exits(125);
     run.stderr_has("a signed policy is required, but none is installed");
     sign(&world, &hiding("README.md"), "--key key", "signed");
-    if rustix::process::geteuid().is_root() {
-        let as_user = world.cordon(["policy", "pull", "signed"]).run();
-        as_user.exits(125).stderr_has("only root can install");
-    }
     pull(&world, "signed")
         .ok()
         .stderr_has("installed \"default\", version 1");
@@ -327,4 +323,19 @@ fn the_first_format_stays_readable() {
     world.write("signed", include_str!("../fixtures/signed-policy-v1"));
     pull(&world, "signed").ok();
     assert_eq!(decision(&world, &["read", "/srv/secret"]), "deny");
+}
+
+mod as_root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root, to be another user than the managed files' owner"]
+    fn only_root_installs_a_policy() {
+        let (world, installed) = pinned();
+        sign(&world, &hiding("README.md"), "--key key", "signed");
+        let as_user = world.cordon(["policy", "pull", "signed"]).run();
+        as_user.exits(125).stderr_has("only root can install");
+        assert!(!installed.exists());
+        pull(&world, "signed").ok();
+    }
 }

@@ -1,6 +1,5 @@
 //! The real Claude Code and the other packages of `ci/npm-packages.txt`, which `ci/setup` installs.
 
-use std::env;
 use std::path::PathBuf;
 
 use super::{World, tools};
@@ -26,9 +25,7 @@ impl World {
 }
 
 fn npm_packages() -> PathBuf {
-    let usual = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(usual, PathBuf::from);
-    let modules = cache.join("cordon-ci/npm/node_modules");
+    let modules = tools::installed("npm/node_modules");
     assert!(modules.is_dir(), "{modules:?} is missing: run ci/setup");
     modules
 }

@@ -24,4 +24,5 @@ mod world;
 
 pub use command::{Cmd, Output, Running, wait_until};
 pub use model::{Model, Reply};
+pub use tools::{cordon_under_test, installed};
 pub use world::World;

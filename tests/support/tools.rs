@@ -25,6 +25,33 @@ impl World {
         program
     }
 
+    /// Puts `sshd` and `rsyslogd` on `PATH`, if `ci/setup` has unpacked them. Else the machine's serve.
+    pub fn add_servers(&self) {
+        let (unpacked, root) = (installed("servers"), self.root.join("servers"));
+        if !unpacked.is_dir() || root.exists() {
+            return;
+        }
+        share(&unpacked, &root);
+        let (root, machine) = (root.display(), env::consts::ARCH);
+        let libraries = format!("{root}/usr/lib/{machine}-linux-gnu");
+        // Newer versions of OpenSSH have these programs besides.
+        let parts = [("Session", "session"), ("Auth", "auth")].map(|(option, name)| {
+            let path = format!("{root}/usr/lib/openssh/sshd-{name}");
+            Path::new(&path)
+                .exists()
+                .then(|| format!(" -o Sshd{option}Path={path}"))
+        });
+        let parts: String = parts.into_iter().flatten().collect();
+        let modules = format!(" -M {libraries}/rsyslog");
+        for (name, options) in [("sshd", parts), ("rsyslogd", modules)] {
+            let script = format!(
+                "#!/bin/sh\nLD_LIBRARY_PATH={libraries}:{root}/lib/{machine}-linux-gnu \
+                 exec {root}/usr/sbin/{name}{options} \"$@\"\n"
+            );
+            self.write_executable(self.bin.join(name), script);
+        }
+    }
+
     /// Puts the `cargo` and `rustc` that built the suite on `PATH`.
     pub fn add_rust(&self) {
         let rustc = Command::new("rustc").args(["--print", "sysroot"]).output();
@@ -41,6 +68,19 @@ impl World {
             symlink(sysroot.join("bin").join(tool), self.bin.join(tool)).unwrap();
         }
     }
+}
+
+/// The `cordon` under test, beside which its other programs lie. `ci/test --release` names the folder.
+pub fn cordon_under_test() -> PathBuf {
+    let built = || env!("CARGO_BIN_EXE_cordon").into();
+    env::var_os("CORDON_TEST_PROGRAMS").map_or_else(built, |dir| Path::new(&dir).join("cordon"))
+}
+
+/// Where `ci/setup` puts what it installs for the user.
+pub fn installed(name: &str) -> PathBuf {
+    let usual = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
+    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(usual, PathBuf::from);
+    cache.join("cordon-ci").join(name)
 }
 
 /// The world's own programs, the system's, and what else of ours the user can reach.
@@ -67,5 +107,6 @@ fn is_reachable(path: &Path) -> bool {
 }
 
 fn is_open_to_user(path: &Path) -> bool {
-    other_user().is_none() || path.metadata().is_ok_and(|file| file.mode() & 0o001 != 0)
+    let is_open = |file: fs::Metadata| other_user().is_none() || file.mode() & 0o001 != 0;
+    path.metadata().is_ok_and(is_open)
 }

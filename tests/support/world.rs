@@ -71,9 +71,12 @@ impl World {
         for dir in [&world.state, &world.outside, &world.bin] {
             world.mkdir(dir);
         }
-        let built = Path::new(env!("CARGO_BIN_EXE_cordon"));
-        tools::share(built, &world.binary());
-        tools::share(&built.with_file_name("cordon-agent"), &world.agent_binary());
+        let cordon = tools::cordon_under_test();
+        tools::share(&cordon, &world.binary());
+        tools::share(
+            &cordon.with_file_name("cordon-agent"),
+            &world.agent_binary(),
+        );
         world.env = world.clean_environment();
         world.write(world.home.join(".gitconfig"), GIT_CONFIG);
         world.write("README.md", "A project.\n");
