@@ -44,6 +44,9 @@ impl Policy {
                 None => "no rule forbids it".to_owned(),
             };
         }
+        if rule.key == Rule::WIDE_WORKSPACE {
+            return grant_write();
+        }
         if verdict.by_default {
             return match presets::for_cache(&self.home, path) {
                 Some(name) => format!("--policy {name}, which keeps a cache apart from this one"),

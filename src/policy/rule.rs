@@ -45,6 +45,9 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// The key of the built-in write denies that yield to an allow which names their path.
+    pub const WIDE_WORKSPACE: &str = "wide workspace";
+
     /// A rule that is part of the program and stands in no settings file.
     pub fn built_in(key: &str, text: &str) -> Self {
         Self {

@@ -10,39 +10,11 @@ use hyper::Uri;
 
 use super::files::Files;
 use super::finding::Error;
-use super::key::Key;
-use super::key::Power::{Loosens, Tightens};
-use super::key::Scope::{ManagedOnly, UserOrManaged};
-use super::key::Shape::{Choice, Integer, Text};
+use super::keys::audit::{
+    COLLECTOR, HEADERS, KEEP_DAYS, KEEP_SIZE, ON_FAILURE, OTLP, QUOTA, ROOTS, ROTATE, SYSLOG,
+};
 use super::merge::Merged;
-use super::places::Places;
 use super::setting::Setting;
-
-const ON_FAILURE: &str = "cordon.audit.onFailure";
-const ROTATE: &str = "cordon.audit.rotateMiB";
-const KEEP_DAYS: &str = "cordon.audit.keepDays";
-const KEEP_SIZE: &str = "cordon.audit.keepMiB";
-const COLLECTOR: &str = "cordon.audit.collector";
-const QUOTA: &str = "cordon.audit.collectorMiBPerUserDay";
-const OTLP: &str = "cordon.audit.forward.otlp";
-const HEADERS: &str = "cordon.audit.forward.otlpHeadersFile";
-const SYSLOG: &str = "cordon.audit.forward.syslog";
-const ROOTS: &str = "cordon.audit.forward.caFile";
-
-// Any size or age can cost evidence, so each counts as loosening.
-#[rustfmt::skip]
-pub const KEYS: &[Key] = &[
-    Key::new(ON_FAILURE, Choice(&["gap", "stop"]), Tightens, "What happens when an event cannot be logged.").scope(UserOrManaged),
-    Key::new(ROTATE, Integer(1, 1 << 20), Loosens, "The size at which a session's log goes on in another file.").scope(UserOrManaged),
-    Key::new(KEEP_DAYS, Integer(0, 36_500), Loosens, "Logs older than this many days are removed. 0 keeps them all.").scope(UserOrManaged),
-    Key::new(KEEP_SIZE, Integer(0, 1 << 30), Loosens, "The oldest days are removed while the logs are larger than this. 0 sets no limit.").scope(UserOrManaged),
-    Key::new(COLLECTOR, Choice(&["off", "optional", "required"]), Tightens, "Whether sessions are also logged by `cordon audit collect`.").scope(ManagedOnly),
-    Key::new(QUOTA, Integer(0, 1 << 30), Loosens, "How much the collector takes from one user in a day. 0 sets no limit.").scope(ManagedOnly),
-    Key::new(OTLP, Text, Tightens, "The http:// or https:// URL of an OTLP receiver that gets every record.").scope(ManagedOnly),
-    Key::new(HEADERS, Text, Tightens, "A file of `Name: value` lines, which are sent to the OTLP receiver.").scope(ManagedOnly),
-    Key::new(SYSLOG, Text, Tightens, "The tcp:// or tls:// URL of a syslog receiver that gets every record.").scope(ManagedOnly),
-    Key::new(ROOTS, Text, Tightens, "A PEM file of the authorities that vouch for the receivers, in place of the system's.").scope(ManagedOnly),
-];
 
 pub fn read(merged: &Merged) -> Result<AuditPolicy, Error> {
     let number = |key| {
@@ -63,13 +35,6 @@ pub fn read(merged: &Merged) -> Result<AuditPolicy, Error> {
         collector_quota: number(QUOTA).map(|size| size << 20),
         forwarding: forwarding(merged)?,
     })
-}
-
-/// What the managed layer alone asks of the log, for work that belongs to no project.
-pub fn managed() -> Result<AuditPolicy, Error> {
-    let places = &Places::nowhere();
-    let (policy, _) = super::build(super::managed::documents(places)?, places)?;
-    Ok(policy.audit)
 }
 
 /// A command may neither speak to the collector, whatever sockets it is given, nor read a token.

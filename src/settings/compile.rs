@@ -108,7 +108,17 @@ fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) ->
     }
     let env = &mut policy.env;
     for setting in merged.list("cordon.dropEnv") {
-        env.drop(setting.text().trim(), setting.rule());
+        let names = super::slips::of_variable(setting.text());
+        if names != [setting.text().trim()] {
+            let message = format!(
+                "\"{}\" is applied as {}",
+                setting.text(),
+                names.join(" and ")
+            );
+            findings.add(Kind::Malformed, setting.place(), message);
+            env.drop(setting.text().trim(), setting.rule());
+        }
+        names.iter().for_each(|name| env.drop(name, setting.rule()));
     }
     for setting in merged.list("cordon.passEnv") {
         env.pass(setting.text().trim(), setting.rule());

@@ -7,36 +7,12 @@ use regex_automata::{meta::Regex, util::syntax};
 use super::document::Node;
 use super::files::Files;
 use super::finding::{Error, Findings, Kind};
-use super::key::Power::{Loosens, LoosensIf, Tightens};
-use super::key::Scope::Personal;
-use super::key::Shape::{Choice, Flag};
-use super::key::{Key, Shape};
-use super::keys::{ALLOW_READ, DENY_READ};
+use super::keys::credentials::{FILES, PLAINTEXT, VARIABLES, masks};
+use super::keys::network::TERMINATE;
 use super::merge::{Merged, report_overridden};
-use super::network::{TERMINATE, host_list, member};
+use super::network::{host_list, member};
 use super::places::Places;
 use super::setting::{Setting, Status};
-
-const FILES: &str = "sandbox.credentials.files";
-const VARIABLES: &str = "sandbox.credentials.envVars";
-const PLAINTEXT: &str = "sandbox.credentials.allowPlaintextInject";
-const NO_SIGNING: &str = "the gateway does not sign requests, so masked AWS keys do not work";
-
-#[rustfmt::skip]
-pub const KEYS: &[Key] = &[
-    Key::new("sandbox.credentials.preset", Choice(&["none", "standard"]), Tightens, "Whether the usual credential stores are hidden.")
-        .scope(Personal).acts_as(&[ALLOW_READ, DENY_READ]),
-    Key::new(FILES, Shape::TABLES, LoosensIf(masks), "Files that hold credentials, to deny or mask.").scope(Personal).acts_as(&[ALLOW_READ]),
-    Key::new(VARIABLES, Shape::TABLES, LoosensIf(masks), "Variables that hold credentials, to deny or mask.").scope(Personal).acts_as(&["cordon.passEnv"]),
-    Key::new(PLAINTEXT, Flag, Loosens, "Real credentials may be sent without TLS.").scope(Personal),
-    Key::ignored("sandbox.credentials.awsPairs", Shape::TABLES, NO_SIGNING),
-    Key::ignored("sandbox.credentials.sigv4", Shape::Table, NO_SIGNING),
-];
-
-/// A mask lets the real value out to some hosts.
-fn masks(entry: &Node) -> bool {
-    entry.get("mode").and_then(Node::text) == Some("mask")
-}
 
 fn is_masking(setting: &Setting) -> bool {
     masks(&setting.node) && setting.status == Status::InForce
@@ -59,7 +35,9 @@ pub fn read<'a>(
         )?;
     }
     for setting in merged.written(VARIABLES).filter(|s| !is_masking(s)) {
-        policy.env.drop(subject(setting)?, setting.rule());
+        for name in super::slips::of_variable(subject(setting)?) {
+            policy.env.drop(&name, setting.rule());
+        }
     }
     Ok(())
 }

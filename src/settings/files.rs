@@ -15,6 +15,7 @@ use super::merge::{Merged, report_overridden};
 use super::paths::{self, Intent};
 use super::places::Places;
 use super::setting::Setting;
+use super::{slips, tool_settings};
 
 /// The longest path or pattern, in bytes.
 pub const MAX_PATH: usize = 4096;
@@ -142,6 +143,10 @@ impl<'a> Files<'a> {
         let path = excepted.unwrap_or(text);
         if setting.layer() == Layer::Default && path.starts_with("**/") {
             self.guards.push((effect, setting));
+            for (dir, rest) in paths::moved(&path[3..], self.places).filter(|_| excepted.is_none())
+            {
+                self.add(effect, Pattern::new(dir, rest), false, setting);
+            }
             return Ok(());
         }
         if is_allow(effect) && excepted.is_some() {
@@ -154,18 +159,27 @@ impl<'a> Files<'a> {
             true => Intent::Allow,
             false => Intent::Deny,
         };
-        let mut readings = vec![path];
-        if path.trim() != path && !is_literal {
-            let message = format!("\"{text}\" begins or ends with a space");
-            findings.add(Kind::Malformed, setting.place(), message);
-            readings.extend(Some(path.trim()).filter(|_| intent == Intent::Deny));
+        let is_written = !is_literal && setting.layer() != Layer::Default;
+        let mut readings = Vec::new();
+        let mut report = |kind, what: &str| {
+            findings.add(kind, setting.place(), format!("\"{text}\" {what}"));
+        };
+        match (is_written && intent == Intent::Deny).then(|| slips::of_path(path)) {
+            Some(Err(why)) => report(Kind::Unenforced, &format!("can match nothing: {why}")),
+            Some(Ok(evident)) if !evident.is_empty() => {
+                let what = format!("is also applied as \"{}\"", evident.join("\" and \""));
+                report(Kind::Malformed, &what);
+                readings = evident;
+            }
+            _ if !is_written => {}
+            _ if path.trim() != path => report(Kind::Malformed, "begins or ends with a space"),
+            _ if path.starts_with(['$', '~']) && paths::home_relative(path).is_none() => {
+                let what = "is read as a relative path: only ~/ and $HOME/ expand";
+                report(Kind::Malformed, what);
+            }
+            _ => {}
         }
-        if path.starts_with(['$', '~']) && paths::home_relative(path).is_none() && !is_literal {
-            let message =
-                format!("\"{text}\" is read as a relative path: only ~/ and $HOME/ expand");
-            findings.add(Kind::Malformed, setting.place(), message);
-        }
-        for path in readings {
+        for path in readings.iter().map(String::as_str).chain([path]) {
             for pattern in paths::sandbox(path, is_literal, intent, &setting.source, self.places) {
                 // To except the workspace is to except its git directory too.
                 if excepted.is_some() && pattern.base() == self.places.workspace.root {
@@ -173,7 +187,13 @@ impl<'a> Files<'a> {
                         self.add(effect, pattern.rebased(outside), true, setting);
                     }
                 }
-                self.add(effect, pattern, excepted.is_some(), setting);
+                let may_show = setting.layer() == Layer::Default
+                    && effect == Effect::DenyRead
+                    && self.merged.locks.on(DENY_READ).is_none();
+                match may_show && tool_settings::holds_no_secret(pattern.base()) {
+                    true => self.add(Effect::DenyWrite, pattern, false, setting),
+                    false => self.add(effect, pattern, excepted.is_some(), setting),
+                }
             }
         }
         Ok(())
@@ -342,15 +362,20 @@ impl<'a> Files<'a> {
     }
 
     /// Guards that start at `/` would miss a tree that lies under an excepted name, and the target
-    /// of a guarded name that is a link. Every guarded name starts with a dot.
+    /// of a guarded name that is a link.
     fn needs_own_guards(&self, root: &Path) -> bool {
         let mut excepted = self
             .guards
             .iter()
             .filter_map(|(_, setting)| setting.text().strip_prefix("!**/")?.split('/').next());
-        let is_hidden = |entry: fs::DirEntry| entry.file_name().as_bytes().starts_with(b".");
+        let is_guarded = |entry: fs::DirEntry| {
+            let name = entry.file_name();
+            let mut guards = self.guards.iter().map(|(_, setting)| setting.text());
+            name.as_bytes().starts_with(b".")
+                || guards.any(|text| text.strip_prefix("**/").is_some_and(|n| name == n))
+        };
         excepted.any(|name| root.iter().any(|part| part.eq_ignore_ascii_case(name)))
-            || fs::read_dir(root).is_ok_and(|entries| entries.flatten().any(is_hidden))
+            || fs::read_dir(root).is_ok_and(|entries| entries.flatten().any(is_guarded))
     }
 
     /// A deny holds where its path really leads too, and so that it stays so, on each link.

@@ -60,6 +60,8 @@ pub enum Kind {
     Overridden,
     /// Grants that wait for `cordon trust`.
     Untrusted,
+    /// The workspace is more than one project.
+    WideWorkspace,
     UnknownKey,
     Malformed,
     /// Understood, and without effect in Cordon.
@@ -89,7 +91,9 @@ impl Kind {
     pub fn severity(self) -> Severity {
         match self {
             Self::Unenforced => Severity::Error,
-            Self::Untrusted | Self::OlderSpelling | Self::Remark => Severity::Note,
+            Self::Untrusted | Self::WideWorkspace | Self::OlderSpelling | Self::Remark => {
+                Severity::Note
+            }
             _ => Severity::Warning,
         }
     }

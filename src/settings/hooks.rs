@@ -2,6 +2,7 @@
 //!
 //! A faulty hook does not stop the start, since most commands run none. It is kept as one that
 //! cannot run, so that each event that calls for it reports it, and `onFailure` still holds.
+//! Only a guard that would never be called for at all stops the start.
 
 use std::time::Duration;
 
@@ -16,11 +17,11 @@ use super::files::{MAX_PATH, file_rule};
 use super::finding::{Findings, Kind};
 use super::merge::Merged;
 use super::paths::{self, Intent};
-use super::permission_rule::{self, Parsed, TOOLS, path_tool};
+use super::permission_rule::{self, Parsed, TOOLS, known_tool, meant_tool, path_tool};
 use super::permissions::evident_host;
 use super::places::Places;
 use super::setting::Setting;
-use super::validate::closest;
+use super::unknown::{self, closest};
 
 const LONGEST_TIMEOUT: f64 = 24.0 * 60.0 * 60.0;
 /// How much of a command or URL names its hook.
@@ -84,12 +85,12 @@ impl Group<'_> {
         let group = &self.setting.node;
         let name = self.setting.member.as_deref().unwrap_or_default();
         let Some(event) = Event::named(name) else {
-            let hint =
-                closest(name, Event::names()).map(|meant| format!(" (did you mean \"{meant}\"?)"));
-            let kind = if hint.is_some() {
-                Kind::UnknownKey
-            } else {
-                Kind::Remark
+            let meant = closest(name, Event::names()).and_then(Event::named);
+            let hint = meant.map(|meant| format!(" (did you mean \"{}\"?)", meant.name));
+            let kind = match meant {
+                Some(meant) if can_refuse(meant) => Kind::Unenforced,
+                Some(_) => Kind::UnknownKey,
+                None => Kind::Remark,
             };
             return self.note(
                 kind,
@@ -103,15 +104,26 @@ impl Group<'_> {
         }) = group.get("hooks")
         else {
             let shape = r#"an entry is written {"matcher": …, "hooks": [{"type": …}]}"#;
+            let is_guard = can_refuse(event) && !group.members().is_empty();
             return self.note(
-                Kind::Malformed,
+                if is_guard {
+                    Kind::Unenforced
+                } else {
+                    Kind::Malformed
+                },
                 group,
                 format!("this one never runs: {shape}"),
             );
         };
         let matcher = text(group, "matcher").and_then(|text| {
             let at = group.get("matcher").unwrap_or(group);
-            Matcher::new(text.unwrap_or_default())
+            let text = text.unwrap_or_default();
+            let meant = meant_tools(text).filter(|_| event.is_about_a_tool());
+            if let Some(meant) = &meant {
+                let message = format!("the matcher \"{text}\" is applied as \"{meant}\"");
+                self.note(Kind::Malformed, at, message);
+            }
+            Matcher::new(meant.as_deref().unwrap_or(text))
                 .map_err(|error| (at, format!("the matcher is no regular expression: {error}")))
         });
         all.extend(
@@ -135,7 +147,7 @@ impl Group<'_> {
             handler: Handler {
                 action: Action::Unsupported(String::new()),
                 timeout: event.default_timeout(),
-                blocks_on_failure: node.get("onFailure").and_then(Node::text) == Some("block"),
+                blocks_on_failure: blocks_on_failure(node),
                 is_async: false,
                 rewakes: false,
                 project_dir: match source.is_project() {
@@ -212,7 +224,9 @@ impl Group<'_> {
             .iter()
             .filter(|m| !MEMBERS.contains(&m.name.as_str()))
         {
-            if let Some(meant) = closest(&member.name, MEMBERS.into_iter()) {
+            if let Some(message) = unknown::scope(&member.name).or(unknown::stray(member)) {
+                self.note(Kind::Unenforced, &member.node, message);
+            } else if let Some(meant) = closest(&member.name, MEMBERS.into_iter()) {
                 let message = format!(
                     "unknown key \"{}\" (did you mean \"{meant}\"?)",
                     member.name
@@ -297,6 +311,38 @@ impl Group<'_> {
         let place = self.setting.source.place(at.at);
         self.findings.add(kind, place, format!("hooks: {message}"));
     }
+}
+
+fn can_refuse(event: &Event) -> bool {
+    event.can_block || event.name == "PermissionRequest"
+}
+
+/// `onFailure: "block"`, however it is spelt.
+fn blocks_on_failure(handler: &Node) -> bool {
+    let is_near = |text: &str, words: &[&str]| closest(text, words.iter().copied()).is_some();
+    let mut members = handler.members().iter();
+    members.any(|member| {
+        let value = member.node.text().unwrap_or_default();
+        is_near(&member.name, &["onFailure"]) && is_near(value, &["block", "blocked", "deny"])
+    })
+}
+
+/// A matcher for the tools that `bash|Wirte` or `Bash(git *)` is meant for, and cannot match.
+fn meant_tools(matcher: &str) -> Option<String> {
+    if let Some((tool, spec)) = matcher.split_once('(') {
+        let is_rule = spec.ends_with(')') && !spec.contains('|') && spec != ".*)";
+        return known_tool(tool).filter(|_| is_rule).map(str::to_owned);
+    }
+    let is_listed = |c: char| c.is_ascii_alphanumeric() || " _-,|;".contains(c);
+    let names = matcher
+        .split([',', '|', ' ', ';'])
+        .filter(|name| !name.is_empty());
+    let mut all: Vec<_> = names.collect();
+    let meant = all.iter().filter_map(|name| meant_tool(name));
+    let meant: Vec<_> = meant.filter(|tool| !all.contains(tool)).collect();
+    let is_mended = !meant.is_empty() || all.len() > matcher.split([',', '|']).count();
+    all.extend(meant);
+    (is_mended && matcher.chars().all(is_listed)).then(|| all.join("|"))
 }
 
 fn command(node: &Node) -> Result<Action, Fault<'_>> {

@@ -2,7 +2,6 @@
 //! trusted, suggested and described in the schema.
 
 use super::document::{Node, Value};
-use super::{credentials, keys, network};
 
 #[derive(Debug)]
 pub struct Key {
@@ -129,27 +128,6 @@ impl Key {
         Self { acts_as, ..self }
     }
 
-    pub fn all() -> impl Iterator<Item = &'static Self> {
-        let tables = [
-            keys::KEYS,
-            network::KEYS,
-            credentials::KEYS,
-            super::audit::KEYS,
-            super::signed::KEYS,
-            super::platform::KEYS,
-        ];
-        tables.into_iter().flatten()
-    }
-
-    pub fn named(name: &str) -> Option<&'static Self> {
-        Self::all().find(|key| key.name == name)
-    }
-
-    /// The keys beneath a table such as `sandbox.network`.
-    pub fn beneath(table: &str) -> impl Iterator<Item = &'static Self> {
-        Self::all().filter(move |key| is_beneath(key.name, table))
-    }
-
     /// Whether the layers' values add up, where otherwise the highest wins.
     pub fn adds_up(&self) -> bool {
         matches!(
@@ -191,6 +169,15 @@ impl Key {
     pub fn restricts(&self) -> bool {
         let can_tighten = !matches!(self.power, Power::Loosens | Power::Reopens);
         can_tighten && matches!(self.support, Support::Enforced | Support::Unenforced)
+    }
+
+    /// Likewise with this value. A key that loosens also restricts by `false`, by a list of the
+    /// only things allowed, and by a hook, which may refuse.
+    pub fn restricts_with(&self, value: &Node) -> bool {
+        let withholds = value.flag() == Some(false)
+            || matches!(self.shape, Shape::Set(_))
+            || matches!(self.name, "hooks" | "disableAllHooks");
+        self.restricts() || withholds && self.support == Support::Enforced
     }
 }
 

@@ -13,7 +13,7 @@ mod files;
 mod finding;
 mod hooks;
 pub mod key;
-mod keys;
+pub mod keys;
 pub mod learn;
 mod links;
 mod lint;
@@ -31,18 +31,22 @@ mod schema;
 mod setting;
 mod shadows;
 pub mod signed;
+mod slips;
 mod source;
+mod tool_settings;
 pub mod trust;
+mod unknown;
 mod validate;
+mod wide;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-pub use audit::managed as managed_audit;
 pub use document::{Node, Value};
 pub use finding::{Error, Finding, Findings, Kind, Place, Severity};
 pub use key::Key;
+pub use keys::platform::BACKENDS;
 pub use lint::findings as lint;
 pub use managed::folders as managed_folders;
 pub use managed::local_documents as managed_files;
@@ -50,12 +54,12 @@ pub use managed::servers as managed_servers;
 pub use merge::Merged;
 pub use paths::without_dots;
 pub use places::{Places, home, state_dir};
-pub use platform::BACKENDS;
 pub use schema::schema;
 pub use setting::{Setting, Status};
 pub use source::{Document, MAX_SIZE, Source, flags as flag_layer, read_if_present};
+pub use wide::guard as guard_wide_workspace;
 
-use cordon_policy::{Effect, Layer, Policy, Standing};
+use cordon_policy::{AuditPolicy, Effect, Layer, Policy, Standing};
 use trust::Trust;
 
 /// The flag layer, as the command line gives it.
@@ -97,8 +101,23 @@ pub fn gather(flags: &Flags, places: &Places) -> Result<Vec<Document>, Error> {
     }
     documents.append(&mut project);
     documents.extend(source::flags(flags, places)?);
-    documents.extend(managed::documents(places)?);
+    documents.extend(managed_layer(places)?);
     Ok(documents)
+}
+
+/// The machine's own files, and then the signed policy if they pin a key.
+fn managed_layer(places: &Places) -> Result<Vec<Document>, Error> {
+    let mut documents = managed::local_documents(places)?;
+    if let Some(pins) = signed::Pins::among(&documents)? {
+        documents.push(pins.load(places)?);
+    }
+    Ok(documents)
+}
+
+/// What the managed layer alone asks of the log, for work that belongs to no project.
+pub fn managed_audit() -> Result<AuditPolicy, Error> {
+    let places = &Places::nowhere();
+    Ok(build(managed_layer(places)?, places)?.0.audit)
 }
 
 /// Merges `documents` over the default layer. The findings may hold errors, with which no command
@@ -111,7 +130,7 @@ pub fn build(mut documents: Vec<Document>, places: &Places) -> Result<(Policy, S
     let mut settings = Vec::new();
     for (number, Document { source, mut root }) in (0..).zip(documents) {
         let source = Arc::new(Source { number, ..source });
-        older::modernise(&mut root, &source, &mut findings);
+        older::modernise(&mut root, &source.name, &mut findings);
         settings.extend(validate::settings(&source, root, &mut findings)?);
         sources.push(source);
     }

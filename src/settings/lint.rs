@@ -12,7 +12,7 @@ use super::finding::{Findings, Kind, Place};
 use super::keys::{ALLOWED_DOMAINS, DENY_READ};
 use super::permission_rule::TOOLS;
 use super::shadows::Restrictions;
-use super::validate::closest;
+use super::unknown::closest;
 use super::{Setting, Settings, Status};
 
 /// Programs that run whatever they are given.

@@ -4,10 +4,10 @@ use cordon_policy::{Layer, Rule};
 
 use super::finding::Error;
 use super::key::{Key, Shape, is_beneath};
-use super::keys::{ALLOW_READ, ALLOW_WRITE, ALLOWED_DOMAINS, DENY_READ, DENY_WRITE};
+use super::keys::{self, ALLOW_READ, ALLOW_WRITE, ALLOWED_DOMAINS, DENY_READ, DENY_WRITE};
 use super::permission_rule::{self, Feeds};
 use super::setting::Setting;
-use super::validate::meant_key;
+use super::unknown::{closest, meant_key};
 
 /// Each switch, and the keys that it locks.
 const SWITCHES: [(&str, &[&str]); 6] = [
@@ -82,7 +82,9 @@ impl Locks {
             } else if name == "strictPluginOnlyCustomization" {
                 let words = setting.node.items();
                 for (word, keys) in CUSTOMISATIONS {
-                    if setting.is_true() || words.iter().any(|item| item.text() == Some(word)) {
+                    let mut words = words.iter().filter_map(|item| item.text());
+                    if setting.is_true() || words.any(|w| closest(w, [word].into_iter()).is_some())
+                    {
                         locks.add(keys, &setting.rule());
                     }
                 }
@@ -173,11 +175,10 @@ fn check_lockable(setting: &Setting) -> Result<(), Error> {
             || is_beneath(key.name, name)
             || matches!(key.shape, Shape::Map(_)) && is_beneath(name, key.name)
     };
-    if Key::all().any(covers) {
+    if keys::all().any(covers) {
         return Ok(());
     }
-    let (table, last) = name.rsplit_once('.').unwrap_or(("", name));
-    let hint = meant_key(table, last).map(|key| format!(" (did you mean \"{key}\"?)"));
+    let hint = meant_key(name).map(|key| format!(" (did you mean \"{key}\"?)"));
     let message = format!("there is no key \"{name}\"{}", hint.unwrap_or_default());
     Err(setting.error(&setting.node, message))
 }

@@ -13,7 +13,6 @@ use cordon_policy::Layer;
 
 use super::finding::{Error, Place};
 use super::places::Places;
-use super::signed::Pins;
 use super::source::{Document, read_if_present, unreadable};
 
 /// Each directory, with its main file and its folder of drop-ins.
@@ -44,15 +43,6 @@ pub const DIRECTORIES: [[&str; 3]; 2] = [
 pub fn folders() -> Vec<PathBuf> {
     let both = |[dir, _, drop_ins]: [&str; 3]| [dir.into(), Path::new(dir).join(drop_ins)];
     DIRECTORIES.into_iter().flat_map(both).collect()
-}
-
-/// The machine's own files, and then the signed policy if they pin a key.
-pub fn documents(places: &Places) -> Result<Vec<Document>, Error> {
-    let mut documents = local_documents(places)?;
-    if let Some(pins) = Pins::among(&documents)? {
-        documents.push(pins.load(places)?);
-    }
-    Ok(documents)
 }
 
 pub fn local_documents(places: &Places) -> Result<Vec<Document>, Error> {

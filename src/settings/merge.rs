@@ -8,6 +8,7 @@ use cordon_policy::{Layer, Rule, Standing};
 use super::document::Node;
 use super::finding::{Error, Findings, Kind};
 use super::key::{Key, Power, Scope, Support};
+use super::keys;
 use super::locks::Locks;
 use super::setting::{Setting, Status};
 
@@ -79,7 +80,7 @@ impl Merged {
 
     /// Every setting of `key`, whatever became of it.
     pub fn written(&self, key: &str) -> impl DoubleEndedIterator<Item = &Setting> + use<'_> {
-        debug_assert!(Key::named(key).is_some(), "{key} is not declared");
+        debug_assert!(keys::named(key).is_some(), "{key} is not declared");
         self.by_key.get(key).into_iter().flatten()
     }
 

@@ -1,9 +1,8 @@
 //! Rewrites older spellings, and sandbox-runtime's file, into today's keys.
 
 use super::document::{Member, Node, Position, Value};
-use super::finding::{Findings, Kind};
-use super::key::Key;
-use super::source::Source;
+use super::finding::{Findings, Kind, Place};
+use super::keys;
 
 /// Locks that people write one table too high or too low. They only tighten, so both places count.
 const MOVED: [(&str, &str); 7] = [
@@ -40,8 +39,8 @@ pub fn from_sandbox_runtime(root: &mut Node) {
         return;
     };
     for member in members.iter_mut() {
-        let is_shared = Key::named(&member.name).is_some()
-            || Key::beneath(&member.name).next().is_some()
+        let is_shared = keys::named(&member.name).is_some()
+            || keys::is_table(&member.name)
             || member.name.starts_with(['$', '_', '/', '#']);
         if !is_shared {
             member.name.insert_str(0, "sandbox.");
@@ -51,7 +50,7 @@ pub fn from_sandbox_runtime(root: &mut Node) {
 }
 
 /// Each rewritten value goes to the top level under its dotted name, and keeps its position.
-pub fn modernise(root: &mut Node, source: &Source, findings: &mut Findings) {
+pub fn modernise(root: &mut Node, file: &str, findings: &mut Findings) {
     let mut rewritten = Vec::new();
     visit(root, "", &mut |path, old| {
         let Some(new) = modern_form(path, old) else {
@@ -64,7 +63,8 @@ pub fn modernise(root: &mut Node, source: &Source, findings: &mut Findings) {
             _ => shown.join(" and "),
         };
         let message = format!("{path} is in an older spelling, and is read as {reading}");
-        findings.add(Kind::OlderSpelling, source.place(old.at), message);
+        let (file, at) = (file.to_owned(), old.at);
+        findings.add(Kind::OlderSpelling, Place { file, at }, message);
         rewritten.extend(new);
         true
     });

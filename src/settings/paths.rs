@@ -163,21 +163,26 @@ fn home_starts<'a>(
         starts.extend(places.account_home.as_deref().map(|home| (home, rest)));
     }
     if intent == Intent::Deny && source.layer == Layer::Default {
-        for (usual, moved) in &places.moved {
-            let is_inside = |inner: &str, outer: &str| {
-                let rest = inner.strip_prefix(outer);
-                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-            };
-            // `NETRC=/dev/null` is a way to say "none".
-            if moved.starts_with("/dev") {
-            } else if is_inside(rest, usual) {
-                starts.push((moved, &rest[usual.len()..]));
-            } else if is_inside(usual, rest) {
-                starts.push((moved, ""));
-            }
-        }
+        starts.extend(moved(rest, places));
     }
     starts
+}
+
+/// Where variables have moved `path`, which is relative to the home directory, or a part of it.
+pub fn moved<'a>(path: &'a str, places: &'a Places) -> impl Iterator<Item = (&'a Path, &'a str)> {
+    let is_inside = |inner: &str, outer: &str| {
+        let rest = inner.strip_prefix(outer);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    // `NETRC=/dev/null` is a way to say "none".
+    let real = places
+        .moved
+        .iter()
+        .filter(|(_, to)| !to.starts_with("/dev"));
+    real.filter_map(move |(usual, to)| match is_inside(path, usual) {
+        true => Some((to.as_path(), &path[usual.len()..])),
+        false => is_inside(usual, path).then_some((to.as_path(), "")),
+    })
 }
 
 /// Braces are ordinary characters in both syntaxes, but a deny that uses them means alternatives.

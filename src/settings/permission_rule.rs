@@ -92,7 +92,7 @@ pub fn parse(text: &str) -> Option<Parsed<'_>> {
     Some(Parsed { tool, spec, slip })
 }
 
-fn known_tool(name: &str) -> Option<&'static str> {
+pub fn known_tool(name: &str) -> Option<&'static str> {
     TOOLS
         .into_iter()
         .find(|tool| tool.eq_ignore_ascii_case(name))
@@ -115,23 +115,29 @@ fn without_brackets(text: &str) -> Option<Parsed<'_>> {
     })
 }
 
-/// The readings of a path besides the literal one, where spaces have crept in around its
-/// punctuation, as in `Read( ** /*key*)`.
-pub fn without_stray_spaces(path: &str) -> Vec<String> {
-    let is_padded = path.trim() != path;
-    if !is_padded && !path.contains("* /") && !path.contains("/ *") {
-        return Vec::new();
+/// The tool that a deny or ask of `name` was probably meant for.
+pub fn meant_tool(name: &str) -> Option<&'static str> {
+    if name.contains('*') || name.starts_with("mcp__") || TOOLS.contains(&name) {
+        return None;
     }
-    let words: Vec<_> = path.split_whitespace().collect();
-    let mut closed = String::new();
-    for word in words {
-        let is_marked = closed.ends_with(['*', '/']) || word.starts_with(['*', '/', '.']);
-        if !closed.is_empty() && !is_marked {
-            closed.push(' ');
-        }
-        closed.push_str(word);
+    match name.to_ascii_lowercase().replace(['_', '-'], "").as_str() {
+        "shell" | "terminal" | "exec" | "command" | "runshellcommand" => Some("Bash"),
+        "readfile" => Some("Read"),
+        "writefile" | "editfile" => Some("Edit"),
+        "fetch" => Some("WebFetch"),
+        // Claude Code has a tool named LSP.
+        _ => super::unknown::closest(name, TOOLS.into_iter().filter(|&tool| tool != "LS")),
     }
-    let mut readings = vec![closed, path.trim().to_owned()];
-    readings.dedup();
-    readings
+}
+
+/// Whether the text is `Read(a), Read(b)` or `Bash, Write`.
+pub fn is_several(text: &str) -> bool {
+    let is_gap = |c: char| c.is_whitespace() || ",;|".contains(c);
+    let starts_a_rule = |rest: &str| {
+        let name = rest.trim_start_matches(is_gap).split_once('(');
+        name.is_some_and(|(name, _)| TOOLS.contains(&name))
+    };
+    let names: Vec<_> = text.split(is_gap).filter(|name| !name.is_empty()).collect();
+    text.split(')').skip(1).any(starts_a_rule)
+        || names.len() > 1 && names.iter().all(|name| TOOLS.contains(name))
 }

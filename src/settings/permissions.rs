@@ -12,9 +12,10 @@ use super::finding::{Error, Findings, Kind};
 use super::keys::{ALLOW_WRITE, ALLOWED_DOMAINS};
 use super::merge::{Merged, report_overridden};
 use super::paths::{self, Intent};
-use super::permission_rule::{self, Parsed, path_tool, without_stray_spaces};
+use super::permission_rule::{self, Parsed, meant_tool, path_tool};
 use super::places::Places;
 use super::setting::Setting;
+use super::slips;
 
 pub struct Reader<'a, 'b> {
     pub merged: &'a Merged,
@@ -38,7 +39,7 @@ impl<'a> Reader<'a, '_> {
         }
         self.mode();
         self.exclusions();
-        self.servers();
+        self.servers()?;
         let on = |key| merged.switched_on(key).map(Setting::rule);
         let tools = &mut self.policy.tools;
         tools.block_outside_reads = on("permissions.blockReadsOutsideWorkingDirectories");
@@ -49,10 +50,46 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn rule(&mut self, decision: Decision, setting: &'a Setting) -> Result<(), Error> {
-        let Some(Parsed { tool, spec, slip }) = permission_rule::parse(setting.text()) else {
-            self.ignore(setting, "it names no tool");
+        let restricts = decision != Decision::Allow;
+        let text = setting.text();
+        // Within the brackets, each kind of rule sees to invisible characters itself.
+        let (name, rest) = text.split_at(text.find('(').unwrap_or(text.len()));
+        let (inside, end) = rest.split_at(rest.rfind(')').unwrap_or(rest.len()));
+        let [name, end] = [name, end].map(slips::without_invisibles);
+        let visible = format!("{name}{inside}{end}");
+        let parsed = permission_rule::parse(if restricts { &visible } else { text });
+        if restricts && permission_rule::is_several(text) {
+            self.stop(
+                setting,
+                "it holds several rules, so make each an entry of its own",
+            );
+            return Ok(());
+        }
+        let Some(Parsed {
+            mut tool,
+            spec,
+            slip,
+        }) = parsed
+        else {
+            match restricts && !text.trim().is_empty() {
+                true => self.stop(setting, "it names no tool"),
+                false => self.ignore(setting, "it names no tool"),
+            }
             return Ok(());
         };
+        if let Some(meant) = meant_tool(tool).filter(|_| restricts) {
+            // Another agent may have a tool of that very name.
+            if spec.is_none() {
+                self.add(decision, tool, Subject::Any, setting);
+            }
+            let message = format!(
+                "{} names no tool, and is applied to {meant}",
+                setting.rule()
+            );
+            self.findings
+                .add(Kind::MatchesNothing, setting.place(), message);
+            tool = meant;
+        }
         if let Some(slip) = slip {
             let meaning = spec.map_or(tool.to_owned(), |spec| format!("{tool}({spec})"));
             if !self.mend(decision, setting, slip, &meaning) {
@@ -121,6 +158,12 @@ impl<'a> Reader<'a, '_> {
         self.findings.add(Kind::Malformed, setting.place(), message);
     }
 
+    fn stop(&mut self, setting: &Setting, why: &str) {
+        let message = format!("\"{}\" can match nothing: {why}", setting.rule().text);
+        self.findings
+            .add(Kind::Unenforced, setting.place(), message);
+    }
+
     /// Warns of a malformed rule, and says whether it applies all the same: an allow does not.
     fn mend(&mut self, decision: Decision, setting: &Setting, slip: &str, meaning: &str) -> bool {
         if decision == Decision::Allow {
@@ -136,6 +179,14 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn command(&mut self, decision: Decision, spec: &str, setting: &Setting) {
+        let plain = slips::of_command(spec);
+        if decision != Decision::Allow && plain != spec {
+            let slip = "it has a typographic quote or dash, or an invisible character";
+            self.mend(decision, setting, slip, &format!("Bash({plain})"));
+            for pattern in CommandPattern::evident(&plain) {
+                self.add(decision, "Bash", Subject::Command(pattern), setting);
+            }
+        }
         let prefix = spec.strip_suffix(":*");
         let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
         let slip = if spec.trim() != spec || spec.contains(" :*") {
@@ -219,11 +270,20 @@ impl<'a> Reader<'a, '_> {
             return Err(setting.error(&setting.node, message));
         }
         let governing = path_tool(tool).unwrap_or(tool);
-        let mended = without_stray_spaces(spec);
-        let slip = match mended.first() {
-            Some(_) => Some("it has stray spaces".to_owned()),
-            None => (governing != tool)
-                .then(|| format!("path rules for {tool} are written {governing}(…)")),
+        let mended = match slips::of_path(spec) {
+            Ok(mended) if decision != Decision::Allow => mended,
+            Err(why) if decision != Decision::Allow => {
+                self.stop(setting, &why);
+                return Ok(());
+            }
+            _ => Vec::new(),
+        };
+        let slip = if spec.trim() != spec || spec.contains("* /") || spec.contains("/ *") {
+            Some("it has stray spaces".to_owned())
+        } else if !mended.is_empty() {
+            Some("as it is typed, it is unlikely to name a file".to_owned())
+        } else {
+            (governing != tool).then(|| format!("path rules for {tool} are written {governing}(…)"))
         };
         let meaning = || {
             format!(
@@ -332,13 +392,14 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// A tool's name tells only its server's name, so entries by command or URL decide nothing here.
-    fn servers(&mut self) {
+    fn servers(&mut self) -> Result<(), Error> {
         let name = |entry: &super::Node| {
             let name = entry.get("serverName").unwrap_or(entry).text()?;
             let is_kept = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
             Some(name.replace(|c| !is_kept(c), "_"))
         };
         for setting in self.merged.list("deniedMcpServers") {
+            setting.expect_members(&["serverName", "serverCommand", "serverUrl", "reason"])?;
             if let Some(name) = name(&setting.node) {
                 self.add(
                     Decision::Deny,
@@ -353,6 +414,7 @@ impl<'a> Reader<'a, '_> {
             let names: Option<_> = lists.flat_map(|list| list.node.items()).map(name).collect();
             self.policy.tools.only_servers = names.map(|names| (names, last.rule()));
         }
+        Ok(())
     }
 }
 

@@ -8,10 +8,30 @@ use cordon_policy::{Environment, Layer};
 use cordon_workspace::Workspace;
 use uzers::os::unix::UserExt;
 
-/// Variables that move something out of its usual place in the home directory.
-const MOVERS: [(&str, &str); 13] = [
+/// Variables that move something out of its usual place in the home directory. A name after a
+/// variable is joined to its value.
+const MOVERS: &[(&str, &str)] = &[
     (".config", "XDG_CONFIG_HOME"),
     (".local/share", "XDG_DATA_HOME"),
+    (".local/state", "XDG_STATE_HOME"),
+    (".cache", "XDG_CACHE_HOME"),
+    (".gemini", "GEMINI_CLI_HOME/.gemini"),
+    (".copilot", "COPILOT_HOME"),
+    (".cursor", "CURSOR_CONFIG_DIR"),
+    (".config/opencode", "OPENCODE_CONFIG_DIR"),
+    (".config/opencode/opencode.json", "OPENCODE_CONFIG"),
+    (".gradle", "GRADLE_USER_HOME"),
+    (".config/pypoetry", "POETRY_CONFIG_DIR"),
+    (".local/share/uv/credentials", "UV_CREDENTIALS_DIR"),
+    (".config/composer", "COMPOSER_HOME"),
+    (".cache/huggingface", "HF_HOME"),
+    (".pgpass", "PGPASSFILE"),
+    (".bash_history", "HISTFILE"),
+    (".zsh_history", "ZDOTDIR/.zsh_history"),
+    (".zshrc", "ZDOTDIR/.zshrc"),
+    (".zshenv", "ZDOTDIR/.zshenv"),
+    (".zprofile", "ZDOTDIR/.zprofile"),
+    (".zlogin", "ZDOTDIR/.zlogin"),
     (".claude", "CLAUDE_CONFIG_DIR"),
     (".codex", "CODEX_HOME"),
     (".cargo", "CARGO_HOME"),
@@ -77,7 +97,10 @@ impl Places {
         let home = home(&env)?;
         let usual = Self::new(cwd, workspace, home.clone());
         let moved = MOVERS.iter();
-        let moved = moved.filter_map(|&(path, name)| Some((path, variable(name)?)));
+        let moved = moved.filter_map(|&(path, mover)| match mover.split_once('/') {
+            Some((name, inside)) => Some((path, variable(name)?.join(inside))),
+            None => Some((path, variable(mover)?)),
+        });
         Some(Self {
             claude_dir: variable("CLAUDE_CONFIG_DIR").unwrap_or(usual.claude_dir),
             config_dir: variable("XDG_CONFIG_HOME").map_or(usual.config_dir, |d| d.join("cordon")),

@@ -3,31 +3,8 @@
 use cordon_policy::{Backend, Level, Platform};
 
 use super::finding::Error;
-use super::key::Key;
-use super::key::Power::{Loosens, LoosensIf, Tightens};
-use super::key::Scope::{Personal, UserOrManaged};
-use super::key::Shape::{self, Choice, Flag};
+use super::keys::platform::{BACKEND, MACH_LOOKUP, MINIMUM, TRUST_SERVICE};
 use super::merge::Merged;
-
-pub const BACKENDS: &[&str] = &["auto", "native", "bwrap", "landlock", "walls", "seatbelt"];
-
-const BACKEND: &str = "cordon.backend";
-const MINIMUM: &str = "cordon.minimumLevel";
-const MACH_LOOKUP: &str = "sandbox.network.allowMachLookup";
-const TRUST_SERVICE: &str = "sandbox.enableWeakerNetworkIsolation";
-
-#[rustfmt::skip]
-pub const KEYS: &[Key] = &[
-    Key::new(BACKEND, Choice(BACKENDS), LoosensIf(|node| node.text() != Some("auto")), "The mechanism that confines commands.").scope(Personal),
-    // Walls alone let a command past a deny, so whatever rules out running bare rules them out too.
-    Key::new(MINIMUM, Choice(&["walls", "rules", "full"]), Tightens, "The least that the backend must enforce.")
-        .scope(UserOrManaged).acts_as(&["sandbox.failIfUnavailable"]),
-    // A service acts outside the sandbox, and may fetch what it is asked to.
-    Key::new(MACH_LOOKUP, Shape::TEXTS, Loosens, "On macOS, system services that may be reached. A final * is a wildcard.")
-        .acts_as(&["sandbox.excludedCommands"]),
-    Key::new(TRUST_SERVICE, Flag, Loosens, "On macOS, the service with which Go programs verify certificates may be reached.")
-        .acts_as(&[super::keys::ALLOWED_DOMAINS]),
-];
 
 pub fn read(merged: &Merged) -> Result<Platform, Error> {
     let mut platform = Platform::default();

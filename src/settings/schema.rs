@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::key::{Key, Shape};
+use super::key::Shape;
+use super::keys;
 
 pub fn schema() -> Value {
     // The top level is shared with other programs, so it stays open.
@@ -11,7 +12,7 @@ pub fn schema() -> Value {
         "title": "Cordon settings",
         "type": "object",
     });
-    for key in Key::all() {
+    for key in keys::all() {
         let mut at = &mut root;
         for name in key.name.split('.') {
             if at.is_null() {

@@ -97,7 +97,7 @@ impl Setting {
         let Some(stranger) = members.find(|member| !known.contains(&member.name.as_str())) else {
             return Ok(());
         };
-        let hint = match super::validate::closest(&stranger.name, known.iter().copied()) {
+        let hint = match super::unknown::closest(&stranger.name, known.iter().copied()) {
             Some(name) => format!("did you mean \"{name}\"?"),
             None => format!("known: {}", known.join(", ")),
         };

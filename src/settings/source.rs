@@ -6,13 +6,14 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cordon_files::{read_limited, read_regular};
+use cordon_files::{read_limited, read_regular, resolve};
 use cordon_policy::{Layer, Standing};
+use sha2::{Digest, Sha256};
 
 use super::document::{self, Member, Node, Position, Syntax, Value};
 use super::finding::{Error, Place};
 use super::places::Places;
-use super::{Flags, Given, embedded, older, trust};
+use super::{Flags, Given, embedded, older};
 
 /// The largest settings file, in bytes.
 pub const MAX_SIZE: u64 = 4 << 20;
@@ -33,6 +34,8 @@ pub struct Source {
     pub rule_base: PathBuf,
     /// Tells this source's lists from all others'.
     pub number: u32,
+    /// It is JSON, so Claude Code may read it too and have keys of its own there.
+    pub is_shared: bool,
 }
 
 impl Source {
@@ -66,6 +69,7 @@ impl Document {
         let root = document::parse(text, syntax);
         let mut root = root.map_err(|(at, message)| Error::new(source.place(at), message))?;
         let mut source = source;
+        source.is_shared = syntax == Syntax::Json;
         if layer == Layer::Flag && older::is_sandbox_runtime(&root) {
             older::from_sandbox_runtime(&mut root);
             source.base = places.cwd.clone();
@@ -111,6 +115,7 @@ fn new_source(layer: Layer, name: &str, base: &Path) -> Source {
         base: base.to_owned(),
         rule_base: base.to_owned(),
         number: 0,
+        is_shared: false,
     }
 }
 
@@ -157,13 +162,24 @@ pub fn project(places: &Places) -> Result<Vec<Document>, Error> {
         if let Some(bytes) = read_if_present(&path)? {
             let mut document = Document::from_file(layer, &path, &bytes, places)?;
             let source = &mut document.source;
-            source.fingerprint = Some(trust::fingerprint(&path, &bytes));
+            source.fingerprint = Some(fingerprint(&path, &bytes));
             source.base = dir.to_owned();
             source.rule_base = dir.to_owned();
             documents.push(document);
         }
     }
     Ok(documents)
+}
+
+/// Covers the path, the real path and the content.
+fn fingerprint(path: &Path, content: &[u8]) -> String {
+    let mut hash = Sha256::new();
+    for path in [path, &resolve(path)] {
+        hash.update(path.as_os_str().as_bytes());
+        hash.update([0]);
+    }
+    hash.update(content);
+    hex::encode(hash.finalize())
 }
 
 /// `--policy`, then `--settings`, then the flags that set one key each.

@@ -6,13 +6,11 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use cordon_files::{replace, resolve};
+use cordon_files::replace;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::finding::{Error, Place};
 use super::places::Places;
@@ -26,17 +24,6 @@ pub struct Trust {
     v: u32,
     /// Each file's fingerprint, by its path.
     files: BTreeMap<String, String>,
-}
-
-/// Covers the path, the real path and the content.
-pub fn fingerprint(path: &Path, content: &[u8]) -> String {
-    let mut hash = Sha256::new();
-    for path in [path, &resolve(path)] {
-        hash.update(path.as_os_str().as_bytes());
-        hash.update([0]);
-    }
-    hash.update(content);
-    hex::encode(hash.finalize())
 }
 
 impl Trust {

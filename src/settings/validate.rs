@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::document::{Member, Node, Position, Value};
 use super::finding::{Error, Findings, Kind};
 use super::key::{Key, Shape, Support};
+use super::keys;
 use super::setting::{Setting, Status};
 use super::source::Source;
+use super::unknown::{self, closest};
 
 /// The most list entries and values that one file may hold.
 pub const MAX_SETTINGS: usize = 50_000;
@@ -46,11 +48,13 @@ impl Reader<'_> {
                 "" => name,
                 _ => format!("{table}.{name}"),
             };
-            match Key::named(&path) {
-                Some(key) if key.support == Support::Irrelevant => {}
+            match keys::named(&path) {
+                Some(key) if key.support == Support::Irrelevant => {
+                    self.strays(node.members(), true)
+                }
                 Some(key) => self.value(key, key.shape, None, node)?,
-                None if Key::beneath(&path).next().is_some() => self.table(&path, node)?,
-                None => self.unknown(&path, at)?,
+                None if keys::is_table(&path) => self.table(&path, node)?,
+                None => self.unknown(&path, at, &node)?,
             }
         }
         Ok(())
@@ -69,6 +73,7 @@ impl Reader<'_> {
                 items.try_for_each(|item| self.value(key, *entry, member, item))
             }
             (Shape::Map(entry), Value::Table(members)) => {
+                self.strays(&members, true);
                 let mut members = members.into_iter().filter(|member| {
                     !matches!(member.node.value, Value::Null)
                         && !member.name.starts_with(['$', '/'])
@@ -88,6 +93,9 @@ impl Reader<'_> {
                     return Err(self.mistyped(&subject, shape, misfit));
                 }
                 self.count(node.at)?;
+                for entry in std::iter::once(&node).chain(node.items()) {
+                    self.strays(entry.members(), key.name == "mcpServers");
+                }
                 self.settings.push(Setting {
                     key,
                     source: Arc::clone(self.source),
@@ -126,42 +134,23 @@ impl Reader<'_> {
         Error::new(self.source.place(node.at), message)
     }
 
-    /// The top level is shared with other programs, so only near misses count there. A key that
-    /// seems meant to restrict stops the start, because going on would drop the restriction.
-    fn unknown(&mut self, path: &str, at: Position) -> Result<(), Error> {
+    fn unknown(&mut self, path: &str, at: Position, value: &Node) -> Result<(), Error> {
         self.count(at)?;
-        let (table, name) = path.rsplit_once('.').unwrap_or(("", path));
-        let meant = meant_key(table, name);
-        if table.is_empty() && meant.is_none() {
-            return Ok(());
+        if let Some((kind, message)) = unknown::judge(path, value, self.source.is_shared) {
+            self.findings.add(kind, self.source.place(at), message);
         }
-        let restricts = match meant {
-            Some(meant) => Key::named(meant).is_none_or(Key::restricts),
-            None => [
-                "deny",
-                "denied",
-                "block",
-                "refuse",
-                "require",
-                "allowManaged",
-            ]
-            .iter()
-            .any(|word| name.starts_with(word)),
-        };
-        let hint = match meant.map(|meant| (meant, meant.rsplit_once('.').unwrap_or(("", meant)))) {
-            Some((_, (parent, last))) if parent == table => format!(" (did you mean \"{last}\"?)"),
-            Some((meant, _)) => format!(" (did you mean \"{meant}\"?)"),
-            None if restricts => ", which seems to restrict something: remove it".to_owned(),
-            None => format!(" in {table}"),
-        };
-        let kind = if restricts {
-            Kind::Unenforced
-        } else {
-            Kind::UnknownKey
-        };
-        let message = format!("unknown key \"{name}\"{hint}");
-        self.findings.add(kind, self.source.place(at), message);
         Ok(())
+    }
+
+    /// Looks for restrictions among members that no declaration covers.
+    fn strays(&mut self, members: &[Member], are_names_free: bool) {
+        for member in members {
+            let scope = || unknown::scope(&member.name).filter(|_| !are_names_free);
+            if let Some(message) = unknown::stray(member).or_else(scope) {
+                let place = self.source.place(member.at);
+                self.findings.add(Kind::Unenforced, place, message);
+            }
+        }
     }
 }
 
@@ -205,50 +194,4 @@ fn describe(shape: Shape) -> String {
         Shape::List(_) | Shape::Set(_) => "a list".to_owned(),
         Shape::Any => "a value".to_owned(),
     }
-}
-
-/// The key or table that an unknown `name` in `table` was probably meant to be: a near miss in the
-/// same table, or else the same name in another.
-pub fn meant_key(table: &str, name: &str) -> Option<&'static str> {
-    let paths = || {
-        Key::all().flat_map(|key| {
-            let ends = key.name.match_indices('.').map(|(end, _)| end);
-            ends.chain([key.name.len()]).map(|end| {
-                let path = &key.name[..end];
-                let (parent, last) = path.rsplit_once('.').unwrap_or(("", path));
-                (path, parent, last)
-            })
-        })
-    };
-    let siblings = || paths().filter(|&(_, parent, _)| parent == table);
-    let mut names: Vec<_> = siblings().map(|(_, _, last)| last).collect();
-    names.dedup();
-    if let Some(near) = closest(name, names.into_iter()) {
-        return siblings().find(|path| path.2 == near).map(|path| path.0);
-    }
-    // At the top level, plain words such as `default` are likely to be another program's.
-    let is_ours = |last: &str| {
-        !table.is_empty()
-            || last.contains(char::is_uppercase)
-            || matches!(last, "deny" | "filesystem" | "network")
-    };
-    let mut elsewhere = paths().filter(|&(path, _, last)| {
-        last.eq_ignore_ascii_case(name)
-            && is_ours(last)
-            && Key::named(path).is_none_or(|key| key.support != Support::Irrelevant)
-    });
-    elsewhere.next().map(|path| path.0)
-}
-
-/// The candidate that `word` is a slip of, if any. Letter case, `_` and `-` make no difference.
-pub fn closest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |word: &str| word.replace(['_', '-', ' '], "").to_lowercase();
-    let word = plain(word);
-    let slips = if word.len() > 6 { 2 } else { 1 };
-    candidates
-        .filter(|candidate| candidate.len().abs_diff(word.len()) <= slips + 1)
-        .map(|candidate| (strsim::osa_distance(&word, &plain(candidate)), candidate))
-        .filter(|&(distance, _)| distance <= slips)
-        .min_by_key(|&(distance, _)| distance)
-        .map(|(_, candidate)| candidate)
 }

@@ -64,6 +64,8 @@ impl Context {
             files.deny_too(Effect::GitControl, path, rule.clone());
         }
 
+        settings::guard_wide_workspace(files, &mut settings, &places, &survey.nested);
+
         let start = files.read(&places.cwd);
         if !start.allowed {
             let message = format!(

@@ -24,9 +24,13 @@ const CONVENIENCES: &[&str] = &[
 
 /// Credential files that these programs open whether or not they need them.
 const OPTIONAL_CREDENTIALS: &[(&str, &[&str])] = &[
+    (".bash_history", &["bash"]),
+    (".node_repl_history", &["node"]),
+    (".python_history", &["python"]),
+    (".sqlite_history", &["sqlite3"]),
+    (".zsh_history", &["zsh"]),
     (".cargo/credentials", &["cargo"]),
     (".cargo/credentials.toml", &["cargo"]),
-    (".m2/settings.xml", &["java"]),
     (
         ".netrc",
         &["git-remote-http", "go", "pip", "python", "uv", "wget"],

@@ -63,7 +63,15 @@ const NOTABLE: &[(&str, &str)] = &[
     ),
     (
         "instructs coding agents",
-        "CLAUDE{,.local}.md AGENTS.md GEMINI.md .cursorrules .cursor/rules/** .github/copilot-instructions.md",
+        "CLAUDE{,.local}.md AGENTS{,.override}.md GEMINI.md QWEN.md .{cursor,windsurf,cline,roo}rules .roomodes .goosehints .github/copilot-instructions.md .github/{instructions,prompts,agents,chatmodes,skills,copilot}/**",
+    ),
+    (
+        "instructs or configures coding agents",
+        ".claude/{rules,output-styles}/** .{agents,codex,cursor,gemini,qwen,windsurf,clinerules,roo,kiro,amp,amazonq,continue,factory,junie}/** .aider.model.* .{aider,cursor,gemini}ignore",
+    ),
+    (
+        "sets variables for the tools that load it, such as Aider and Gemini CLI",
+        ".env .env.local",
     ),
     (
         "changes what git fetches, filters or shows",

@@ -174,7 +174,7 @@ fn the_schema_describes_every_key() {
         name.split('.')
             .fold(&schema, |at, name| &at["properties"][name])
     };
-    for key in Key::all() {
+    for key in cordon_settings::keys::all() {
         assert!(of(key.name)["description"].is_string(), "{}", key.name);
     }
     assert_eq!(of("permissions.deny")["items"]["type"], "string");
@@ -197,7 +197,7 @@ fn the_manual_names_every_key() {
             std::iter::successors(Some(key.name), |name| Some(name.split_once('.')?.1));
         endings.any(|name| manual.contains(&format!("`{name}`")))
     };
-    let missing: Vec<_> = Key::all()
+    let missing: Vec<_> = cordon_settings::keys::all()
         .filter(|key| !is_named(key))
         .map(|key| key.name)
         .collect();

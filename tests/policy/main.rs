@@ -14,8 +14,11 @@ mod observed;
 mod permissions;
 mod properties;
 mod replay;
+mod restrictions;
+mod run_later;
 mod signed;
 mod trust;
+mod wide;
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::Value;

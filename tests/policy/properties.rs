@@ -102,8 +102,10 @@ fn lines(most: usize) -> BoxedStrategy<Lines> {
         key.support != Support::Unenforced && !(needs_more && key.name.starts_with("cordon."))
     };
     let line = |key: &'static Key| value(key.name, key.shape).prop_map(|value| (key.name, value));
-    let central = CENTRAL.iter().map(|name| line(Key::named(name).unwrap()));
-    let any = Key::all().filter(is_usable).map(line);
+    let central = CENTRAL
+        .iter()
+        .map(|name| line(cordon_settings::keys::named(name).unwrap()));
+    let any = cordon_settings::keys::all().filter(is_usable).map(line);
     vec(prop_oneof![Union::new(central), Union::new(any)], 0..most).boxed()
 }
 

@@ -17,31 +17,15 @@ pub use bundle::{Bundle, Header, MAX_BUNDLE, NAMESPACE, is_name};
 
 use super::document::{Node, Value};
 use super::finding::{Error, Findings, Place};
-use super::key::Power::Tightens;
-use super::key::Scope::ManagedOnly;
-use super::key::Shape::{Integer, Text};
-use super::key::{Key, Shape, is_beneath};
+use super::key::is_beneath;
+use super::keys::signed::{MAX_AGE, NAME, SIGNERS, TABLE, URL};
 use super::source::{Document, unreadable};
 use super::{Merged, Places, Setting, managed, validate};
 use cordon_files::read_regular;
 
-const TABLE: &str = "cordon.signedPolicy";
-const SIGNERS: &str = "cordon.signedPolicy.keys";
-const URL: &str = "cordon.signedPolicy.url";
-const NAME: &str = "cordon.signedPolicy.name";
-const MAX_AGE: &str = "cordon.signedPolicy.maxAgeDays";
-
 pub const DEFAULT_NAME: &str = "default";
 const DEFAULT_MAX_AGE: i64 = 30;
 const DAY: i64 = 24 * 60 * 60;
-
-#[rustfmt::skip]
-pub const KEYS: &[Key] = &[
-    Key::new(SIGNERS, Shape::TEXTS, Tightens, "SSH public keys. If there is one, nothing starts without a policy that one of them signed.").scope(ManagedOnly),
-    Key::new(URL, Text, Tightens, "Where `cordon policy pull` finds the signed policy: an HTTPS URL or an absolute path.").scope(ManagedOnly),
-    Key::new(NAME, Text, Tightens, "The name that the policy must be signed under.").scope(ManagedOnly),
-    Key::new(MAX_AGE, Integer(1, 36_500), Tightens, "How long after its signing a policy counts.").scope(ManagedOnly),
-];
 
 /// What the machine asks of a signed policy.
 pub struct Pins {

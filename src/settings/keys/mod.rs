@@ -1,5 +1,10 @@
-//! Every key but those of `sandbox.network` and `sandbox.credentials`, which stand beside their
-//! readers. A new key needs a line here, a reader, and a row in the manual.
+//! Every key. A new one needs a line here or in a file beside this, a reader, and a row in the manual.
+
+pub(crate) mod audit;
+pub(crate) mod credentials;
+pub(crate) mod network;
+pub(crate) mod platform;
+pub(crate) mod signed;
 
 use cordon_policy::tools::Mode;
 
@@ -7,7 +12,7 @@ use super::document::Node;
 use super::key::Power::{Loosens, LoosensIf, LoosensOver, Reopens, Tightens};
 use super::key::Scope::{ManagedOnly, Personal, UserOrManaged};
 use super::key::Shape::{Any, Choice, Either, Flag, Integer, List, Map, Set, Table, Text};
-use super::key::{Key, Shape, Support};
+use super::key::{Key, Shape, Support, is_beneath};
 
 pub const ALLOW_READ: &str = "sandbox.filesystem.allowRead";
 pub const DENY_READ: &str = "sandbox.filesystem.denyRead";
@@ -44,7 +49,7 @@ const SOURCES: Shape = Choice(&[
 const MACOS_ONLY: &str = "it would let a command out of the sandbox on macOS";
 
 #[rustfmt::skip]
-pub const KEYS: &[Key] = &[
+const KEYS: &[Key] = &[
     // Files
     Key::new(ALLOW_WRITE, PATHS, Loosens, "Paths that are writable besides the workspace."),
     Key::new(DENY_WRITE, PATHS, Tightens, "Paths that are not writable, whatever allows them."),
@@ -56,6 +61,7 @@ pub const KEYS: &[Key] = &[
     Key::new("sandbox.filesystem.disabled", Flag, Loosens, "Makes everything writable and shows credential stores. Written denies still hold.")
         .scope(Personal).acts_as(&[ALLOW_WRITE, ALLOW_READ, DENY_READ]),
     Key::new("cordon.workspaceWritable", Flag, Loosens, "Whether the workspace is writable without a rule."),
+    Key::new("cordon.requireWideWorkspaceGrant", Flag, Tightens, "A workspace that is the home folder, or holds several repositories, must be granted by a rule."),
     Key::new("cordon.gitControl", Shape::TEXTS, Tightens, "Git's control files: unwritable, except for changes that Cordon has vetted."),
     Key::new("cordon.reads", Choice(&["walls", "logged", "exact"]), Tightens, "How closely reads are watched.").scope(Personal),
 
@@ -144,6 +150,27 @@ pub const KEYS: &[Key] = &[
     Key::irrelevant("sandbox.javaAgentJarPath"),
     Key::irrelevant("sandbox.windows"),
 ];
+
+pub fn all() -> impl Iterator<Item = &'static Key> {
+    let tables = [
+        KEYS,
+        network::KEYS,
+        credentials::KEYS,
+        audit::KEYS,
+        signed::KEYS,
+        platform::KEYS,
+    ];
+    tables.into_iter().flatten()
+}
+
+pub fn named(name: &str) -> Option<&'static Key> {
+    all().find(|key| key.name == name)
+}
+
+/// Whether `path` is a table of keys, as `sandbox.network` is.
+pub fn is_table(path: &str) -> bool {
+    all().any(|key| is_beneath(key.name, path))
+}
 
 const fn files_stay_confined(name: &'static str, words: &'static [&'static str]) -> Key {
     let why = "files stay confined unless sandbox.filesystem.disabled is set";
