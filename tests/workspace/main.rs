@@ -7,7 +7,8 @@ mod changes;
 mod configuration;
 mod crash;
 mod discovery;
-
+#[cfg(target_os = "linux")]
+mod judge;
 mod ordinary;
 mod planting;
 mod quarantine;
