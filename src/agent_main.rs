@@ -8,6 +8,9 @@ use cordon_protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
 use cordon_protocol::frontend::{ARGUMENT, VERSION_LINE};
 
 fn main() -> ExitCode {
+    if let Some(status) = cordon_agent::serve_parsers() {
+        return status;
+    }
     let first = std::env::args_os().nth(1).unwrap_or_default();
     match first.to_str() {
         Some(ARGUMENT) => cordon_frontend::main(),

@@ -9,47 +9,41 @@ use cordon_protocol::agent::Objection;
 use cordon_protocol::control::{ClientError, Fault};
 use serde_json::{Value, json};
 
-use super::api::Reply;
-use super::conversation::{Conversation, UNFINISHED};
-use super::supervisor::Ruling;
-use super::tools::{Call, Change, Output, Tool};
-use super::turn::{Agent, Halt, Role};
-use super::{in_parallel, lock, note_block, text, text_block};
+use crate::agent::{Agent, Role};
+use crate::api::provider::Reply;
+use crate::conversation::{Conversation, UNFINISHED};
+use crate::halt::{Halt, Refused};
+use crate::message::{Block, ToolUse, text_of};
+use crate::supervisor::Ruling;
+use crate::tool::Tool;
+use crate::tools::{Call, Change, Output};
+use crate::{in_parallel, lock};
 
 const MOST_AT_ONCE: usize = 10;
 /// How often one call's input may be replaced while it waits for approval.
 const MOST_REWRITES: usize = 3;
 
-/// A call was refused. The text is for the model.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refused(pub String);
-
 /// What one call adds to the conversation.
 struct Finished {
-    result: Value,
-    notes: Vec<Value>,
+    result: Block,
+    notes: Vec<Block>,
     halt: Option<Halt>,
 }
 
 impl Agent<'_> {
     /// Gives every call of `reply` a result, even where the turn ends before it has run.
     pub fn run_calls(&self, reply: &Reply, conversation: &mut Conversation) -> Result<(), Halt> {
-        let blocks: Vec<_> = reply
-            .content()
-            .iter()
-            .filter(|block| block["type"] == "tool_use")
-            .collect();
-        let only_reads = |block: &Value| {
+        let blocks: Vec<_> = reply.content.iter().filter_map(Block::as_call).collect();
+        let only_reads = |block: &ToolUse| {
             self.tool(block)
-                .is_some_and(|tool| self.only_reads(tool, &block["input"]))
+                .is_some_and(|tool| self.only_reads(tool, &block.input))
         };
         let groups = blocks.chunk_by(|a, b| only_reads(a) && only_reads(b));
         let (mut notes, mut halt) = (Vec::new(), None::<Halt>);
         for group in groups.flat_map(|group| group.chunks(MOST_AT_ONCE)) {
             let finished = in_parallel(group, |block| match &halt {
                 Some(halt) => Finished::failed(block, format!("This call was not run: {halt}")),
-                None => self.finish(block, reply.broken.get(text(&block["id"]))),
+                None => self.finish(block, reply.broken.get(&block.id)),
             });
             for finished in finished {
                 conversation.say(vec![finished.result.clone()])?;
@@ -64,37 +58,40 @@ impl Agent<'_> {
         }
         conversation.say(notes)?;
         halt.map_or(Ok(()), Err)?;
-        let describe = |block: &&Value| json!({"tool_name": block["name"], "tool_input": block["input"], "tool_use_id": block["id"]});
-        let verdict = self.hooks(
+        let describe = |block: &&ToolUse| json!({"tool_name": block.name, "tool_input": block.input, "tool_use_id": block.id});
+        let hooked = self.hooks(
             "PostToolBatch",
             json!({"tool_calls": blocks.iter().map(describe).collect::<Value>()}),
         )?;
-        conversation.say(verdict.notes())?;
-        match verdict.blocked {
-            true => Err(Halt::Stopped(verdict.why())),
+        conversation.say(hooked.notes())?;
+        match hooked.blocked {
+            true => Err(Halt::Stopped(hooked.why())),
             false => Ok(()),
         }
     }
 
-    fn tool(&self, block: &Value) -> Option<&Tool> {
+    fn tool(&self, block: &ToolUse) -> Option<&Tool> {
         // `Task` is the older name of `Agent`.
-        let name = Some(text(&block["name"]))
+        let name = Some(block.name.as_str())
             .filter(|&name| name != "Task")
             .unwrap_or("Agent");
         self.tools.iter().copied().find(|tool| tool.name == name)
     }
 
-    fn finish(&self, block: &Value, broken: Option<&String>) -> Finished {
+    fn finish(&self, block: &ToolUse, broken: Option<&String>) -> Finished {
         let Some(tool) = self.tool(block) else {
-            return Finished::failed(block, format!("You have no tool named {}.", block["name"]));
+            return Finished::failed(
+                block,
+                format!("You have no tool named {}.", json!(block.name)),
+            );
         };
         if let Some(why) = broken {
             return Finished::failed(block, format!("Invalid input for {}: {why}", tool.name));
         }
         let mut call = Call {
             tool,
-            id: text(&block["id"]),
-            input: block["input"].clone(),
+            id: &block.id,
+            input: block.input.clone(),
         };
         let mut notes = Vec::new();
         let outcome = self.admit(&mut call, &mut notes).map(|change| {
@@ -114,7 +111,7 @@ impl Agent<'_> {
                 let heard = self.after(
                     &call,
                     "PostToolUseFailure",
-                    json!({"error": super::text_of(&output.content, "\n")}),
+                    json!({"error": text_of(&output.content, "\n")}),
                 );
                 (output, heard)
             }
@@ -124,7 +121,7 @@ impl Agent<'_> {
         let halt = heard.map(|more| notes.extend(more)).err();
         notes.extend(output.notes);
         Finished {
-            result: result(block, output.content, output.is_error),
+            result: Block::result(&block.id, output.content, output.is_error),
             notes,
             halt,
         }
@@ -135,7 +132,7 @@ impl Agent<'_> {
         call: &Call,
         error: &anyhow::Error,
         has_run: bool,
-    ) -> (Output, Result<Vec<Value>, Halt>) {
+    ) -> (Output, Result<Vec<Block>, Halt>) {
         let mut message = format!("{error:#}").trim_end().to_owned();
         let is_refusal = error.is::<Refused>()
             || matches!(
@@ -146,9 +143,9 @@ impl Agent<'_> {
                 }))
             );
         let is_cancelled = self.cancel.is_set();
-        // A dying supervisor closes the desk's line and the call's in either order.
+        // A dying supervisor closes the front end's line and the call's in either order.
         let is_cut_off = match is_cancelled {
-            true => self.session.desk.is_closed(),
+            true => self.session.frontend.is_closed(),
             false => matches!(error.downcast_ref(), Some(ClientError::Closed)),
         };
         let heard = if is_cut_off {
@@ -192,24 +189,24 @@ impl Agent<'_> {
     }
 
     /// What the hooks after a call tell the model.
-    fn after(&self, call: &Call, event: &str, more: Value) -> Result<Vec<Value>, Halt> {
-        let verdict = self.hooks(event, call.describe(more))?;
-        let objection = verdict
+    fn after(&self, call: &Call, event: &str, more: Value) -> Result<Vec<Block>, Halt> {
+        let hooked = self.hooks(event, call.describe(more))?;
+        let objection = hooked
             .blocked
-            .then(|| note_block(format!("A hook objects: {}", verdict.why())));
-        Ok(verdict.notes().into_iter().chain(objection).collect())
+            .then(|| Block::note(format!("A hook objects: {}", hooked.why())));
+        Ok(hooked.notes().into_iter().chain(objection).collect())
     }
 
     /// Succeeds if the call may run, with the input that it has then. An edit comes with its change.
-    fn admit(&self, call: &mut Call, notes: &mut Vec<Value>) -> anyhow::Result<Option<Change>> {
+    fn admit(&self, call: &mut Call, notes: &mut Vec<Block>) -> anyhow::Result<Option<Change>> {
         call.validate()?;
-        let mut verdict = self.hooks("PreToolUse", call.describe(json!({})))?;
-        notes.extend(verdict.notes());
+        let mut hooked = self.hooks("PreToolUse", call.describe(json!({})))?;
+        notes.extend(hooked.notes());
         let mut has_requested = false;
         for _ in 0..=MOST_REWRITES {
             // A rewrite does not get a denied call past its rule.
             let mut decision = self.decide(call)?;
-            if let Some(input) = verdict
+            if let Some(input) = hooked
                 .updated_input
                 .take()
                 .filter(|_| decision != Decision::Deny)
@@ -218,14 +215,14 @@ impl Agent<'_> {
                 call.validate()?;
                 decision = self.decide(call)?;
             }
-            let is_denied = decision == Decision::Deny || verdict.blocked;
+            let is_denied = decision == Decision::Deny || hooked.blocked;
             let change = if is_denied { None } else { self.prepare(call)? };
-            let will_ask = !is_denied && verdict.decision().unwrap_or(decision) == Decision::Ask;
+            let will_ask = !is_denied && hooked.decision().unwrap_or(decision) == Decision::Ask;
             if will_ask && !std::mem::replace(&mut has_requested, true) {
                 let answer = self.hooks("PermissionRequest", call.describe(json!({})))?;
                 // One hook's allow does not lift another's ask.
-                if answer.decision() > verdict.decision() {
-                    verdict = answer;
+                if answer.decision() > hooked.decision() {
+                    hooked = answer;
                     continue;
                 }
                 let message = format!("{} needs approval", call.tool.name);
@@ -236,7 +233,7 @@ impl Agent<'_> {
             }
             let params = json!({
                 "tool": call.tool.name, "input": call.input, "cwd": self.cwd(), "toolUseId": call.id,
-                "diff": change.as_ref().map(Change::diff), "hook": verdict.decision(), "reason": verdict.reason,
+                "diff": change.as_ref().map(Change::diff), "hook": hooked.decision(), "reason": hooked.reason,
             });
             let ruling: Ruling =
                 self.session
@@ -247,12 +244,12 @@ impl Agent<'_> {
             }
             let said = match self.objection(call)? {
                 Some(Objection::Input(input)) => {
-                    verdict.updated_input = Some(input);
+                    hooked.updated_input = Some(input);
                     continue;
                 }
                 Some(Objection::Message(message)) => format!("\nThe user says: {message}"),
-                None if verdict.blocked && decision != Decision::Deny => {
-                    format!("\nThe hook says: {}", verdict.why())
+                None if hooked.blocked && decision != Decision::Deny => {
+                    format!("\nThe hook says: {}", hooked.why())
                 }
                 None => String::new(),
             };
@@ -286,21 +283,11 @@ impl Agent<'_> {
 }
 
 impl Finished {
-    fn failed(block: &Value, why: String) -> Self {
+    fn failed(block: &ToolUse, why: String) -> Self {
         Self {
-            result: result(block, vec![text_block(why)], true),
+            result: Block::result(&block.id, vec![Block::text(why)], true),
             notes: Vec::new(),
             halt: None,
         }
     }
-}
-
-fn result(block: &Value, mut content: Vec<Value>, is_error: bool) -> Value {
-    content.retain(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty());
-    let content = match &content[..] {
-        [] => json!("[There was no output.]"),
-        [only] if only["type"] == "text" => only["text"].clone(),
-        _ => json!(content),
-    };
-    json!({"type": "tool_result", "tool_use_id": block["id"], "content": content, "is_error": is_error})
 }

@@ -3,13 +3,15 @@
 //! The model reads the conversation as one text, which can be shortened to fit where a list of
 //! messages could not.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::api::{MAX_TOKENS, Query};
-use super::conversation::{BYTES_PER_TOKEN, Conversation};
-use super::transcript::Entry;
-use super::turn::{Agent, Halt};
-use super::{clip, items, lock, note_block, text, text_block, text_of};
+use crate::agent::Agent;
+use crate::api::provider::{MAX_TOKENS, Query, StopReason};
+use crate::conversation::{BYTES_PER_TOKEN, Conversation};
+use crate::halt::Halt;
+use crate::message::{Block, Message, Speaker, text_of};
+use crate::transcript::Entry;
+use crate::{clip, lock};
 
 /// What every supported model takes, in tokens.
 const WINDOW: u64 = 200_000;
@@ -26,31 +28,29 @@ impl Agent<'_> {
         focus: Option<&str>,
     ) -> Result<(), Halt> {
         let trigger = if focus.is_some() { "manual" } else { "auto" };
-        let verdict = self.hooks(
+        let hooked = self.hooks(
             "PreCompact",
             json!({"trigger": trigger, "custom_instructions": focus}),
         )?;
-        if verdict.blocked {
+        if hooked.blocked {
             return Err(Halt::Failed(format!(
                 "a hook has blocked compaction: {}",
-                verdict.why()
+                hooked.why()
             )));
         }
         let (messages, before) = (conversation.messages(), conversation.tokens());
         let summary = self.summarise(&render(messages), focus.unwrap_or_default())?;
-        let mut content = vec![note_block(format!(
+        let mut content = vec![Block::note(format!(
             "The conversation so far was replaced by this summary. Carry on from it.\n\n{summary}"
         ))];
         // What the user has just said has had no answer yet, so it stays word for word.
         let unanswered = messages
             .last()
-            .filter(|last| last["role"] == "user" && focus.is_none());
-        let unanswered = unanswered
-            .into_iter()
-            .flat_map(|last| items(&last["content"]));
+            .filter(|last| last.role == Speaker::User && focus.is_none());
+        let unanswered = unanswered.into_iter().flat_map(|last| &last.content);
         content.extend(
             unanswered
-                .filter(|block| block["type"] != "tool_result")
+                .filter(|block| !matches!(block, Block::ToolResult(_)))
                 .cloned(),
         );
         conversation.add(Entry::Compaction {
@@ -82,7 +82,7 @@ impl Agent<'_> {
                 "<record>\n{}\n</record>\n\nWrite the handover. {focus}",
                 clip(record, room)
             );
-            let messages = &[json!({"role": "user", "content": [text_block(request)]})];
+            let messages = &[Message::user(request)];
             let query = Query {
                 system: include_str!("context/compact.md"),
                 messages,
@@ -93,8 +93,8 @@ impl Agent<'_> {
                 reply => break reply?,
             }
         };
-        let summary = text_of(reply.content(), "\n");
-        match summary.is_empty() || reply.stop_reason() == "refusal" {
+        let summary = text_of(&reply.content, "\n");
+        match summary.is_empty() || reply.stop_reason == StopReason::Refusal {
             true => Err(Halt::Failed(
                 "the model gave no summary, so the conversation is as it was".to_owned(),
             )),
@@ -103,19 +103,18 @@ impl Agent<'_> {
     }
 }
 
-fn render(messages: &[Value]) -> String {
+fn render(messages: &[Message]) -> String {
     let mut record = String::new();
     for message in messages {
-        for block in items(&message["content"]) {
-            let (label, body) = match text(&block["type"]) {
-                "text" => (text(&message["role"]), text(&block["text"]).to_owned()),
-                "tool_use" => (
-                    text(&block["name"]),
-                    clip(&block["input"].to_string(), LONGEST_PART),
-                ),
-                "tool_result" => {
-                    let said = text(&block["content"]).to_owned()
-                        + &text_of(items(&block["content"]), "\n");
+        for block in &message.content {
+            let (label, body) = match (block, message.role) {
+                (Block::Text { text, .. }, Speaker::User) => ("user", text.clone()),
+                (Block::Text { text, .. }, Speaker::Assistant) => ("assistant", text.clone()),
+                (Block::ToolUse(call), _) => {
+                    (&*call.name, clip(&call.input.to_string(), LONGEST_PART))
+                }
+                (Block::ToolResult(result), _) => {
+                    let said = text_of(&result.content.clone().into_blocks(), "\n");
                     ("result", clip(&said, LONGEST_PART))
                 }
                 _ => continue,

@@ -1,11 +1,11 @@
 //! The messages so far. Whatever is added, and wherever it stops, the API will take them.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::api::models::Usage;
-use super::transcript::{Entry, Transcript};
-use super::turn::Halt;
-use super::{items, text};
+use crate::api::models::Usage;
+use crate::halt::Halt;
+use crate::message::{Block, Content, Message, Speaker, ToolResult};
+use crate::transcript::{Entry, Transcript};
 
 pub const UNFINISHED: &str =
     "The session stopped before this call had a result. It may or may not have run.";
@@ -15,7 +15,7 @@ const TOKENS_PER_ATTACHMENT: u64 = 2000;
 
 #[derive(Default)]
 pub struct Conversation {
-    messages: Vec<Value>,
+    messages: Vec<Message>,
     /// The ids of the calls that have no result yet.
     open_calls: Vec<String>,
     /// What the API last counted, and an estimate for what came since.
@@ -33,7 +33,7 @@ impl Conversation {
         conversation
     }
 
-    pub fn messages(&self) -> &[Value] {
+    pub fn messages(&self) -> &[Message] {
         &self.messages
     }
 
@@ -42,7 +42,7 @@ impl Conversation {
     }
 
     /// Adds the user's blocks, or tools' results.
-    pub fn say(&mut self, blocks: Vec<Value>) -> Result<(), Halt> {
+    pub fn say(&mut self, blocks: Vec<Block>) -> Result<(), Halt> {
         match blocks.is_empty() {
             true => Ok(()),
             false => self.add(Entry::User {
@@ -75,10 +75,9 @@ impl Conversation {
                     .get("usage")
                     .map_or(0, |usage| Usage::read(usage).tokens());
                 for block in message.content {
-                    if block["type"] == "tool_use" {
-                        self.open_calls.push(text(&block["id"]).to_owned());
-                    }
-                    self.push("assistant", block);
+                    self.open_calls
+                        .extend(block.as_call().map(|call| call.id.clone()));
+                    self.push(Speaker::Assistant, block);
                 }
                 if counted > 0 {
                     self.tokens = counted;
@@ -94,45 +93,50 @@ impl Conversation {
         }
     }
 
-    fn add_users(&mut self, block: Value) {
-        if block["type"] != "tool_result" {
-            self.close_calls();
-        } else if let Some(index) = self
-            .open_calls
-            .iter()
-            .position(|id| block["tool_use_id"] == *id)
-        {
+    fn add_users(&mut self, block: Block) {
+        if let Block::ToolResult(result) = &block {
+            let Some(index) = self
+                .open_calls
+                .iter()
+                .position(|id| *id == result.tool_use_id)
+            else {
+                return;
+            };
             self.open_calls.remove(index);
         } else {
-            return;
+            self.close_calls();
         }
-        self.push("user", block);
+        self.push(Speaker::User, block);
     }
 
     fn close_calls(&mut self) {
         for id in std::mem::take(&mut self.open_calls) {
-            self.push("user", json!({"type": "tool_result", "tool_use_id": id, "content": UNFINISHED, "is_error": true}));
+            self.push(
+                Speaker::User,
+                Block::result(&id, vec![Block::text(UNFINISHED)], true),
+            );
         }
     }
 
-    fn push(&mut self, role: &str, block: Value) {
+    fn push(&mut self, role: Speaker, block: Block) {
         self.tokens += estimate(&block);
-        let last = self.messages.last_mut().filter(|last| last["role"] == role);
-        match last.and_then(|last| last["content"].as_array_mut()) {
-            Some(blocks) => blocks.push(block),
-            None => self
-                .messages
-                .push(json!({"role": role, "content": [block]})),
+        match self.messages.last_mut().filter(|last| last.role == role) {
+            Some(last) => last.content.push(block),
+            None => self.messages.push(Message {
+                role,
+                content: vec![block],
+            }),
         }
     }
 }
 
-fn estimate(block: &Value) -> u64 {
-    match text(&block["type"]) {
-        "image" | "document" => TOKENS_PER_ATTACHMENT,
-        "tool_result" if block["content"].is_array() => {
-            items(&block["content"]).iter().map(estimate).sum()
-        }
-        _ => block.to_string().len() as u64 / BYTES_PER_TOKEN,
+fn estimate(block: &Block) -> u64 {
+    match block {
+        Block::Image(_) | Block::Document(_) => TOKENS_PER_ATTACHMENT,
+        Block::ToolResult(ToolResult {
+            content: Content::Blocks(blocks),
+            ..
+        }) => blocks.iter().map(estimate).sum(),
+        _ => json!(block).to_string().len() as u64 / BYTES_PER_TOKEN,
     }
 }

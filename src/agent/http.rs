@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use cordon_protocol::Channel;
 use cordon_protocol::agent::{Piece, Request};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use serde_json::json;
 
 use super::cancel::{Cancel, Guard};
@@ -15,6 +16,9 @@ use super::supervisor::Supervisor;
 
 /// How long a server may say nothing.
 const SILENCE: Duration = Duration::from_secs(300);
+/// How long each of the pieces after a complete reply may take, and how many are read.
+const GRACE: Duration = Duration::from_millis(250);
+const LAST_PIECES: usize = 4;
 /// The most that is read of one response, in bytes.
 const LARGEST: u64 = 64 << 20;
 
@@ -79,6 +83,15 @@ impl Response {
     /// Empty if it is absent.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
+    }
+
+    /// Waits a moment for the end of a body whose meaning is complete. Hanging up before that
+    /// would close the connection, which the next request can use.
+    pub fn finish(self) {
+        if !self.has_ended && set_socket_timeout(&self.channel, Timeout::Recv, Some(GRACE)).is_ok()
+        {
+            (0..LAST_PIECES).all(|_| matches!(next(&self.channel), Ok(Piece::Data(_))));
+        }
     }
 
     /// The body's first `most` bytes.

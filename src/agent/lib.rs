@@ -1,33 +1,80 @@
 //! The built-in agent's loop, which runs in the agent sandbox.
 //!
-//! It has no key and no terminal, and does no tool's work itself. The supervisor sends it prompts
-//! (`desk`), and serves all else on the control socket (`supervisor`).
-//! `session` takes the orders, `turn` talks to the model through `api`, and
-//! `calls` takes each tool call through hooks and rules to `tools`.
+//! It has no key and no terminal, and does no tool's work itself. The `frontend` sends it prompts,
+//! and the `supervisor` serves all else on the control socket. From the top: `orders` takes each
+//! prompt, `turn` talks to the model through `api`, and `calls` takes each tool call through `hooks`
+//! and rules to `tools`. They all act for an `agent`, which belongs to a `session`.
+//!
+//! Only the entry points in this file use the process's environment and standard streams.
 
+mod agent;
 mod api;
 mod calls;
 mod cancel;
 mod compact;
 mod context;
 mod conversation;
-mod desk;
 mod files;
+mod frontend;
+mod halt;
 mod hooks;
+mod html;
 mod http;
 mod mcp;
+mod message;
+mod orders;
 mod session;
 mod supervisor;
+mod tool;
 mod tools;
 mod transcript;
 mod turn;
 
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use serde_json::{Value, json};
+use anyhow::Context as _;
+use cordon_parser::Served;
+use cordon_protocol::control::SOCKET_VARIABLE;
+use serde_json::Value;
 
-pub use files::main as files;
-pub use session::main;
+/// The loop's process.
+pub fn main() -> ExitCode {
+    let run = || {
+        leave_terminal()?;
+        let socket = std::env::var_os(SOCKET_VARIABLE).context("there is no supervisor")?;
+        orders::run(supervisor::Supervisor::new(
+            socket.into(),
+            std::env::current_exe()?,
+        ))
+    };
+    run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// A file tool's process. Its standard input is a socket.
+pub fn files() -> ExitCode {
+    let socket = io::stdin().as_fd().try_clone_to_owned();
+    let served = socket.and_then(|socket| files::serve(&socket.into()));
+    served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// The parser helper's process, if this was started as that.
+pub fn serve_parsers() -> Option<ExitCode> {
+    cordon_parser::serve(&[Served::of::<html::Html>()])
+}
+
+/// Before anything untrusted is read. From here on only the front end can draw, and read keys.
+fn leave_terminal() -> anyhow::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    rustix::process::setsid()?;
+    Ok(())
+}
 
 /// The data stays usable after a panic elsewhere: each change under a lock is a single step.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -42,21 +89,6 @@ fn items(value: &Value) -> &[Value] {
 /// A string's text. Anything else is empty.
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-fn text_block(text: impl AsRef<str>) -> Value {
-    json!({"type": "text", "text": text.as_ref()})
-}
-
-/// Words for the model that are Cordon's or a hook's, and not the user's.
-fn note_block(note: impl AsRef<str>) -> Value {
-    text_block(format!("<cordon-note>\n{}\n</cordon-note>", note.as_ref()))
-}
-
-/// The text blocks, joined.
-fn text_of(blocks: &[Value], joint: &str) -> String {
-    let texts = blocks.iter().filter_map(|block| block["text"].as_str());
-    texts.collect::<Vec<_>>().join(joint)
 }
 
 /// `text` in about `most` bytes, with its middle left out.
@@ -74,13 +106,16 @@ fn clip(text: &str, most: usize) -> String {
     )
 }
 
-/// Does `work` for all of `jobs` at once, and keeps their order.
-fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> T + Sync) -> Vec<T> {
-    if let [only] = jobs {
+/// Does `work` for all of `items` at once, and keeps their order.
+fn in_parallel<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    if let [only] = items {
         return vec![work(only)];
     }
     std::thread::scope(|scope| {
-        let threads: Vec<_> = jobs.iter().map(|job| scope.spawn(|| work(job))).collect();
+        let threads: Vec<_> = items
+            .iter()
+            .map(|item| scope.spawn(|| work(item)))
+            .collect();
         let results = threads.into_iter().map(|thread| thread.join());
         results
             .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

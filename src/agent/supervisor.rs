@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow};
 use cordon_policy::Decision;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cancel::Cancel;
-use super::files::{Done, Job};
+use super::files::{Operation, Outcome};
 
 /// How long a file tool may take, in milliseconds.
 const FILE_TIME: u64 = 60_000;
@@ -25,6 +25,8 @@ const FILE_TIME: u64 = 60_000;
 #[derive(Clone)]
 pub struct Supervisor {
     socket: PathBuf,
+    /// The program that does a file tool's work.
+    binary: PathBuf,
 }
 
 /// The answer to `policy.decide` or `tools.authorize`.
@@ -36,10 +38,8 @@ pub struct Ruling {
 }
 
 impl Supervisor {
-    pub fn new(socket: &Path) -> Self {
-        Self {
-            socket: socket.to_owned(),
-        }
+    pub fn new(socket: PathBuf, binary: PathBuf) -> Self {
+        Self { socket, binary }
     }
 
     /// `hear` gets the notifications that come before the answer.
@@ -88,9 +88,14 @@ impl Supervisor {
         )
     }
 
-    /// Has `job` done in a command's sandbox. `label` goes into the log with the command.
-    pub fn do_file_job(&self, job: &Job, label: &[&str], cancel: &Cancel) -> anyhow::Result<Done> {
-        let binary = std::env::current_exe()?.to_string_lossy().into_owned();
+    /// Has `operation` done in a command's sandbox. `label` goes into the log with the command.
+    pub fn run_file_operation(
+        &self,
+        operation: &Operation,
+        label: &[&str],
+        cancel: &Cancel,
+    ) -> anyhow::Result<Outcome> {
+        let binary = self.binary.to_string_lossy().into_owned();
         let argv = [&binary, FILES_ARGUMENT]
             .into_iter()
             .chain(label.iter().copied());
@@ -103,8 +108,8 @@ impl Supervisor {
         let null = File::options().write(true).open("/dev/null")?;
         let (ran, done) = std::thread::scope(|scope| {
             let talking = scope.spawn(|| {
-                ours.send(job, &[])
-                    .and_then(|()| ours.receive::<Result<Done, String>>())
+                ours.send(operation, &[])
+                    .and_then(|()| ours.receive::<Result<Outcome, String>>())
             });
             let ran = self.call_with(
                 "command.run",

@@ -9,33 +9,35 @@ use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::message::{Block, Rest};
+
 const VERSION: u64 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Entry {
     User {
-        message: Message,
+        message: Record,
     },
     Assistant {
-        message: Message,
+        message: Record,
     },
     /// The message takes the place of all before it.
     Compaction {
-        message: Message,
+        message: Record,
     },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Message {
-    pub content: Vec<Value>,
+pub struct Record {
+    pub content: Vec<Block>,
     /// The API's other members, such as `usage`.
     #[serde(flatten)]
-    pub rest: serde_json::Map<String, Value>,
+    pub rest: Rest,
 }
 
-impl From<Vec<Value>> for Message {
-    fn from(content: Vec<Value>) -> Self {
+impl From<Vec<Block>> for Record {
+    fn from(content: Vec<Block>) -> Self {
         Self {
             content,
             rest: [("role".to_owned(), "user".into())].into_iter().collect(),
@@ -94,12 +96,5 @@ fn parse(line: &[u8]) -> anyhow::Result<Option<Entry>> {
             record["v"]
         );
     }
-    let entry: Entry = serde_json::from_value(record)?;
-    let (Entry::User { message } | Entry::Assistant { message } | Entry::Compaction { message }) =
-        &entry;
-    anyhow::ensure!(
-        message.content.iter().all(Value::is_object),
-        "a block is not an object"
-    );
-    Ok(Some(entry))
+    Ok(Some(serde_json::from_value(record)?))
 }

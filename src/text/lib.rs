@@ -44,6 +44,25 @@ pub fn json_line(json: impl Display) -> String {
     ascii_json(&json.to_string()) + "\n"
 }
 
+/// JSON allows half a surrogate pair, which a script gets by cutting a string short, and a Rust
+/// string cannot hold one. Each becomes U+FFFD.
+pub fn without_lone_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::new(), json);
+    while let Some(start) = rest.find('\\') {
+        mended.push_str(&rest[..start]);
+        rest = &rest[start..];
+        let (length, is_lone) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => (12, false),
+            (Some(0xd800..=0xdfff), _) => (6, true),
+            _ => (1 + usize::from(rest.starts_with("\\\\")), false),
+        };
+        mended.push_str(if is_lone { "\u{fffd}" } else { &rest[..length] });
+        rest = &rest[length..];
+    }
+    mended + rest
+}
+
 /// Bidirectional controls, invisible spaces, and the line and paragraph separators.
 fn is_layout_mark(c: char) -> bool {
     matches!(

@@ -380,3 +380,83 @@ fn an_admins_restriction_of_models_stops_the_agent_and_no_other_command() {
         world.confined("true").run().ok();
     }
 }
+
+/// The events of a reply with one block, which is given these deltas.
+fn events(block: Value, deltas: Vec<Value>, stop_reason: &str) -> String {
+    let start = [
+        json!({"type": "message_start", "message": {"role": "assistant", "content": []}}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+    ];
+    let deltas = deltas
+        .into_iter()
+        .map(|delta| json!({"type": "content_block_delta", "index": 0, "delta": delta}));
+    let end = [
+        json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}}),
+        json!({"type": "message_stop"}),
+    ];
+    let all = start.into_iter().chain(deltas).chain(end);
+    all.map(|event| format!("data: {event}\n\n")).collect()
+}
+
+#[test]
+fn requests_share_one_connection_and_send_back_unknown_blocks_and_many_citations() {
+    use std::io::Write;
+    const CITATIONS: usize = 20_000;
+    let unknown = json!({"type": "hologram", "depth": [1.5, {"text": null}]});
+    let cited = vec![json!({"type": "citations_delta", "citation": {"n": 1}}); CITATIONS];
+    let replies = [
+        events(unknown.clone(), Vec::new(), "pause_turn"),
+        events(
+            json!({"type": "text", "text": "Cited."}),
+            cited,
+            "pause_turn",
+        ),
+        events(
+            json!({"type": "text", "text": "Done."}),
+            Vec::new(),
+            "end_turn",
+        ),
+    ];
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        drop(listener);
+        replies.map(|reply| {
+            let request = support::web::Request::read(&stream).expect("the connection is kept");
+            let head = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+            let whole = format!("{head}{:x}\r\n{reply}\r\n0\r\n\r\n", reply.len());
+            stream.write_all(whole.as_bytes()).unwrap();
+            request
+        })
+    });
+    let world = World::new();
+    let command = world
+        .cordon(["agent", "-p", "go"])
+        .env("ANTHROPIC_BASE_URL", url);
+    command
+        .env("ANTHROPIC_API_KEY", "k")
+        .run()
+        .ok()
+        .prints("Cited.Done.\n");
+    let [.., last] = server.join().unwrap();
+    let said = &last.body["messages"][1]["content"];
+    assert_eq!(said[0], unknown);
+    assert_eq!(said[1]["citations"].as_array().unwrap().len(), CITATIONS);
+}
+
+#[test]
+fn an_unknown_block_is_the_same_after_a_resume() {
+    let (world, unknown) = (
+        World::new(),
+        json!({"type": "hologram", "z": 0.1, "a": [null]}),
+    );
+    let model = script([Reply::text("One.").and_block(unknown.clone())]);
+    agent(&world, &model, &[]).run().ok();
+    agent(&world, &model, &["--continue"]).run().ok();
+    model.finished();
+    assert_eq!(
+        model.requests()[1].body["messages"][1]["content"][1],
+        unknown
+    );
+}

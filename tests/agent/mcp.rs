@@ -315,3 +315,100 @@ fn an_http_server_is_reached_through_the_gateway_and_under_its_rules() {
         ["Bearer t0ken", "2025-06-18", ""]
     );
 }
+
+/// Its tool `say` pings the client, and then writes its argument with the call's id for `ID`.
+const PARROT: &str = r#"
+import json, sys
+def write(text): sys.stdout.buffer.write(text.encode("latin-1") + b"\n"); sys.stdout.flush()
+for line in sys.stdin:
+    asked = json.loads(line)
+    if asked["method"] == "tools/call":
+        write('{"jsonrpc": "2.0", "id": "p", "method": "ping"}')
+        assert json.loads(next(sys.stdin))["result"] == {}
+        write(asked["params"]["arguments"]["text"].replace("ID", str(asked["id"])))
+    elif "id" in asked:
+        tools = [{"name": "say", "inputSchema": {"type": "object"}}]
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "tools": tools}
+        write(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}))
+"#;
+
+/// Has the server `odd` give replies that a strict reader would pass over.
+fn every_odd_reply_ends_its_call(world: &World, flags: &[&str]) {
+    let reply = |rest: &str| format!(r#"{{"jsonrpc": "2.0", {rest}}}"#);
+    let saying = |text: &str| {
+        reply(&format!(
+            r#""result": {{"content": [{{"type": "text", "text": {text}}}]}}, "id": ID"#
+        ))
+    };
+    let cases = [
+        (saying(r#""cut \ud83d""#), Ok("cut \u{fffd}")),
+        (saying("\"caf\u{e9}\""), Ok("caf")),
+        (
+            saying(&("[".repeat(130) + &"]".repeat(130))),
+            Err("cannot be read"),
+        ),
+        (saying("NaN"), Err("cannot be read")),
+        (saying("\"unclosed"), Err("cannot be read")),
+        (reply(r#""id": ID"#), Err("no result")),
+        (
+            reply(r#""id": null, "error": {"message": "what?"}"#),
+            Err("what?"),
+        ),
+        (saying("\"quoted\"").replace("ID", "\"ID\""), Ok("quoted")),
+        (format!("[{}]", saying("\"batched\"")), Ok("batched")),
+        (saying("\"still there\""), Ok("still there")),
+    ];
+    let calls = cases
+        .iter()
+        .map(|(text, _)| Reply::tool("mcp__odd__say", json!({"text": text})));
+    let flags = [flags, &["--allowedTools", "mcp__odd"]].concat();
+    let results = results(world, &flags, calls);
+    assert_eq!(results.len(), cases.len());
+    for (result, (_, expected)) in results.iter().zip(cases) {
+        match expected {
+            Ok(text) => gave(result, text),
+            Err(text) => failed(result, text),
+        }
+    }
+}
+
+#[test]
+fn an_unreadable_reply_on_a_pipe_leaves_no_call_waiting() {
+    let world = World::new();
+    let server =
+        json!({"command": "python3", "args": [world.write("../outside/parrot.py", PARROT)]});
+    world.user_settings(json!({"mcpServers": {"odd": server}}));
+    every_odd_reply_ends_its_call(&world, &[]);
+}
+
+#[test]
+fn an_unreadable_reply_on_a_stream_that_stays_open_leaves_no_call_waiting() {
+    let server = Server::start(|request, out| {
+        let (id, params) = (&request.body["id"], &request.body["params"]);
+        let Some(text) = params["arguments"]["text"].as_str() else {
+            let tools = json!([{"name": "say", "inputSchema": {"type": "object"}}]);
+            let result = json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "tools": tools});
+            return respond(
+                out,
+                200,
+                &[],
+                json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string(),
+            );
+        };
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
+        let mut sent = write!(
+            out,
+            "{head}data: {}\n\n",
+            text.replace("ID", &id.to_string())
+        );
+        while sent.is_ok() {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            sent = out.write_all(b": still open\n");
+        }
+    });
+    let (world, host) = (World::new(), format!("127.0.0.1:{}", server.port));
+    world.user_settings(
+        json!({"mcpServers": {"odd": {"type": "http", "url": format!("http://{host}/")}}}),
+    );
+    every_odd_reply_ends_its_call(&world, &["--allow-domain", &host]);
+}

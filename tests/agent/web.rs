@@ -16,6 +16,14 @@ fn site() -> Server {
                 &html,
                 b"<script>no()</script><h1>Caf\xe9</h1><p>A <a href='/x'>link</a></p>",
             ),
+            "/deep" => respond(out, 200, &html, "<div>".repeat(100_000)),
+            "/nested" => respond(out, 200, &html, "<div>".repeat(480) + "inside"),
+            "/declared" => respond(
+                out,
+                200,
+                &[("content-type", "text/html")],
+                b"<meta charset=koi8-r>\xc4\xc1",
+            ),
             "/moved" => respond(out, 302, &[("location", "page")], ""),
             "/round" => respond(out, 302, &[("location", "/round")], ""),
             "/away" => {
@@ -55,6 +63,18 @@ fn a_page_comes_as_markdown_and_redirects_stay_on_its_site() {
     failed(&results[3], "404");
     gave(&results[4], "cordon/");
     assert!(!results[4].text.contains("api-key"));
+}
+
+#[test]
+fn a_page_that_is_nested_too_deep_costs_one_call_and_a_pages_own_charset_is_followed() {
+    let results = fetching(|url| {
+        ["deep", "nested", "declared"]
+            .map(|path| Reply::tool("WebFetch", url(path)))
+            .into()
+    });
+    failed(&results[0], "nested more than 512 deep");
+    gave(&results[1], "inside");
+    gave(&results[2], "да");
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::session::Session;
+use cordon_protocol::agent::Setup;
+
+use crate::frontend::Frontend;
 
 const NAMES: [&str; 4] = [
     "AGENTS.md",
@@ -27,7 +29,10 @@ pub struct File {
 
 /// Reads each file once.
 pub struct Finder<'a> {
-    pub session: &'a Session,
+    pub setup: &'a Setup,
+    pub frontend: &'a Frontend,
+    /// Those in the system prompt.
+    pub known: &'a [File],
     /// Real paths.
     pub seen: &'a mut HashSet<PathBuf>,
     pub found: Vec<File>,
@@ -36,7 +41,7 @@ pub struct Finder<'a> {
 impl Finder<'_> {
     /// All that holds in the start directory, the most general first.
     pub fn at_start(mut self) -> Vec<File> {
-        let setup = &self.session.setup;
+        let setup = self.setup;
         self.add(&setup.managed_dir.join("CLAUDE.md"), "Managed", 0);
         self.add(&setup.user_dir.join("CLAUDE.md"), "User", 0);
         self.down_to(&setup.root, &setup.cwd)
@@ -62,17 +67,11 @@ impl Finder<'_> {
         let Some(path) = named.canonicalize().ok().filter(|path| !path.is_dir()) else {
             return;
         };
-        if self
-            .session
-            .instructions
-            .iter()
-            .any(|file| file.path == path)
-            || !self.seen.insert(path.clone())
-        {
+        if self.known.iter().any(|file| file.path == path) || !self.seen.insert(path.clone()) {
             return;
         }
         // Or a repository could have any file of the user's sent to the model, unasked.
-        let text = if owner == "Project" && !path.starts_with(&self.session.setup.root) {
+        let text = if owner == "Project" && !path.starts_with(&self.setup.root) {
             Err("a project's instructions must lie in the workspace".to_owned())
         } else if depth > DEEPEST || self.found.len() >= MOST {
             Err(format!(
@@ -85,14 +84,13 @@ impl Finder<'_> {
             Ok(text) => text,
             Err(why) => {
                 return self
-                    .session
-                    .desk
+                    .frontend
                     .notice(format!("{} is left out: {why}", named.display()));
             }
         };
         let dir = path.parent().unwrap_or(&path);
         let imported: Vec<_> = imports(&text)
-            .map(|name| self.session.locate(dir, name))
+            .map(|name| super::locate(self.setup, dir, name))
             .collect();
         self.found.push(File { path, owner, text });
         imported

@@ -8,7 +8,7 @@ pub mod subagents;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cordon_protocol::agent::Setup;
 
@@ -29,6 +29,15 @@ pub fn surroundings(setup: &Setup, instructions: &[instructions::File]) -> Strin
     text.extend(git::head(&setup.root).map(|head| format!("- Git branch at the start: {head}\n")));
     text.extend(instructions.iter().map(|file| format!("\n{file}\n")));
     text
+}
+
+/// `path` made absolute, as the permission rules read it.
+pub fn locate(setup: &Setup, dir: &Path, path: &str) -> PathBuf {
+    let whole = match Path::new(path).strip_prefix("~") {
+        Ok(rest) => setup.home.join(rest),
+        Err(_) => dir.join(path),
+    };
+    whole.components().collect()
 }
 
 /// A regular file's text. A FIFO in its place does not block.

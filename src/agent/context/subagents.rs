@@ -7,7 +7,7 @@ use cordon_policy::network::wildcard;
 use cordon_protocol::agent::Setup;
 
 use super::front_matter::{self, Entry, Role, plain};
-use crate::desk::Desk;
+use crate::frontend::Frontend;
 
 const BUILT_IN: [&str; 2] = [
     include_str!("general-purpose.md"),
@@ -100,7 +100,7 @@ impl Kind {
 }
 
 /// By name. The administrator's beat the project's, which beat the user's.
-pub fn load(setup: &Setup, desk: &Desk) -> BTreeMap<String, Kind> {
+pub fn load(setup: &Setup, frontend: &Frontend) -> BTreeMap<String, Kind> {
     let mut kinds: BTreeMap<_, _> = BUILT_IN.into_iter().flat_map(parse).collect();
     let mut dirs = vec![
         setup.user_dir.clone(),
@@ -124,7 +124,7 @@ pub fn load(setup: &Setup, desk: &Desk) -> BTreeMap<String, Kind> {
             let text = super::read_small(&path).map_err(|error| error.to_string());
             match text.and_then(|text| parse(&text)) {
                 Ok((name, kind)) => drop(kinds.insert(name, kind)),
-                Err(why) => desk.notice(format!("{} is left out: {why}", path.display())),
+                Err(why) => frontend.notice(format!("{} is left out: {why}", path.display())),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::Scope;
+use super::walk::Scope;
 
 const MOST: usize = 100;
 

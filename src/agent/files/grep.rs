@@ -9,7 +9,8 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContex
 use ignore::types::TypesBuilder;
 use serde::{Deserialize, Serialize};
 
-use super::{LARGEST, Scope};
+use super::LARGEST;
+use super::walk::Scope;
 
 /// The most that is shown of one line, in characters, and of all, in bytes.
 const LONGEST_LINE: usize = 500;

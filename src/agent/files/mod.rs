@@ -10,10 +10,8 @@ mod window;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, Read};
-use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context as _, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -31,7 +29,7 @@ pub const LARGEST: u64 = 20 << 20;
 pub type Digest = [u8; 32];
 
 #[derive(Serialize, Deserialize)]
-pub enum Job {
+pub enum Operation {
     Load(PathBuf),
     /// For a file that is too large to load.
     Window {
@@ -47,12 +45,10 @@ pub enum Job {
     },
     Glob(Scope, String),
     Grep(Scope, Grep),
-    /// From HTML.
-    Markdown(String),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Done {
+pub enum Outcome {
     /// `path` is the real one.
     Loaded {
         path: PathBuf,
@@ -71,38 +67,29 @@ pub fn digest(bytes: &[u8]) -> Digest {
     Sha256::digest(bytes).into()
 }
 
-/// Does the one job that comes on standard input, which is a socket.
-pub fn main() -> ExitCode {
-    let serve = || {
-        let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let (job, _) = channel.receive()?.ok_or(ErrorKind::UnexpectedEof)?;
-        channel.send(&work(job).map_err(|error| format!("{error:#}")), &[])
-    };
-    serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+/// Does the one operation that comes on `channel`.
+pub fn serve(channel: &Channel) -> io::Result<()> {
+    let (operation, _) = channel.receive()?.ok_or(ErrorKind::UnexpectedEof)?;
+    channel.send(&work(operation).map_err(|error| format!("{error:#}")), &[])
 }
 
-fn work(job: Job) -> anyhow::Result<Done> {
+fn work(operation: Operation) -> anyhow::Result<Outcome> {
     let failed = |verb, path: &Path| format!("cannot {verb} {}", path.display());
-    match job {
-        Job::Load(path) => load(&path).with_context(|| failed("read", &path)),
-        Job::Window {
+    match operation {
+        Operation::Load(path) => load(&path).with_context(|| failed("read", &path)),
+        Operation::Window {
             path,
             offset,
             limit,
         } => {
             let file = open(&path, false).with_context(|| failed("read", &path))?;
-            Ok(Done::Text(window(BufReader::new(file), offset, limit)?))
+            Ok(Outcome::Text(window(BufReader::new(file), offset, limit)?))
         }
-        Job::Store { path, bytes, old } => {
+        Operation::Store { path, bytes, old } => {
             store(&path, &bytes, old).with_context(|| failed("write", &path))
         }
-        Job::Glob(scope, pattern) => glob::run(scope, &pattern).map(Done::Text),
-        Job::Grep(scope, grep) => grep.run(scope).map(Done::Text),
-        Job::Markdown(html) => {
-            let skipped = vec!["script", "style", "noscript", "template", "svg"];
-            let converter = htmd::HtmlToMarkdown::builder().skip_tags(skipped).build();
-            Ok(Done::Text(converter.convert(html.as_str())?))
-        }
+        Operation::Glob(scope, pattern) => glob::run(scope, &pattern).map(Outcome::Text),
+        Operation::Grep(scope, grep) => grep.run(scope).map(Outcome::Text),
     }
 }
 
@@ -126,22 +113,22 @@ fn contents(file: &File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn load(path: &Path) -> anyhow::Result<Done> {
+fn load(path: &Path) -> anyhow::Result<Outcome> {
     let file = match open(path, false) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Done::Absent),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Outcome::Absent),
         file => file?,
     };
     if file.metadata()?.len() > LARGEST {
-        return Ok(Done::TooLarge);
+        return Ok(Outcome::TooLarge);
     }
-    Ok(Done::Loaded {
+    Ok(Outcome::Loaded {
         path: path.canonicalize()?,
         bytes: contents(&file)?,
     })
 }
 
 /// Writes in place, which keeps the mode, the owner and every link.
-fn store(path: &Path, bytes: &[u8], old: Option<Digest>) -> anyhow::Result<Done> {
+fn store(path: &Path, bytes: &[u8], old: Option<Digest>) -> anyhow::Result<Outcome> {
     let (file, before) = match old {
         Some(old) => {
             let file = open(path, true)?;
@@ -163,5 +150,5 @@ fn store(path: &Path, bytes: &[u8], old: Option<Digest>) -> anyhow::Result<Done>
         put(&before).context("the file is damaged, and `cordon undo` restores it")?;
         bail!(error);
     }
-    Ok(Done::Stored(path.canonicalize()?))
+    Ok(Outcome::Stored(path.canonicalize()?))
 }

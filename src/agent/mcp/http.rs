@@ -3,46 +3,45 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, bail};
 use cordon_protocol::agent::Request;
+use rmcp::model::{ErrorData, RequestId};
 use serde_json::Value;
 
+use super::incoming::{FORGOTTEN, Incoming};
+use super::transport::{Inbox, Relayed, Wire};
 use crate::cancel::Cancel;
-use crate::http::{self, next_event};
-use crate::lock;
+use crate::http::{self, Response, next_event};
 use crate::supervisor::Supervisor;
+use crate::{lock, text};
 
 const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";
 
-/// The request was not run, and may be sent again after a new greeting.
-#[derive(Debug, thiserror::Error)]
-#[error("the server has forgotten this session")]
-pub struct Forgotten;
-
-pub struct Wire {
+struct Posts {
     server: String,
     supervisor: Supervisor,
+    inbox: Inbox,
     /// What the greeting has settled.
     headers: Mutex<BTreeMap<String, String>>,
 }
 
-impl Wire {
-    pub fn new(server: &str, supervisor: &Supervisor) -> Self {
-        Self {
-            server: server.to_owned(),
-            supervisor: supervisor.clone(),
+/// Each of these is a new session with the server.
+pub fn transport(server: &str, supervisor: &Supervisor) -> anyhow::Result<Relayed> {
+    let (server, supervisor) = (server.to_owned(), supervisor.clone());
+    Relayed::over(|inbox| {
+        Ok(Posts {
+            server,
+            supervisor,
+            inbox,
             headers: Mutex::default(),
-        }
-    }
+        })
+    })
+}
 
-    pub fn exchange(&self, message: &Value, cancel: &Cancel) -> anyhow::Result<Value> {
-        let is_greeting = message["method"] == "initialize";
-        let headers = if is_greeting {
-            BTreeMap::new()
-        } else {
-            lock(&self.headers).clone()
-        };
+impl Wire for Posts {
+    fn send(&self, message: &Value, id: Option<&RequestId>, cancel: &Cancel) -> anyhow::Result<()> {
+        let headers = lock(&self.headers).clone();
         let has_session = headers.contains_key(SESSION);
         let request = Request::Mcp {
             server: self.server.clone(),
@@ -50,46 +49,59 @@ impl Wire {
             body: message.to_string(),
         };
         let mut response = http::send(&self.supervisor, &request, cancel)?;
-        ensure!(response.status != 404 || !has_session, Forgotten);
-        if response.status >= 300 {
-            let said = response.bytes(400)?;
-            bail!(
-                "the server answered {}: {}",
-                response.status,
-                String::from_utf8_lossy(&said)
-            );
+        let outcome = match (response.status, id) {
+            (..300, None) => return Ok(()),
+            (..300, Some(id)) => self.read_reply(&mut response, id)?,
+            (404, Some(_)) if has_session => Err(ErrorData::new(FORGOTTEN, "", None)),
+            (status, _) => bail!(
+                "the server answered {status}: {}",
+                String::from_utf8_lossy(&response.bytes(400)?)
+            ),
+        };
+        if let (Ok(result), "initialize") = (&outcome, text(&message["method"])) {
+            let settled = [
+                (SESSION, response.header(SESSION)),
+                (VERSION, text(&result["protocolVersion"])),
+            ];
+            let settled = settled.into_iter().filter(|(_, value)| !value.is_empty());
+            lock(&self.headers).extend(settled.map(|(name, value)| (name.into(), value.into())));
         }
-        if message.get("id").is_none() || message.get("method").is_none() {
-            return Ok(Value::Null);
-        }
+        let _ = self.inbox.blocking_send(Incoming::Reply {
+            id: id.cloned(),
+            outcome,
+        });
+        Ok(())
+    }
+}
+
+impl Posts {
+    /// Passes on what comes before the reply to the request `wanted`.
+    fn read_reply(
+        &self,
+        response: &mut Response,
+        wanted: &RequestId,
+    ) -> anyhow::Result<Result<Value, ErrorData>> {
         let is_stream = response
             .header("content-type")
             .starts_with("text/event-stream");
-        let answer: Value = match is_stream {
-            false => {
-                serde_json::from_reader(&mut response).context("the server's answer is not JSON")?
-            }
-            true => loop {
-                let event = next_event(&mut response)?
-                    .context("the server has hung up without an answer")?;
-                let event: Value = serde_json::from_str(&event).unwrap_or_default();
-                match super::answer_to(&event) {
-                    Some(answer) => drop(self.exchange(&answer, cancel)),
-                    None if event["id"] == message["id"] => break event,
-                    None => {}
+        loop {
+            let bytes = match is_stream {
+                true => next_event(response)?
+                    .context("the server has hung up without an answer")?
+                    .into_bytes(),
+                false => response.bytes(u64::MAX)?,
+            };
+            for incoming in Incoming::read(&bytes) {
+                match incoming {
+                    Incoming::Reply { id, outcome }
+                        if id.as_ref().is_none_or(|id| id == wanted) =>
+                    {
+                        return Ok(outcome);
+                    }
+                    other => drop(self.inbox.blocking_send(other)),
                 }
-            },
-        };
-        if is_greeting {
-            let settled = [
-                (SESSION, response.header(SESSION)),
-                (VERSION, crate::text(&answer["result"]["protocolVersion"])),
-            ];
-            let settled = settled.into_iter().filter(|(_, value)| !value.is_empty());
-            *lock(&self.headers) = settled
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-                .collect();
+            }
+            anyhow::ensure!(is_stream, "the server's answer is not JSON, or is no reply");
         }
-        Ok(answer)
     }
 }

@@ -1,25 +1,39 @@
 //! A client of the Model Context Protocol, for tools and resources.
 //!
-//! The supervisor knows each server's command or address. It starts the one in a sandbox (`stdio`)
-//! and posts to the other from its gateway (`http`).
+//! rmcp speaks the protocol, over a `transport` of ours. The supervisor knows each server's command
+//! or address. It starts the one in a sandbox (`stdio`) and posts to the other from its gateway
+//! (`http`). Results are read member by member, so one odd tool or block costs only itself.
 
 mod http;
+mod incoming;
 mod stdio;
+mod transport;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use cordon_protocol::agent::{self, Setup, Transport};
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ClientRequest,
+    Implementation, ListResourcesRequest, ListToolsRequest, PaginatedRequestParams,
+    ProtocolVersion, ReadResourceRequest, ReadResourceRequestParams, ServerResult,
+};
+use rmcp::service::{ClientInitializeError, PeerRequestOptions, RunningService};
+use rmcp::{RoleClient, ServiceError, ServiceExt};
 use serde_json::{Value, json};
+use tokio::runtime::{self, Handle};
+use tokio::sync::oneshot;
 
-use super::cancel::Cancel;
-use super::desk::Desk;
-use super::supervisor::Supervisor;
-use super::{clip, in_parallel, items, text};
+use crate::cancel::Cancel;
+use crate::frontend::Frontend;
+use crate::supervisor::Supervisor;
+use crate::{in_parallel, items, lock};
+use transport::Relayed;
 
-/// Newest first.
-const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+/// How long a server may take to hear that a call is withdrawn.
+const CANCEL_TIME: Duration = Duration::from_secs(1);
+const TOO_LATE: &str = "it has not answered in time";
 const START_TIME: Duration = Duration::from_secs(30);
 const CALL_TIME: Duration = Duration::from_secs(600);
 const MOST_PAGES: usize = 100;
@@ -31,18 +45,32 @@ pub struct Server {
     pub name: String,
     pub tools: Vec<Value>,
     has_resources: bool,
-    wire: Wire,
-    last_id: AtomicU64,
+    supervisor: Supervisor,
+    client: Mutex<Arc<Client>>,
+    driver: Driver,
 }
 
-enum Wire {
-    Stdio(stdio::Wire),
-    Http(http::Wire),
+type Client = RunningService<RoleClient, ClientConfig>;
+
+/// Runs rmcp's tasks on a thread of its own, until it is dropped.
+struct Driver {
+    runtime: Handle,
+    _alive: oneshot::Sender<()>,
 }
+
+/// The request was not run, and may be sent again after a new greeting.
+#[derive(Debug, thiserror::Error)]
+#[error("the server has forgotten this session")]
+struct Forgotten;
 
 impl Servers {
     /// A server that fails is reported, and the session goes on without it.
-    pub fn connect(setup: &Setup, supervisor: &Supervisor, desk: &Desk, cancel: &Cancel) -> Self {
+    pub fn connect(
+        setup: &Setup,
+        supervisor: &Supervisor,
+        frontend: &Frontend,
+        cancel: &Cancel,
+    ) -> Self {
         let connect = |agent::Server { name, transport }: &agent::Server| {
             let transport = transport.ok_or("disabled")?;
             let server = cancel.within(START_TIME, |cancel| {
@@ -50,7 +78,7 @@ impl Servers {
             });
             server
                 .inspect_err(|error| {
-                    desk.notice(format!("the MCP server {name} has not started: {error:#}"))
+                    frontend.notice(format!("the MCP server {name} has not started: {error:#}"))
                 })
                 .or(Err("failed"))
         };
@@ -86,109 +114,154 @@ impl Server {
         supervisor: &Supervisor,
         cancel: &Cancel,
     ) -> anyhow::Result<Self> {
-        let wire = match transport {
-            Transport::Stdio => Wire::Stdio(stdio::Wire::start(name, supervisor, cancel)?),
-            Transport::Http => Wire::Http(http::Wire::new(name, supervisor)),
+        let transport = match transport {
+            Transport::Stdio => {
+                Relayed::over(|inbox| stdio::Pipes::start(name, supervisor, inbox, cancel))?
+            }
+            Transport::Http => http::transport(name, supervisor)?,
         };
+        let driver = Driver::start()?;
+        let client = driver.greet(transport, cancel)?;
+        let greeting = client
+            .peer_info()
+            .context("it has not said what it offers")?;
         let mut server = Self {
             name: name.to_owned(),
             tools: Vec::new(),
-            has_resources: false,
-            wire,
-            last_id: AtomicU64::new(0),
+            has_resources: greeting.capabilities.resources.is_some(),
+            supervisor: supervisor.clone(),
+            client: Mutex::new(Arc::new(client)),
+            driver,
         };
-        let offers = server.greet(cancel)?;
-        server.has_resources = offers["resources"].is_object();
-        if offers["tools"].is_object() {
-            server.tools = server.list("tools", cancel)?;
+        if greeting.capabilities.tools.is_some() {
+            server.tools = server.list(
+                "tools",
+                |page| ListToolsRequest::with_param(page).into(),
+                cancel,
+            )?;
         }
         Ok(server)
     }
 
-    /// Gives the server's capabilities.
-    fn greet(&self, cancel: &Cancel) -> anyhow::Result<Value> {
-        let client = json!({"name": "cordon", "version": env!("CARGO_PKG_VERSION")});
-        let params =
-            json!({"protocolVersion": VERSIONS[0], "capabilities": {}, "clientInfo": client});
-        let greeting = self.ask("initialize", &params, cancel)?;
-        let version = text(&greeting["protocolVersion"]);
-        ensure!(
-            VERSIONS.contains(&version),
-            "it speaks version \"{version:.20}\" of the protocol"
-        );
-        self.exchange(
-            &json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
+    pub fn resources(&self, cancel: &Cancel) -> anyhow::Result<Vec<Value>> {
+        self.list(
+            "resources",
+            |page| ListResourcesRequest::with_param(page).into(),
             cancel,
-        )?;
-        Ok(greeting["capabilities"].clone())
+        )
     }
 
-    /// All of its `tools` or `resources`.
-    pub fn list(&self, what: &str, cancel: &Cancel) -> anyhow::Result<Vec<Value>> {
-        let (mut all, mut params) = (Vec::new(), json!({}));
+    pub fn read_resource(&self, uri: &str, cancel: &Cancel) -> anyhow::Result<Value> {
+        self.request(
+            ReadResourceRequest::new(ReadResourceRequestParams::new(uri)).into(),
+            cancel,
+        )
+    }
+
+    pub fn call_tool(&self, name: &str, input: &Value, cancel: &Cancel) -> anyhow::Result<Value> {
+        let arguments = input.as_object().cloned().unwrap_or_default();
+        let params = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
+        self.request(CallToolRequest::new(params).into(), cancel)
+    }
+
+    /// The member `what` of every page.
+    fn list(
+        &self,
+        what: &str,
+        request: fn(PaginatedRequestParams) -> ClientRequest,
+        cancel: &Cancel,
+    ) -> anyhow::Result<Vec<Value>> {
+        let (mut all, mut cursor) = (Vec::new(), None);
         for _ in 0..MOST_PAGES {
-            let page = self.request(&format!("{what}/list"), params, cancel)?;
+            let page = self.request(
+                request(PaginatedRequestParams::default().with_cursor(cursor)),
+                cancel,
+            )?;
             all.extend_from_slice(items(&page[what]));
-            match page["nextCursor"].as_str() {
-                Some(cursor) => params = json!({"cursor": cursor}),
-                None => return Ok(all),
+            cursor = page["nextCursor"].as_str().map(str::to_owned);
+            if cursor.is_none() {
+                return Ok(all);
             }
         }
         bail!("it lists more than {MOST_PAGES} pages of {what}")
     }
 
-    pub fn request(&self, method: &str, params: Value, cancel: &Cancel) -> anyhow::Result<Value> {
+    fn request(&self, request: ClientRequest, cancel: &Cancel) -> anyhow::Result<Value> {
         cancel.within(CALL_TIME, |cancel| {
-            match self.ask(method, &params, cancel) {
-                Err(error) if error.is::<http::Forgotten>() => self
-                    .greet(cancel)
-                    .and_then(|_| self.ask(method, &params, cancel)),
-                answer => answer,
+            match self.ask(request.clone(), cancel) {
+                Err(error) if error.is::<Forgotten>() => {
+                    let transport = http::transport(&self.name, &self.supervisor)?;
+                    let client = self.driver.greet(transport, cancel)?;
+                    *lock(&self.client) = Arc::new(client);
+                    self.ask(request, cancel)
+                }
+                reply => reply,
             }
         })
     }
 
-    fn ask(&self, method: &str, params: &Value, cancel: &Cancel) -> anyhow::Result<Value> {
-        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let answer = self.exchange(
-            &json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}),
-            cancel,
-        );
-        if answer.is_err() && cancel.is_set() {
-            let notice = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
-            let _ = Cancel::default()
-                .within(Duration::from_secs(1), |soon| self.exchange(&notice, soon));
-            bail!("it has not answered in time");
-        }
-        let answer = answer?;
-        if let Some(error) = answer.get("error") {
-            bail!(
-                "the server answered: {}",
-                clip(text(&error["message"]), 2000)
-            );
-        }
-        answer
-            .get("result")
-            .cloned()
-            .context("the server's answer has no result")
-    }
-
-    /// Gives the answer to a request, and null for a notification.
-    fn exchange(&self, message: &Value, cancel: &Cancel) -> anyhow::Result<Value> {
-        match &self.wire {
-            Wire::Stdio(wire) => wire.exchange(message, cancel),
-            Wire::Http(wire) => wire.exchange(message, cancel),
+    fn ask(&self, request: ClientRequest, cancel: &Cancel) -> anyhow::Result<Value> {
+        let client = Arc::clone(&lock(&self.client));
+        let sending = client.send_cancellable_request(request, PeerRequestOptions::no_options());
+        let mut pending = self.driver.wait(sending, cancel).context(TOO_LATE)??;
+        let Some(reply) = self.driver.wait(&mut pending.rx, cancel) else {
+            Cancel::default().within(CANCEL_TIME, |soon| {
+                drop(self.driver.wait(pending.cancel(None), soon))
+            });
+            bail!(TOO_LATE);
+        };
+        match reply.context("the connection has ended")? {
+            Ok(ServerResult::CustomResult(result)) => Ok(result.0),
+            Ok(result) => Ok(json!(result)),
+            Err(ServiceError::McpError(error)) if error.code == incoming::FORGOTTEN => {
+                bail!(Forgotten)
+            }
+            Err(ServiceError::McpError(error)) => bail!(error.message),
+            Err(error) => bail!(error),
         }
     }
 }
 
-/// The answer that is due if `message` is a request of the server's. This client offers nothing.
-fn answer_to(message: &Value) -> Option<Value> {
-    let (id, method) = (message.get("id")?, message.get("method")?);
-    Some(match text(method) {
-        "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
-        _ => {
-            json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "not offered"}})
-        }
-    })
+impl Driver {
+    fn start() -> std::io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()?;
+        let ((alive, dropped), handle) = (oneshot::channel(), runtime.handle().clone());
+        std::thread::Builder::new().spawn(move || runtime.block_on(dropped))?;
+        Ok(Self {
+            runtime: handle,
+            _alive: alive,
+        })
+    }
+
+    /// `None` if `cancel` is set first.
+    fn wait<T>(&self, work: impl Future<Output = T>, cancel: &Cancel) -> Option<T> {
+        let (alive, cancelled) = oneshot::channel::<()>();
+        let _guard = cancel.on(move || drop(alive));
+        self.runtime.block_on(async {
+            tokio::select! {
+                done = work => Some(done),
+                _ = cancelled => None,
+            }
+        })
+    }
+
+    fn greet(&self, transport: Relayed, cancel: &Cancel) -> anyhow::Result<Client> {
+        let cordon = Implementation::new("cordon", env!("CARGO_PKG_VERSION"));
+        let config = ClientConfig::new(ClientCapabilities::default(), cordon)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let greeted = self.wait(async { config.serve(transport).await }, cancel);
+        let client = greeted.context(TOO_LATE)?.map_err(|error| match error {
+            ClientInitializeError::JsonRpcError(error) => anyhow!(error.message),
+            error => anyhow!("{:.2000}", error.to_string()),
+        })?;
+        ensure!(
+            client
+                .peer_info()
+                .is_some_and(|server| server.protocol_version.has_initialize()),
+            "it speaks only a newer version of the protocol"
+        );
+        Ok(client)
+    }
 }

@@ -1,96 +1,73 @@
 //! A server that reads and writes one message a line.
 
-use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::io::{self, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
-use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use anyhow::{Context as _, anyhow};
+use anyhow::ensure;
+use cordon_files::{LineEnd, Lines};
+use rmcp::model::RequestId;
 use serde_json::{Value, json};
 
+use super::incoming::Incoming;
+use super::transport::{Inbox, Wire};
 use crate::cancel::Cancel;
 use crate::lock;
 use crate::supervisor::Supervisor;
 
 /// The longest message, in bytes.
-const LONGEST_LINE: u64 = 32 << 20;
+const LONGEST_LINE: usize = 32 << 20;
 /// How much of the server's standard error is kept, to say why it ended.
 const LAST_WORDS: usize = 1000;
-/// Messages that wait for a server that is not reading.
-const MOST_WAITING: usize = 64;
 
-pub struct Wire {
-    outbox: SyncSender<Value>,
+pub struct Pipes {
+    to_server: Mutex<PipeWriter>,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// By the id of the request. `None` tells the caller to give up.
-    callers: HashMap<u64, Sender<Option<Value>>>,
-    ending: Option<&'static str>,
+    has_ended: bool,
     last_words: Vec<u8>,
 }
 
-impl Wire {
-    pub fn start(name: &str, supervisor: &Supervisor, cancel: &Cancel) -> anyhow::Result<Self> {
-        let ((stdin, mut to_server), (from_server, stdout), (errors, stderr)) =
+impl Pipes {
+    pub fn start(
+        name: &str,
+        supervisor: &Supervisor,
+        inbox: Inbox,
+        cancel: &Cancel,
+    ) -> anyhow::Result<Self> {
+        let ((stdin, to_server), (from_server, stdout), (errors, stderr)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
-        supervisor.call_with(
-            "agent.serve",
-            json!({"name": name}),
-            &[stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
-            cancel,
-        )?;
-        let (outbox, outgoing) = mpsc::sync_channel::<Value>(MOST_WAITING);
+        let stdio = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+        supervisor.call_with("agent.serve", json!({"name": name}), &stdio, cancel)?;
         let state = Arc::new(Mutex::new(State::default()));
-        let (for_errors, for_answers, replies) =
-            (Arc::clone(&state), Arc::clone(&state), outbox.clone());
-        thread::spawn(move || {
-            outgoing
-                .iter()
-                .try_for_each(|message| to_server.write_all(format!("{message}\n").as_bytes()))
-        });
+        let (for_errors, for_messages) = (Arc::clone(&state), Arc::clone(&state));
         thread::spawn(move || keep_last_words(errors, &for_errors));
-        thread::spawn(move || read_answers(from_server, &for_answers, &replies));
-        Ok(Self { outbox, state })
+        thread::spawn(move || read_messages(from_server, &for_messages, &inbox));
+        Ok(Self {
+            to_server: Mutex::new(to_server),
+            state,
+        })
     }
+}
 
-    pub fn exchange(&self, message: &Value, cancel: &Cancel) -> anyhow::Result<Value> {
-        let send = || {
-            self.outbox
-                .try_send(message.clone())
-                .ok()
-                .context("the server is not reading")
-        };
-        let Some(id) = message["id"].as_u64() else {
-            return send().map(|()| Value::Null);
-        };
-        let (caller, answer) = mpsc::channel();
-        let mut state = lock(&self.state);
-        if state.ending.is_some() {
-            return Err(state.failure());
-        }
-        send()?;
-        state.callers.insert(id, caller.clone());
-        drop(state);
-        let _guard = cancel.on(move || drop(caller.send(None)));
-        let answer = answer.recv()?;
-        let mut state = lock(&self.state);
-        state.callers.remove(&id);
-        answer.ok_or_else(|| state.failure())
+impl Wire for Pipes {
+    fn send(&self, message: &Value, _: Option<&RequestId>, _: &Cancel) -> anyhow::Result<()> {
+        let has_ended = lock(&self.state).has_ended;
+        let write = || lock(&self.to_server).write_all(format!("{message}\n").as_bytes());
+        ensure!(!has_ended && write().is_ok(), lock(&self.state).ending());
+        Ok(())
     }
 }
 
 impl State {
-    fn failure(&self) -> anyhow::Error {
-        let said = String::from_utf8_lossy(&self.last_words);
-        anyhow!(
-            "the server {}. {}",
-            self.ending.unwrap_or("has not answered"),
-            said.trim()
+    fn ending(&self) -> String {
+        format!(
+            "the server has ended. {}",
+            String::from_utf8_lossy(&self.last_words).trim()
         )
     }
 }
@@ -104,35 +81,24 @@ fn keep_last_words(mut errors: PipeReader, state: &Mutex<State>) {
     }
 }
 
-fn read_answers(from_server: PipeReader, state: &Mutex<State>, replies: &SyncSender<Value>) {
-    let mut reader = BufReader::new(from_server);
-    let ending = loop {
-        let mut line = Vec::new();
-        match (&mut reader)
-            .take(LONGEST_LINE)
-            .read_until(b'\n', &mut line)
-        {
-            Ok(0) | Err(_) => break "has ended",
-            Ok(length) if length as u64 == LONGEST_LINE => {
-                break "has sent a message of more than 32 MiB";
-            }
-            Ok(_) => {}
+fn read_messages(from_server: PipeReader, state: &Mutex<State>, inbox: &Inbox) {
+    let mut lines = Lines::new(BufReader::new(from_server), LONGEST_LINE);
+    while let Ok(Some(line)) = lines.read() {
+        let too_long = || {
+            format!(
+                "the server has sent a message of more than {} MiB",
+                LONGEST_LINE >> 20
+            )
+        };
+        let messages = match line.end {
+            LineEnd::TooLong => vec![Incoming::failure(None, too_long())],
+            _ => Incoming::read(&line.bytes),
+        };
+        for message in messages {
+            let _ = inbox.blocking_send(message);
         }
-        // Servers print other things among their messages.
-        let message: Value = serde_json::from_slice(&line).unwrap_or_default();
-        if let Some(answer) = super::answer_to(&message) {
-            let _ = replies.try_send(answer);
-        } else if let Some(caller) = message["id"]
-            .as_u64()
-            .and_then(|id| lock(state).callers.remove(&id))
-        {
-            let _ = caller.send(Some(message));
-        }
-    };
-    let mut state = lock(state);
-    state.ending = Some(ending);
-    state
-        .callers
-        .values()
-        .for_each(|caller| drop(caller.send(None)));
+    }
+    lock(state).has_ended = true;
+    let ending = lock(state).ending();
+    let _ = inbox.blocking_send(Incoming::failure(None, ending));
 }

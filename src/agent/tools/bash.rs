@@ -7,8 +7,9 @@ use cordon_protocol::control::{ClientError, Fault, Ran, Run};
 use serde_json::json;
 
 use super::{Call, Output};
+use crate::agent::Agent;
 use crate::lock;
-use crate::turn::Agent;
+use crate::message::Block;
 
 /// In milliseconds.
 const USUAL_TIMEOUT: u64 = 120_000;
@@ -94,7 +95,7 @@ impl Agent<'_> {
         if ran.status == Some(0) {
             output
                 .content
-                .push(crate::text_block("[It has ended with exit status 0.]"));
+                .push(Block::text("[It has ended with exit status 0.]"));
         }
         Ok(output)
     }

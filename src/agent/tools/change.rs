@@ -9,8 +9,8 @@ use bstr::ByteSlice;
 use serde_json::json;
 
 use super::{Call, Output};
-use crate::files::{CHANGED, Done, Job, LARGEST, digest};
-use crate::turn::Agent;
+use crate::agent::Agent;
+use crate::files::{CHANGED, LARGEST, Operation, Outcome, digest};
 use crate::{clip, lock};
 
 /// After this long a diff is still right, but may not be the shortest.
@@ -51,16 +51,16 @@ impl Agent<'_> {
     /// A change that starts from the file as the model last saw it.
     pub(super) fn begin_change(&self, call: &Call, field: &str) -> anyhow::Result<Change> {
         let path = self.locate(call.text(field));
-        let old = match self.file_job(
-            &Job::Load(path.clone()),
+        let old = match self.operate(
+            &Operation::Load(path.clone()),
             &["Read", &path.display().to_string()],
         )? {
-            Done::Loaded { path, bytes } => match lock(&self.state).seen.get(&path) {
+            Outcome::Loaded { path, bytes } => match lock(&self.state).seen.get(&path) {
                 Some(seen) if *seen == digest(&bytes) => Some(bytes),
                 Some(_) => bail!(CHANGED),
                 None => bail!("you have not read this file: read it first"),
             },
-            Done::TooLarge => bail!("this tool takes files of {} MiB at most", LARGEST >> 20),
+            Outcome::TooLarge => bail!("this tool takes files of {} MiB at most", LARGEST >> 20),
             _ => None,
         };
         Ok(Change {
@@ -98,12 +98,12 @@ impl Agent<'_> {
         Change { path, old, new }: Change,
     ) -> anyhow::Result<Output> {
         let (name, after) = (path.display().to_string(), digest(&new));
-        let job = Job::Store {
+        let operation = Operation::Store {
             path,
             bytes: new,
             old: old.as_deref().map(digest),
         };
-        if let Done::Stored(real) = self.file_job(&job, &[&call.tool.name, &name])? {
+        if let Outcome::Stored(real) = self.operate(&operation, &[&call.tool.name, &name])? {
             lock(&self.state).seen.insert(real, after);
         }
         let (verb, kind) = if old.is_some() {

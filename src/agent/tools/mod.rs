@@ -20,30 +20,20 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub use change::Change;
-pub use worktree::Worktree;
 
-use super::files::{Done, Job};
+use super::files::{Operation, Outcome};
 use super::session::Session;
-use super::turn::Agent;
-use super::{clip, text, text_block};
+use super::{clip, text};
+use crate::agent::Agent;
+use crate::halt::Halt;
+use crate::message::{Attachment, Block, Rest};
+use crate::tool::Tool;
 
 /// The most of a long output that is saved, in bytes.
 const LONGEST_SAVED: usize = 1 << 20;
 /// The API takes 5 MB of an image, once it is in base64.
 const LARGEST_IMAGE: usize = 3_750_000;
-
-#[derive(Default)]
-pub struct Tool {
-    pub name: String,
-    description: String,
-    schema: Value,
-    /// The server, and its own name for the tool.
-    origin: Option<(String, String)>,
-    pub only_reads: bool,
-    pub is_for_main: bool,
-    /// A rule denies every call, so the model is not told of it. A call is refused as any other.
-    pub is_hidden: bool,
-}
+const PDF: &str = "application/pdf";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,12 +58,12 @@ pub struct Call<'a> {
 
 #[derive(Default)]
 pub struct Output {
-    pub content: Vec<Value>,
+    pub content: Vec<Block>,
     pub is_error: bool,
     /// The hooks' `tool_response`.
     pub response: Value,
     /// For the model, beside the result.
-    pub notes: Vec<Value>,
+    pub notes: Vec<Block>,
 }
 
 /// The list stays the same for the whole run, or the prompt cache would be lost.
@@ -104,21 +94,6 @@ pub fn all(session: &Session) -> anyhow::Result<Vec<Tool>> {
         .iter_mut()
         .for_each(|tool| tool.is_hidden = denied.contains(&tool.name));
     Ok(tools)
-}
-
-impl Tool {
-    pub fn definition(&self) -> Value {
-        json!({"name": self.name, "description": self.description, "input_schema": self.schema})
-    }
-
-    /// Whether it surely changes nothing. A server's word for its own tool is not taken here.
-    pub fn is_harmless(&self) -> bool {
-        self.only_reads && self.origin.is_none()
-    }
-
-    pub fn is_for_judges(&self) -> bool {
-        ["Read", "Glob", "Grep"].contains(&self.name.as_str())
-    }
 }
 
 impl Call<'_> {
@@ -164,7 +139,7 @@ impl Call<'_> {
 impl Output {
     pub fn text(text: impl AsRef<str>) -> Self {
         Self {
-            content: vec![text_block(&text)],
+            content: vec![Block::text(text.as_ref())],
             response: json!({"content": text.as_ref()}),
             ..Self::default()
         }
@@ -214,15 +189,15 @@ impl Agent<'_> {
         }
     }
 
-    fn file_job(&self, job: &Job, label: &[&str]) -> anyhow::Result<Done> {
+    fn operate(&self, operation: &Operation, label: &[&str]) -> anyhow::Result<Outcome> {
         self.session
             .supervisor
-            .do_file_job(job, label, &self.cancel)
+            .run_file_operation(operation, label, &self.cancel)
     }
 
-    fn text_job(&self, job: &Job, label: &[&str]) -> anyhow::Result<String> {
-        match self.file_job(job, label)? {
-            Done::Text(text) => Ok(text),
+    fn operate_for_text(&self, operation: &Operation, label: &[&str]) -> anyhow::Result<String> {
+        match self.operate(operation, label)? {
+            Outcome::Text(text) => Ok(text),
             _ => bail!("the tool's process gave no text"),
         }
     }
@@ -250,11 +225,11 @@ impl Agent<'_> {
 }
 
 /// The block for an image or a PDF, by its first bytes: the API refuses a wrong media type.
-fn attachment(bytes: &[u8]) -> Option<anyhow::Result<Value>> {
-    let (kind, media_type) = match bytes {
-        [0x89, b'P', b'N', b'G', ..] => ("image", "image/png"),
-        [0xff, 0xd8, 0xff, ..] => ("image", "image/jpeg"),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => ("image", "image/gif"),
+fn attachment(bytes: &[u8]) -> Option<anyhow::Result<Block>> {
+    let media_type = match bytes {
+        [0x89, b'P', b'N', b'G', ..] => "image/png",
+        [0xff, 0xd8, 0xff, ..] => "image/jpeg",
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => "image/gif",
         [
             b'R',
             b'I',
@@ -269,28 +244,36 @@ fn attachment(bytes: &[u8]) -> Option<anyhow::Result<Value>> {
             b'B',
             b'P',
             ..,
-        ] => ("image", "image/webp"),
-        [b'%', b'P', b'D', b'F', b'-', ..] => ("document", "application/pdf"),
+        ] => "image/webp",
+        [b'%', b'P', b'D', b'F', b'-', ..] => PDF,
         _ => return None,
     };
-    if kind == "image" && bytes.len() > LARGEST_IMAGE {
+    if media_type != PDF && bytes.len() > LARGEST_IMAGE {
         return Some(Err(anyhow!(
             "the image is larger than {LARGEST_IMAGE} bytes: make a smaller copy"
         )));
     }
     let source =
         json!({"type": "base64", "media_type": media_type, "data": BASE64_STANDARD.encode(bytes)});
-    Some(Ok(json!({"type": kind, "source": source})))
+    let kind = if media_type == PDF {
+        Block::Document
+    } else {
+        Block::Image
+    };
+    Some(Ok(kind(Attachment {
+        source,
+        rest: Rest::new(),
+    })))
 }
 
 /// As [`attachment`], from base64. What cannot be shown becomes a remark.
-fn encoded_attachment(data: &str) -> Value {
+fn encoded_attachment(data: &str) -> Block {
     let bytes = BASE64_STANDARD
         .decode(data.split_ascii_whitespace().collect::<String>())
         .unwrap_or_default();
     let block = attachment(&bytes).and_then(Result::ok);
     block.unwrap_or_else(|| {
-        text_block(format!(
+        Block::text(format!(
             "[{} bytes of data that cannot be shown]",
             bytes.len()
         ))
@@ -299,9 +282,9 @@ fn encoded_attachment(data: &str) -> Value {
 
 /// What ends a request or a sub-agent is only its call's error. An interruption and the budget
 /// end the caller's turn by themselves.
-fn contained(halt: super::turn::Halt) -> anyhow::Error {
+fn contained(halt: Halt) -> anyhow::Error {
     match halt {
-        super::turn::Halt::Stopped(_) => halt.into(),
+        Halt::Stopped(_) => halt.into(),
         _ => anyhow!("{halt}"),
     }
 }

@@ -10,8 +10,9 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
 
 use super::{Call, Change, encoded_attachment};
-use crate::turn::Agent;
-use crate::{clip, items, text, text_block};
+use crate::agent::Agent;
+use crate::message::Block;
+use crate::{clip, items, text};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 /// The most that is shown of one output, and of the whole text, in bytes.
@@ -41,7 +42,7 @@ fn id_of(index: usize, cell: &Value) -> String {
 }
 
 /// Each cell with its outputs, then the images among them. `None` if it is no notebook.
-pub fn show(bytes: &[u8]) -> Option<Vec<Value>> {
+pub fn show(bytes: &[u8]) -> Option<Vec<Block>> {
     let notebook = parse(bytes).ok()?;
     let (mut shown, mut images) = (String::new(), Vec::new());
     for (index, cell) in notebook["cells"].as_array()?.iter().enumerate() {
@@ -77,7 +78,7 @@ pub fn show(bytes: &[u8]) -> Option<Vec<Value>> {
         }
     }
     Some(
-        [text_block(clip(&shown, LONGEST))]
+        [Block::text(clip(&shown, LONGEST))]
             .into_iter()
             .chain(images)
             .collect(),

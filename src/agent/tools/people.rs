@@ -5,13 +5,16 @@ use cordon_protocol::agent::Objection;
 use serde_json::json;
 
 use super::{Call, Output};
-use crate::calls::Refused;
+use crate::agent::Agent;
+use crate::halt::Refused;
 use crate::text;
-use crate::turn::Agent;
 
 impl Agent<'_> {
     pub(super) fn ask_user(&self, call: &Call) -> anyhow::Result<Output> {
-        let answers = self.session.desk.ask(call.id, &call.input, &self.cancel);
+        let answers = self
+            .session
+            .frontend
+            .ask(call.id, &call.input, &self.cancel);
         let answers = answers.map_err(|why| anyhow::anyhow!("the user has not answered: {why}"))?;
         let pairs = answers.as_object().into_iter().flatten();
         let said: String = pairs

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Call, Output, attachment, notebook};
-use crate::files::{Done, Job, digest, window};
-use crate::turn::{Agent, Role};
-use crate::{lock, note_block};
+use crate::agent::{Agent, Role};
+use crate::files::{Operation, Outcome, digest, window};
+use crate::lock;
+use crate::message::Block;
 
 const USUAL_LINES: u64 = 2000;
 
@@ -18,11 +19,11 @@ impl Agent<'_> {
         let offset = call.input["offset"].as_u64().unwrap_or(1);
         let limit = call.input["limit"].as_u64().unwrap_or(USUAL_LINES);
         let label = &["Read", &path.display().to_string()];
-        let (real, bytes) = match self.file_job(&Job::Load(path.clone()), label)? {
-            Done::Loaded { path, bytes } => (path, bytes),
-            Done::TooLarge => {
-                return as_text(self.text_job(
-                    &Job::Window {
+        let (real, bytes) = match self.operate(&Operation::Load(path.clone()), label)? {
+            Outcome::Loaded { path, bytes } => (path, bytes),
+            Outcome::TooLarge => {
+                return as_text(self.operate_for_text(
+                    &Operation::Window {
                         path,
                         offset,
                         limit,
@@ -61,7 +62,7 @@ impl Agent<'_> {
     }
 
     /// The instructions of the directories around `file` that the model has not had yet.
-    fn instructions_for(&self, file: &Path) -> Vec<Value> {
+    fn instructions_for(&self, file: &Path) -> Vec<Block> {
         let (Some(dir), false) = (file.parent(), matches!(self.role, Role::Judge)) else {
             return Vec::new();
         };
@@ -74,7 +75,7 @@ impl Agent<'_> {
         self.announce_instructions(&files, "nested_traversal");
         files
             .iter()
-            .map(|file| note_block(file.to_string()))
+            .map(|file| Block::note(file.to_string()))
             .collect()
     }
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{Call, Output};
-use crate::files::{Grep, Job, Scope, Show};
+use crate::agent::Agent;
+use crate::files::{Grep, Operation, Scope, Show};
 use crate::text;
-use crate::turn::Agent;
 
 const USUAL_LINES: usize = 250;
 /// The most output that the model is shown, in bytes.
@@ -48,8 +48,10 @@ impl Agent<'_> {
 
     pub(super) fn glob(&self, call: &Call) -> anyhow::Result<Output> {
         let pattern = call.text("pattern");
-        let job = Job::Glob(self.scope(call)?, pattern.to_owned());
-        Ok(Output::text(self.text_job(&job, &["Glob", pattern])?))
+        let operation = Operation::Glob(self.scope(call)?, pattern.to_owned());
+        Ok(Output::text(
+            self.operate_for_text(&operation, &["Glob", pattern])?,
+        ))
     }
 
     pub(super) fn grep(&self, call: &Call) -> anyhow::Result<Output> {
@@ -81,8 +83,8 @@ impl Agent<'_> {
                 if limit == 0 { usize::MAX } else { limit }
             }),
         };
-        let found = self.text_job(
-            &Job::Grep(self.scope(call)?, grep),
+        let found = self.operate_for_text(
+            &Operation::Grep(self.scope(call)?, grep),
             &["Grep", call.text("pattern")],
         )?;
         Ok(Output::text(self.fit(found.trim_end(), LONGEST)))

@@ -4,12 +4,14 @@ use anyhow::{Context as _, bail};
 use cordon_protocol::agent::plain_name;
 use serde_json::{Value, json};
 
-use super::{Call, Output, Tool, encoded_attachment};
-use crate::calls::Refused;
+use super::{Call, Output, encoded_attachment};
+use crate::agent::Agent;
+use crate::halt::Refused;
 use crate::mcp::Server;
+use crate::message::{Block, text_of};
 use crate::session::Session;
-use crate::turn::Agent;
-use crate::{clip, items, text, text_block};
+use crate::tool::Tool;
+use crate::{clip, items, text};
 
 /// The API's limit.
 const LONGEST_NAME: usize = 128;
@@ -31,7 +33,7 @@ pub fn add_tools(session: &Session, tools: &mut Vec<Tool>) {
                 || tool["inputSchema"]["type"] != "object"
                 || tools.iter().any(|other| other.name == name)
             {
-                session.desk.notice(format!("the tool {name:.200} is left out: its name is too long or taken, or its input is no object"));
+                session.frontend.notice(format!("the tool {name:.200} is left out: its name is too long or taken, or its input is no object"));
                 continue;
             }
             tools.push(Tool {
@@ -59,21 +61,17 @@ impl Agent<'_> {
             .connected()
             .find(|other| other.name == server)
             .context("the server is gone")?;
-        let result = server.request(
-            "tools/call",
-            json!({"name": name, "arguments": input}),
-            &self.cancel,
-        )?;
+        let result = server.call_tool(name, input, &self.cancel)?;
         let mut content: Vec<_> = items(&result["content"])
             .iter()
             .map(|part| self.show_part(part))
             .collect();
         if let (true, Some(structured)) = (content.is_empty(), result.get("structuredContent")) {
-            content.push(text_block(
+            content.push(Block::text(
                 self.fit(&structured.to_string(), LONGEST_RESULT),
             ));
         }
-        let response = json!(clip(&crate::text_of(&content, "\n"), LONGEST_RESULT));
+        let response = json!(clip(&text_of(&content, "\n"), LONGEST_RESULT));
         Ok(Output {
             content,
             is_error: result["isError"] == true,
@@ -83,15 +81,15 @@ impl Agent<'_> {
     }
 
     /// A block of a result, or a resource's content.
-    fn show_part(&self, part: &Value) -> Value {
+    fn show_part(&self, part: &Value) -> Block {
         let part = part.get("resource").unwrap_or(part);
         match (
             part["text"].as_str(),
             part["data"].as_str().or(part["blob"].as_str()),
         ) {
-            (Some(words), _) => text_block(self.fit(words, LONGEST_RESULT)),
+            (Some(words), _) => Block::text(self.fit(words, LONGEST_RESULT)),
             (None, Some(data)) => encoded_attachment(data),
-            (None, None) => text_block(clip(&part.to_string(), LONGEST_DESCRIPTION)),
+            (None, None) => Block::text(clip(&part.to_string(), LONGEST_DESCRIPTION)),
         }
     }
 
@@ -129,7 +127,7 @@ impl Agent<'_> {
     pub(super) fn list_resources(&self, call: &Call) -> anyhow::Result<Output> {
         let mut lines = String::new();
         for server in self.resource_servers(call.input["server"].as_str())? {
-            for resource in server.list("resources", &self.cancel)? {
+            for resource in server.resources(&self.cancel)? {
                 let line = json!({"server": server.name, "uri": resource["uri"], "name": resource["name"], "description": resource["description"]});
                 lines += &format!("{line}\n");
             }
@@ -139,11 +137,7 @@ impl Agent<'_> {
 
     pub(super) fn read_resource(&self, call: &Call) -> anyhow::Result<Output> {
         let server = self.resource_servers(Some(call.text("server")))?[0];
-        let result = server.request(
-            "resources/read",
-            json!({"uri": call.text("uri")}),
-            &self.cancel,
-        )?;
+        let result = server.read_resource(call.text("uri"), &self.cancel)?;
         let content = items(&result["contents"])
             .iter()
             .map(|part| self.show_part(part));

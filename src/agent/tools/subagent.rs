@@ -5,11 +5,12 @@ use anyhow::{Context as _, ensure};
 use cordon_protocol::agent::new_id;
 use serde_json::{Value, json};
 
-use super::{Call, Output, Tool, contained};
+use super::{Call, Output, contained};
+use crate::agent::{Agent, Role};
 use crate::context::subagents::Kind;
 use crate::conversation::Conversation;
-use crate::text_block;
-use crate::turn::{Agent, Role};
+use crate::message::Block;
+use crate::tool::Tool;
 
 pub const USUAL: &str = "general-purpose";
 /// The most of a report that the parent is shown, in bytes.
@@ -56,9 +57,9 @@ impl Agent<'_> {
 
         let mut conversation = Conversation::default();
         let mut first = child.hooks("SubagentStart", json!({}))?.notes();
-        first.push(text_block(call.text("prompt")));
+        first.push(Block::text(call.text("prompt")));
         conversation.say(first)?;
-        let report = child.run(&mut conversation).map_err(contained)?;
+        let report = (child.run)(&child, &mut conversation).map_err(contained)?;
         Ok(Output::text(self.fit(&report, LONGEST)))
     }
 }

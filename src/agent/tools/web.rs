@@ -9,16 +9,17 @@ use serde_json::json;
 use url::Url;
 
 use super::{Call, Output, attachment};
-use crate::api::Query;
-use crate::calls::Refused;
-use crate::files::Job;
+use crate::agent::Agent;
+use crate::api::provider::{Query, ToolDefinition};
+use crate::halt::Refused;
+use crate::html;
 use crate::http::{self, Response};
-use crate::turn::Agent;
-use crate::{items, lock, text, text_block, text_of};
+use crate::message::{Block, Message, text_of};
+use crate::{items, lock, text};
 
 const MOST_REDIRECTS: usize = 10;
 /// The largest page that is read, and the most of it that the model is shown, in bytes.
-const LARGEST: u64 = 10 << 20;
+const LARGEST: u64 = html::LARGEST as u64;
 const LONGEST: usize = 50_000;
 const MOST_SEARCHES: usize = 8;
 const SEARCHER: &str = "Search the web for the query, and report briefly what the sources say.";
@@ -89,15 +90,14 @@ impl Agent<'_> {
         let label = kind
             .split("charset=")
             .nth(1)
-            .map(|label| label.trim_matches(['"', ';', ' ']));
-        let encoding = label
-            .and_then(|label| Encoding::for_label(label.as_bytes()))
-            .unwrap_or(UTF_8);
-        let mut page = encoding.decode(&bytes).0.into_owned();
+            .and_then(|rest| rest.split(';').next());
+        let encoding =
+            label.and_then(|label| Encoding::for_label(label.trim_matches(['"', ' ']).as_bytes()));
+        let page = match kind.contains("html") {
+            true => html::to_markdown(&self.session.parser, &bytes, encoding)?,
+            false => encoding.unwrap_or(UTF_8).decode(&bytes).0.into_owned(),
+        };
         ensure!(!page.contains('\0'), "the page is not text, but {kind}");
-        if kind.contains("html") {
-            page = self.text_job(&Job::Markdown(page), &["WebFetch"])?;
-        }
         let (status, page) = (response.status, self.fit(&page, LONGEST));
         ensure!(status < 400, "the server answered {status}\n{page}");
         Ok(Output {
@@ -108,21 +108,23 @@ impl Agent<'_> {
 
     /// The search has a request of its own, so that each one passes the rules and the hooks first.
     pub(super) fn search_web(&self, call: &Call) -> anyhow::Result<Output> {
-        let mut tool =
-            json!({"type": "web_search_20250305", "name": "web_search", "max_uses": MOST_SEARCHES});
-        let mut lists = ["allowed_domains", "blocked_domains"]
-            .into_iter()
-            .filter(|list| !items(&call.input[list]).is_empty());
-        if let Some(list) = lists.next() {
-            ensure!(
-                lists.next().is_none(),
-                "give allowed_domains or blocked_domains, not both"
-            );
-            tool[list] = call.input[list].clone();
-        }
-        let messages = &[
-            json!({"role": "user", "content": [text_block(format!("Query: {}", call.text("query")))]}),
-        ];
+        let domains = |list: &str| {
+            items(&call.input[list])
+                .iter()
+                .map(text)
+                .collect::<Vec<_>>()
+        };
+        let (allowed, blocked) = (domains("allowed_domains"), domains("blocked_domains"));
+        ensure!(
+            allowed.is_empty() || blocked.is_empty(),
+            "give allowed_domains or blocked_domains, not both"
+        );
+        let tool = ToolDefinition::WebSearch {
+            most_uses: MOST_SEARCHES,
+            allowed,
+            blocked,
+        };
+        let messages = &[Message::user(format!("Query: {}", call.text("query")))];
         let query = Query {
             system: SEARCHER,
             messages,
@@ -135,24 +137,18 @@ impl Agent<'_> {
             .query(&mut model, &query, &self.cancel)
             .map_err(super::contained)?;
 
-        let searches = reply
-            .content()
-            .iter()
-            .filter(|block| block["type"] == "web_search_tool_result");
-        let results: Vec<_> = searches
-            .clone()
-            .flat_map(|block| items(&block["content"]))
-            .collect();
-        if let Some(code) = searches
-            .clone()
-            .find_map(|block| block["content"]["error_code"].as_str())
-        {
+        let mut searches = reply.content.iter().filter_map(|block| match block {
+            Block::WebSearchToolResult { content, .. } => Some(content),
+            _ => None,
+        });
+        let results: Vec<_> = searches.clone().flat_map(items).collect();
+        if let Some(code) = searches.find_map(|content| content["error_code"].as_str()) {
             ensure!(!results.is_empty(), "the search failed: {code}");
         }
         let urls: Vec<_> = results.iter().map(|result| text(&result["url"])).collect();
         let denied = self.session.supervisor.screen(&[], &urls)?.denied;
         let mut report = match denied.len() {
-            0 => text_of(reply.content(), ""),
+            0 => text_of(&reply.content, ""),
             count => format!(
                 "[The policy denies {count} of the sources. They are left out, and so is the summary.]"
             ),

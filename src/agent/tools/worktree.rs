@@ -1,7 +1,7 @@
 //! `EnterWorktree` and `ExitWorktree`. Git runs as a confined command, and the worktree lies inside
 //! the workspace, so moving there changes nobody's rights.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context as _, ensure};
 use cordon_protocol::agent::new_id;
@@ -9,21 +9,12 @@ use cordon_protocol::control::{Ran, Run};
 use serde_json::json;
 
 use super::{Call, Output};
+use crate::agent::{Agent, Worktree};
 use crate::context::git::is_branch_name;
 use crate::lock;
-use crate::turn::Agent;
 
 /// How long git may take, in milliseconds.
 const GIT_TIME: u64 = 600_000;
-
-#[derive(Clone)]
-pub struct Worktree {
-    path: PathBuf,
-    branch: String,
-    /// The commit that the branch started at.
-    base: String,
-    came_from: PathBuf,
-}
 
 impl Agent<'_> {
     pub(super) fn enter_worktree(&self, call: &Call) -> anyhow::Result<Output> {
@@ -38,8 +29,8 @@ impl Agent<'_> {
             is_branch_name(&name) && !name.contains('/'),
             "\"{name}\" cannot name a worktree"
         );
-        let verdict = self.hooks("WorktreeCreate", json!({"name": name}))?;
-        ensure!(!verdict.blocked, "a hook has blocked it: {}", verdict.why());
+        let hooked = self.hooks("WorktreeCreate", json!({"name": name}))?;
+        ensure!(!hooked.blocked, "a hook has blocked it: {}", hooked.why());
         let root = &self.session.setup.root;
         let (path, branch) = (
             root.join(".claude/worktrees").join(&name),

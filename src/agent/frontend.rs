@@ -1,4 +1,4 @@
-//! The loop's line to the supervisor's front end, which owns the terminal and the output.
+//! The loop's line to the front end, which owns the terminal and the output.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,14 +17,14 @@ use super::supervisor::Supervisor;
 /// An order, with its descriptors and the signal that interrupts it.
 pub type Work = (Order, Vec<OwnedFd>, Cancel);
 
-pub struct Desk {
+pub struct Frontend {
     link: Link,
     is_closed: AtomicBool,
     waiting: Mutex<Option<Sender<Result<Value, String>>>>,
 }
 
-impl Desk {
-    /// Hands the supervisor a line, reads the set-up from it, and goes on reading orders.
+impl Frontend {
+    /// Hands the supervisor a line to pass on, reads the set-up from it, and goes on reading orders.
     pub fn open(supervisor: &Supervisor) -> anyhow::Result<(Arc<Self>, Setup, Receiver<Work>)> {
         let (ours, theirs) = Channel::pair()?;
         supervisor.call_with(
@@ -36,15 +36,15 @@ impl Desk {
         drop(theirs);
         let link = Link(ours);
         let (setup, _) = link.receive()?.context("the supervisor has gone")?;
-        let desk = Arc::new(Self {
+        let frontend = Arc::new(Self {
             link,
             is_closed: AtomicBool::new(false),
             waiting: Mutex::default(),
         });
         let (queue, orders) = mpsc::channel();
-        let reader = Arc::clone(&desk);
+        let reader = Arc::clone(&frontend);
         std::thread::Builder::new().spawn(move || reader.read(&queue))?;
-        Ok((desk, setup, orders))
+        Ok((frontend, setup, orders))
     }
 
     fn read(&self, queue: &Sender<Work>) {
@@ -62,12 +62,12 @@ impl Desk {
         cancel.set();
     }
 
-    /// The supervisor has gone. That cancels the work in hand, though the user did not.
+    /// The session has ended. That cancels the work in hand, though the user did not.
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(Ordering::SeqCst)
     }
 
-    /// If the supervisor has gone, the reader finds that out.
+    /// If the other end has gone, the reader finds that out.
     pub fn tell(&self, news: News) {
         let _ = self.link.send(&news, &[]);
     }

@@ -1,0 +1,127 @@
+//! One party to a conversation with the model: the main agent, a sub-agent or a hook's judge.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
+
+use crate::api::models::TABLE;
+use crate::api::provider::StopReason;
+use crate::cancel::Cancel;
+use crate::conversation::Conversation;
+use crate::files::Digest;
+use crate::halt::Halt;
+use crate::lock;
+use crate::session::Session;
+use crate::tool::Tool;
+
+/// Runs a conversation to its end, and gives the model's last words.
+pub type Loop = fn(&Agent<'_>, &mut Conversation) -> Result<String, Halt>;
+
+pub enum Role {
+    Main,
+    /// Started by this call of its parent's.
+    Sub {
+        call: String,
+        kind: String,
+        id: String,
+    },
+    /// An `agent` hook. It is not heard in the output, and sets off no hooks.
+    Judge,
+}
+
+pub struct Agent<'s> {
+    pub session: &'s Session,
+    pub role: Role,
+    pub system: String,
+    pub tools: Vec<&'s Tool>,
+    pub max_turns: Option<u32>,
+    pub cancel: Cancel,
+    pub state: Mutex<State>,
+    /// The loop runs tools and hooks, and some of those run a loop. They are given it here.
+    pub run: Loop,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub model: String,
+    pub cwd: PathBuf,
+    pub worktree: Option<Worktree>,
+    /// Each file that the model has read or written, as it was then.
+    pub seen: HashMap<PathBuf, Digest>,
+    /// The instructions in subdirectories that it has been given.
+    pub instructed: HashSet<PathBuf>,
+    /// Replies since the prompt.
+    pub turns: u32,
+    /// The last one's.
+    pub stop_reason: Option<StopReason>,
+}
+
+#[derive(Clone)]
+pub struct Worktree {
+    pub path: PathBuf,
+    pub branch: String,
+    /// The commit that the branch started at.
+    pub base: String,
+    pub came_from: PathBuf,
+}
+
+impl Role {
+    pub fn is_main(&self) -> bool {
+        matches!(self, Self::Main)
+    }
+}
+
+impl Agent<'_> {
+    /// Sends out an `assistant` or `user` line.
+    pub fn emit(&self, kind: &str, message: Value) {
+        let parent = match &self.role {
+            Role::Main => None,
+            Role::Sub { call, .. } => Some(call),
+            Role::Judge => return,
+        };
+        self.session
+            .emit(json!({"type": kind, "message": message, "parent_tool_use_id": parent}));
+    }
+
+    pub fn cwd(&self) -> PathBuf {
+        lock(&self.state).cwd.clone()
+    }
+
+    /// A path that the model gave, made absolute.
+    pub fn locate(&self, path: &str) -> PathBuf {
+        crate::context::locate(&self.session.setup, &self.cwd(), path)
+    }
+
+    /// An agent that starts afresh where this one stands, with those of its tools that `keeps`.
+    pub fn child(
+        &self,
+        role: Role,
+        prompt: &str,
+        model: Option<&str>,
+        keeps: impl Fn(&Tool) -> bool,
+    ) -> Self {
+        let state = lock(&self.state);
+        let model = model.map_or(state.model.clone(), |name| TABLE.full_name(name));
+        Self {
+            session: self.session,
+            role,
+            system: format!("{prompt}\n\n{}", self.session.surroundings()),
+            tools: self
+                .tools
+                .iter()
+                .copied()
+                .filter(|tool| !tool.is_for_main && keeps(tool))
+                .collect(),
+            max_turns: self.max_turns,
+            cancel: self.cancel.clone(),
+            run: self.run,
+            state: Mutex::new(State {
+                model,
+                cwd: state.cwd.clone(),
+                ..State::default()
+            }),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What the loop needs of a model's API. Retries, fallback and the budget are the same for all, and
+//! are no part of this.
+
+use std::collections::HashMap;
+use std::time::Duration;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::models::Usage;
+use crate::cancel::Cancel;
+use crate::message::{Block, Message, Rest};
+
+/// The longest reply.
+pub const MAX_TOKENS: u64 = 32_000;
+
+/// Puts a query into an API's own form, and reads the reply. It holds no address and no credential:
+/// the supervisor adds those.
+pub trait Provider: Send + Sync {
+    /// Makes one attempt. The same query must give the same bytes, or the prompt cache is lost.
+    fn complete(&self, model: &str, query: &Query, cancel: &Cancel) -> Result<Reply, Failure>;
+}
+
+#[derive(Clone, Default)]
+pub struct Query<'a> {
+    pub system: &'a str,
+    pub messages: &'a [Message],
+    pub tools: Vec<ToolDefinition<'a>>,
+    /// It is one of a series, so it is worth thinking and caching.
+    pub is_conversation: bool,
+    /// Earlier thoughts are left out, and no new ones are asked for.
+    pub omits_thinking: bool,
+    pub on_text: Option<&'a dyn Fn(&str)>,
+}
+
+#[derive(Clone)]
+pub enum ToolDefinition<'a> {
+    /// The loop runs it. `schema` is the JSON Schema of its input.
+    Function {
+        name: &'a str,
+        description: &'a str,
+        schema: &'a Value,
+    },
+    /// The provider runs it. The lists are of domains.
+    WebSearch {
+        most_uses: usize,
+        allowed: Vec<&'a str>,
+        blocked: Vec<&'a str>,
+    },
+}
+
+pub struct Reply {
+    /// Without the blocks that the API would not take back.
+    pub content: Vec<Block>,
+    pub stop_reason: StopReason,
+    pub usage: Usage,
+    /// Why a call's input cannot be used, by the call's id.
+    pub broken: HashMap<String, String>,
+    /// What the transcript and `stream-json` have beside the content, such as `id` and `usage`.
+    pub details: Rest,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    EndTurn,
+    StopSequence,
+    ToolUse,
+    MaxTokens,
+    ModelContextWindowExceeded,
+    PauseTurn,
+    Refusal,
+    #[serde(untagged)]
+    Other(String),
+}
+
+#[derive(Debug, Default)]
+pub struct Failure {
+    pub cause: Option<Cause>,
+    pub status: Option<u16>,
+    pub message: String,
+    pub may_pass: bool,
+    /// How long the server asks to be left alone.
+    pub wait: Option<Duration>,
+    /// Half a reply is paid for too.
+    pub usage: Option<Box<Usage>>,
+}
+
+/// The failures that have a remedy of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    TooLong,
+    ThinkingRefused,
+    NoSuchModel,
+    /// With where the key is set.
+    KeyRefused(&'static str),
+}
+
+impl Failure {
+    pub fn passing(message: impl ToString) -> Self {
+        Self {
+            message: message.to_string(),
+            may_pass: true,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self {
+            may_pass: error.kind() != io::ErrorKind::PermissionDenied,
+            ..Self::passing(error)
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = &self.message;
+        match (self.cause, self.status) {
+            (Some(Cause::KeyRefused(place)), _) => write!(
+                f,
+                "the model's API refused the key ({message}): check {place}"
+            ),
+            (_, Some(status)) => write!(f, "the model's API answered {status}: {message}"),
+            (_, None) => write!(f, "no reply from the model's API: {message}"),
+        }
+    }
+}

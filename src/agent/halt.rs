@@ -1,0 +1,23 @@
+//! What stops a turn, or one call.
+
+/// Why a turn ended before the model was done.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Halt {
+    #[error("interrupted")]
+    Interrupted,
+    #[error("stopped at the limit of {0} turns")]
+    MaxTurns(u32),
+    #[error("stopped at the budget of ${0}")]
+    Budget(f64),
+    #[error("stopped by a hook: {0}")]
+    Stopped(String),
+    #[error("the conversation is too long for the model, even as a summary")]
+    TooLong,
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// A call was refused. The text is for the model.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);

@@ -1,0 +1,208 @@
+//! Takes the front end's orders, one after the other.
+
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::Context as _;
+use cordon_protocol::agent::{News, Opening, Order, Setup, new_id};
+use serde_json::{Value, json};
+
+use crate::agent::{Agent, Role, State};
+use crate::cancel::Cancel;
+use crate::conversation::Conversation;
+use crate::frontend::{Frontend, Work};
+use crate::halt::Halt;
+use crate::message::{Block, Content, text_of};
+use crate::session::Session;
+use crate::supervisor::Supervisor;
+use crate::tool::Tool;
+use crate::transcript::Transcript;
+use crate::{context, lock, tools};
+
+const PLANNING: &str = "You are in plan mode. Read and search, but change nothing. When you have a \
+    plan, present it: with ExitPlanMode if you have that tool, and otherwise as your answer.";
+
+/// Runs a session under `supervisor`, until that ends it.
+pub fn run(supervisor: Supervisor) -> anyhow::Result<()> {
+    let (frontend, setup, orders) = Frontend::open(&supervisor)?;
+    serve(&frontend, supervisor, setup, &orders)
+        .inspect_err(|error| frontend.tell(News::Fatal(format!("{error:#}"))))
+}
+
+fn serve(
+    frontend: &Arc<Frontend>,
+    supervisor: Supervisor,
+    setup: Setup,
+    orders: &Receiver<Work>,
+) -> anyhow::Result<()> {
+    let Ok(first) = orders.recv() else {
+        return Ok(());
+    };
+    let session = Session::start(Arc::clone(frontend), supervisor, setup, &first.2);
+    let tools = tools::all(&session)?;
+    let mut agent = main_agent(&session, &tools);
+    let mut conversation = Conversation::default();
+    // For the model, with the next prompt.
+    let mut notes = Vec::new();
+    for (order, mut files, cancel) in [first].into_iter().chain(orders) {
+        agent.cancel = cancel;
+        lock(&agent.state).model = session.model();
+        match order {
+            Order::Open(opening) => (conversation, notes) = agent.open(opening, files.pop())?,
+            Order::Prompt(content) => agent.take_prompt(content, &mut notes, &mut conversation)?,
+            Order::Compact(_) if conversation.messages().is_empty() => {
+                frontend.notice("there is nothing to compact")
+            }
+            Order::Compact(focus) => agent
+                .compact(&mut conversation, Some(&focus))
+                .unwrap_or_else(|halt| frontend.notice(halt)),
+            Order::Cost => frontend.tell(News::Text(lock(&session.api.ledger).to_string())),
+            Order::Note(note) => notes.push(Block::note(note)),
+            Order::End(reason) => agent.announce("SessionEnd", json!({"reason": reason})),
+            Order::Interrupt | Order::Answers(_) => continue,
+        }
+        frontend.tell(News::Idle);
+    }
+    Ok(())
+}
+
+fn main_agent<'s>(session: &'s Session, tools: &'s [Tool]) -> Agent<'s> {
+    let options = &session.setup.options;
+    let base = options
+        .system_prompt
+        .as_deref()
+        .unwrap_or(context::BUILT_IN);
+    let appended = options.append_system_prompt.as_deref().unwrap_or_default();
+    Agent {
+        session,
+        role: Role::Main,
+        system: format!("{base}\n{}\n{appended}", session.surroundings()),
+        tools: tools.iter().collect(),
+        max_turns: options.max_turns,
+        cancel: Cancel::default(),
+        run: |agent, conversation| agent.converse(conversation),
+        state: Mutex::new(State {
+            cwd: session.setup.cwd.clone(),
+            ..State::default()
+        }),
+    }
+}
+
+impl Agent<'_> {
+    /// Gives the transcript's conversation, and what hooks have to tell the model.
+    fn open(
+        &self,
+        opening: Opening,
+        file: Option<OwnedFd>,
+    ) -> anyhow::Result<(Conversation, Vec<Block>)> {
+        let (transcript, entries) =
+            Transcript::open(file.context("no transcript came")?.into(), &opening.path)?;
+        let start = json!({"source": opening.source, "model": self.session.model()});
+        lock(&self.session.current).opening = opening;
+        self.session.refresh_mode()?;
+        let mut state = lock(&self.state);
+        state.seen.clear();
+        state.instructed.clear();
+        drop(state);
+        self.announce_instructions(&self.session.instructions, "session_start");
+        let notes = match self.hooks("SessionStart", start) {
+            Err(Halt::Interrupted) => Vec::new(),
+            hooked => hooked?.notes(),
+        };
+        Ok((Conversation::resume(transcript, entries), notes))
+    }
+
+    /// Takes one prompt from the `init` line to the `result` line.
+    fn take_prompt(
+        &self,
+        content: Value,
+        notes: &mut Vec<Block>,
+        conversation: &mut Conversation,
+    ) -> anyhow::Result<()> {
+        let (session, start) = (self.session, Instant::now());
+        let mode = session.refresh_mode()?;
+        lock(&session.current).prompt_id = Some(new_id());
+        let offered = self.tools.iter().filter(|tool| !tool.is_hidden);
+        session.emit(json!({
+            "type": "system", "subtype": "init", "cwd": self.cwd(), "model": session.model(), "permissionMode": mode,
+            "tools": offered.map(|tool| &tool.name).collect::<Vec<_>>(),
+            "mcp_servers": session.servers.statuses(),
+            "agents": session.subagents.keys().collect::<Vec<_>>(),
+        }));
+        let outcome = self
+            .submit(content, &mode, notes, conversation)
+            .and_then(|()| self.converse(conversation));
+        match &outcome {
+            Err(Halt::Interrupted) => {
+                notes.push(Block::note("The user interrupted you."));
+                self.announce("Interrupt", json!({}));
+            }
+            Err(halt @ (Halt::Failed(_) | Halt::TooLong)) => {
+                self.announce(
+                    "StopFailure",
+                    json!({"error": "unknown", "error_details": halt.to_string()}),
+                );
+            }
+            _ => {}
+        }
+        session.emit(self.result(outcome, start));
+        Ok(())
+    }
+
+    fn submit(
+        &self,
+        content: Value,
+        mode: &str,
+        notes: &mut Vec<Block>,
+        conversation: &mut Conversation,
+    ) -> Result<(), Halt> {
+        let content = serde_json::from_value::<Content>(content);
+        let mut blocks = content.map(Content::into_blocks).unwrap_or_default();
+        blocks.retain(|block| !block.is_blank());
+        if blocks.is_empty() {
+            return Err(Halt::Failed("the prompt is empty".to_owned()));
+        }
+        let hooked = self.hooks(
+            "UserPromptSubmit",
+            json!({"prompt": text_of(&blocks, "\n")}),
+        )?;
+        if hooked.blocked {
+            return Err(Halt::Stopped(hooked.why()));
+        }
+        notes.extend((mode == "plan").then(|| Block::note(PLANNING)));
+        conversation.say([std::mem::take(notes), hooked.notes(), blocks].concat())
+    }
+
+    /// The `result` line. The counts start again from here.
+    fn result(&self, outcome: Result<String, Halt>, start: Instant) -> Value {
+        let (mut state, mut ledger) = (lock(&self.state), lock(&self.session.api.ledger));
+        let subtype = match &outcome {
+            Ok(_) | Err(Halt::Stopped(_)) => "success",
+            Err(Halt::MaxTurns(_)) => "error_max_turns",
+            Err(Halt::Budget(_)) => "error_max_budget_usd",
+            Err(_) => "error_during_execution",
+        };
+        let mut line = json!({
+            "type": "result", "subtype": subtype, "is_error": subtype != "success",
+            "stop_reason": state.stop_reason.take(),
+            "num_turns": std::mem::take(&mut state.turns),
+            "duration_ms": start.elapsed().as_millis(),
+            "duration_api_ms": std::mem::take(&mut ledger.recent_time).as_millis(),
+            "total_cost_usd": ledger.cost(),
+            "usage": std::mem::take(&mut ledger.recent).to_json(),
+            "modelUsage": ledger.by_model(),
+            "permission_denials": std::mem::take(&mut lock(&self.session.current).denials),
+        });
+        match outcome {
+            Ok(words) => line["result"] = words.into(),
+            Err(halt @ Halt::Stopped(_)) => {
+                self.session.frontend.notice(halt);
+                line["result"] = "".into();
+            }
+            Err(halt) => line["errors"] = json!([halt.to_string()]),
+        }
+        line
+    }
+}
