@@ -1,6 +1,8 @@
 //! Compiles `sandbox-profiles/linux-syscalls.toml` to a seccomp program.
+//!
+//! The seccompiler crate cannot: it has no action for user notification, gives a filter one action
+//! for all of its rules, and compares the call's number with each listed one in turn.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use libc::sock_filter;
@@ -35,14 +37,13 @@ pub enum Condition {
     UnjudgedSockets,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Profile {
-    newest: String,
     rule: Vec<Rule>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rule {
     calls: Vec<String>,
@@ -55,7 +56,7 @@ struct Rule {
     _reason: serde::de::IgnoredAny,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Test {
     arg: u32,
@@ -63,7 +64,7 @@ struct Test {
     is: Vec<u32>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 enum Action {
     #[serde(rename = "allow")]
@@ -126,42 +127,51 @@ pub fn prepare() {
 
 /// The program for a session of which `conditions` hold.
 pub fn compile(conditions: &[Condition]) -> Result<Vec<sock_filter>, String> {
-    let mut profile: Profile = PROFILE.clone().map_err(|error| error.to_string())?;
-    for rule in &mut profile.rule {
-        if matches!(rule.action, Action::Broker) && conditions.contains(&Condition::NoBroker) {
-            rule.action = Action::Allow;
+    let profile = PROFILE.as_ref().map_err(ToString::to_string)?;
+    // The last number stands for all later ones, and so for x32's, which have a high bit set.
+    let mut calls = vec![Steps::new(); Sysno::last().id() as usize + 2];
+    for rule in &profile.rule {
+        if rule
+            .condition
+            .is_some_and(|condition| !conditions.contains(&condition))
+        {
+            continue;
         }
-    }
-    let newest: Sysno = profile
-        .newest
-        .parse()
-        .map_err(|()| "`newest` is no system call")?;
-    let mut calls: BTreeMap<u32, Vec<&Rule>> = BTreeMap::new();
-    for rule in profile
-        .rule
-        .iter()
-        .filter(|rule| rule.condition.is_none_or(|c| conditions.contains(&c)))
-    {
-        for number in rule
+        let action = match rule.action {
+            Action::Broker if conditions.contains(&Condition::NoBroker) => Action::Allow,
+            action => action,
+        };
+        for call in rule
             .calls
             .iter()
             .filter_map(|name| name.parse::<Sysno>().ok())
         {
-            calls.entry(number.id() as u32).or_default().push(rule);
+            add_step(&mut calls[call.id() as usize], &rule.when, action);
         }
     }
-    let unknown = statement(RETURN, Action::Enosys.code());
-    // An x32 call has the same architecture, and a number with a high bit set.
+    let mut ranges: Vec<(u32, Steps<'_>)> = (0..).zip(calls).collect();
+    for (_, steps) in &mut ranges {
+        add_step(steps, &[], Action::Enosys);
+    }
+    ranges.dedup_by(|(_, later), (_, earlier)| later == earlier);
     let mut program = vec![
         statement(LOAD, ARCH),
         jump(IF_EQUAL, AUDIT_ARCH, 1, 0)?,
-        unknown,
+        statement(RETURN, Action::Enosys.code()),
         statement(LOAD, NUMBER),
-        jump(IF_ABOVE, newest.id() as u32, 0, 1)?,
-        unknown,
     ];
-    program.extend(search(&Vec::from_iter(calls))?);
+    program.extend(search(&ranges)?);
     Ok(program)
+}
+
+/// What becomes of one call: the first action whose tests all pass.
+type Steps<'a> = Vec<(&'a [Test], Action)>;
+
+/// Nothing follows a step with no test.
+fn add_step<'a>(steps: &mut Steps<'a>, tests: &'a [Test], action: Action) {
+    if steps.last().is_none_or(|(tests, _)| !tests.is_empty()) {
+        steps.push((tests, action));
+    }
 }
 
 pub fn allow_all() -> [sock_filter; 1] {
@@ -194,40 +204,33 @@ pub fn report_mappings_over(bytes: u64, program: &mut Vec<sock_filter>) {
     program.splice(..0, check);
 }
 
-/// A binary search by call number. The kernel runs the program for every number as it installs it.
-fn search(calls: &[(u32, Vec<&Rule>)]) -> Result<Vec<sock_filter>, String> {
+/// A binary search among ranges of call numbers, each given by its first. The kernel runs the program
+/// for every number as it installs it, and never again for a call that it allows whatever the
+/// arguments are.
+fn search(ranges: &[(u32, Steps<'_>)]) -> Result<Vec<sock_filter>, String> {
     const SKIP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
-    let mut code = Vec::new();
-    if calls.len() > 8 {
-        let (low, high) = calls.split_at(calls.len() / 2);
-        let below = search(low)?;
-        code.extend([
-            jump(IF_ABOVE, high[0].0 - 1, 0, 1)?,
+    if let [(_, steps)] = ranges {
+        let steps = steps
+            .iter()
+            .map(|&(tests, action)| step_code(tests, action));
+        return Ok(steps.collect::<Result<Vec<_>, _>>()?.concat());
+    }
+    let (low, high) = ranges.split_at(ranges.len() / 2);
+    let (below, last_below) = (search(low)?, high[0].0 - 1);
+    let branch = match jump(IF_ABOVE, last_below, below.len(), 0) {
+        Ok(near) => vec![near],
+        Err(_) => vec![
+            jump(IF_ABOVE, last_below, 0, 1)?,
             statement(SKIP, below.len() as u32),
-        ]);
-        code.extend(below);
-        code.extend(search(high)?);
-        return Ok(code);
-    }
-    for (number, rules) in calls {
-        let mut body = Vec::new();
-        for rule in rules {
-            body.extend(rule_code(rule)?);
-        }
-        if rules.last().is_some_and(|rule| !rule.when.is_empty()) {
-            body.push(statement(RETURN, Action::Allow.code()));
-        }
-        code.push(jump(IF_EQUAL, *number, 0, body.len())?);
-        code.extend(body);
-    }
-    code.push(statement(RETURN, Action::Allow.code()));
-    Ok(code)
+        ],
+    };
+    Ok([branch, below, search(high)?].concat())
 }
 
-/// Returns the rule's action, or runs off its end. Built from the last test backwards.
-fn rule_code(rule: &Rule) -> Result<Vec<sock_filter>, String> {
-    let mut rest = vec![statement(RETURN, rule.action.code())];
-    for test in rule.when.iter().rev() {
+/// Returns `action`, or runs off its end. Built from the last test backwards.
+fn step_code(tests: &[Test], action: Action) -> Result<Vec<sock_filter>, String> {
+    let mut rest = vec![statement(RETURN, action.code())];
+    for test in tests.iter().rev() {
         let mut code = vec![statement(LOAD, ARGUMENTS + 8 * test.arg)];
         code.extend(test.mask.map(|mask| statement(AND, mask)));
         for (index, &value) in test.is.iter().enumerate() {
@@ -250,8 +253,7 @@ mod tests {
     use super::*;
 
     /// Runs the program as the kernel would.
-    fn run(conditions: &[Condition], arch: u32, number: u32, args: [u32; 3]) -> u32 {
-        let program = compile(conditions).unwrap();
+    fn run(program: &[sock_filter], arch: u32, number: u32, args: [u32; 3]) -> u32 {
         let (mut at, mut value) = (0, 0);
         loop {
             let sock_filter { code, jt, jf, k } = program[at];
@@ -271,7 +273,7 @@ mod tests {
 
     fn check(conditions: &[Condition], call: Sysno, args: [i32; 3], expected: Action) {
         let code = run(
-            conditions,
+            &compile(conditions).unwrap(),
             AUDIT_ARCH,
             call.id() as u32,
             args.map(|arg| arg as u32),
@@ -282,22 +284,66 @@ mod tests {
     #[test]
     #[cfg(target_arch = "x86_64")]
     fn the_profile_names_only_real_calls() {
-        let profile: Profile = PROFILE.clone().unwrap();
-        for name in profile.rule.iter().flat_map(|rule| &rule.calls) {
+        let names = PROFILE
+            .as_ref()
+            .unwrap()
+            .rule
+            .iter()
+            .flat_map(|rule| &rule.calls);
+        // That is AArch64's name for `newfstatat`.
+        for name in names.filter(|&name| name != "fstatat") {
             assert!(name.parse::<Sysno>().is_ok(), "{name}");
         }
     }
 
     #[test]
+    fn a_call_exists_only_if_a_rule_lets_it() {
+        let rules = &PROFILE.as_ref().unwrap().rule;
+        let program = compile(&[]).unwrap();
+        for number in 0..1024 {
+            let name = Sysno::new(number).map_or("", |call| call.name());
+            let mut naming = rules
+                .iter()
+                .filter(|rule| rule.calls.iter().any(|call| call == name));
+            let expected = match naming.find(|rule| rule.condition.is_none()) {
+                Some(rule) if !rule.when.is_empty() => continue,
+                Some(rule) => rule.action,
+                None => Action::Enosys,
+            };
+            assert_eq!(
+                run(&program, AUDIT_ARCH, number as u32, [0; 3]),
+                expected.code(),
+                "{number} {name}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_call_that_some_rules_single_out_has_a_last_rule_for_every_other_case() {
+        let rules = &PROFILE.as_ref().unwrap().rule;
+        for name in rules.iter().flat_map(|rule| &rule.calls) {
+            let last = rules
+                .iter()
+                .rfind(|rule| rule.calls.contains(name))
+                .unwrap();
+            assert!(last.condition.is_none() && last.when.is_empty(), "{name}");
+        }
+    }
+
+    #[test]
     fn other_tables_and_newer_calls_do_not_exist() {
+        let program = compile(&[]).unwrap();
         let read = Sysno::read.id() as u32;
-        assert_eq!(run(&[], AUDIT_ARCH, read, [0; 3]), Action::Allow.code());
+        assert_eq!(
+            run(&program, AUDIT_ARCH, read, [0; 3]),
+            Action::Allow.code()
+        );
         for (arch, number) in [
             (0x4000_0003, read),
             (AUDIT_ARCH, read | 0x4000_0000),
             (AUDIT_ARCH, 470),
         ] {
-            assert_eq!(run(&[], arch, number, [0; 3]), Action::Enosys.code());
+            assert_eq!(run(&program, arch, number, [0; 3]), Action::Enosys.code());
         }
     }
 
