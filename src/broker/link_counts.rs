@@ -82,12 +82,12 @@ impl LinkCounts {
                 return may_hold_any && view.place_of(path).is_none() && entered.insert(inode);
             }
             let count = match stat.st_nlink {
+                _ if !view.write(path).allowed => return false,
                 1 => 1,
-                _ if view.write(path).allowed => *found_names
+                _ => *found_names
                     .entry(inode)
                     .and_modify(|count| *count += 1)
                     .or_insert(1),
-                _ => 0,
             };
             if count == stat.st_nlink as usize {
                 self.known().inside.insert(inode, count);

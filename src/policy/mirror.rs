@@ -1,6 +1,7 @@
 //! Two paths that show the same files, because a file system is mounted more than once.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -72,11 +73,13 @@ pub(super) fn is_within(path: &Path, dir: &Path) -> bool {
         .is_some_and(|rest| dir == b"/" || matches!(rest.first(), None | Some(b'/')))
 }
 
+/// Ignores the case of ASCII letters in `from`, as the volume may.
 fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
-    let rest = is_within(path, from).then(|| path.strip_prefix(from).ok())??;
-    Some(if rest.as_os_str().is_empty() {
-        to.into()
-    } else {
-        to.join(rest)
-    })
+    let mut rest = names(path);
+    let mut same = names(from).map(|name| {
+        rest.next()
+            .is_some_and(|own| own.eq_ignore_ascii_case(name))
+    });
+    same.all(|is_same| is_same)
+        .then(|| to.iter().chain(rest.map(OsStr::from_bytes)).collect())
 }

@@ -88,6 +88,21 @@ fn a_second_name_inside_does_not_pass_for_the_one_outside() {
 }
 
 #[test]
+fn a_name_beside_an_allowed_file_does_not_count_as_inside() {
+    let world = World::new();
+    world.write("../outside/open", "");
+    world.write("../outside/store", "old\n");
+    let script = "exec 3< lib/file; rm lib/file; echo new >> /dev/fd/3";
+    for (allowed, content) in [("../outside/open", "old\n"), ("../outside", "old\nnew\n")] {
+        world.sh(LINK);
+        world
+            .confined_with(&["--allow-write", allowed], script)
+            .run();
+        assert_eq!(world.read("../outside/store"), content);
+    }
+}
+
+#[test]
 fn links_that_lie_wholly_inside_stay_links() {
     let world = World::new();
     for backend in BROKERED {

@@ -58,6 +58,26 @@ fn a_short_name_or_a_stream_leads_to_nothing_that_the_name_itself_does_not() {
 }
 
 #[test]
+#[ignore = "needs root, /dev/fuse and ntfs-3g"]
+fn another_letter_case_leads_to_nothing_that_the_name_itself_does_not() {
+    let volume = Volume(World::new());
+    let world = &volume.0;
+    world.mkdir("disk");
+    let mount = "PATH=$PATH:/usr/sbin:/sbin; truncate -s 4M image; mkntfs -qFQ image 2> /dev/null
+        lowntfs-3g -o ignore_case,allow_other image project/disk";
+    world.as_root(mount).run().ok();
+    world.sh("cd disk; echo old > .envrc; echo SECRET > clé; echo plain > notes");
+    let script = "cd disk; cat CLÉ NOTES; echo new >> .ENVRC; cat .Envrc";
+    for backend in BROKERED {
+        under(world, backend, &["--deny-read", "disk/clé"], script).prints("plain\nold\n");
+    }
+    world
+        .unconfined(script)
+        .run()
+        .prints("SECRET\nplain\nold\nnew\n");
+}
+
+#[test]
 fn such_names_are_ordinary_on_linuxs_own_file_systems() {
     let world = World::new();
     let script = "for name in .envrc. .envrc:a CLAUDE~1; do echo x > $name && cat $name; done";
