@@ -12,7 +12,7 @@ use anyhow::Context as _;
 use cordon_policy::{Backend, Level};
 use cordon_protocol::broker::Failure;
 use cordon_sandbox::coverage::{self, Enforcement};
-use cordon_sandbox::{self as sandbox, Sandbox, remedy};
+use cordon_sandbox::{self as sandbox, Prepared, Role, remedy};
 use cordon_supervisor::Context;
 use cordon_sys as sys;
 use cordon_text::{json_line, printable};
@@ -87,7 +87,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     sys::signal::restore_default(libc::SIGCHLD);
-    let report = examine(&Context::load(&args.policy.into_flags())?);
+    let report = examine(&Context::load(
+        &args.policy.into_flags(),
+        cordon_supervisor::context::places()?,
+    )?);
     match args.json {
         true => print(&json_line(serde_json::to_string(&report)?))?,
         false => print(&in_words(&report)?)?,
@@ -98,7 +101,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn examine(context: &Context) -> Report {
     let policy = &context.policy;
     let probed = |name: Backend| {
-        let failure = sandbox::probe(name, policy).err();
+        let failure = Prepared::default()
+            .probe(name, policy, Role::Run, &context.env)
+            .err();
         Probed {
             name,
             level: name.level(),
@@ -114,9 +119,9 @@ fn examine(context: &Context) -> Report {
         }
     };
     let backends: Vec<_> = sandbox::candidates().map(probed).collect();
-    let choice = Sandbox::prepare()
-        .choose(policy)
-        .map(|chosen| chosen.sandbox.backend());
+    let choice = Prepared::default()
+        .choose(policy, Role::Run, &context.env)
+        .map(|(sandbox, _)| sandbox.backend());
     let chosen = choice.as_ref().ok().copied();
     let tried = choice
         .map_err(anyhow::Error::from)

@@ -1,7 +1,8 @@
 //! `cordon run`: one confined command.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
+use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
@@ -10,7 +11,8 @@ use cordon_audit::{self as audit, Event, Kind, Log};
 use cordon_policy::{Decision, Rule};
 use cordon_protocol::broker::{Exit, Failure};
 use cordon_sandbox::Sandbox;
-use cordon_supervisor::{self as supervisor, Context, JobControl, Outcome};
+use cordon_settings::Places;
+use cordon_supervisor::{Context, JobControl, Notice, Notices, Outcome, Session};
 use cordon_sys as sys;
 use cordon_text::printable;
 
@@ -33,34 +35,56 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // Children that the parent had reaped automatically would leave no status to read.
-    sys::signal::restore_default(libc::SIGCHLD);
+    become_supervisor()?;
     // The kernel makes the namespaces while the settings are read.
     let sandbox = Sandbox::prepare();
     let argv = match args.script {
         Some(script) => vec![shell(), "-c".into(), script],
         None => args.command,
     };
-    // Before the repository is read, which a crashed session may have left armed.
-    super::workspace::recover(&supervisor::state_dir()?)?;
-    let context = Context::load(&args.policy.into_flags())?;
-    for notice in &context.notices {
-        say!("{notice}");
-    }
+    let context = Context::load(&args.policy.into_flags(), recovered_places()?)?;
+    context.notices.iter().for_each(|notice| say!("{notice}"));
     if let Some(remark) = context.remark_on(&argv) {
         say!("{remark}");
     }
-    let log = context.open_log()?;
+    let session = Session::open(&context, notices(false))?;
     let mut job = JobControl::begin().context("cannot catch signals")?;
-    let outcome = supervisor::run(&context, &log, &mut job, sandbox, &argv);
+    let outcome = session.run(&context, sandbox, &argv, stdio(), Some(&mut job));
     if let (Ok(Outcome::Unconfinable(failure @ Failure::Unavailable { .. })), Some(rule)) =
         (&outcome, &context.policy.may_run_bare)
     {
-        return run_bare(&context, &log, &argv, failure, rule);
+        return run_bare(&context, &session.log, &argv, failure, rule);
     }
     let failed = !matches!(outcome, Ok(Outcome::Ended(Exit::Code(0))));
-    super::summary::print(&log.finish()?, &context, &argv, failed);
+    super::summary::print(&session.log.finish()?, &context, &argv, failed);
     conclude(outcome?, &mut job, &argv)
+}
+
+/// Makes this process a supervisor. It comes before any key is read, and any child is started.
+pub fn become_supervisor() -> anyhow::Result<()> {
+    // Children that the parent had reaped automatically would leave no status to read.
+    sys::signal::restore_default(libc::SIGCHLD);
+    sys::process::forbid_inspection()
+        .context("cannot keep other processes out of this one's memory")
+}
+
+/// Finishes crashed sessions first, since one may have left the repository armed.
+pub fn recovered_places() -> anyhow::Result<Places> {
+    super::workspace::recover(&cordon_supervisor::state_dir()?)?;
+    cordon_supervisor::context::places()
+}
+
+pub fn notices(has_agent: bool) -> Notices {
+    Box::new(move |notice| match notice {
+        // An agent draws on the terminal.
+        Notice::Reload(_) if has_agent && std::io::stderr().is_terminal() => {}
+        Notice::Sandbox(line) | Notice::Reload(line) => say!("{line}"),
+    })
+}
+
+pub fn stdio() -> [BorrowedFd<'static>; 3] {
+    use rustix::stdio::{stderr, stdin, stdout};
+    [stdin(), stdout(), stderr()]
 }
 
 /// The status to exit with.

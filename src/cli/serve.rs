@@ -9,9 +9,9 @@ use anyhow::Context as _;
 use cordon_files::resolve;
 use cordon_policy::Rule;
 use cordon_protocol::control::Role;
+use cordon_supervisor::Live;
 use cordon_supervisor::control::Listener;
-use cordon_supervisor::{self as supervisor, Layers, Live};
-use cordon_sys::{self as sys, signal::Signals};
+use cordon_sys::signal::Signals;
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -28,22 +28,24 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    sys::signal::restore_default(libc::SIGCHLD);
+    super::run::become_supervisor()?;
     let stop = Signals::catch(&[libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
     let stop = stop.context("cannot catch signals")?;
-    super::workspace::recover(&supervisor::state_dir()?)?;
-    let (layers, loaded) = Layers::read(args.policy.into_flags())?;
-    let context = &loaded.context;
-    for notice in &context.notices {
-        say!("{notice}");
-    }
-    let socket = resolve(&context.cwd.join(&args.socket));
+    let (layers, loaded) = super::supervise::read_layers(args.policy.into_flags())?;
+    let socket = resolve(&loaded.context.cwd.join(&args.socket));
     let hidden = (
         socket.clone(),
         Rule::built_in("protected", "the control socket"),
     );
     let listener = Listener::bind(&socket)?;
-    let served = Live::open(layers, loaded, vec![hidden], None).and_then(|live| {
+    let served = Live::open(
+        layers,
+        loaded,
+        vec![hidden],
+        None,
+        super::run::notices(false),
+    )
+    .and_then(|live| {
         let served = listener.serve(&live, Role::Operator).and_then(|()| {
             say!("listening on {}", printable(&socket));
             let sources = [stop.as_fd(), live.log.alarm().unwrap_or(stop.as_fd())];

@@ -7,11 +7,12 @@ use anyhow::Context as _;
 use cordon_protocol::broker::Exit;
 use cordon_sandbox::Sandbox;
 use cordon_settings::Flags;
-use cordon_supervisor::agent::Kind;
-use cordon_supervisor::{self as supervisor, JobControl, Layers, Live, Outcome, claude};
-use cordon_sys as sys;
+use cordon_supervisor::agent::{Adapter, AnyProgram};
+use cordon_supervisor::claude::{self, ClaudeCode};
+use cordon_supervisor::{JobControl, Layers, Live, Loaded, Outcome};
 
 use super::flags::PolicyFlags;
+use super::run::{become_supervisor, conclude, notices, recovered_places, stdio};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,34 +26,42 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let recognised = claude::position(&args.command).map(|_| Kind::Claude);
-    let kind = args.agent.or(recognised).unwrap_or(Kind::Other);
-    let mut flags = args.policy.into_flags();
-    if kind == Kind::Claude {
-        // Its own sandbox is switched off, so what it was to enforce falls to Cordon.
-        flags
-            .settings
-            .extend(claude::given_settings(&mut args.command.clone()));
-    }
-    launch(flags, kind, args.command)
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    /// Claude Code: each of its commands gets a sandbox of its own
+    Claude,
+    /// Any other program: it is confined as a whole
+    Other,
 }
 
-/// Runs a whole session around the agent `argv`.
-pub fn launch(flags: Flags, kind: Kind, argv: Vec<OsString>) -> anyhow::Result<ExitCode> {
-    sys::signal::restore_default(libc::SIGCHLD);
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    become_supervisor()?;
     let sandbox = Sandbox::prepare();
-    super::workspace::recover(&supervisor::state_dir()?)?;
-    let (layers, loaded) = Layers::read(flags)?;
-    for notice in &loaded.context.notices {
-        say!("{notice}");
-    }
+    let (argv, mut flags) = (args.command, args.policy.into_flags());
+    let adapter: &dyn Adapter = match (args.agent, claude::position(&argv)) {
+        (Some(Kind::Claude), _) | (None, Some(_)) => &ClaudeCode,
+        _ => &AnyProgram,
+    };
+    flags.settings.extend(adapter.settings(&argv));
+    let (layers, loaded) = read_layers(flags)?;
     let mut job = JobControl::begin().context("cannot catch signals")?;
-    let live = Live::open(layers, loaded, Vec::new(), Some((kind, argv.clone())))?;
-    let outcome = live.run_agent(&mut job, sandbox);
+    let agent = Some((adapter, argv.clone()));
+    let live = Live::open(layers, loaded, Vec::new(), agent, notices(true))?;
+    let outcome = live.run_agent(sandbox, stdio(), Some(&mut job));
     let closed = live.close();
     let failed = !matches!(outcome, Ok(Outcome::Ended(Exit::Code(0))));
     super::summary::print(&live.log.finish()?, &live.context(), &argv, failed);
     closed?;
-    super::run::conclude(outcome?, &mut job, &argv)
+    conclude(outcome?, &mut job, &argv)
+}
+
+/// The settings of a live session that starts here.
+pub fn read_layers(flags: Flags) -> anyhow::Result<(Layers, Loaded)> {
+    let (layers, loaded) = Layers::read(flags, recovered_places()?)?;
+    loaded
+        .context
+        .notices
+        .iter()
+        .for_each(|notice| say!("{notice}"));
+    Ok((layers, loaded))
 }

@@ -6,49 +6,41 @@
 
 #[cfg(target_os = "linux")]
 mod bwrap;
-mod choice;
 pub mod coverage;
 mod failure;
+mod handle;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod monitor;
 #[cfg(target_os = "linux")]
 mod native;
 mod plan;
-mod process;
+mod refusal;
 pub mod remedy;
 mod scratch;
 pub mod seatbelt;
 mod siblings;
+mod wire;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
-pub use choice::{Chosen, Prepared, candidates, probe};
-#[cfg(target_os = "linux")]
-pub use native::most_threads;
-pub use plan::{Overlay, Plan, SUPPORT_DIR};
-pub use process::Sandbox;
+pub use handle::{Prepared, Sandbox, candidates};
+pub use plan::{Overlay, Plan, Provisions, Role, SUPPORT_DIR, Task, most_threads};
 pub use scratch::Scratch;
-pub use siblings::{Ordered, Sibling, Task, Zygote};
-
-/// The limit on processes as the kernel counts them.
-#[cfg(not(target_os = "linux"))]
-pub fn most_threads(plan: &Plan) -> Option<u64> {
-    plan.limits.processes.as_ref().map(|limit| limit.value)
-}
+pub use siblings::Siblings;
 
 /// Plays the part that `argument` names, if it is one with which Cordon runs itself.
 pub fn play_part(argument: &OsStr) -> Option<ExitCode> {
     let is = |part: &std::ffi::CStr| argument.as_bytes() == part.to_bytes();
     #[cfg(target_os = "linux")]
-    if is(native::INIT_ARGUMENT) {
-        return Some(native::init());
-    } else if is(native::ZYGOTE_ARGUMENT) {
-        return Some(native::zygote());
-    } else if is(monitor::stage::ARGUMENT) {
+    if is(wire::INIT) {
+        return Some(native::init::main());
+    } else if is(wire::ZYGOTE) {
+        return Some(native::zygote::main());
+    } else if is(wire::STAGE) {
         return Some(monitor::stage::main());
     }
-    is(monitor::ARGUMENT).then(monitor::main)
+    is(wire::MONITOR).then(monitor::main)
 }

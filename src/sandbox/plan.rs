@@ -1,23 +1,66 @@
-//! What a sandbox must be, in terms that name no backend.
+//! What a sandbox must be. Making a plan does no I/O, and a backend decides nothing.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::ops::Deref;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use cordon_policy::{Backend, FileRules, Limits, Policy, Reads, View};
+use bstr::ByteSlice;
+use cordon_policy::{
+    Backend, Effect, Environment, FileRule, Limits, Pattern, Policy, Reads, Rule, Standing, View,
+};
 use cordon_protocol::broker::Failure;
 use cordon_protocol::net;
 use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 
-use super::seatbelt;
+use super::seatbelt::grants::Grants;
 
 /// Where a sandbox has the files that only it needs.
 pub const SUPPORT_DIR: &str = "/dev/cordon";
+/// What stands in for `/tmp` in a scratch folder. The name is short, since a socket's path must be.
+pub const TEMPORARY: &str = "t";
+/// What stands in for [`SUPPORT_DIR`] there.
+pub const SUPPORT: &str = "support";
 
 /// Variables that name a tool's cache, each with its folder in the workspace's private one. Tools
 /// that follow `XDG_CACHE_HOME` need no line.
 const CACHES: [(&str, &str); 2] = [("XDG_CACHE_HOME", ""), ("npm_config_cache", "npm")];
+
+/// What a sandbox is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// The command of `cordon run`.
+    Run,
+    Agent,
+    /// The commands of a live session, which get a sandbox each.
+    Commands,
+}
+
+impl Role {
+    /// Where tools keep their caches in a workspace's `store`. An agent's are its own: what a
+    /// command leaves in a cache must not run with the agent's credentials.
+    pub fn cache(self, store: &Path) -> PathBuf {
+        store.join(if self == Self::Agent {
+            "agent-cache"
+        } else {
+            "cache"
+        })
+    }
+
+    /// Bubblewrap needs a scratch folder only for siblings, which share their `/tmp`.
+    pub fn needs_scratch(self, backend: Backend) -> bool {
+        backend.shares_the_host() || (self, backend) == (Self::Commands, Backend::Bwrap)
+    }
+}
+
+/// What to run in a sandbox. It changes no right.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub argv: Vec<OsString>,
+    pub env: Environment,
+    pub cwd: OsString,
+}
 
 /// A read-only file shown over one of the host's, or new in [`SUPPORT_DIR`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,83 +69,142 @@ pub struct Overlay {
     pub bytes: Vec<u8>,
 }
 
-/// One confined command. Making a plan does no I/O, and a backend decides nothing.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Plan {
-    pub argv: Vec<OsString>,
-    pub env: BTreeMap<OsString, OsString>,
-    pub cwd: OsString,
+/// What the start-up has made ready on the host. It outlasts a change of policy.
+pub struct Provisions {
+    /// For a live session's commands it has no `argv`.
+    pub task: Task,
+    /// Cordon's folder for the workspace.
+    pub store: PathBuf,
+    pub overlays: Vec<Overlay>,
+    /// What the gateway asks of the broker.
+    pub gateway: net::Needs,
+    pub scratch: Option<PathBuf>,
+    /// A cgroup enforces the limits on memory and processes, so the backend need not.
+    pub in_cgroup: bool,
+    /// The user's soft limit on open files. Cordon's own processes raise theirs.
+    pub open_files: Option<u64>,
+}
+
+/// Only [`Plan::new`] makes one. Its [`Terms`] can be read, and not changed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan(Terms);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Terms {
+    pub role: Role,
+    pub backend: Backend,
     pub view: View,
     pub reads: Reads,
     pub overlays: Vec<Overlay>,
     pub network: net::Needs,
     pub limits: Limits,
-    /// A cgroup enforces the limits on memory and processes, so the backend need not.
     pub in_cgroup: bool,
-    pub backend: Backend,
-    pub grants: seatbelt::Grants,
-    /// The session's [`Scratch`](super::Scratch) folder, if it has one.
+    pub open_files: Option<u64>,
+    pub grants: Grants,
     pub scratch: Option<OsString>,
 }
 
+impl Deref for Plan {
+    type Target = Terms;
+
+    fn deref(&self) -> &Terms {
+        &self.0
+    }
+}
+
 impl Plan {
-    /// `cache` is the folder that Cordon keeps for this workspace's tools.
+    /// Gives the task too, with its caches and temporary folders where the plan has them.
     pub fn new(
-        files: FileRules,
-        reads: Reads,
-        argv: Vec<OsString>,
-        env: BTreeMap<OsString, OsString>,
-        cwd: &Path,
-        cache: &Path,
-    ) -> Self {
-        let program = argv.first().map(|program| cwd.join(program));
-        let search_path = env
-            .get(OsStr::new("PATH"))
-            .into_iter()
-            .flat_map(std::env::split_paths);
-        let home = env.get(OsStr::new("HOME")).map(PathBuf::from);
-        let needed: Vec<PathBuf> = search_path.chain(program).chain(home).collect();
-        let view = View::new(files, cache, &needed);
-        let mut plan = Self {
-            argv,
-            env,
-            cwd: cwd.into(),
-            view,
-            reads,
-            overlays: Vec::new(),
-            network: net::Needs::default(),
-            limits: Limits::default(),
-            in_cgroup: false,
-            backend: Backend::default(),
-            grants: seatbelt::Grants::default(),
-            scratch: None,
-        };
+        policy: &Policy,
+        role: Role,
+        backend: Backend,
+        given: &Provisions,
+    ) -> Result<(Self, Task), Failure> {
+        if role.needs_scratch(backend) && given.scratch.is_none() {
+            return Err(Failure::Setup("it has no scratch folder".into()));
+        }
+        let (mut task, cache) = (given.task.clone(), role.cache(&given.store));
+        let (mut view, mut overlays) = (task.view(policy, &cache), given.overlays.clone());
+        let (mut reads, mut temporary) = (policy.reads, PathBuf::from("/tmp"));
+        if let Some(scratch) = given.scratch.as_ref().filter(|_| backend.shares_the_host()) {
+            // With no masks, a read that was judged must not be left to the kernel.
+            reads = Reads::Exact;
+            temporary = scratch.join(TEMPORARY);
+            view.share_the_host(&temporary);
+            show_support(&mut view, &scratch.join(SUPPORT));
+            overlays.retain(|overlay| !Path::new(&overlay.path).starts_with(SUPPORT_DIR));
+            task.replace_in_env(SUPPORT_DIR, scratch.join(SUPPORT).as_os_str().as_bytes());
+            task.env.entry("TMPDIR".into()).or_default();
+        }
         for (variable, folder) in CACHES {
-            plan.redirect(
-                variable,
-                &cache.join(folder).components().collect::<PathBuf>(),
-            );
+            task.redirect(&view, variable, &PathBuf::from_iter(&cache.join(folder)));
         }
         for variable in ["TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"] {
-            if plan.env.contains_key(OsStr::new(variable)) {
-                plan.redirect(variable, Path::new("/tmp"));
+            if task.env.contains_key(OsStr::new(variable)) {
+                task.redirect(&view, variable, &temporary);
             }
         }
-        plan
+        policy.env.lead_to_cache(&mut task.env, &cache);
+        let terms = Terms {
+            role,
+            backend,
+            view,
+            reads,
+            overlays,
+            network: net::Needs {
+                unix_sockets: policy.network.options.granted_sockets(),
+                ..given.gateway
+            },
+            limits: policy.limits.clone(),
+            in_cgroup: given.in_cgroup,
+            open_files: given.open_files,
+            grants: Grants::of(policy, backend),
+            scratch: given.scratch.clone().map(OsString::from),
+        };
+        Ok((Self(terms), task))
     }
 
-    /// Makes this a plan for `backend`, of the `policy` that it was made from.
-    pub fn assign(&mut self, backend: Backend, policy: &Policy) {
-        self.backend = backend;
-        if backend == Backend::Seatbelt {
-            self.grants = seatbelt::Grants::of(policy);
-        }
+    /// Lets a `survey` of the disk add the other names of what the rules hide.
+    #[cfg(target_os = "linux")]
+    pub(super) fn survey<T>(&mut self, survey: impl FnOnce(&mut View) -> T) -> T {
+        survey(&mut self.0.view)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn into_terms(self) -> Terms {
+        self.0
+    }
+}
+
+fn show_support(view: &mut View, support: &Path) {
+    let rule = Rule::built_in("default", "the sandbox's own files");
+    view.files
+        .deny_too(Effect::DenyWrite, support, rule.clone());
+    view.files.add(FileRule {
+        standing: Standing::Absolute,
+        ..FileRule::new(Effect::AllowRead, Pattern::literal(support), rule)
+    });
+}
+
+impl Task {
+    /// The file rules as they hold for this task.
+    pub fn view(&self, policy: &Policy, cache: &Path) -> View {
+        let variable = |name: &str| self.env.get(OsStr::new(name));
+        let program = self
+            .argv
+            .first()
+            .map(|name| Path::new(&self.cwd).join(name));
+        let search_path = variable("PATH").into_iter().flat_map(std::env::split_paths);
+        let needed = search_path
+            .chain(program)
+            .chain(variable("HOME").map(PathBuf::from));
+        View::new(policy.files.clone(), cache, &Vec::from_iter(needed))
     }
 
     /// Fails if the rules hide it.
-    pub(super) fn start_directory(&self) -> Result<&Path, Failure> {
+    pub(super) fn start_directory(&self, view: &View) -> Result<&Path, Failure> {
         let cwd = Path::new(&self.cwd);
-        let verdict = self.view.read(cwd);
+        let verdict = view.read(cwd);
         if !verdict.allowed {
             return Err(Failure::Setup(format!(
                 "the current directory, {}, is hidden by {} ({}); add it to sandbox.filesystem.allowRead",
@@ -115,54 +217,76 @@ impl Plan {
     }
 
     /// Points `variable` at `folder`, unless the policy lets the command write where it points now.
-    pub fn redirect(&mut self, variable: &str, folder: &Path) {
+    fn redirect(&mut self, view: &View, variable: &str, folder: &Path) {
         let current = self.env.get(OsStr::new(variable)).map(Path::new);
-        if !current.is_some_and(|path| path.is_absolute() && self.view.files.write(path).allowed) {
+        if !current.is_some_and(|path| path.is_absolute() && view.files.write(path).allowed) {
             self.env.insert(variable.into(), folder.into());
         }
     }
+
+    pub(super) fn replace_in_env(&mut self, old: &str, new: &[u8]) {
+        for value in self.env.values_mut() {
+            *value = OsString::from_vec(value.as_bytes().replace(old, new));
+        }
+    }
+}
+
+/// The limit on processes as the kernel counts them: with the threads of the sandbox's first one.
+#[cfg(target_os = "linux")]
+pub fn most_threads(limits: &Limits, backend: Backend, gateway: &net::Needs) -> Option<u64> {
+    let most = limits.processes.as_ref()?.value;
+    let pool = backend.has_a_broker().then(cordon_broker::pool_size);
+    Some(most + 1 + pool.unwrap_or(0) as u64 + u64::from(gateway.inward))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn most_threads(limits: &Limits, _: Backend, _: &net::Needs) -> Option<u64> {
+    Some(limits.processes.as_ref()?.value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use cordon_policy::{Effect, FileRule, Pattern, Rule};
 
-    fn plan(env: &[(&str, &str)]) -> Plan {
-        let mut files = FileRules::default();
+    fn plan(role: Role, backend: Backend, env: &[(&str, &str)]) -> Result<(Plan, Task), Failure> {
+        let (mut policy, rule) = (Policy::default(), Rule::built_in("test", "/w"));
         let workspace = Pattern::literal(Path::new("/w"));
-        files.add(FileRule::new(
-            Effect::AllowWrite,
-            workspace,
-            Rule::built_in("test", "/w"),
-        ));
-        let env = env
-            .iter()
-            .map(|&(name, value)| (name.into(), value.into()))
-            .collect();
-        Plan::new(
-            files,
-            Reads::Logged,
-            vec!["true".into()],
-            env,
-            Path::new("/w"),
-            Path::new("/cache"),
-        )
+        policy
+            .files
+            .add(FileRule::new(Effect::AllowWrite, workspace, rule));
+        let env = env.iter().map(|&(name, value)| (name.into(), value.into()));
+        let given = Provisions {
+            task: Task {
+                argv: Vec::new(),
+                env: env.collect(),
+                cwd: "/w".into(),
+            },
+            store: "/s".into(),
+            overlays: Vec::new(),
+            gateway: net::Needs::default(),
+            scratch: None,
+            in_cgroup: false,
+            open_files: None,
+        };
+        Plan::new(&policy, role, backend, &given)
     }
 
     #[test]
     fn caches_and_temporary_folders_point_somewhere_writable() {
-        let env = plan(&[("XDG_CACHE_HOME", "/home/u/.cache"), ("TMPDIR", "/scratch")]).env;
-        assert_eq!(env[OsStr::new("XDG_CACHE_HOME")], "/cache");
-        assert_eq!(env[OsStr::new("npm_config_cache")], "/cache/npm");
-        assert_eq!(env[OsStr::new("TMPDIR")], "/tmp");
+        let given = [("XDG_CACHE_HOME", "/u"), ("TMPDIR", "/u"), ("TMP", "/w/t")];
+        for (role, cache) in [(Role::Run, "/s/cache"), (Role::Agent, "/s/agent-cache")] {
+            let env = plan(role, Backend::Native, &given).unwrap().1.env;
+            assert_eq!(env[OsStr::new("XDG_CACHE_HOME")], cache);
+            assert_eq!(env[OsStr::new("npm_config_cache")], *format!("{cache}/npm"));
+            assert_eq!(env[OsStr::new("TMPDIR")], "/tmp");
+            assert_eq!(env[OsStr::new("TMP")], "/w/t");
+        }
     }
 
     #[test]
-    fn a_variable_that_already_does_is_kept() {
-        assert_eq!(
-            plan(&[("TMPDIR", "/w/tmp")]).env[OsStr::new("TMPDIR")],
-            "/w/tmp"
-        );
+    fn there_is_no_plan_that_would_use_the_hosts_tmp_for_want_of_a_scratch_folder() {
+        assert!(plan(Role::Run, Backend::Bwrap, &[]).is_ok());
+        assert!(plan(Role::Commands, Backend::Bwrap, &[]).is_err());
+        assert!(plan(Role::Run, Backend::Seatbelt, &[]).is_err());
     }
 }

@@ -1,97 +1,56 @@
-//! A session's folder on the host's disk, for the backends that cannot mount one of their own.
+//! A session's own folders on the host's disk.
 
-use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
-use cordon_policy::{Effect, FileRule, Pattern, Reads, Rule, Standing};
-
-use super::{Plan, SUPPORT_DIR};
-
-/// The command's temporary folder. The names are short, since a socket's path must be.
-pub const TEMPORARY: &str = "t";
-const SUPPORT: &str = "support";
+use super::plan::{Overlay, SUPPORT, SUPPORT_DIR, TEMPORARY};
 
 /// It lies in Cordon's state, which every command is denied, and goes when this is dropped.
 pub struct Scratch {
-    dir: PathBuf,
+    pub dir: PathBuf,
     /// A lock, by which a later session knows that the folder is in use.
     _claim: File,
 }
 
 impl Scratch {
-    /// Makes the folder, and removes those of sessions that were killed.
-    pub fn new(state_dir: &Path) -> io::Result<Self> {
-        let all = state_dir.join("tmp");
-        let mut builder = DirBuilder::new();
-        builder.recursive(true).mode(0o700).create(&all)?;
+    /// Makes the first of `names` that is free in `all`, and removes the folders of sessions that
+    /// were killed.
+    pub fn claim(all: &Path, names: impl IntoIterator<Item: ToString>) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(all)?;
         // Nobody may find a new folder before it is locked.
-        let turn = File::open(&all)?;
+        let turn = File::open(all)?;
         turn.lock()?;
-        for other in fs::read_dir(&all)?.flatten().map(|entry| entry.path()) {
+        for other in fs::read_dir(all)?.flatten().map(|entry| entry.path()) {
             if File::open(&other).is_ok_and(|other| other.try_lock().is_ok()) {
                 remove(&other);
             }
         }
-        let mut names = (std::process::id()..).map(|number| all.join(number.to_string()));
-        let dir = names.find(|dir| !dir.exists()).unwrap_or_default();
-        builder.create(dir.join(TEMPORARY))?;
-        builder.create(dir.join(SUPPORT))?;
+        let mut dirs = names.into_iter().map(|name| all.join(name.to_string()));
+        let dir = dirs
+            .find(|dir| !dir.exists())
+            .ok_or(io::ErrorKind::AlreadyExists)?;
+        DirBuilder::new().mode(0o700).create(&dir)?;
         let claim = File::open(&dir)?;
         claim.lock()?;
         Ok(Self { dir, _claim: claim })
     }
 
-    /// Makes `plan` use this folder. It comes after the gateway has had its say.
-    pub fn furnish(&self, plan: &mut Plan) -> io::Result<()> {
-        if plan.backend.shares_the_host() {
-            for overlay in &plan.overlays {
-                if let Ok(name) = Path::new(&overlay.path).strip_prefix(SUPPORT_DIR) {
-                    fs::write(self.dir.join(SUPPORT).join(name), &overlay.bytes)?;
-                }
+    /// Holds what a mount would have given, for a backend that cannot make one.
+    pub fn for_sandbox(state_dir: &Path, overlays: &[Overlay]) -> io::Result<Self> {
+        let scratch = Self::claim(&state_dir.join("tmp"), std::process::id()..)?;
+        for name in [TEMPORARY, SUPPORT] {
+            DirBuilder::new()
+                .mode(0o700)
+                .create(scratch.dir.join(name))?;
+        }
+        for overlay in overlays {
+            if let Ok(name) = Path::new(&overlay.path).strip_prefix(SUPPORT_DIR) {
+                fs::write(scratch.dir.join(SUPPORT).join(name), &overlay.bytes)?;
             }
         }
-        plan.settle_in(&self.dir);
-        Ok(())
-    }
-}
-
-impl Plan {
-    /// Puts what a mount would have given into the scratch folder `dir`.
-    pub fn settle_in(&mut self, dir: &Path) {
-        self.scratch = Some(dir.into());
-        if !self.backend.shares_the_host() {
-            return;
-        }
-        // With no masks, a read that was judged must not be left to the kernel.
-        self.reads = Reads::Exact;
-        let (temporary, support) = (dir.join(TEMPORARY), dir.join(SUPPORT));
-        self.view.share_the_host(&temporary);
-        for variable in ["TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"] {
-            if variable == "TMPDIR" || self.env.contains_key(&OsString::from(variable)) {
-                self.redirect(variable, &temporary);
-            }
-        }
-        let rule = Rule::built_in("default", "the sandbox's own files");
-        let files = &mut self.view.files;
-        files.deny_too(Effect::DenyWrite, &support, rule.clone());
-        files.add(FileRule {
-            standing: Standing::Absolute,
-            ..FileRule::new(Effect::AllowRead, Pattern::literal(&support), rule)
-        });
-        self.overlays
-            .retain(|overlay| !Path::new(&overlay.path).starts_with(SUPPORT_DIR));
-        self.replace_in_env(SUPPORT_DIR, support.as_os_str().as_bytes());
-    }
-
-    pub(super) fn replace_in_env(&mut self, old: &str, new: &[u8]) {
-        for value in self.env.values_mut() {
-            *value = OsString::from_vec(value.as_bytes().replace(old, new));
-        }
+        Ok(scratch)
     }
 }
 

@@ -1,26 +1,25 @@
 //! What a supervised agent has beyond the policy, and its commands have not.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context as _, bail};
+use anyhow::bail;
 use bstr::ByteSlice;
 pub use cordon_policy::Environment;
 use cordon_policy::network::Host;
 use cordon_policy::tools::host_and_port;
-use cordon_policy::{Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
+use cordon_policy::{Backend, Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
 use cordon_protocol::control::SOCKET_VARIABLE;
-use cordon_sandbox::{Overlay, Plan};
+use cordon_sandbox::{Overlay, Task};
 use cordon_settings::Places;
 use cordon_text::printable;
 
-use super::builtin::{self, BuiltIn};
+use super::builtin::BuiltIn;
 use super::commands::Launch;
-use super::{Context, claude};
+use super::context::Context;
+pub(super) use super::context::make_folder;
 
 /// The agent's socket, in its folder.
 pub const SOCKET: &str = "control";
@@ -38,23 +37,48 @@ const CREDENTIALS: [&str; 4] = [
 /// A shorter value is a placeholder for a local model, and would turn up in commands by chance.
 const SHORTEST_SECRET: usize = 16;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
-    /// Claude Code: each of its commands gets a sandbox of its own
-    Claude,
-    /// Any other program: it is confined as a whole
-    Other,
-    /// `cordon agent`
-    #[value(skip)]
-    BuiltIn,
+/// What Cordon knows of one kind of agent.
+pub trait Adapter: Send + Sync {
+    /// Settings that `argv` asks the agent's own sandbox to enforce, and so fall to Cordon.
+    fn settings(&self, _argv: &[OsString]) -> Option<OsString> {
+        None
+    }
+
+    /// Whether it goes to the usual model endpoint even with no key, as with a stored login.
+    fn has_login(&self) -> bool {
+        false
+    }
+
+    /// Whether it has each of its commands run beside it. If not, it is confined as a whole.
+    fn delegates_commands(&self) -> bool;
+
+    /// Adds its state, its rules, its variables and its way to the control socket to `agent`.
+    fn prepare(&self, agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()>;
+
+    /// Whether it has put a question that `rule` asks for to its user already.
+    fn asks_by_itself(&self, _rule: &Rule) -> bool {
+        false
+    }
+}
+
+/// A program of which Cordon knows nothing.
+pub struct AnyProgram;
+
+impl Adapter for AnyProgram {
+    fn delegates_commands(&self) -> bool {
+        false
+    }
+
+    fn prepare(&self, _: &mut Agent, _: &Context, _: &Places) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Agent {
-    pub kind: Kind,
+    adapter: &'static dyn Adapter,
     pub argv: Vec<OsString>,
     /// In the session's folder. The agent can read it, and only the supervisor can change it.
     pub folder: PathBuf,
-    pub(super) cache: PathBuf,
     /// Added to the policy for the agent.
     pub(super) own_rules: Vec<FileRule>,
     /// Added to the policy for its commands.
@@ -72,7 +96,7 @@ pub struct Agent {
 impl Agent {
     /// Makes what the agent needs on disk. `session` is the session's folder.
     pub fn prepare(
-        kind: Kind,
+        adapter: &'static dyn Adapter,
         argv: Vec<OsString>,
         context: &Context,
         places: &Places,
@@ -82,13 +106,9 @@ impl Agent {
         let credentials = credentials.filter_map(|n| Some((n.into(), operators(context, n)?)));
         let variables: Environment = credentials.collect();
         let mut agent = Self {
-            kind,
+            adapter,
             argv,
             folder: session.join("agent"),
-            cache: context
-                .workspace
-                .store(&context.state_dir)
-                .join("agent-cache"),
             own_rules: Vec::new(),
             shared_rules: Vec::new(),
             endpoints: Vec::new(),
@@ -103,7 +123,6 @@ impl Agent {
             started_with: OnceLock::new(),
         };
         make_folder(&agent.folder)?;
-        make_folder(&agent.cache)?;
         agent.add_endpoint(context)?;
         agent
             .variables
@@ -113,11 +132,7 @@ impl Agent {
             &agent.folder,
             "the agent's session folder",
         ));
-        match kind {
-            Kind::Claude => claude::prepare(&mut agent, context, places)?,
-            Kind::BuiltIn => builtin::prepare(&mut agent, context, session)?,
-            Kind::Other => {}
-        }
+        adapter.prepare(&mut agent, context, places)?;
         Ok(agent)
     }
 
@@ -134,7 +149,7 @@ impl Agent {
     fn add_endpoint(&mut self, context: &Context) -> anyhow::Result<()> {
         let url = match operators(context, ENDPOINT) {
             Some(url) => url,
-            None if self.kind == Kind::Claude || self.has_credentials() => USUAL_ENDPOINT.into(),
+            None if self.adapter.has_login() || self.has_credentials() => USUAL_ENDPOINT.into(),
             None => return Ok(()),
         };
         let Some((host, port)) = url.to_str().and_then(host_and_port) else {
@@ -173,7 +188,7 @@ impl Agent {
         let rule = Rule::built_in("default", "the agent's control socket");
         options.unix_sockets.push((self.socket(), rule));
         // A port is published once, for the side on which servers run.
-        if self.kind != Kind::Other {
+        if self.adapter.delegates_commands() {
             options.publish.clear();
             options.local_binding = None;
         }
@@ -189,39 +204,45 @@ impl Agent {
         if let Some(built_in) = &self.built_in {
             built_in.adjust(&mut policy.tools);
         }
-        if self.kind == Kind::Other {
+        if !self.adapter.delegates_commands() {
             policy.network.options.publish.clear();
         }
     }
 
-    /// The agent's sandbox, under the context that [`Self::widen`] gave. Its cache is its own:
-    /// what a command leaves in theirs must not run with the agent's credentials.
-    pub fn plan(&self, context: &Context) -> Plan {
-        let policy = &context.policy;
-        let mut env = policy.env.apply(&context.env);
-        if self.kind == Kind::BuiltIn {
-            env.retain(|name, value| !self.withholds(name, value));
+    /// What runs in the agent's sandbox, under the context that [`Self::widen`] gave.
+    pub(super) fn task(&self, context: &Context) -> Task {
+        let mut task = context.task(&self.argv);
+        if self.built_in.is_some() {
+            task.env.retain(|name, value| !self.withholds(name, value));
         }
-        env.extend(self.variables.clone());
-        let (files, argv) = (policy.files.clone(), self.argv.clone());
-        let mut plan = Plan::new(files, policy.reads, argv, env, &context.cwd, &self.cache);
-        plan.overlays.extend_from_slice(&self.overlays);
-        plan
+        task.env.extend(self.variables.clone());
+        task
     }
 
-    pub fn note_start(&self, env: &Environment) {
+    /// Fails if the agent could not have its commands run from a sandbox of `backend`.
+    pub(super) fn check(&self, backend: Backend) -> anyhow::Result<()> {
+        if backend == Backend::Walls && self.adapter.delegates_commands() {
+            bail!(
+                "the walls backend cannot give an agent its control socket and keep the host's other \
+                 sockets from it; use `cordon run`, or `cordon supervise --agent other`"
+            );
+        }
+        if let (Backend::Seatbelt, Some(overlay)) = (backend, self.overlays.first()) {
+            bail!(
+                "the agent must be shown an edited {}, and macOS cannot show one file in place of another; \
+                 use `cordon run` or `cordon agent`",
+                printable(&overlay.path)
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_start(&self, env: &Environment) {
         let _ = self.started_with.set(env.clone());
     }
 
-    /// Whether the agent has put a question that `rule` asks for to its user already. Claude Code
-    /// does so by its mode, and for the rules in its own files.
     pub fn asks_by_itself(&self, rule: &Rule) -> bool {
-        let is_known = match rule.origin.layer {
-            Layer::Default => true,
-            Layer::Flag => false,
-            _ => rule.origin.file.ends_with(".json") && !rule.origin.file.contains("/policy.d/"),
-        };
-        self.kind == Kind::Claude && is_known
+        self.adapter.asks_by_itself(rule)
     }
 
     /// Takes what is the agent's alone out of a command's environment.
@@ -303,9 +324,4 @@ pub fn fixed(effect: Effect, real_path: &Path, why: &str) -> FileRule {
             Rule::built_in(key, why),
         )
     }
-}
-
-pub(super) fn make_folder(path: &Path) -> anyhow::Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.with_context(|| format!("cannot create {}", printable(path)))
 }

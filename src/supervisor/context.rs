@@ -3,21 +3,24 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
+use cordon_audit::{Event, Kind as EventKind};
 use cordon_files::resolve;
 use cordon_policy::tools::{Answer, BadInput, Situation};
-use cordon_policy::{Decision, Effect, Environment, Policy, Rule};
+use cordon_policy::{Access, Decision, Effect, Environment, Policy, Rule, View};
+use cordon_sandbox::{Role, Task};
 use cordon_settings::{self as settings, Document, Finding, Flags, Kind, Place, Places, Settings};
 use cordon_text::printable;
 use cordon_workspace::{Survey, Workspace};
 use serde_json::Value;
 
+/// Where WSL2 has the sockets on which it starts Windows programs.
+const WSL_INTEROP: &str = "/run/WSL";
 const NO_HOME: &str = "cannot find the home directory: set HOME to an absolute path";
-
-/// One line for stderr.
-pub type Notice = Finding;
 
 /// All paths are real.
 #[derive(Clone)]
@@ -32,15 +35,14 @@ pub struct Context {
     pub survey: Survey,
     pub policy: Policy,
     /// The few findings that are worth saying before a command runs.
-    pub notices: Vec<Notice>,
+    pub notices: Vec<Finding>,
     /// How the policy came about, with every finding.
     pub settings: Settings,
 }
 
 impl Context {
     /// Fails if the settings ask for anything that Cordon cannot enforce.
-    pub fn load(flags: &Flags) -> anyhow::Result<Self> {
-        let places = places()?;
+    pub fn load(flags: &Flags, places: Places) -> anyhow::Result<Self> {
         Self::build(settings::gather(flags, &places)?, places)?.enforceable()
     }
 
@@ -57,7 +59,11 @@ impl Context {
             files.deny_too(Effect::GitControl, &path, rule);
         }
 
-        super::backend::block_windows_interop(files);
+        // Whatever sockets a rule grants, since nothing confines a Windows program.
+        if let Ok(sockets) = Path::new(WSL_INTEROP).canonicalize() {
+            let why = "a Windows program would run outside the sandbox";
+            files.deny_too(Effect::DenyRead, &sockets, Rule::built_in("protected", why));
+        }
 
         let survey = places.workspace.survey(&places.state_dir, &places.home);
         for (path, rule) in survey.armed.iter().flat_map(|armed| &armed.protected) {
@@ -131,6 +137,42 @@ impl Context {
         self.policy.decide_tool(tool, input, &self.situation(cwd))
     }
 
+    /// Running `argv` here, with the environment that the policy lets through.
+    pub fn task(&self, argv: &[OsString]) -> Task {
+        Task {
+            argv: argv.to_vec(),
+            env: self.policy.env.apply(&self.env),
+            cwd: self.cwd.clone().into(),
+        }
+    }
+
+    /// The file rules as they hold for a command here.
+    pub fn view(&self) -> View {
+        self.task(&[]).view(&self.policy, &self.cache_dir())
+    }
+
+    /// Cordon's folder for this workspace.
+    pub fn store(&self) -> PathBuf {
+        self.workspace.store(&self.state_dir)
+    }
+
+    /// Where this workspace's commands keep their caches.
+    pub fn cache_dir(&self) -> PathBuf {
+        Role::Commands.cache(&self.store())
+    }
+
+    pub(super) fn with_remedy(&self, mut event: Event) -> Event {
+        let access = match event.kind {
+            EventKind::FsRead => Access::Read,
+            EventKind::FsWrite => Access::Write,
+            _ => return event,
+        };
+        if let (None, Some(path)) = (&event.remedy, &event.path) {
+            event.remedy = Some(self.policy.remedy(access, path));
+        }
+        event
+    }
+
     pub fn variable(&self, name: &str) -> Option<&OsString> {
         self.env.get(std::ffi::OsStr::new(name))
     }
@@ -152,6 +194,11 @@ fn quoted(word: &str) -> String {
     }
 }
 
+pub(super) fn make_folder(path: &Path) -> anyhow::Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot create {}", printable(path)))
+}
+
 /// The real path of `cordon`, and the place beside it of `cordon-agent`, which need not exist.
 pub fn binaries() -> anyhow::Result<[PathBuf; 2]> {
     let cordon = resolve(&env::current_exe().context("cannot find Cordon's own binary")?);
@@ -160,6 +207,7 @@ pub fn binaries() -> anyhow::Result<[PathBuf; 2]> {
 }
 
 /// The start directory, its workspace, and the user's directories.
+#[expect(clippy::disallowed_methods, reason = "only the command line calls it")]
 pub fn places() -> anyhow::Result<Places> {
     let cwd = env::current_dir();
     let cwd = cwd.context("cannot find the current directory")?;
@@ -169,6 +217,7 @@ pub fn places() -> anyhow::Result<Places> {
 }
 
 /// `$XDG_STATE_HOME/cordon`, as a real path, for commands that need no policy. It need not exist.
+#[expect(clippy::disallowed_methods, reason = "only the command line calls it")]
 pub fn state_dir() -> anyhow::Result<PathBuf> {
     settings::state_dir(&env::vars_os().collect()).context(NO_HOME)
 }

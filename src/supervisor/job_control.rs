@@ -16,27 +16,15 @@ pub struct JobControl {
     asked_to_stop: Option<i32>,
     /// The user typed Ctrl-C.
     interrupted: bool,
-    /// The supervisor itself reads and writes them.
-    keeps_stdio: bool,
 }
 
 impl JobControl {
     /// From here on signals are the command's. Call it before any thread starts.
     pub fn begin() -> Result<Self> {
-        Self::catching(&FORWARDED, false)
-    }
-
-    /// For a command that gets no signals, while the supervisor keeps the terminal.
-    pub fn in_the_background() -> Result<Self> {
-        Self::catching(&[], true)
-    }
-
-    fn catching(signals: &[i32], keeps_stdio: bool) -> Result<Self> {
         Ok(Self {
-            signals: Signals::catch(signals)?,
+            signals: Signals::catch(&FORWARDED)?,
             asked_to_stop: None,
             interrupted: false,
-            keeps_stdio,
         })
     }
 
@@ -56,9 +44,6 @@ impl JobControl {
 
     /// Lets the other ends of a pipeline see the command close its input or output.
     pub fn release_stdio(&self) -> std::io::Result<()> {
-        if self.keeps_stdio {
-            return Ok(());
-        }
         let null = File::options().read(true).write(true).open("/dev/null")?;
         Ok(rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null))?)
     }

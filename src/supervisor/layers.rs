@@ -54,8 +54,7 @@ pub struct Loaded {
 }
 
 impl Layers {
-    pub fn read(mut flags: Flags) -> anyhow::Result<(Self, Loaded)> {
-        let places = super::context::places()?;
+    pub fn read(mut flags: Flags, places: Places) -> anyhow::Result<(Self, Loaded)> {
         let project = places.project_files().into_iter().map(|(.., path)| path);
         let mut files: Vec<_> = project.chain(places.user_files()).collect();
         files.push(settings::trust::file(&places));

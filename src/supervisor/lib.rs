@@ -20,9 +20,9 @@ mod paths;
 mod reload;
 mod session;
 
-pub use context::{Context, Notice, binaries, state_dir};
+pub use context::{Context, binaries, places, state_dir};
 pub use job_control::JobControl;
 pub use layers::{Layers, Loaded};
 pub use live::Live;
 pub use log::{managed_audit_policy, open_own_log};
-pub use session::{Outcome, run, run_plan};
+pub use session::{Notice, Notices, Outcome, Session};

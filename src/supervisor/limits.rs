@@ -3,12 +3,11 @@
 //! A delegated cgroup is exact, and is used where there is one. Otherwise the backend falls back
 //! on rlimits. Time and temporary space are the backend's either way.
 
-use std::io::{self, Write};
-
 use anyhow::{Context, anyhow};
 use cordon_audit::{Event, Kind, Log};
-use cordon_policy::{Backend, Backing, Decision, Limit};
-use cordon_sandbox::{self as sandbox, Plan};
+use cordon_policy::{Backend, Decision, Limit, Limits, Policy};
+use cordon_protocol::net::Needs;
+use cordon_sandbox::most_threads;
 use cordon_text::printable;
 use rustix::process::Pid;
 
@@ -16,13 +15,19 @@ use super::cgroup::Cgroup;
 
 const DELEGATE: &str = "systemd-run --user --scope -p Delegate=yes cordon run …";
 
-/// Fails if a limit of the plan cannot be enforced. Puts the sandbox's first process, `init`, in a
-/// cgroup if the limits want one and one has been delegated.
-pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<Option<Cgroup>> {
-    let limits = &plan.limits;
-    let tmp = plan.view.place_of("/tmp".as_ref());
+/// Fails if a limit cannot be enforced. Puts `lone`, the first process of a session's only sandbox,
+/// in a cgroup if the limits want one and one has been delegated.
+pub fn enforce(
+    policy: &Policy,
+    backend: Backend,
+    gateway: &Needs,
+    lone: Option<Pid>,
+    log: &Log,
+    say: impl Fn(&str),
+) -> anyhow::Result<Option<Cgroup>> {
+    let limits = &policy.limits;
     if let Some(limit) = &limits.tmp_mib
-        && !tmp.is_some_and(|place| place.backing == Backing::Temporary)
+        && policy.files.write("/tmp".as_ref()).allowed
     {
         let why = "a rule makes the host's /tmp writable, so the sandbox has none of its own";
         return Err(cannot_enforce(limit, why));
@@ -32,10 +37,9 @@ pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<
         return Ok(None);
     }
     // A cgroup counts the monitor and bubblewrap too.
-    let outer =
-        u64::from(!plan.backend.makes_namespaces()) + u64::from(plan.backend == Backend::Bwrap);
-    let threads = sandbox::most_threads(plan).map(|threads| threads + outer);
-    let init = init.context("a live session's commands get no cgroup");
+    let outer = u64::from(!backend.makes_namespaces()) + u64::from(backend == Backend::Bwrap);
+    let threads = most_threads(limits, backend, gateway).map(|threads| threads + outer);
+    let init = lone.context("a live session gets no cgroup");
     let cgroup = init.and_then(|init| Cgroup::enclose(init, memory.map(Limit::bytes), threads));
     if let (Err(reason), Some(limit)) = (&cgroup, processes)
         && is_the_machines_root()
@@ -46,7 +50,7 @@ pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<
         );
         return Err(cannot_enforce(limit, &why));
     }
-    if let (Err(reason), Some(limit), true) = (&cgroup, processes, plan.backend.shares_the_host()) {
+    if let (Err(reason), Some(limit), true) = (&cgroup, processes, backend.shares_the_host()) {
         let why = format!(
             "with no user namespace an rlimit counts all of the user's processes, and {reason:#}. \
              Run in a delegated cgroup: {DELEGATE}"
@@ -68,8 +72,7 @@ pub fn enforce(plan: &mut Plan, init: Option<Pid>, log: &Log) -> anyhow::Result<
         processes.map(|limit| format!("{} processes", limit.value)),
     ];
     let amounts = Vec::from_iter(amounts.into_iter().flatten()).join(" and ");
-    let _ = writeln!(io::stderr(), "cordon: at most {amounts}, {means}");
-    plan.in_cgroup = cgroup.is_ok();
+    say(&format!("at most {amounts}, {means}"));
     Ok(cgroup.ok())
 }
 
@@ -80,13 +83,13 @@ fn cannot_enforce(limit: &Limit, why: &str) -> anyhow::Error {
 
 /// Logs the limits that the kernel says were hit, and returns whether it killed the sandbox for its
 /// memory. Call it when the sandbox has ended.
-pub fn report(cgroup: &Cgroup, plan: &Plan, log: &Log) -> bool {
-    if let (Some(limit), count @ 1..) = (&plan.limits.processes, cgroup.refused_forks()) {
+pub fn report(cgroup: &Cgroup, limits: &Limits, log: &Log) -> bool {
+    if let (Some(limit), count @ 1..) = (&limits.processes, cgroup.refused_forks()) {
         let event = Event::limit(limit, "no more processes or threads could start".into());
         log.record(Event { count, ..event });
     }
     let killed = cgroup.ran_out_of_memory();
-    if let Some(limit) = plan.limits.memory_mib.as_ref().filter(|_| killed) {
+    if let Some(limit) = limits.memory_mib.as_ref().filter(|_| killed) {
         let detail = "the command used more memory, and was killed";
         log.record(Event::limit(limit, detail.into()));
     }

@@ -1,9 +1,8 @@
 //! A session that outlives its commands: what `cordon serve` and `cordon supervise` share.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use anyhow::Context as _;
@@ -11,16 +10,16 @@ use cordon_audit::Log;
 use cordon_gateway::Rules;
 use cordon_policy::{Effect, Rule};
 use cordon_protocol::control::Role;
-use cordon_sandbox::Prepared;
+use cordon_sandbox::{self as sandbox, Prepared, Scratch};
 use cordon_text::printable;
 
-use super::agent::{Agent, Kind};
+use super::agent::{Adapter, Agent};
 use super::approvals::Approvals;
-use super::commands::{Commands, Launch, Running};
+use super::commands::{Commands, Launch, Running, lock};
 use super::control::{Clients, Jobs, Listener};
 use super::layers::{Layers, Loaded};
 use super::reload::{self, Seen};
-use super::{Context, JobControl, Outcome};
+use super::{Context, JobControl, Notices, Outcome, Session};
 
 const FOLDER: &str = "live";
 const OPERATOR_SOCKET: &str = "control";
@@ -28,6 +27,7 @@ const OPERATOR_SOCKET: &str = "control";
 /// Shared by every connection's threads.
 pub struct Live {
     pub log: Log,
+    pub(super) session: Arc<Session>,
     pub clients: Clients,
     pub commands: Commands,
     pub jobs: Jobs,
@@ -44,22 +44,25 @@ pub struct Live {
     /// What the agent's own sandbox is built from.
     agent_context: Option<Context>,
     agent_gateway: OnceLock<Arc<Rules>>,
-    /// Holds a lock on the folder, by which a later session knows that it is in use.
-    _claim: File,
+    /// Removes the folder when it is dropped.
+    claim: Mutex<Option<Scratch>>,
 }
 
 impl Live {
-    /// Starts a session, and serves operators on a socket in its folder.
+    /// Starts a session, and serves operators on a socket in its folder, until it is closed.
     pub fn open(
         layers: Layers,
         loaded: Loaded,
         hidden: Vec<(PathBuf, Rule)>,
-        agent: Option<(Kind, Vec<OsString>)>,
+        agent: Option<(&'static dyn Adapter, Vec<OsString>)>,
+        notices: Notices,
     ) -> anyhow::Result<Arc<Self>> {
-        let log = loaded.context.open_log()?;
-        let folder = loaded.context.state_dir.join(FOLDER).join(log.session());
-        let opened = Self::build(layers, loaded, hidden, agent, &log, &folder);
-        opened.inspect_err(|_| drop((fs::remove_dir_all(&folder), log.finish())))
+        let session = Arc::new(Session::open(&loaded.context, notices)?);
+        let opened = Self::build(layers, loaded, hidden, agent, &session);
+        opened.inspect_err(|_| {
+            session.stop();
+            let _ = session.log.finish();
+        })
     }
 
     fn build(
@@ -70,24 +73,28 @@ impl Live {
             stamps,
         }: Loaded,
         hidden: Vec<(PathBuf, Rule)>,
-        agent: Option<(Kind, Vec<OsString>)>,
-        log: &Log,
-        folder: &Path,
+        agent: Option<(&'static dyn Adapter, Vec<OsString>)>,
+        session: &Arc<Session>,
     ) -> anyhow::Result<Arc<Self>> {
+        let (log, all) = (&session.log, context.state_dir.join(FOLDER));
+        let claim = Scratch::claim(&all, [log.session()]);
         let claim =
-            claim(folder).with_context(|| format!("cannot create {}", printable(folder)))?;
+            claim.with_context(|| format!("cannot create a folder in {}", printable(&all)))?;
+        let folder = &claim.dir.clone();
         reload::log_hash(log, "load", &hash);
         let mut context = hide(context, &hidden);
-        let prepare = |(kind, argv)| Agent::prepare(kind, argv, &context, &layers.places, folder);
+        let prepare =
+            |(adapter, argv)| Agent::prepare(adapter, argv, &context, &layers.places, folder);
         let agent = agent.map(prepare).transpose()?;
         let agent_context = agent.as_ref().map(|agent| agent.widen(context.clone()));
         agent.iter().for_each(|agent| agent.narrow(&mut context));
         let approvals = Approvals::new(&context, log);
-        let commands = Commands::open(&context, log)?;
+        let commands = Commands::open(&context, session)?;
         commands.gateway().rules.consult(approvals.clone());
         let live = Arc::new(Self {
             clients: Clients::hearing(log),
             log: log.clone(),
+            session: Arc::clone(session),
             commands,
             jobs: Jobs::default(),
             approvals,
@@ -99,41 +106,43 @@ impl Live {
             context: RwLock::new(Arc::new(context)),
             agent_context,
             agent_gateway: OnceLock::new(),
-            _claim: claim,
+            claim: Mutex::new(Some(claim)),
         });
         Listener::bind(&folder.join(OPERATOR_SOCKET))?.serve(&live, Role::Operator)?;
         reload::watch(&live).context("cannot start a thread")?;
         Ok(live)
     }
 
-    /// Runs the agent to its end.
+    /// Runs the agent until it ends, or the session is closed.
     pub fn run_agent(
         self: &Arc<Self>,
-        job: &mut JobControl,
-        sandbox: Prepared,
+        prepared: Prepared,
+        stdio: [BorrowedFd<'_>; 3],
+        job: Option<&mut JobControl>,
     ) -> anyhow::Result<Outcome> {
+        let _post = self.commands.post();
         let agent = self.agent.as_ref().zip(self.agent_context.as_ref());
         let (agent, context) = agent.context("the session has no agent")?;
-        super::backend::check_agent(self.commands.backend, agent)?;
+        let (role, task, overlays) = (
+            sandbox::Role::Agent,
+            agent.task(context),
+            agent.overlays.clone(),
+        );
+        let setup = self
+            .session
+            .set_up(context, prepared, role, task, overlays)?;
+        agent.check(setup.plan.backend)?;
+        agent.note_start(&setup.task.env);
+        setup.gateway.rules.consult(self.approvals.clone());
+        let _ = self.agent_gateway.set(Arc::clone(&setup.gateway.rules));
         Listener::bind(&agent.socket())?.serve(self, Role::Agent)?;
-        super::run_plan(
-            context,
-            &self.log,
-            job,
-            sandbox,
-            agent.plan(context),
-            &format!("{}.0", self.log.session()),
-            |gateway, plan| {
-                gateway.rules.consult(self.approvals.clone());
-                let _ = self.agent_gateway.set(Arc::clone(&gateway.rules));
-                agent.note_start(&plan.env);
-            },
-        )
+        let journal = format!("{}.0", self.log.session());
+        self.session
+            .run_to_end(context, setup, &journal, stdio, job)
     }
 
     /// Starts a confined command. It gets nothing that is the agent's alone.
     pub fn start(&self, context: &Arc<Context>, mut launch: Launch) -> anyhow::Result<Running> {
-        self.log.check()?;
         if let Some(agent) = &self.agent {
             agent.keep_secrets(context, &mut launch)?;
         }
@@ -187,17 +196,15 @@ impl Live {
         Ok(())
     }
 
-    /// Ends the session and every command. The caller then finishes the log.
+    /// Ends the session, its agent and every command. The caller then finishes the log.
     pub fn close(&self) -> anyhow::Result<()> {
-        self.seen
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        lock(&self.seen).take();
         self.approvals.close();
         self.jobs.kill_all();
+        self.session.stop();
         let closed = self.commands.close();
         self.clients.dismiss();
-        let _ = fs::remove_dir_all(&self.folder);
+        lock(&self.claim).take();
         closed
     }
 }
@@ -208,22 +215,4 @@ fn hide(mut context: Context, hidden: &[(PathBuf, Rule)]) -> Context {
         files.deny_too(Effect::DenyRead, path, rule.clone());
     }
     context
-}
-
-/// Makes and locks the folder, and removes those of sessions that were killed.
-fn claim(folder: &Path) -> std::io::Result<File> {
-    let all = folder.parent().unwrap_or(folder);
-    DirBuilder::new().recursive(true).mode(0o700).create(all)?;
-    // Nobody may find a new folder before it is locked.
-    let turn = File::open(all)?;
-    turn.lock()?;
-    for other in fs::read_dir(all)?.flatten().map(|entry| entry.path()) {
-        if File::open(&other).is_ok_and(|other| other.try_lock().is_ok()) {
-            let _ = fs::remove_dir_all(other);
-        }
-    }
-    DirBuilder::new().mode(0o700).create(folder)?;
-    let claim = File::open(folder)?;
-    claim.lock()?;
-    Ok(claim)
 }

@@ -1,18 +1,10 @@
-//! Opens a session's log as the policy asks.
+//! The log of what happens outside a session.
 
 use std::path::Path;
 
 use cordon_audit::{Log, Store};
 use cordon_policy::AuditPolicy;
 use cordon_settings as settings;
-
-use super::Context;
-
-impl Context {
-    pub fn open_log(&self) -> anyhow::Result<Log> {
-        Ok(Log::open(&Store::new(&self.state_dir), &self.policy.audit)?)
-    }
-}
 
 /// A log for what the user does by hand, such as an undo, which a project's broken settings must
 /// not prevent. It goes wherever the admin has sessions go.

@@ -3,7 +3,7 @@
 //! The files are looked at on a timer, and before each command and decision. That is a dozen
 //! `stat` calls, needs no watch on folders that may not exist yet, and works on any file system.
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::sync::{Arc, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use cordon_audit::{Event, Kind, Log};
 use cordon_policy::{Decision, Rule};
 use cordon_text::printable;
 
-use super::Live;
 use super::layers::Stamps;
+use super::{Live, Notice};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
@@ -77,13 +77,7 @@ impl Live {
             detail: Some(format!("{error:#}")),
             ..Event::new(Kind::Policy, Decision::Deny, rule)
         });
-        // An agent draws on the terminal. There the summary tells of it.
-        if self.agent.is_none() || !io::stderr().is_terminal() {
-            let error = printable(format!("{error:#}"));
-            let _ = writeln!(
-                io::stderr(),
-                "cordon: keeping the last good policy: {error}"
-            );
-        }
+        let notice = printable(format!("keeping the last good policy: {error:#}"));
+        (self.session.notices)(Notice::Reload(notice));
     }
 }

@@ -1,26 +1,49 @@
-//! One confined command, from its plan to its exit status.
+//! The one way into a sandbox, for `cordon run`, an agent and a live session's commands alike.
+//!
+//! 1. [`Session::set_up`] chooses a backend, makes ready what that needs, and makes the plan.
+//! 2. [`Session::start`] begins the journal and logs the command, both before it can run.
+//! 3. [`Command::follow`] logs the sandbox's reports until the command has ended.
+//! 4. [`Command::finish`] scrubs, once no process is left that could undo that.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context as _, bail};
-use cordon_audit::{self as audit, Event, Kind, Log};
+use cordon_audit::{self as audit, Event, Kind, Log, Store};
 use cordon_gateway::Gateway;
-use cordon_policy::{Access, Backend, Decision, Rule};
+use cordon_policy::{Decision, Rule};
 use cordon_protocol::broker::{Exit, Failure, Order, Report};
-use cordon_sandbox::{Overlay, Plan, Prepared, Sandbox};
+use cordon_sandbox::{Overlay, Plan, Prepared, Provisions, Role, Sandbox, Scratch, Task};
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
+use rustix::process::{Resource, getrlimit};
 
+use super::cgroup::Cgroup;
+use super::context::{Context, make_folder};
 use super::job_control::JobControl;
-use super::{Context, backend, limits};
+use super::{backend, changes, limits};
 
-/// How a session ended.
+/// From before any live session raised the process's own.
+static OPEN_FILES: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
+
+/// One line for the user, fit for a terminal.
+pub enum Notice {
+    /// How a sandbox differs from what the user may expect.
+    Sandbox(String),
+    /// Why changed settings were not put in force. The summary tells of it too.
+    Reload(String),
+}
+
+pub type Notices = Box<dyn Fn(Notice) + Send + Sync>;
+
+/// How a command ended.
 pub enum Outcome {
     Ended(Exit),
     /// The program could not be executed.
@@ -29,187 +52,291 @@ pub enum Outcome {
     Unconfinable(Failure),
 }
 
-impl Outcome {
-    /// The outcome that `report` tells of, if it is a sandbox's last.
-    pub(super) fn of(report: Report) -> Option<Self> {
-        match report {
-            Report::Ended(exit) => Some(Self::Ended(exit)),
-            Report::NotStarted(errno) => {
-                Some(Self::NotStarted(io::Error::from_raw_os_error(errno)))
-            }
-            Report::Failed(failure) => Some(Self::Unconfinable(failure)),
-            _ => None,
+/// What all the sandboxes of one session share. A process can have any number of these.
+pub struct Session {
+    pub log: Log,
+    pub(crate) notices: Notices,
+    /// An agent and its commands mostly get the same notices, and then once is enough.
+    said: Mutex<BTreeSet<String>>,
+    /// Shutting the second end makes the first readable.
+    stopped: (UnixStream, UnixStream),
+}
+
+/// A sandbox that waits for its plan, and all that was made ready for it.
+pub(crate) struct Setup {
+    pub sandbox: Sandbox,
+    pub plan: Plan,
+    pub task: Task,
+    pub provisions: Provisions,
+    pub gateway: Gateway,
+    /// The folder that all of the user's brokers lock.
+    pub names_lock: OwnedFd,
+    pub scratch: Option<Scratch>,
+    pub cgroup: Option<Cgroup>,
+}
+
+/// How the log and the history know a command.
+pub(crate) struct Label {
+    pub text: String,
+    /// The name of its journal.
+    pub journal: String,
+    /// Its number in a live session.
+    pub id: Option<u64>,
+}
+
+/// A command that has been started.
+pub(crate) struct Command {
+    pub sandbox: Arc<Sandbox>,
+    pub journal: cordon_workspace::Session,
+    id: Option<u64>,
+}
+
+impl Session {
+    pub fn open(context: &Context, notices: Notices) -> anyhow::Result<Self> {
+        Ok(Self {
+            log: Log::open(&Store::new(&context.state_dir), &context.policy.audit)?,
+            notices,
+            said: Mutex::default(),
+            stopped: UnixStream::pair().context("cannot make a socket pair")?,
+        })
+    }
+
+    /// Runs `argv` confined. When this returns, no process of its sandbox is left.
+    pub fn run(
+        &self,
+        context: &Context,
+        prepared: Prepared,
+        argv: &[OsString],
+        stdio: [BorrowedFd<'_>; 3],
+        job: Option<&mut JobControl>,
+    ) -> anyhow::Result<Outcome> {
+        context.log_survey(&self.log);
+        match self.set_up(context, prepared, Role::Run, context.task(argv), Vec::new()) {
+            Ok(setup) => self.run_to_end(context, setup, self.log.session(), stdio, job),
+            Err(error) => error.downcast().map(Outcome::Unconfinable),
         }
     }
-}
 
-impl Context {
-    /// The plan for running `argv` here.
-    pub fn plan(&self, argv: Vec<OsString>) -> Plan {
-        let policy = &self.policy;
-        let env = policy.env.apply(&self.env);
-        let (files, cache) = (policy.files.clone(), self.cache_dir());
-        let mut plan = Plan::new(files, policy.reads, argv, env, &self.cwd, &cache);
-        policy.env.lead_to_cache(&mut plan.env, &cache);
-        plan.limits = policy.limits.clone();
-        plan
+    /// Kills what runs in this session's sandboxes, now and from now on.
+    pub fn stop(&self) {
+        let _ = self.stopped.1.shutdown(Shutdown::Write);
     }
 
-    /// Where this workspace's tools keep their caches, apart from the user's and from other
-    /// workspaces'.
-    pub fn cache_dir(&self) -> PathBuf {
-        self.workspace.store(&self.state_dir).join("cache")
+    /// Readable once the session has been stopped.
+    pub(crate) fn stopped(&self) -> BorrowedFd<'_> {
+        self.stopped.0.as_fd()
     }
-}
 
-/// Runs `argv` in `sandbox`. When this returns, no process of the sandbox is left.
-pub fn run(
-    context: &Context,
-    log: &Log,
-    job: &mut JobControl,
-    sandbox: Prepared,
-    argv: &[OsString],
-) -> anyhow::Result<Outcome> {
-    context.log_survey(log);
-    let plan = context.plan(argv.to_vec());
-    run_plan(context, log, job, sandbox, plan, log.session(), |_, _| {})
-}
-
-/// As [`run`], for a plan of `context` that the caller has adjusted. `name` is its journal's.
-/// `ready` sees the gateway and the plan as it will run.
-pub fn run_plan(
-    context: &Context,
-    log: &Log,
-    job: &mut JobControl,
-    sandbox: Prepared,
-    mut plan: Plan,
-    name: &str,
-    ready: impl FnOnce(&Gateway, &Plan),
-) -> anyhow::Result<Outcome> {
-    let names_lock = names_lock(context)?;
-    let mut sandbox = match sandbox.choose(&context.policy) {
-        Ok(chosen) => backend::announce(context, log, chosen),
-        Err(failure) => return Ok(Outcome::Unconfinable(failure)),
-    };
-    plan.assign(sandbox.backend(), &context.policy);
-    let mut gateway = prepare_gateway(context, log, &mut plan)?;
-    let _scratch = backend::furnish(context, &mut plan, false)?;
-    let cgroup = limits::enforce(&mut plan, sandbox.pid(), log)?;
-    ready(&gateway, &plan);
-
-    let session = context.begin_session(name, audit::command_line(&plan.argv), plan.backend)?;
-    sandbox.record_to(&session)?;
-    log.record(command_event(&plan.argv, &context.cwd, plan.backend));
-    log.check()?;
-    sandbox.start(&plan, names_lock.as_fd())?;
-    let outcome = attend(context, log, job, &mut gateway, &sandbox);
-    sandbox.end();
-    job.reclaim_terminal();
-    let killed_for_memory = cgroup.is_some_and(|cgroup| limits::report(&cgroup, &plan, log));
-    let stopped = gateway.stop();
-    super::changes::finish(log, session, None)?;
-    stopped?;
-    match outcome? {
-        Some(outcome) => Ok(outcome),
-        None if killed_for_memory => Ok(Outcome::Ended(Exit::Signal(libc::SIGKILL))),
-        None => bail!("the broker died, and the command was ended with it"),
-    }
-}
-
-/// Makes the folders that a sandbox needs, and opens the one that all brokers lock.
-pub(super) fn names_lock(context: &Context) -> anyhow::Result<File> {
-    let cache = context.cache_dir();
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(&cache);
-    made.with_context(|| format!("cannot create {}", printable(&cache)))?;
-    File::open(&context.state_dir).context("cannot open the state folder")
-}
-
-pub(super) fn command_event(argv: &[OsString], cwd: &Path, backend: Backend) -> Event {
-    let rule = Rule::built_in("default", "a command runs confined");
-    Event {
-        command: Some(audit::command_line(argv)),
-        path: Some(cwd.to_owned()),
-        detail: Some(backend.describe()),
-        ..Event::new(Kind::Command, Decision::Allow, rule)
-    }
-}
-
-/// Adds to `plan` what leads its command to the gateway, and takes the masked secrets out of it.
-pub(super) fn prepare_gateway(
-    context: &Context,
-    log: &Log,
-    plan: &mut Plan,
-) -> anyhow::Result<Gateway> {
-    plan.env
-        .insert("CORDON_SESSION".into(), log.session().into());
-    let (gateway, furnishings) = Gateway::prepare(
-        &context.policy.network,
-        plan.backend,
-        &context.env,
-        &mut plan.env,
-        &mut plan.argv,
-    )?;
-    for warning in furnishings.warnings {
-        let _ = writeln!(io::stderr(), "cordon: {}", printable(warning));
-    }
-    let overlay = |(path, bytes): (PathBuf, _)| Overlay {
-        path: path.into(),
-        bytes,
-    };
-    plan.overlays
-        .extend(furnishings.files.into_iter().map(overlay));
-    plan.network = furnishings.needs;
-    Ok(gateway)
-}
-
-/// Logs the sandbox's reports and passes on signals, until the command ends or the broker dies.
-fn attend(
-    context: &Context,
-    log: &Log,
-    job: &mut JobControl,
-    gateway: &mut Gateway,
-    sandbox: &Sandbox,
-) -> anyhow::Result<Option<Outcome>> {
-    loop {
-        let mut sources = [
-            PollFd::new(sandbox, PollFlags::IN),
-            PollFd::new(&*job, PollFlags::IN),
-            PollFd::from_borrowed_fd(log.alarm().unwrap_or(job.as_fd()), PollFlags::IN),
-        ];
-        retry_on_intr(|| poll(&mut sources, None))?;
-        log.check()?;
-        let has_report = !sources[0].revents().is_empty();
-        while let Some(signal) = job.next_signal() {
-            sandbox.order(&Order::Signal(signal));
+    /// Says whether `notice` was new.
+    pub(crate) fn say(&self, notice: &str) -> bool {
+        let is_new = self
+            .said
+            .lock()
+            .is_ok_and(|mut said| said.insert(notice.to_owned()));
+        if is_new {
+            (self.notices)(Notice::Sandbox(printable(notice)));
         }
-        if !has_report {
-            continue;
-        }
-        let Some((report, descriptors)) = sandbox.report().context("cannot hear the broker")?
-        else {
-            return Ok(None);
+        is_new
+    }
+
+    /// Does all that can stop the start. `overlays` are the role's own.
+    pub(crate) fn set_up(
+        &self,
+        context: &Context,
+        prepared: Prepared,
+        role: Role,
+        mut task: Task,
+        mut overlays: Vec<Overlay>,
+    ) -> anyhow::Result<Setup> {
+        let (policy, store) = (&context.policy, context.store());
+        make_folder(&role.cache(&store))?;
+        let names_lock = File::open(&context.state_dir).context("cannot open the state folder")?;
+
+        let (sandbox, step_down) = prepared.choose(policy, role, &context.env)?;
+        let backend = sandbox.backend();
+        backend::announce(policy, backend, step_down, &self.log, |line| self.say(line));
+        backend::check(policy, role, backend)?;
+
+        task.env
+            .insert("CORDON_SESSION".into(), self.log.session().into());
+        let (env, argv) = (&mut task.env, &mut task.argv);
+        let (gateway, furnishings) =
+            Gateway::prepare(&policy.network, backend, &context.env, env, argv)?;
+        furnishings
+            .warnings
+            .iter()
+            .for_each(|line| _ = self.say(line));
+        let files = furnishings.files.into_iter();
+        overlays.extend(files.map(|(path, bytes)| Overlay {
+            path: path.into(),
+            bytes,
+        }));
+
+        let scratch = role
+            .needs_scratch(backend)
+            .then(|| Scratch::for_sandbox(&context.state_dir, &overlays));
+        let scratch = scratch
+            .transpose()
+            .context("cannot make the session's temporary folder")?;
+        // A cgroup takes the whole of the delegated one, so it serves a lone sandbox only.
+        let lone = sandbox.pid().filter(|_| role == Role::Run);
+        let say = |line: &str| _ = self.say(line);
+        let cgroup = limits::enforce(policy, backend, &furnishings.needs, lone, &self.log, say)?;
+
+        let provisions = Provisions {
+            task,
+            store,
+            overlays,
+            gateway: furnishings.needs,
+            scratch: scratch.as_ref().map(|scratch| scratch.dir.clone()),
+            in_cgroup: cgroup.is_some(),
+            open_files: *OPEN_FILES,
         };
-        match report {
-            Report::Started => {
-                gateway.start(descriptors, log)?;
-                job.release_stdio()
-                    .context("cannot let go of standard input and output")?;
-            }
-            Report::Event(event) => log.record(with_remedy(context, *event)),
-            Report::Stopped(signal) => job.stop_too(signal),
-            last => return Ok(Outcome::of(last)),
+        let (plan, task) = Plan::new(policy, role, backend, &provisions)?;
+        let names_lock = names_lock.into();
+        Ok(Setup {
+            sandbox,
+            plan,
+            task,
+            provisions,
+            gateway,
+            names_lock,
+            scratch,
+            cgroup,
+        })
+    }
+
+    /// Runs the task of `setup`, which has its sandbox and its gateway to itself.
+    pub(crate) fn run_to_end(
+        &self,
+        context: &Context,
+        mut setup: Setup,
+        journal: &str,
+        stdio: [BorrowedFd<'_>; 3],
+        mut job: Option<&mut JobControl>,
+    ) -> anyhow::Result<Outcome> {
+        setup.sandbox.build(&setup.plan, setup.names_lock.as_fd())?;
+        let text = audit::command_line(&setup.task.argv);
+        let label = Label {
+            text,
+            journal: journal.to_owned(),
+            id: None,
+        };
+        let mut command = self.start(context, setup.sandbox, &setup.task, stdio, label)?;
+        let gateway = Some(&mut setup.gateway);
+        let outcome = command.follow(self, context, gateway, job.as_deref_mut(), drop);
+        command.sandbox.end();
+        job.inspect(|job| job.reclaim_terminal());
+        let cgroup = setup.cgroup.take();
+        let ran_out = cgroup.is_some_and(|it| limits::report(&it, &setup.plan.limits, &self.log));
+        let stopped = setup.gateway.stop();
+        command.finish(&self.log)?;
+        stopped?;
+        match outcome? {
+            Some(outcome) => Ok(outcome),
+            None if ran_out => Ok(KILLED),
+            None => bail!("the broker died, and the command was ended with it"),
         }
+    }
+
+    pub(crate) fn start(
+        &self,
+        context: &Context,
+        sandbox: Sandbox,
+        task: &Task,
+        stdio: [BorrowedFd<'_>; 3],
+        label: Label,
+    ) -> anyhow::Result<Command> {
+        let backend = sandbox.backend();
+        let journal = context.begin_session(&label.journal, label.text.clone(), backend)?;
+        let rule = Rule::built_in("default", "a command runs confined");
+        self.log.record(Event {
+            command_id: label.id,
+            command: Some(label.text),
+            path: Some(task.cwd.clone().into()),
+            detail: Some(backend.describe()),
+            ..Event::new(Kind::Command, Decision::Allow, rule)
+        });
+        self.log.check()?;
+        sandbox.start(task, stdio, &journal)?;
+        Ok(Command {
+            sandbox: Arc::new(sandbox),
+            journal,
+            id: label.id,
+        })
     }
 }
 
-pub(super) fn with_remedy(context: &Context, mut event: Event) -> Event {
-    let access = match event.kind {
-        Kind::FsRead => Access::Read,
-        Kind::FsWrite => Access::Write,
-        _ => return event,
-    };
-    if let (None, Some(path)) = (&event.remedy, &event.path) {
-        event.remedy = Some(context.policy.remedy(access, path));
+pub(crate) const KILLED: Outcome = Outcome::Ended(Exit::Signal(libc::SIGKILL));
+
+impl Command {
+    /// Logs the sandbox's reports and passes on the signals of `job`, until the command ends. Gives
+    /// nothing if the broker died. `gateway` is one that has yet to start. If the first process
+    /// ends before others, `outlived` gets its outcome, after a scrub.
+    pub fn follow(
+        &mut self,
+        session: &Session,
+        context: &Context,
+        mut gateway: Option<&mut Gateway>,
+        mut job: Option<&mut JobControl>,
+        mut outlived: impl FnMut(anyhow::Result<Outcome>),
+    ) -> anyhow::Result<Option<Outcome>> {
+        let (log, mut is_stopped) = (&session.log, false);
+        loop {
+            let own = self.sandbox.as_fd();
+            let stop = if is_stopped { own } else { session.stopped() };
+            let signals = job.as_ref().map_or(own, AsFd::as_fd);
+            let mut sources = [own, stop, signals, log.alarm().unwrap_or(own)]
+                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+            retry_on_intr(|| poll(&mut sources, None))?;
+            let [has_report, must_stop, ..] = sources.map(|source| !source.revents().is_empty());
+            log.check()?;
+            if must_stop && !std::mem::replace(&mut is_stopped, true) {
+                self.sandbox.kill();
+            }
+            while let Some(signal) = job.as_mut().and_then(|job| job.next_signal()) {
+                self.sandbox.order(&Order::Signal(signal));
+            }
+            if !has_report {
+                continue;
+            }
+            let Some((report, sockets)) = self.sandbox.report() else {
+                return Ok(is_stopped.then_some(KILLED));
+            };
+            match report {
+                Report::Ready => {}
+                Report::Started => {
+                    gateway
+                        .take()
+                        .map(|it| it.start(sockets, log))
+                        .transpose()?;
+                    let released = job.as_ref().map(|job| job.release_stdio()).transpose();
+                    released.context("cannot let go of standard input and output")?;
+                }
+                Report::Event(event) => log.record(Event {
+                    command_id: self.id,
+                    ..context.with_remedy(*event)
+                }),
+                Report::Stopped(signal) => job.iter_mut().for_each(|job| job.stop_too(signal)),
+                Report::Outlived(exit) => {
+                    let scrubbed = changes::scrub(log, &mut self.journal, self.id);
+                    outlived(scrubbed.map(|()| Outcome::Ended(exit)));
+                }
+                Report::Ended(exit) => return Ok(Some(Outcome::Ended(exit))),
+                Report::NotStarted(errno) => {
+                    return Ok(Some(Outcome::NotStarted(io::Error::from_raw_os_error(
+                        errno,
+                    ))));
+                }
+                Report::Failed(failure) => return Ok(Some(Outcome::Unconfinable(failure))),
+            }
+        }
     }
-    event
+
+    /// Ends what is left of the sandbox, and scrubs. Fails if something may still be armed.
+    pub fn finish(self, log: &Log) -> anyhow::Result<()> {
+        self.sandbox.end();
+        drop(self.sandbox);
+        changes::finish(log, self.journal, self.id)
+    }
 }

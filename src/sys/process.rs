@@ -165,6 +165,12 @@ pub fn fork_to(work: impl FnOnce()) -> Result<Pid> {
     unsafe { libc::_exit(0) }
 }
 
+/// Keeps the user's other processes, and core dumps, from this one's memory and environment. The
+/// programs that it executes are not affected.
+pub fn forbid_inspection() -> Result<()> {
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
+}
+
 /// A name that leads to this program, even if its file has been replaced.
 pub fn own_binary() -> std::io::Result<std::path::PathBuf> {
     Ok("/proc/self/exe".into())

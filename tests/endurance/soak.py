@@ -79,14 +79,16 @@ def one_session(seconds: float) -> None:
         workers = [pool.submit(work, ended) for _ in range(50)]
         while time.monotonic() < end:
             time.sleep(chance.uniform(0, 0.5))
-            nurseries = children(server.pid)
-            kill_a_child_of(nurseries, "brokers")
-            kill_a_child_of([pid for parent in nurseries for pid in children(parent)], "commands")
+            zygotes = children(server.pid)
+            kill_a_child_of(zygotes, "brokers")
+            kill_a_child_of([pid for parent in zygotes for pid in children(parent)], "commands")
         assert server.poll() is None
         lines = Path(f"/proc/{server.pid}/status").read_text().splitlines()
         status = dict(line.split(":") for line in lines)
         tally["peak KiB"] = max(tally["peak KiB"], int(status["VmHWM"].split()[0]))
-        held = len(os.listdir(f"/proc/{server.pid}/fd"))
+        # Nobody may list a supervisor's descriptors, but Linux 6.2 and later count them here.
+        held = os.stat(f"/proc/{server.pid}/fd").st_size
+        assert held
         tally["most descriptors"] = max(tally["most descriptors"], held)
         server.kill()
         ended.set()

@@ -4,6 +4,7 @@
 mod support;
 
 use serde_json::json;
+use support::model::{Model, Reply};
 use support::{Output, World};
 
 /// `hog MIB STEP WORKERS` takes and touches memory, shares it with idle workers, and holds it.
@@ -230,4 +231,57 @@ fn a_limit_that_is_no_positive_whole_number_stops_the_start() {
             .stderr_has(".cordon.toml:1:");
     }
     assert!(!world.exists("ran"));
+}
+
+/// `script` as a supervised agent, with one limit.
+fn supervised(world: &World, key: &str, value: u64, script: &str) -> Output {
+    let settings = json!({ "cordon": { "limits": { key: value } } }).to_string();
+    world
+        .cordon(["supervise", "--settings", &settings, "sh", "-c", script])
+        .run()
+}
+
+#[test]
+fn a_supervised_agent_has_every_limit() {
+    let world = World::new();
+    world.compile_c("hog", HOG);
+    world.compile_c("forker", FORKER);
+    let fill = "head -c 3M /dev/zero > /tmp/file";
+    supervised(&world, "wallSeconds", 600, "sleep 1.2").ok();
+    supervised(&world, "processes", 50, "exec forker")
+        .ok()
+        .prints("40\n");
+    supervised(&world, "tmpMiB", 4, fill).ok();
+    let said = supervised(&world, "memoryMiB", 256, "hog 100 4 0")
+        .ok()
+        .stderr;
+    assert_eq!(said.matches("at most 256 MiB").count(), 1, "{said}");
+    assert!(hits(&world).is_empty());
+
+    supervised(&world, "wallSeconds", 1, "sleep 600").exits(124);
+    supervised(&world, "processes", 10, "exec forker")
+        .ok()
+        .prints("10\n");
+    supervised(&world, "tmpMiB", 2, fill).fails();
+    supervised(&world, "memoryMiB", 64, "hog 100 4 0 hold").exits(137);
+    assert_eq!(hits(&world).len(), 4);
+}
+
+#[test]
+fn the_built_in_agent_is_ended_when_its_time_is_over() {
+    let world = World::new();
+    let agent = |seconds: u64, reply: Reply| {
+        let settings = json!({ "cordon": { "limits": { "wallSeconds": seconds } } }).to_string();
+        let model = Model::start([reply]);
+        model
+            .point(world.cordon(["agent", "--settings", &settings, "-p", "Hello"]))
+            .run()
+    };
+    agent(600, Reply::text("Done")).ok().prints("Done\n");
+    assert!(hits(&world).is_empty());
+    let over = world.path("../outside/over");
+    let late = Reply::text("Late").held_until(move || over.exists());
+    agent(1, late).exits(125).stderr_has("limit reached");
+    world.write("../outside/over", "");
+    assert_eq!(hits(&world), ["cordon.limits.wallSeconds: 1"]);
 }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use cordon_policy::{
-    Backend, Effect, FileRule, FileRules, Filter, Layer, Leaning, Pattern, Reads, Rule,
+    Backend, Effect, FileRule, FileRules, Filter, Layer, Leaning, Pattern, Policy, Rule,
 };
-use cordon_sandbox::Plan;
 use cordon_sandbox::seatbelt::{Particulars, Profile};
+use cordon_sandbox::{Plan, Provisions, Role, Task};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use regex_automata::nfa::thompson::{self, pikevm::PikeVM};
@@ -34,18 +34,26 @@ pub fn plan(rules: &[impl AsRef<str>]) -> Plan {
             ..FileRule::new(effect, pattern, rule)
         });
     }
-    let (cwd, cache) = (Path::new("/w"), Path::new("/state/cache"));
-    let mut plan = Plan::new(
+    let policy = Policy {
         files,
-        Reads::Logged,
-        Vec::new(),
-        Default::default(),
-        cwd,
-        cache,
-    );
-    plan.assign(Backend::Seatbelt, &Default::default());
-    plan.settle_in(Path::new("/state/tmp"));
-    plan
+        ..Policy::default()
+    };
+    let given = Provisions {
+        task: Task {
+            argv: Vec::new(),
+            env: Default::default(),
+            cwd: "/w".into(),
+        },
+        store: "/state".into(),
+        overlays: Vec::new(),
+        gateway: Default::default(),
+        scratch: Some("/state/tmp".into()),
+        in_cgroup: false,
+        open_files: None,
+    };
+    Plan::new(&policy, Role::Run, Backend::Seatbelt, &given)
+        .unwrap()
+        .0
 }
 
 pub fn profile(plan: &Plan) -> Profile {

@@ -249,7 +249,8 @@ def once():
     return {
         "processes": len(pids),
         "threads": sum(int(s["Threads"]) for s in status),
-        "descriptors": len(os.listdir(f"/proc/{pids[0]}/fd")),
+        # Nobody may list a supervisor's descriptors, but Linux 6.2 and later count them here.
+        "descriptors": os.stat(f"/proc/{pids[0]}/fd").st_size or sys.exit("no count"),
         "tables": sum(int(s["FDSize"]) for s in status[1:]),
         "mounts": sum(len(open(f"/proc/{p}/mountinfo").readlines()) for p in pids),
         "kib": sum(int(s["RssAnon"].split()[0]) for s in status),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::session::EXAMPLE;
 use crate::support::World;
-use crate::support::model::{KEY, Model};
+use crate::support::model::{KEY, Model, Reply};
 
 #[test]
 fn the_agent_has_its_key_endpoint_and_socket_and_its_commands_have_none() {
@@ -66,4 +66,51 @@ fn a_managed_lock_forbids_an_endpoint_that_it_does_not_list() {
         .exits(125)
         .stderr_has("forbids the model endpoint");
     with("https://models.test/v1").ok();
+}
+
+#[test]
+fn a_preset_leads_an_agent_to_a_cache_that_its_commands_do_not_share() {
+    let world = World::new();
+    let script = r#"mkdir -p "$CARGO_HOME" && echo "$CARGO_HOME""#;
+    let under = |how| {
+        world
+            .cordon([how, "--policy", "cargo", "sh", "-c", script])
+            .run()
+            .ok()
+    };
+    under("run").stdout_has("/cache/cargo");
+    under("supervise").stdout_has("/agent-cache/cargo");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_other_process_of_the_users_can_read_a_supervisors_keys() {
+    let world = World::new();
+    let held = ["sh", "-c", "echo ready; read _"];
+    let can_look = |command: crate::support::Cmd, is_ready: &dyn Fn(&crate::support::Running)| {
+        let running = command.env("ANTHROPIC_API_KEY", KEY).spawn();
+        is_ready(&running);
+        let pid = running.pid();
+        let look = format!("grep -ac {KEY} /proc/{pid}/environ; head -c1 /proc/{pid}/maps");
+        !world.unconfined(look).run().stdout.is_empty()
+    };
+    let says = |running: &crate::support::Running| drop(running.wait_for("ready"));
+    assert!(can_look(world.command("sh").args(&held[1..]), &says));
+    assert!(!can_look(world.cordon(["run"]).args(held), &says));
+    assert!(!can_look(world.cordon(["supervise"]).args(held), &says));
+    let exists = |path| crate::support::wait_until("it has begun", || world.exists(path));
+    let serve = world.cordon(["serve", "--socket", "../outside/socket"]);
+    assert!(!can_look(serve, &|_| exists("../outside/socket")));
+    let model = Model::start([Reply::tool(
+        "Bash",
+        json!({"command": "touch begun; sleep 600"}),
+    )]);
+    let agent = world.cordon([
+        "agent",
+        "--permission-mode",
+        "bypassPermissions",
+        "-p",
+        "Hello",
+    ]);
+    assert!(!can_look(model.point(agent), &|_| exists("begun")));
 }

@@ -16,8 +16,7 @@ use cordon_protocol::agent::Options;
 use cordon_protocol::frontend::{Interface, LONGEST_INPUT, Output};
 use cordon_settings::{Flags, Given};
 use cordon_supervisor::builtin::transcripts::Choice;
-use cordon_supervisor::{self as supervisor, Context, Layers};
-use cordon_sys as sys;
+use cordon_supervisor::{self as supervisor, Context};
 use frontend::Frontend;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use session::Start;
@@ -108,10 +107,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
     let is_interactive = has_terminal && !args.print && args.output_format == Format::Text;
 
-    sys::signal::restore_default(libc::SIGCHLD);
+    super::run::become_supervisor()?;
     let frontend = Frontend::spawn()?;
     let sandbox = cordon_sandbox::Sandbox::prepare();
-    super::workspace::recover(&supervisor::state_dir()?)?;
     let mut flags = args.policy.into_flags();
     add_rules(
         &mut flags,
@@ -125,11 +123,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "permissions.deny",
         &args.disallowed_tools,
     );
-    let (layers, loaded) = Layers::read(flags)?;
+    let (layers, loaded) = super::supervise::read_layers(flags)?;
     let context = &loaded.context;
-    for notice in &context.notices {
-        say!("{notice}");
-    }
     frontend.check_version()?;
     refuse_model_restrictions(context)?;
     supervisor::builtin::require_key(context)?;

@@ -15,10 +15,9 @@ use cordon_protocol::agent::{LOOP_ARGUMENT, Link, Options, Order};
 use cordon_protocol::frontend::{self, Interface, Request, SIGNALS, Update};
 use cordon_sandbox::Prepared;
 use cordon_settings::Status;
-use cordon_supervisor::agent::Kind;
 use cordon_supervisor::builtin::transcripts::{Choice, Transcript};
-use cordon_supervisor::builtin::{BuiltIn, lock};
-use cordon_supervisor::{JobControl, Layers, Live, Loaded, Outcome, approvals};
+use cordon_supervisor::builtin::{BuiltIn, Loop, lock};
+use cordon_supervisor::{Layers, Live, Loaded, Outcome, approvals};
 use cordon_sys::signal::Signals;
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -64,8 +63,14 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     let transcript = Transcript::open(&start.loaded.context, &start.choice)?;
     let argv = vec![frontend.binary.clone().into(), LOOP_ARGUMENT.into()];
     let places = start.layers.places.clone();
-    let agent = Some((Kind::BuiltIn, argv.clone()));
-    let live = Live::open(start.layers, start.loaded, Vec::new(), agent)?;
+    let agent = Some((&Loop as _, argv.clone()));
+    let live = Live::open(
+        start.layers,
+        start.loaded,
+        Vec::new(),
+        agent,
+        crate::run::notices(true),
+    )?;
     let (sender, events) = mpsc::channel();
     let mut session = Session {
         live: Arc::clone(&live),
@@ -130,8 +135,8 @@ impl Session {
         *lock(&self.built_in().welcome) = Some(Box::new(move |link| {
             drop(events.send(Event::Attached(link)))
         }));
-        let (events, mut job) = (self.sender.clone(), JobControl::in_the_background()?);
-        thread::spawn(move || events.send(Event::LoopEnded(live.run_agent(&mut job, sandbox))));
+        let (events, stdio) = (self.sender.clone(), crate::run::stdio());
+        thread::spawn(move || events.send(Event::LoopEnded(live.run_agent(sandbox, stdio, None))));
         self.is_loop_running = true;
         self.report_servers();
         while self.link.is_none() {

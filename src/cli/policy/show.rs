@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use cordon_policy::{Backend, Layer, Policy, Rule, Standing};
 use cordon_protocol::net::PROXY_PORT;
 use cordon_sandbox::seatbelt::{Particulars, Profile};
+use cordon_sandbox::{Plan, Provisions, Role};
 use cordon_settings::{Setting, Source, Status};
 use cordon_supervisor::Context;
 use cordon_text::{json_line, printable};
@@ -41,7 +42,10 @@ struct Row {
 }
 
 pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
-    let context = Context::load(&PolicyFlags::join([outer, args.flags]))?;
+    let context = Context::load(
+        &PolicyFlags::join([outer, args.flags]),
+        cordon_supervisor::context::places()?,
+    )?;
     if let Some((Backend::Seatbelt, _)) = context.policy.platform.backend {
         return show_profile(&context, args.json);
     }
@@ -99,10 +103,16 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
 
 /// The macOS profile, with stand-ins for what each run makes anew.
 fn show_profile(context: &Context, as_json: bool) -> anyhow::Result<ExitCode> {
-    let mut plan = context.plan(Vec::new());
-    plan.assign(Backend::Seatbelt, &context.policy);
-    plan.network.unix_sockets = context.policy.network.options.granted_sockets();
-    plan.settle_in(&context.state_dir.join("tmp/SESSION"));
+    let given = Provisions {
+        task: context.task(&[]),
+        store: context.store(),
+        overlays: Vec::new(),
+        gateway: Default::default(),
+        scratch: Some(context.state_dir.join("tmp/SESSION")),
+        in_cgroup: false,
+        open_files: None,
+    };
+    let (plan, _) = Plan::new(&context.policy, Role::Run, Backend::Seatbelt, &given)?;
     let particulars = Particulars {
         tag: "cordon-SESSION".to_owned(),
         proxy_port: PROXY_PORT,

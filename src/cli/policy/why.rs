@@ -102,7 +102,10 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
             (Question::Tool(name, input), flags)
         }
     };
-    let context = Context::load(&PolicyFlags::join([outer, args.flags, inner]))?;
+    let context = Context::load(
+        &PolicyFlags::join([outer, args.flags, inner]),
+        cordon_supervisor::context::places()?,
+    )?;
     for notice in &context.notices {
         say!("{notice}");
     }
@@ -164,7 +167,7 @@ impl Question {
         let policy = &context.policy;
         Ok(match self {
             Self::File(access, path) => {
-                let view = view.get_or_init(|| context.plan(Vec::new()).view);
+                let view = view.get_or_init(|| context.view());
                 let (path, verdict) = context.decide_path(view, *access, &absolute(path, context));
                 let decision = if verdict.allowed {
                     Decision::Allow

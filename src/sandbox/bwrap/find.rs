@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cordon_policy::Policy;
+use cordon_policy::{Environment, Policy};
 use cordon_protocol::broker::Failure;
 use cordon_text::printable;
 
@@ -12,8 +12,11 @@ use crate::remedy;
 /// These come before `PATH`, on which a tool may have put some project's folder.
 const SYSTEM: [&str; 3] = ["/usr/bin", "/usr/local/bin", "/run/current-system/sw/bin"];
 
-pub fn find(policy: &Policy) -> Result<PathBuf, Failure> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
+pub fn find(policy: &Policy, env: &Environment) -> Result<PathBuf, Failure> {
+    let path = env
+        .get(std::ffi::OsStr::new("PATH"))
+        .cloned()
+        .unwrap_or_default();
     let folders = SYSTEM
         .map(PathBuf::from)
         .into_iter()

@@ -23,7 +23,7 @@ use super::failure::Step;
 use super::native::layout::{self, Mount, Mounts, Source};
 use super::native::mounts::locate;
 use super::native::survey::Survey;
-use super::{Plan, scratch};
+use super::plan::{Plan, TEMPORARY};
 use cordon_broker::Inode;
 use cordon_policy::Backing;
 use cordon_protocol::broker::Failure;
@@ -185,7 +185,7 @@ impl Line {
     fn temporary(&mut self, path: &Path, plan: &Plan) {
         match plan.scratch.as_ref().filter(|_| path == Path::new("/tmp")) {
             Some(shared) => {
-                let shared = Path::new(shared).join(scratch::TEMPORARY);
+                let shared = Path::new(shared).join(TEMPORARY);
                 self.command.arg("--bind").arg(shared)
             }
             None => {

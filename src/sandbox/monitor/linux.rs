@@ -15,11 +15,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::WaitOptions;
 
-use super::stage::{self, Brief, Errand};
-use super::{Charge, Config};
+use super::stage::{Brief, Errand};
 use crate::failure::Step;
 use crate::native::{probe, survey};
-use crate::process::unless_gone;
+use crate::wire::{self, Assignment, Charge, Config, unless_gone};
 use crate::{bwrap, remedy};
 
 pub fn probe(config: &Config) -> Result<(), Failure> {
@@ -49,7 +48,7 @@ pub fn watch_over(
 ) -> Result<Option<Report>, Failure> {
     let reaper = Some(rustix::process::getpid());
     rustix::process::set_child_subreaper(reaper).step("adopting orphans")?;
-    let survey = survey::take(&mut charge.plan.view)?;
+    let survey = charge.plan.survey(survey::take)?;
     let (command, inherited, expected) = match &charge.config.builder {
         Some(builder) => bwrap::for_plan(builder, &charge.plan, &survey, &charge.stdio)?,
         None => {
@@ -58,7 +57,7 @@ pub fn watch_over(
         }
     };
     let (mut child, channel) = spawn(command, inherited)?;
-    let (header, journal) = charge.journal;
+    let Assignment { task, journal } = charge.assignment;
     let brief = Errand::Run(Box::new(Brief {
         plan: charge.plan,
         survey,
@@ -66,12 +65,11 @@ pub fn watch_over(
         sibling: charge.config.sibling,
     }));
     let own = [supervisor.as_fd(), charge.names_lock.as_fd()].into_iter();
-    let streams = charge.stdio.iter().chain(&charge.gateway).map(AsFd::as_fd);
-    let files: Vec<_> = own.chain(streams).collect();
-    let journal_files: Vec<_> = journal.iter().map(AsFd::as_fd).collect();
-    let sent = channel.send(&brief, &files);
-    let has_begun = sent
-        .and_then(|()| channel.send(&header, &journal_files))
+    let files: Vec<_> = own.chain(charge.gateway.iter().map(AsFd::as_fd)).collect();
+    let stdio = charge.stdio.each_ref().map(AsFd::as_fd);
+    let has_begun = channel
+        .send(&brief, &files)
+        .and_then(|()| Assignment::send(&channel, &task, stdio, (&journal.0, &journal.1)))
         .is_ok()
         && matches!(channel.receive::<()>(), Ok(Some(_)));
     // The command's readers and writers must see it close its streams, and the gateway its socket.
@@ -99,7 +97,7 @@ fn spawn(mut command: Command, inherited: Vec<OwnedFd>) -> Result<(Child, Channe
         .as_fd()
         .try_clone_to_owned()
         .step("making a socket pair")?;
-    command.arg(OsStr::from_bytes(stage::ARGUMENT.to_bytes()));
+    command.arg(OsStr::from_bytes(wire::STAGE.to_bytes()));
     command
         .stdin(inside)
         .stdout(Stdio::null())

@@ -14,23 +14,24 @@ use cordon_sys::seccomp::Listener;
 use cordon_sys::{self as sys, signal::Signals};
 use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::Mode;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, WaitOptions};
 
 use super::filter::{self, Condition};
 use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
-use super::namespaces;
-use super::stage::Inherited;
-use crate::Plan;
+use super::{inherited, namespaces};
 use crate::failure::Step;
+use crate::{Plan, Role, Task};
 
 /// How far apart the broker's and the supervisor's copies of one signal may arrive.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 pub struct Command {
     first: Pid,
-    /// It has a process group of its own, apart from the supervisor's and the broker's.
+    /// It is a live session's. So it has a process group of its own, apart from the supervisor's
+    /// and the broker's, and its sandbox lasts until the last of its processes ends.
     detached: bool,
     watch: Watch,
     /// How the first process ended.
@@ -80,15 +81,16 @@ pub fn filter(plan: &Plan, abi: Option<Abi>) -> Result<Vec<sock_filter>, Failure
 impl Command {
     pub fn start(
         plan: &Plan,
+        task: Task,
         program: Vec<sock_filter>,
         mut domain: Option<Domain>,
-        inherited: Inherited,
-        detached: bool,
+        umask: Mode,
     ) -> Result<Started, Failure> {
-        let rlimits = Rlimits::of(plan);
+        let (rlimits, open_files) = (Rlimits::of(plan), plan.open_files);
+        let detached = plan.role == Role::Commands;
         let (ours, theirs) = Channel::pair().step("making a socket pair")?;
         let mut confine = move || {
-            inherited.restore().step("restoring limits")?;
+            inherited::restore(umask, open_files).step("restoring limits")?;
             let is_brokered = domain.take().map(Domain::enter).transpose()?.is_some();
             rustix::thread::set_no_new_privs(true)
                 .and_then(|()| namespaces::drop_all())
@@ -112,13 +114,13 @@ impl Command {
                 .and(Err(Errno::PERM.into())),
         };
 
-        let (name, arguments) = plan
+        let (name, arguments) = task
             .argv
             .split_first()
             .ok_or("none was given")
             .step("starting the command")?;
         let mut command = std::process::Command::new(name);
-        command.args(arguments).env_clear().envs(&plan.env);
+        command.args(arguments).env_clear().envs(&task.env);
         if detached {
             command.process_group(0);
         }
@@ -148,29 +150,9 @@ impl Command {
         Ok(Started::Running(Box::new(command), listener))
     }
 
-    /// Reaps orphans and passes on signals until the first process ends.
+    /// Reaps orphans and passes on signals until the sandbox is to end.
     pub fn attend(&mut self, supervisor: &Channel, signals: &Signals) -> io::Result<Exit> {
-        self.attend_until(supervisor, signals, |_| Ok(true))
-    }
-
-    /// As [`Self::attend`], until the last process ends. Reports it if that is not the first.
-    pub fn attend_all(&mut self, supervisor: &Channel, signals: &Signals) -> io::Result<Exit> {
-        let mut reported = false;
-        self.attend_until(supervisor, signals, |exit| {
-            if !std::mem::replace(&mut reported, true) {
-                supervisor.send(&Report::Outlived(exit), &[])?;
-            }
-            Ok(false)
-        })
-    }
-
-    /// `is_enough` is asked while others outlive the first process.
-    fn attend_until(
-        &mut self,
-        supervisor: &Channel,
-        signals: &Signals,
-        mut is_enough: impl FnMut(Exit) -> io::Result<bool>,
-    ) -> io::Result<Exit> {
+        let mut is_outlived = false;
         // The broker is in the supervisor's process group. So a signal from outside that reaches
         // it went to that whole group, and the supervisor's copy must not be delivered again.
         let mut sent_to_group: HashMap<i32, Instant> = HashMap::new();
@@ -190,10 +172,12 @@ impl Command {
                 }
             }
             let any_left = self.reap(supervisor)?;
-            if let Some(exit) = self.exit.map(|exit| self.watch.status(exit))
-                && (!any_left || is_enough(exit)?)
-            {
-                return Ok(exit);
+            if let Some(exit) = self.exit.map(|exit| self.watch.status(exit)) {
+                if !(any_left && self.detached) {
+                    return Ok(exit);
+                } else if !std::mem::replace(&mut is_outlived, true) {
+                    supervisor.send(&Report::Outlived(exit), &[])?;
+                }
             }
             if !sources[1].revents().is_empty() {
                 // The supervisor is gone, or wants the sandbox ended.

@@ -1,83 +1,259 @@
-//! The first process of a sandbox for one command: it builds the walls, starts the command, and is
-//! its broker.
+//! A sandbox's first process: it builds the walls, starts the command, and is its broker.
 //!
-//! The survey comes before the mounts, which hide what it looks for. `stage` has the steps that
-//! follow.
+//! The order of the steps matters:
+//!
+//! - The survey comes before the mounts, which hide what it looks for.
+//! - Landlock comes after the mounts, since a domain forbids mounting.
+//! - The broker enters its domain and drops its capabilities before it forks, so that the
+//!   command's domain nests inside its own.
+//! - Its threads start last: they inherit all of that, and a fork must find none.
+//!
+//! A zygote's children and a monitor's join these steps at [`Stage`].
 
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use cordon_broker::{Aliases, Broker, Host, Inward, Stdio, Uplink};
 use cordon_policy::Backend;
 use cordon_protocol::Channel;
-use cordon_protocol::broker::{FORWARDED, Failure, Report};
+use cordon_protocol::broker::{Failure, Report};
+use cordon_protocol::net::Sockets;
 use cordon_sys::{self as sys, signal::Signals};
+use cordon_text::printable;
+use cordon_workspace::Journal;
+use cordon_workspace::git::guard::Guard;
+use libc::sock_filter;
+use rustix::fs::Mode;
 
-use super::landlock::Abi;
-use super::stage::{self, Inherited, Launch, Stage, Walls};
-use super::{filter, mounts, namespaces, network, probe};
+use super::command::{self, Command, Started};
+use super::landlock::{Abi, Domain};
+use super::mounts::{self, Private, Tree};
+use super::survey::{self, Survey};
+use super::{filter, inherited, namespaces, network, probe};
 use crate::failure::Step;
-use crate::process::{exactly, receive};
+use crate::wire::{self, Assignment};
+use crate::{Plan, Role, landlock};
 
 pub fn main() -> ExitCode {
-    serve(|supervisor| run(supervisor))
+    serve(|supervisor| {
+        let signals = wire::catch_signals()?;
+        let ((sockets, uplink, inward), abi) = arrive(supervisor)?;
+        filter::prepare();
+        let (plan, names_lock) = wire::receive_plan(supervisor)?;
+        let (assignment, streams) = Assignment::receive(supervisor)?;
+        let stdio = inherited::take_up(streams)?;
+        let (walls, tree) = Walls::build(plan, abi, &Private::new())?;
+        let stage = Stage::new(walls, tree.proc, names_lock, uplink)?;
+        stage.run(
+            supervisor,
+            &signals,
+            assignment,
+            stdio,
+            Some((sockets, inward)),
+        )
+    })
 }
 
 /// Runs `work` as the pid 1 that the supervisor has started, and reports how it ended.
 pub fn serve(work: impl FnOnce(&mut Arc<Channel>) -> Result<Report, Failure>) -> ExitCode {
     let mut channel = match sys::process::take_channel() {
         Ok(channel) if rustix::process::getpid().is_init() => Arc::new(Channel::from(channel)),
-        _ => {
-            eprintln!("cordon: this argument is for Cordon's own use");
-            return ExitCode::from(125);
-        }
+        _ => return wire::misused(),
     };
+    let _ = rustix::thread::set_name(c"sandbox-init");
     let last = work(&mut channel).unwrap_or_else(Report::Failed);
     let _ = channel.send(&last, &[]);
     // The end of pid 1 is the end of all that the command left running.
     ExitCode::SUCCESS
 }
 
-fn run(supervisor: &Arc<Channel>) -> Result<Report, Failure> {
-    let signals =
-        Signals::catch(&[&FORWARDED[..], &[libc::SIGCHLD]].concat()).step("catching signals")?;
-    let _ = rustix::thread::set_name(c"sandbox-init");
-    let ((for_gateway, uplink, inward), abi) = arrive(supervisor)?;
-    let stdio = stage::inspect_stdio()?;
-    filter::prepare();
-    let journal = receive(supervisor)?;
-    let (plan, descriptors) = receive(supervisor)?;
-    let [names_lock] = exactly(descriptors)?;
-
-    let (walls, tree) = Walls::build(plan, abi, Inherited::set_aside(), &Default::default())?;
-    let wants_inward = walls.plan.network.inward;
-    let stage = Stage::new(walls, tree.proc, names_lock, uplink)?;
-    let (mut command, broker) = match stage.launch(supervisor, &signals, stdio, journal, false)? {
-        Launch::Running(command, broker) => (command, broker),
-        Launch::Not(errno) => return Ok(Report::NotStarted(errno)),
-    };
-    if wants_inward {
-        inward.serve().step("starting the broker")?;
-    }
-    let for_gateway = for_gateway.into_list();
-    let sockets: Vec<_> = for_gateway.iter().map(AsFd::as_fd).collect();
-    supervisor
-        .send(&Report::Started, &sockets)
-        .step("reporting the start")?;
-    drop(for_gateway);
-    broker.start().step("starting the broker")?;
-    let exit = command.attend(supervisor, &signals);
-    exit.step("waiting for the command").map(Report::Ended)
-}
-
 /// Makes the namespaces and tries what the backend needs. Then it tells the supervisor, which may
 /// otherwise choose another. There is no Landlock for walls alone.
 pub fn arrive(supervisor: &Channel) -> Result<(network::Ends, Option<Abi>), Failure> {
-    let ((user, group, backend), _): ((_, _, Backend), _) = receive(supervisor)?;
+    let ((user, group, backend), _): ((_, _, Backend), _) = wire::receive(supervisor)?;
     namespaces::enter(user, group)?;
     mounts::probe()?;
     let network = network::raise()?;
     let abi = backend.has_a_broker().then(probe::broker).transpose()?;
     supervisor.send(&Report::Ready, &[]).step("reporting")?;
     Ok((network, abi))
+}
+
+/// Tells the supervisor to start the gateway on `sockets`.
+pub fn report_start(supervisor: &Channel, sockets: Sockets) -> Result<(), Failure> {
+    let sent = supervisor.send(&Report::Started, &wire::borrow(&sockets.into_list()));
+    sent.step("reporting the start")
+}
+
+/// What all commands under one policy have in common.
+pub struct Walls {
+    pub plan: Plan,
+    survey: Survey,
+    /// `None` where there is no broker.
+    pub abi: Option<Abi>,
+    filter: Vec<sock_filter>,
+    stand_in_device: u64,
+}
+
+impl Walls {
+    /// Turns this process's mount namespace into the sandbox's. `private` are temporary folders
+    /// that it takes over.
+    pub fn build(
+        mut plan: Plan,
+        abi: Option<Abi>,
+        private: &Private,
+    ) -> Result<(Self, Tree), Failure> {
+        let umask = inherited::set_aside();
+        let survey = plan.survey(survey::take);
+        let built = survey.and_then(|survey| Ok((mounts::build(&plan, &survey, private)?, survey)));
+        rustix::process::umask(umask);
+        let (tree, survey) = built?;
+        Ok((Self::around(plan, survey, abi, tree.stand_in_device)?, tree))
+    }
+
+    /// For mounts that stand already, or a backend that has none.
+    pub fn around(
+        plan: Plan,
+        survey: Survey,
+        abi: Option<Abi>,
+        stand_in_device: u64,
+    ) -> Result<Self, Failure> {
+        let filter = command::filter(&plan, abi)?;
+        Ok(Self {
+            plan,
+            survey,
+            abi,
+            filter,
+            stand_in_device,
+        })
+    }
+}
+
+/// All that can be done before the command is known.
+pub struct Stage {
+    walls: Walls,
+    proc: OwnedFd,
+    names_lock: OwnedFd,
+    uplink: Uplink,
+    umask: Mode,
+    host: Option<Host>,
+    /// The broker's and the command's.
+    domains: Option<(Abi, Domain, Domain)>,
+}
+
+impl Stage {
+    pub fn new(
+        walls: Walls,
+        proc: OwnedFd,
+        names_lock: OwnedFd,
+        uplink: Uplink,
+    ) -> Result<Self, Failure> {
+        let (plan, survey, umask) = (&walls.plan, &walls.survey, inherited::set_aside());
+        let domains = walls.abi.map(|abi| {
+            let own = Domain::for_broker(abi, &plan.view, &survey.writable)?;
+            Ok((abi, own, Domain::for_command(abi, plan, survey)?))
+        });
+        let (domains, host) = (domains.transpose()?, landlock::host(plan)?);
+        sys::process::forbid_inspection().step("shielding the broker")?;
+        match plan.backend.makes_namespaces() {
+            true => namespaces::keep_only_the_brokers(),
+            false => namespaces::drop_all(),
+        }
+        .step("dropping capabilities")?;
+        Ok(Self {
+            walls,
+            proc,
+            names_lock,
+            uplink,
+            umask,
+            host,
+            domains,
+        })
+    }
+
+    /// Starts the command and brokers for it, and returns the sandbox's last report. A sibling has
+    /// nothing `for_gateway`, which runs already.
+    pub fn run(
+        self,
+        supervisor: &Arc<Channel>,
+        signals: &Signals,
+        Assignment { task, journal }: Assignment,
+        stdio: Stdio,
+        for_gateway: Option<(Sockets, Inward)>,
+    ) -> Result<Report, Failure> {
+        let Walls {
+            plan,
+            survey,
+            filter,
+            stand_in_device,
+            ..
+        } = self.walls;
+        let (header, files) = journal;
+        let journal = Journal::new(&header, files).step("taking up the journal")?;
+        let domain = match self.domains {
+            Some((abi, mut own, mut commands)) => {
+                own.grant_changes(abi, journal.folder().step("taking up the journal")?)?;
+                own.grant_streams(abi, &stdio)?;
+                commands.grant_streams(abi, &stdio)?;
+                own.enter()?;
+                Some(commands)
+            }
+            None => inherited::reopen_input().map(|()| None)?,
+        };
+        let cwd = task.start_directory(&plan.view)?;
+        // The old one is on the host's mount.
+        rustix::process::chdir(cwd).step(format_args!("entering {}", printable(cwd)))?;
+
+        // The command missed what was sent to the group so far, so the supervisor's copies count.
+        while signals.take().is_some() {}
+        let (mut command, listener) = match Command::start(&plan, task, filter, domain, self.umask)?
+        {
+            Started::Running(command, listener) => (command, listener),
+            Started::Not(errno) => return Ok(Report::NotStarted(errno)),
+        };
+        // The command's readers and writers must see it close these.
+        rustix::stdio::dup2_stdin(&self.proc)
+            .and(rustix::stdio::dup2_stdout(&self.proc))
+            .step("closing stdio")?;
+        if plan.role == Role::Commands {
+            rustix::stdio::dup2_stderr(&self.proc).step("closing stdio")?;
+        }
+        if let Some((sockets, inward)) = for_gateway {
+            if plan.network.inward {
+                inward.serve().step("starting the broker")?;
+            }
+            report_start(supervisor, sockets)?;
+        }
+        if let Some(listener) = listener {
+            let plan = plan.into_terms();
+            let overlays = plan.overlays.into_iter();
+            let stand_ins = overlays.map(|overlay| PathBuf::from(overlay.path));
+            let broker = Broker {
+                uplink: self.uplink,
+                host: self.host,
+                unix_sockets: plan.network.unix_sockets,
+                view: plan.view,
+                reads: plan.reads,
+                limits: plan.limits,
+                listener,
+                supervisor: Arc::clone(supervisor),
+                proc: self.proc,
+                names_lock: self.names_lock,
+                stdio,
+                journal,
+                guard: Guard::new(&header),
+                aliases: Aliases::new(survey.hidden_inodes, survey.writable),
+                stand_ins: (stand_ins.collect(), stand_in_device),
+            };
+            broker.start().step("starting the broker")?;
+        } else {
+            // The gateway serves until the uplink closes, and recovery waits for the journal's
+            // lock. Both have to last as long as the sandbox.
+            std::mem::forget((self.uplink, journal));
+        }
+        let exit = command.attend(supervisor, signals);
+        exit.step("waiting for the command").map(Report::Ended)
+    }
 }

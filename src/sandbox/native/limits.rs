@@ -7,34 +7,20 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cordon_audit::Event;
-use cordon_broker::{
-    self as broker,
-    process_tree::{self, signal_all},
-};
+use cordon_broker::process_tree::{self, signal_all};
 use cordon_policy::{Backing, Limit, Limits};
 use cordon_protocol::Channel;
 use cordon_protocol::broker::{Exit, Report};
 use rustix::event::Timespec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::Plan;
+use crate::plan::{Plan, most_threads};
 
 const PERIOD: Duration = Duration::from_millis(20);
 /// The time that a command has to clean up when its time is over.
 const GRACE: Duration = Duration::from_secs(2);
 /// As for `timeout`.
 const TIMED_OUT: Exit = Exit::Code(124);
-
-/// The limit on processes as the kernel counts them: with this process's own threads.
-pub fn most_threads(plan: &Plan) -> Option<u64> {
-    let pool = if plan.backend.has_a_broker() {
-        broker::pool_size()
-    } else {
-        0
-    };
-    let own = 1 + pool + usize::from(plan.network.inward);
-    Some(plan.limits.processes.as_ref()?.value + own as u64)
-}
 
 /// The limits that fall to rlimits, as the kernel is told them.
 #[derive(Clone, Copy)]
@@ -54,7 +40,8 @@ impl Rlimits {
             .map(|limit| 2 * limit.bytes());
         Self {
             data: data.filter(|_| !plan.in_cgroup),
-            threads: most_threads(plan).filter(|_| !plan.in_cgroup),
+            threads: most_threads(&plan.limits, plan.backend, &plan.network)
+                .filter(|_| !plan.in_cgroup),
         }
     }
 

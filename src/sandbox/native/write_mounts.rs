@@ -1,18 +1,14 @@
 //! Write rules as mounts, for when there is no broker. They hold for what exists at the start.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use cordon_broker::Inode;
 use cordon_policy::{Access, Backing};
 use cordon_protocol::broker::Failure;
-use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
-use rustix::io::Errno;
+use rustix::fs::FileType;
 
 use super::survey::{self, Survey};
 use crate::Plan;
-use crate::failure::Step;
 
 /// Each path that gets a mount of its own, and whether that is writable. Parents sort first.
 pub type WriteMounts = BTreeMap<PathBuf, bool>;
@@ -48,27 +44,4 @@ pub fn lay_out(plan: &Plan, survey: &Survey) -> Result<WriteMounts, Failure> {
     let pins: Vec<_> = pins.map(|dir| (dir.to_owned(), true)).collect();
     write_mounts.extend(pins);
     Ok(write_mounts)
-}
-
-/// A file that is standard input lies on the host's mount, where `/dev/stdin` would open it for
-/// writing. This opens it again on the sandbox's.
-pub fn reopen_input() -> Result<(), Failure> {
-    let input = rustix::stdio::stdin();
-    let reopen = || {
-        let stat = rustix::fs::fstat(input)?;
-        let is_named_file =
-            FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile && stat.st_nlink > 0;
-        if !is_named_file || rustix::fs::fcntl_getfl(input)? & OFlags::ACCMODE != OFlags::RDONLY {
-            return Ok(());
-        }
-        let path =
-            rustix::fs::readlink(format!("/proc/self/fd/{}", input.as_raw_fd()), Vec::new())?;
-        let file = rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
-        if Inode::of(&rustix::fs::fstat(&file)?) != Inode::of(&stat) {
-            return Err(Errno::NOENT);
-        }
-        rustix::fs::seek(&file, SeekFrom::Start(rustix::fs::tell(input)?))?;
-        rustix::stdio::dup2_stdin(file)
-    };
-    reopen().step("standard input is a file that the sandbox does not show; use a pipe")
 }

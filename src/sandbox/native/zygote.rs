@@ -19,19 +19,16 @@ use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, WaitOptions};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::init;
+use super::inherited;
+use super::init::{self, Stage, Walls};
 use super::landlock::Abi;
 use super::mounts::{Private, Tree};
-use super::stage::{self, Inherited, Launch, Stage, Walls};
 use crate::Plan;
 use crate::failure::{Needs, Step};
-use crate::process::{exactly, receive};
-use crate::siblings::{Request, Task};
+use crate::wire::{self, Assignment, Request};
 
 struct Zygote {
     built: Built,
-    abi: Option<Abi>,
-    inherited: Inherited,
     /// The host's mounts, from which each policy's are built.
     pristine: OwnedFd,
     own_pids: OwnedFd,
@@ -62,22 +59,14 @@ pub fn main() -> ExitCode {
 
 impl Zygote {
     fn open(supervisor: &Channel) -> Result<Self, Failure> {
-        let _ = rustix::thread::set_name(c"sandbox-init");
         leave_the_terminal().step("leaving the terminal")?;
         let ((for_gateway, uplink, inward), abi) = init::arrive(supervisor)?;
-        let inherited = Inherited::set_aside();
         let (pristine, own_pids) = (own_namespace("mnt")?, own_namespace("pid")?);
-        let (plan, descriptors) = receive(supervisor)?;
-        let [names_lock] = exactly(descriptors)?;
-        let built = Built::new(plan, abi, inherited, &Private::new())?;
-        let for_gateway = for_gateway.into_list();
-        let sockets: Vec<_> = for_gateway.iter().map(AsFd::as_fd).collect();
-        let reported = supervisor.send(&Report::Started, &sockets);
-        reported.step("reporting the start")?;
+        let (plan, names_lock) = wire::receive_plan(supervisor)?;
+        let built = Built::new(plan, abi, &Private::new())?;
+        init::report_start(supervisor, for_gateway)?;
         Ok(Self {
             built,
-            abi,
-            inherited,
             pristine,
             own_pids,
             names_lock,
@@ -107,13 +96,13 @@ impl Zygote {
             if !has_request {
                 continue;
             }
-            match receive(supervisor)? {
+            match wire::receive(supervisor)? {
                 (Request::Rebuild(plan), _) => {
                     let report = self.rebuild(*plan)?;
                     supervisor.send(&report, &[]).step("reporting")?;
                 }
                 (Request::Fork(id), descriptors) => {
-                    let [channel, gateway] = exactly(descriptors)?;
+                    let [channel, gateway] = wire::exactly(descriptors)?;
                     let channel = Channel::from(channel);
                     match sys::process::fork_as_init(self.own_pids.as_fd()) {
                         Ok(Forked::Child) => return Ok((channel, Uplink::new(gateway, Some(id)))),
@@ -135,7 +124,7 @@ impl Zygote {
             .step("keeping the temporary folders")
             .and_then(|private| {
                 enter_mounts(&self.pristine)?;
-                Built::new(plan, self.abi, self.inherited, &private)
+                Built::new(plan, self.built.walls.abi, &private)
             });
         match built {
             Ok(built) => {
@@ -157,16 +146,11 @@ impl Zygote {
 }
 
 impl Built {
-    fn new(
-        plan: Plan,
-        abi: Option<Abi>,
-        inherited: Inherited,
-        private: &Private,
-    ) -> Result<Self, Failure> {
+    fn new(plan: Plan, abi: Option<Abi>, private: &Private) -> Result<Self, Failure> {
         sys::process::unshare(UnshareFlags::NEWNS)
             .needs_namespaces("cannot create a mount namespace")?;
         let namespace = own_namespace("mnt")?;
-        let (walls, tree) = Walls::build(plan, abi, inherited, private)?;
+        let (walls, tree) = Walls::build(plan, abi, private)?;
         Ok(Self {
             walls,
             tree,
@@ -176,23 +160,18 @@ impl Built {
 }
 
 /// Waits for a command, and brokers for it until the last of its processes has ended.
-fn run(mut stage: Stage, supervisor: &Arc<Channel>, signals: &Signals) -> Result<Report, Failure> {
+fn run(stage: Stage, supervisor: &Arc<Channel>, signals: &Signals) -> Result<Report, Failure> {
     let pidfd = rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty());
     let reported = supervisor.send(&Report::Ready, &[pidfd.step("opening a pidfd")?.as_fd()]);
     reported.step("reporting")?;
-    let journal = receive(supervisor)?;
-    let (Task { argv, env, cwd }, streams) = receive(supervisor)?;
-    stage::take_up(exactly(streams)?)?;
-    let plan = &mut stage.walls.plan;
-    (plan.argv, plan.env, plan.cwd) = (argv, env, cwd);
-    let stdio = stage::inspect_stdio()?;
-    let (mut command, broker) = match stage.launch(supervisor, signals, stdio, journal, true)? {
-        Launch::Running(command, broker) => (command, broker),
-        Launch::Not(errno) => return Ok(Report::NotStarted(errno)),
-    };
-    broker.start().step("starting the broker")?;
-    let exit = command.attend_all(supervisor, signals);
-    exit.step("waiting for the command").map(Report::Ended)
+    let (assignment, streams) = Assignment::receive(supervisor)?;
+    stage.run(
+        supervisor,
+        signals,
+        assignment,
+        inherited::take_up(streams)?,
+        None,
+    )
 }
 
 /// No command of a live session gets the supervisor's terminal, or signals that are typed there.

@@ -27,8 +27,9 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::{Particulars, Profile, violation};
 use crate::failure::Step;
-use crate::monitor::{Charge, Config, free_sockets};
-use crate::{Plan, remedy};
+use crate::monitor::sockets::free_sockets;
+use crate::wire::{Charge, Config, borrow};
+use crate::{Plan, Task, remedy};
 
 /// Both are on the sealed system volume.
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
@@ -72,15 +73,16 @@ pub fn watch_over(
     supervisor: &Channel,
     signals: &Signals,
 ) -> Result<Option<Report>, Failure> {
-    let (mut plan, is_sibling) = (charge.plan, charge.config.sibling.is_some());
-    plan.start_directory()?;
-    if let Err(errno) = find_program(&plan) {
+    let (plan, mut task) = (charge.plan, charge.assignment.task);
+    let is_sibling = charge.config.sibling.is_some();
+    task.start_directory(&plan.view)?;
+    if let Err(errno) = find_program(&task) {
         return Ok(Some(Report::NotStarted(errno)));
     }
     let (sockets, _control, _inward) = free_sockets(true).step("making the gateway's sockets")?;
     let proxy = rustix::net::getsockname(&sockets.proxy).and_then(SocketAddr::try_from);
     let proxy = proxy.step("making the gateway's sockets")?;
-    plan.replace_in_env(
+    task.replace_in_env(
         &format!("127.0.0.1:{PROXY_PORT}"),
         proxy.to_string().as_bytes(),
     );
@@ -129,13 +131,12 @@ pub fn watch_over(
                     .step("joining the gateway")?;
             }
             while signals.take().is_some() {}
-            let first = start(plan, &particulars, charge.stdio, is_sibling)
+            let first = start(plan, &task, &particulars, charge.stdio, is_sibling)
                 .step("starting sandbox-exec")?;
             let sockets = sockets.into_list();
             if !is_sibling {
-                let sockets: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
                 supervisor
-                    .send(&Report::Started, &sockets)
+                    .send(&Report::Started, &borrow(&sockets))
                     .step("reporting the start")?;
             }
             let mut attendant = Attendant {
@@ -164,9 +165,9 @@ pub fn watch_over(
 }
 
 /// `sandbox-exec` has one status for every failure, so the usual two are told apart beforehand.
-fn find_program(plan: &Plan) -> Result<(), i32> {
-    let name = Path::new(plan.argv.first().ok_or(libc::ENOENT)?);
-    let path = plan.env.get(&OsString::from("PATH"));
+fn find_program(task: &Task) -> Result<(), i32> {
+    let name = Path::new(task.argv.first().ok_or(libc::ENOENT)?);
+    let path = task.env.get(&OsString::from("PATH"));
     let folders = match name.as_os_str().as_encoded_bytes().contains(&b'/') {
         true => vec![PathBuf::new()],
         false => std::env::split_paths(path.map_or("/usr/bin:/bin".as_ref(), OsString::as_os_str))
@@ -174,7 +175,7 @@ fn find_program(plan: &Plan) -> Result<(), i32> {
     };
     let files = folders
         .iter()
-        .map(|folder| Path::new(&plan.cwd).join(folder).join(name));
+        .map(|folder| Path::new(&task.cwd).join(folder).join(name));
     let mut files = files.filter(|file| file.exists()).peekable();
     files.peek().ok_or(libc::ENOENT)?;
     let runs = |file: PathBuf| {
@@ -197,6 +198,7 @@ fn open_log(tag: &str) -> io::Result<Child> {
 
 fn start(
     plan: &Plan,
+    task: &Task,
     particulars: &Particulars,
     stdio: [OwnedFd; 3],
     detached: bool,
@@ -210,10 +212,10 @@ fn start(
         command.arg("-D").arg(definition);
     }
     let [input, output, error] = stdio;
-    command.arg("--").args(&plan.argv).current_dir(&plan.cwd);
+    command.arg("--").args(&task.argv).current_dir(&task.cwd);
     command
         .env_clear()
-        .envs(&plan.env)
+        .envs(&task.env)
         .stdin(input)
         .stdout(output)
         .stderr(error);

@@ -199,7 +199,7 @@ impl UnconfinedCommand {
             live.agent_context()
                 .into_iter()
                 .chain([context])
-                .map(|c| c.plan(Vec::new()).view)
+                .map(|c| c.view())
                 .collect(),
         );
         let mut env = context.policy.env.apply(&context.env);

@@ -18,7 +18,7 @@ use cordon_protocol::agent::{Link, Objection, Options, Setup};
 use cordon_settings::{self as settings, Places};
 use endpoint::Endpoint;
 
-use super::agent::{Agent, fixed, make_folder};
+use super::agent::{Adapter, Agent, fixed, make_folder};
 use super::{Context, Live};
 pub use endpoint::require_key;
 pub use servers::{Reach, Server};
@@ -40,32 +40,41 @@ pub struct BuiltIn {
     pub judgements: Mutex<HashMap<u64, Sender<Ending>>>,
 }
 
-/// Takes the key back from `agent`.
-pub(super) fn prepare(agent: &mut Agent, context: &Context, session: &Path) -> anyhow::Result<()> {
-    let shared = session.join("shared");
-    make_folder(&shared)?;
-    // File tools are `cordon-agent`, run as commands.
-    let binary = fixed(
-        Effect::AllowRead,
-        Path::new(&agent.argv[0]),
-        "Cordon's binary",
-    );
-    agent.own_rules.push(binary.clone());
-    agent.shared_rules.extend([
-        binary,
-        fixed(Effect::AllowRead, &shared, "the agent's saved output"),
-    ]);
-    agent.built_in = Some(BuiltIn {
-        endpoint: Endpoint::take_from(&mut agent.variables)?,
-        servers: servers::declared(context, agent)?,
-        shared,
-        last_saved: AtomicU64::new(0),
-        has_left_plan: AtomicBool::new(false),
-        welcome: Mutex::default(),
-        objections: Mutex::default(),
-        judgements: Mutex::default(),
-    });
-    Ok(())
+/// The confined half of `cordon agent`.
+pub struct Loop;
+
+impl Adapter for Loop {
+    fn delegates_commands(&self) -> bool {
+        true
+    }
+
+    /// Takes the key back from `agent`.
+    fn prepare(&self, agent: &mut Agent, context: &Context, _: &Places) -> anyhow::Result<()> {
+        let shared = agent.folder.with_file_name("shared");
+        make_folder(&shared)?;
+        // File tools are `cordon-agent`, run as commands.
+        let binary = fixed(
+            Effect::AllowRead,
+            Path::new(&agent.argv[0]),
+            "Cordon's binary",
+        );
+        agent.own_rules.push(binary.clone());
+        agent.shared_rules.extend([
+            binary,
+            fixed(Effect::AllowRead, &shared, "the agent's saved output"),
+        ]);
+        agent.built_in = Some(BuiltIn {
+            endpoint: Endpoint::take_from(&mut agent.variables)?,
+            servers: servers::declared(context, agent)?,
+            shared,
+            last_saved: AtomicU64::new(0),
+            has_left_plan: AtomicBool::new(false),
+            welcome: Mutex::default(),
+            objections: Mutex::default(),
+            judgements: Mutex::default(),
+        });
+        Ok(())
+    }
 }
 
 impl BuiltIn {

@@ -13,11 +13,9 @@ use std::path::Path;
 
 use anyhow::Context as _;
 
-pub use settings::given_settings;
-
 use super::Context;
-use super::agent::{Agent, fixed, make_folder};
-use cordon_policy::{Effect, Pattern};
+use super::agent::{Adapter, Agent, fixed, make_folder};
+use cordon_policy::{Effect, Layer, Pattern, Rule};
 use cordon_settings::Places;
 
 /// The shim's names in the agent's folder. Claude Code takes only a shell that is named like bash.
@@ -54,17 +52,42 @@ pub fn position(argv: &[OsString]) -> Option<usize> {
     argv[..reach].iter().position(|word| is_claude(word))
 }
 
-pub(super) fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()> {
-    install_shim(agent)?;
-    share_temporary_folder(agent)?;
-    protect_program(agent, context);
-    let config = state::prepare(agent, context, places)?;
-    settings::prepare(agent, context, &config)?;
-    // Telemetry and updates go to hosts that no rule allows, and would only fill the log.
-    let quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
-    let value = context.variable(quiet).cloned().unwrap_or("1".into());
-    agent.variables.insert(quiet.into(), value);
-    Ok(())
+pub struct ClaudeCode;
+
+impl Adapter for ClaudeCode {
+    fn settings(&self, argv: &[OsString]) -> Option<OsString> {
+        settings::given_settings(&mut argv.to_vec())
+    }
+
+    fn has_login(&self) -> bool {
+        true
+    }
+
+    fn delegates_commands(&self) -> bool {
+        true
+    }
+
+    fn prepare(&self, agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()> {
+        install_shim(agent)?;
+        share_temporary_folder(agent)?;
+        protect_program(agent, context);
+        let config = state::prepare(agent, context, places)?;
+        settings::prepare(agent, context, &config)?;
+        // Telemetry and updates go to hosts that no rule allows, and would only fill the log.
+        let quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
+        let value = context.variable(quiet).cloned().unwrap_or("1".into());
+        agent.variables.insert(quiet.into(), value);
+        Ok(())
+    }
+
+    /// It asks by its mode, and for the rules in its own files.
+    fn asks_by_itself(&self, rule: &Rule) -> bool {
+        match rule.origin.layer {
+            Layer::Default => true,
+            Layer::Flag => false,
+            _ => rule.origin.file.ends_with(".json") && !rule.origin.file.contains("/policy.d/"),
+        }
+    }
 }
 
 fn install_shim(agent: &mut Agent) -> anyhow::Result<()> {

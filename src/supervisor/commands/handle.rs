@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use cordon_audit::Record;
 use cordon_protocol::broker::{Exit, Order};
-use cordon_sandbox::Sibling;
+use cordon_sandbox::Sandbox;
 use cordon_sys as sys;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
@@ -39,7 +39,7 @@ pub struct Running {
 #[derive(Clone)]
 pub enum Handle {
     /// Reaches a sandbox for as long as any of its processes lives.
-    Sandbox(Weak<Sibling>),
+    Sandbox(Weak<Sandbox>),
     /// A process group outside, until its leader is reaped and the number may be another's.
     Group(Arc<Mutex<Option<Pid>>>),
 }

@@ -18,13 +18,11 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 pub use environment::masked;
 pub use handle::{Finished, Handle, Running};
 
-use super::session::{command_event, names_lock, prepare_gateway};
+use super::session::{Label, Session};
 use super::{Context, backend, limits};
-use cordon_audit::{Event, Log};
 use cordon_gateway::{Gateway, Lobby};
 use cordon_policy::Backend;
-use cordon_protocol::net::Needs;
-use cordon_sandbox::{Chosen, Ordered, Plan, Scratch, Task, Zygote};
+use cordon_sandbox::{Plan, Prepared, Provisions, Role, Sandbox, Scratch, Siblings, Task};
 use environment::{Changes, Overrides};
 use running::Attendants;
 
@@ -39,84 +37,79 @@ pub struct Launch {
 }
 
 pub struct Commands {
-    log: Log,
+    session: Arc<Session>,
     /// `None` once closed.
     maker: Mutex<Option<Maker>>,
     gateway: RwLock<Gateway>,
     overrides: Overrides,
     attendants: Arc<Attendants>,
-    pub backend: Backend,
+    backend: Backend,
     /// Until the session is closed.
     scratch: Mutex<Option<Scratch>>,
 }
 
 struct Maker {
-    zygote: Zygote,
+    siblings: Siblings,
     lobby: Lobby,
-    /// The session's first plan, which has what the gateway put in.
-    first: Plan,
+    provisions: Provisions,
     /// The number of the next command, and its sandbox if that has been ordered.
-    next: (u64, Option<Ordered>),
+    next: (u64, Option<Sandbox>),
 }
 
 impl Commands {
-    pub fn open(context: &Context, log: &Log) -> anyhow::Result<Self> {
-        let names_lock = names_lock(context)?;
-        let chosen = backend::announce(context, log, Chosen::for_siblings(&context.policy)?);
-        let backend = chosen.backend();
-        backend::check_live(context, backend)?;
-        let mut plan = context.plan(Vec::new());
-        plan.assign(backend, &context.policy);
-        let mut gateway = prepare_gateway(context, log, &mut plan)?;
-        let scratch = backend::furnish(context, &mut plan, true)?;
-        limits::enforce(&mut plan, None, log)?;
-        let lobby = gateway.lobby();
-        let (zygote, sockets) = Zygote::open(chosen, &plan, names_lock.as_fd())?;
-        gateway.start(sockets, log)?;
-        context.log_survey(log);
-        // Each running command takes a dozen descriptors. Commands keep the limit that was.
+    pub fn open(context: &Context, session: &Arc<Session>) -> anyhow::Result<Self> {
+        let (prepared, task) = (Prepared::default(), context.task(&[]));
+        let mut setup = session.set_up(context, prepared, Role::Commands, task, Vec::new())?;
+        let (backend, lobby) = (setup.plan.backend, setup.gateway.lobby());
+        let (siblings, sockets) = Siblings::open(setup.sandbox, setup.plan, setup.names_lock)?;
+        setup.gateway.start(sockets, &session.log)?;
+        context.log_survey(&session.log);
+        // Each running command takes a dozen descriptors.
         let mut descriptors = getrlimit(Resource::Nofile);
         descriptors.current = descriptors.maximum;
         let _ = setrlimit(Resource::Nofile, descriptors);
-        let overrides = Overrides::between(context, &plan.env);
         let mut maker = Maker {
-            zygote,
+            siblings,
             lobby,
-            first: plan,
+            provisions: setup.provisions,
             next: (1, None),
         };
         maker.order_ahead();
         Ok(Self {
-            log: log.clone(),
+            session: Arc::clone(session),
             maker: Mutex::new(Some(maker)),
-            gateway: RwLock::new(gateway),
-            overrides,
-            attendants: Attendants::hearing(log),
+            gateway: RwLock::new(setup.gateway),
+            overrides: Overrides::between(context, &setup.task.env),
+            attendants: Attendants::hearing(session),
             backend,
-            scratch: Mutex::new(scratch),
+            scratch: Mutex::new(setup.scratch),
         })
     }
 
+    /// While it is held, [`Self::close`] waits.
+    pub(super) fn post(&self) -> running::Post {
+        self.attendants.post()
+    }
+
     pub fn start(&self, context: &Arc<Context>, launch: Launch) -> anyhow::Result<Running> {
-        // It is taken first, so that `close` waits for this command.
-        let post = self.attendants.post();
-        let (id, ordered) = lock(&self.maker).as_mut().context(ENDED)?.take()?;
+        let post = self.post();
+        let (id, sandbox) = lock(&self.maker).as_mut().context(ENDED)?.take()?;
+        let post = post.assign(id);
         let task = Task {
             env: self.overrides.apply(context, launch.env),
-            cwd: launch.cwd.clone().into(),
+            cwd: launch.cwd.into(),
             argv: launch.argv,
         };
-        let name = format!("{}.{id}", self.log.session());
-        let session = context.begin_session(&name, launch.label.clone(), self.backend)?;
-        let sandbox = ordered.wait()?;
-        self.log.record(Event {
-            command_id: Some(id),
-            command: Some(launch.label),
-            ..command_event(&[], &launch.cwd, self.backend)
-        });
-        let post = post.assign(id);
-        sandbox.start(&task, launch.stdio, &session)?;
-        let running = post.attend(sandbox, session, Arc::clone(context));
+        let journal = format!("{}.{id}", self.session.log.session());
+        let label = Label {
+            text: launch.label,
+            journal,
+            id: Some(id),
+        };
+        let stdio = launch.stdio.each_ref().map(AsFd::as_fd);
+        let command = self.session.start(context, sandbox, &task, stdio, label)?;
+        drop(launch.stdio);
+        let running = post.attend(command, Arc::clone(context));
         if let Some(maker) = &mut *lock(&self.maker) {
             maker.order_ahead();
         }
@@ -128,19 +121,19 @@ impl Commands {
     pub fn reload(&self, context: &Context) -> anyhow::Result<()> {
         let mut maker = lock(&self.maker);
         let maker = maker.as_mut().context(ENDED)?;
-        backend::check_live(context, self.backend)?;
-        let mut plan = context.plan(Vec::new());
-        plan.assign(self.backend, &context.policy);
-        plan.overlays = maker.first.overlays.clone();
-        if let Some(scratch) = &maker.first.scratch {
-            plan.settle_in(scratch.as_ref());
-        }
-        plan.network = Needs {
-            unix_sockets: context.policy.network.options.granted_sockets(),
-            ..maker.first.network.clone()
-        };
-        limits::enforce(&mut plan, None, &self.log)?;
-        maker.zygote.rebuild(&plan)?;
+        let (policy, backend, given) = (&context.policy, self.backend, &maker.provisions);
+        backend::check(policy, Role::Commands, backend)?;
+        let say = |line: &str| _ = self.session.say(line);
+        limits::enforce(
+            policy,
+            backend,
+            &given.gateway,
+            None,
+            &self.session.log,
+            say,
+        )?;
+        let (plan, _) = Plan::new(policy, Role::Commands, backend, given)?;
+        maker.siblings.rebuild(plan)?;
         maker.next.1 = None;
         maker.order_ahead();
         Ok(())
@@ -165,7 +158,7 @@ impl Commands {
 const ENDED: &str = "the session has ended";
 
 impl Maker {
-    fn take(&mut self) -> anyhow::Result<(u64, Ordered)> {
+    fn take(&mut self) -> anyhow::Result<(u64, Sandbox)> {
         let ordered = self.next.1.take().map_or_else(|| self.order(), Ok)?;
         self.next.0 += 1;
         Ok((self.next.0 - 1, ordered))
@@ -178,12 +171,12 @@ impl Maker {
         }
     }
 
-    fn order(&mut self) -> anyhow::Result<Ordered> {
-        Ok(self.zygote.fork(self.next.0, self.lobby.join()?)?)
+    fn order(&mut self) -> anyhow::Result<Sandbox> {
+        Ok(self.siblings.order(self.next.0, self.lobby.join()?)?)
     }
 }
 
 /// The data stays usable after a panic elsewhere: each change under a lock is a single step.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

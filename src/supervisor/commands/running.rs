@@ -1,20 +1,18 @@
-//! Attends one command of a live session: logs its reports, scrubs after it, and gives its result.
+//! Attends one command of a live session: collects its refusals, and gives its result.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use anyhow::{Context as _, anyhow};
-use cordon_audit::{Event, Log, Record};
+use anyhow::anyhow;
+use cordon_audit::Record;
 use cordon_policy::Decision;
-use cordon_protocol::broker::{Exit, Report};
-use cordon_sandbox::Sibling;
-use cordon_workspace::Session;
+use cordon_protocol::broker::Exit;
 
 use super::{Finished, Handle, Running, lock};
-use crate::session::with_remedy;
-use crate::{Context, Outcome, changes};
+use crate::context::Context;
+use crate::session::{Command, KILLED, Outcome, Session};
 
 /// A result holds no more. The log has them all.
 const MOST_REFUSALS: usize = 256;
@@ -23,7 +21,7 @@ type Caller = SyncSender<anyhow::Result<Finished>>;
 
 /// The threads that attend a session's commands.
 pub struct Attendants {
-    log: Log,
+    session: Arc<Session>,
     state: Mutex<State>,
     all_done: Condvar,
 }
@@ -43,14 +41,14 @@ pub struct Post {
 }
 
 impl Attendants {
-    pub fn hearing(log: &Log) -> Arc<Self> {
+    pub fn hearing(session: &Arc<Session>) -> Arc<Self> {
         let attendants = Arc::new(Self {
-            log: log.clone(),
+            session: Arc::clone(session),
             state: Mutex::default(),
             all_done: Condvar::new(),
         });
         let weak = Arc::downgrade(&attendants);
-        log.observe(move |record| {
+        session.log.observe(move |record| {
             if let (Some(id), Decision::Deny) = (record.command_id, record.decision)
                 && let Some(attendants) = weak.upgrade()
                 && let Some(refusals) = lock(&attendants.state).refusals.get_mut(&id)
@@ -89,62 +87,31 @@ impl Post {
         self
     }
 
-    pub fn attend(
-        self,
-        sandbox: Sibling,
-        session: Session,
-        context: Arc<Context>,
-    ) -> io::Result<Running> {
-        let sandbox = Arc::new(sandbox);
+    pub(super) fn attend(self, command: Command, context: Arc<Context>) -> io::Result<Running> {
         let (to_caller, result) = sync_channel(1);
         let running = Running {
             id: self.id.unwrap_or_default(),
-            handle: Handle::Sandbox(Arc::downgrade(&sandbox)),
+            handle: Handle::Sandbox(Arc::downgrade(&command.sandbox)),
             result,
         };
-        let attend = move || self.follow(sandbox, session, &context, to_caller);
-        std::thread::Builder::new().spawn(attend)?;
+        std::thread::Builder::new().spawn(move || self.see_out(command, &context, to_caller))?;
         Ok(running)
     }
 
-    fn follow(
-        &self,
-        sandbox: Arc<Sibling>,
-        mut session: Session,
-        context: &Context,
-        caller: Caller,
-    ) {
-        let log = &self.attendants.log;
-        let mut caller = Some(caller);
-        let outcome = loop {
-            match sandbox.report() {
-                Ok(Some(Report::Event(event))) => log.record(Event {
-                    command_id: self.id,
-                    ..with_remedy(context, *event)
-                }),
-                Ok(Some(Report::Outlived(exit))) => {
-                    let scrubbed = changes::scrub(log, &mut session, self.id);
-                    self.answer(caller.take(), scrubbed.map(|()| Outcome::Ended(exit)));
-                }
-                Ok(Some(report)) => match Outcome::of(report) {
-                    Some(outcome) => break outcome,
-                    None => continue,
-                },
-                // The broker is dead, and the kernel kills all that it brokered for.
-                Ok(None) | Err(_) => break Outcome::Ended(Exit::Signal(libc::SIGKILL)),
-            }
-        };
+    fn see_out(&self, mut command: Command, context: &Context, caller: Caller) {
+        let (session, mut caller) = (&self.attendants.session, Some(caller));
+        let outlived = |outcome| self.answer(caller.take(), outcome);
+        let outcome = command.follow(session, context, None, None, outlived);
         // With nothing on record there is nothing to scrub, and no need to wait for the kernel to
         // take the namespaces apart.
-        if let Outcome::Ended(exit @ Exit::Code(_)) = outcome
-            && session.is_blank()
+        if let Ok(Some(Outcome::Ended(exit @ Exit::Code(_)))) = outcome
+            && command.journal.is_blank()
         {
             self.answer(caller.take(), Ok(Outcome::Ended(exit)));
         }
-        let ended = sandbox.end().context("cannot end the sandbox");
-        drop(sandbox);
-        let scrubbed = ended.and_then(|()| changes::finish(log, session, self.id));
-        self.answer(caller, scrubbed.map(|()| outcome));
+        let outcome = command.finish(&session.log).and(outcome);
+        // When a broker dies, the kernel kills all that it brokered for.
+        self.answer(caller, outcome.map(|outcome| outcome.unwrap_or(KILLED)));
     }
 
     /// Gives the result if the caller has none yet. A failure is kept for the session's end too.

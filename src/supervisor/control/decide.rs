@@ -55,7 +55,7 @@ fn file(context: &Context, access: Access, path: PathBuf) -> RpcResult {
     if path.as_os_str().len() >= libc::PATH_MAX as usize {
         return Err(Fault::params("the path is too long"));
     }
-    let view = context.plan(Vec::new()).view;
+    let view = context.view();
     let (path, verdict) = context.decide_path(&view, access, &context.cwd.join(path));
     Ok(match verdict.allowed {
         true => answer(Decision::Allow, verdict.rule, None),

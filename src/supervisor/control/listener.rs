@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -15,6 +16,7 @@ use cordon_policy::{Decision, Rule};
 use cordon_protocol::control::{self, Fault, Role};
 use cordon_sys as sys;
 use cordon_text::printable;
+use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
 use super::{MOST_CLIENTS, Peer, connection};
@@ -41,15 +43,24 @@ impl Listener {
         listener.map(Self)
     }
 
-    /// From now on, whoever connects and passes the check has this role.
+    /// Until the session ends, whoever connects and passes the check has this role.
     pub fn serve(self, live: &Arc<Live>, role: Role) -> anyhow::Result<()> {
         let live = Arc::clone(live);
+        self.0.set_nonblocking(true)?;
         let accepting = thread::Builder::new().spawn(move || {
-            for stream in self.0.incoming() {
-                match stream {
-                    Ok(stream) => welcome(&live, stream, role),
+            loop {
+                let mut sources = [live.session.stopped(), self.0.as_fd()]
+                    .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+                if poll(&mut sources, None).is_ok() && !sources[0].revents().is_empty() {
+                    return;
+                }
+                match self.0.accept() {
+                    // On macOS it has the listener's mode.
+                    Ok((stream, _)) if stream.set_nonblocking(false).is_ok() => {
+                        welcome(&live, stream, role)
+                    }
                     // Out of descriptors or memory, until some command ends.
-                    Err(_) => thread::sleep(Duration::from_millis(10)),
+                    _ => thread::sleep(Duration::from_millis(10)),
                 }
             }
         });

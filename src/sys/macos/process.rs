@@ -21,6 +21,13 @@ pub fn own_binary() -> std::io::Result<PathBuf> {
     std::env::current_exe()
 }
 
+/// Keeps debuggers from this process. macOS still shows its first environment to the same user.
+pub fn forbid_inspection() -> Result<()> {
+    // SAFETY: this request uses none of the other arguments.
+    super::check(unsafe { libc::ptrace(libc::PT_DENY_ATTACH, 0, std::ptr::null_mut(), 0) })
+        .map(drop)
+}
+
 /// Keeps every inherited descriptor but stdio from the programs that this process starts.
 pub fn withhold_inherited() -> Result<()> {
     let open = std::fs::read_dir("/dev/fd").map_err(|error| super::errno_of(&error))?;
