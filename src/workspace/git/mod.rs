@@ -1,12 +1,14 @@
 //! What Cordon knows of git's files. It reads them itself, because running git in a repository
 //! runs whatever that repository has configured.
 
+pub mod address;
 pub mod config;
 pub mod content;
 pub mod guard;
 pub mod index;
 pub mod keys;
 pub mod layout;
+pub mod names;
 
 use std::ffi::OsStr;
 
