@@ -23,7 +23,8 @@ impl Request<'_> {
             return Ok(false);
         }
         let verdict = self.broker.view.write(&to.path);
-        if !verdict.git_control {
+        let is_private = self.broker.view.place_of(&to.path).is_some();
+        if !verdict.git_control && (!verdict.allowed || is_private) {
             return Ok(false);
         }
         self.permit_removal(from, &from.occupant()?.ok_or(Errno::NOENT)?)?;

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use cordon_policy::{Access, Rule, Verdict};
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Access, Decision, Rule, Verdict};
+use cordon_workspace::GIT_CONTROL;
 use cordon_workspace::git::guard::{Act, Guard};
 use rustix::fs::{FileType, Stat};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use super::object::{Entry, Object, Tie, kind_of};
 use super::request::Request;
@@ -53,6 +55,11 @@ impl Request<'_> {
         if !verdict.allowed && !is_on_the_way() && !self.is_excepted(verdict, change.act(), path) {
             return Err(self.refuse(Access::Write, path, verdict.rule));
         }
+        let arrival = match change {
+            Change::Arrive(kind) | Change::Move(kind) => Some(kind),
+            _ => None,
+        };
+        self.check_git_dir(change.act(), arrival, path)?;
         self.check_reserved(path)?;
         self.check_aliases(Access::Write, aliases)?;
         if let Change::Arrive(FileType::Symlink)
@@ -134,6 +141,29 @@ impl Request<'_> {
     /// Whether `act` may happen at `path` although `verdict` denies it.
     pub fn is_excepted(&self, verdict: Verdict<'_>, act: Act, path: &Path) -> bool {
         verdict.git_control && self.broker.guard.allows(act, path, &self.broker.journal)
+    }
+
+    /// Refuses what no git directory may contain. `arrival` is the type of what gets the name.
+    pub fn check_git_dir(&self, act: Act, arrival: Option<FileType>, path: &Path) -> Result<()> {
+        let broker = self.broker;
+        let Some(what) = broker.guard.forbids(act, arrival, path, &broker.journal) else {
+            return Ok(());
+        };
+        if broker.view.place_of(path).is_some() {
+            return Ok(());
+        }
+        self.report(Event {
+            path: Some(path.into()),
+            remedy: Some(format!(
+                "none, since it is {what}; make it outside Cordon if you want it"
+            )),
+            ..Event::new(
+                Kind::FsWrite,
+                Decision::Deny,
+                Rule::built_in(GIT_CONTROL, what),
+            )
+        });
+        Err(Errno::ACCESS)
     }
 
     /// Refuses the names under which vetted configuration waits to be installed.

@@ -169,6 +169,19 @@ fn permit_contents(request: &Request<'_>, from: &Entry, to: &Entry) -> Result<()
         Unlistable::Fail,
         |found| {
             let (old, new) = (from.path.join(found.relative), to.path.join(found.relative));
+            // What may not come into a git directory may still move with the one that it is in.
+            let (guard, journal) = (&request.broker.guard, &request.broker.journal);
+            let act = if found.kind == FileType::Directory {
+                Act::MakeDir
+            } else {
+                Act::Place
+            };
+            if guard
+                .forbids(Act::Place, Some(found.kind), &old, journal)
+                .is_none()
+            {
+                request.check_git_dir(act, Some(found.kind), &new)?;
+            }
             let (before, after) = (denial(&old, found.kind), denial(&new, found.kind));
             // Another repository's control files may move, and land where they stay protected.
             let arrival = if before.is_some_and(|before| before.git_control) {

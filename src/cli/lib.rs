@@ -85,6 +85,9 @@ enum Command {
 
 /// Runs the subcommand that the process's arguments name.
 pub fn main() -> ExitCode {
+    if let Some(status) = cordon_parser::serve(&cordon_workspace::git::FORMATS) {
+        return status;
+    }
     if let Some(result) = shim::run() {
         return status(result);
     }

@@ -56,7 +56,8 @@ pub fn timestamp((seconds, _): Time) -> String {
 
 /// Finishes the sessions whose supervisors died.
 pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
-    for ending in cordon_workspace::recover(state_dir) {
+    let host = supervisor::context::host_git(&std::env::vars_os().collect())?;
+    for ending in cordon_workspace::recover(state_dir, &host) {
         match ending {
             Ok(ending) if ending.quarantined.is_empty() && ending.failures.is_empty() => {}
             Ok(ending) => {

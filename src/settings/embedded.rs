@@ -30,15 +30,12 @@ fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
 mod tests {
     use super::*;
     use crate::{Flags, Places, build, source};
-    use cordon_workspace::Workspace;
+    use cordon_workspace::{HostGit, Workspace};
 
     #[test]
     fn every_embedded_policy_loads_without_a_finding() {
-        let workspace = Workspace {
-            root: "/home/u/w".into(),
-            git_dir: None,
-            common_dir: None,
-        };
+        let host = HostGit::new("/home/u".as_ref(), &Default::default());
+        let workspace = Workspace::plain("/home/u/w".as_ref(), &host);
         let places = Places::new("/home/u/w".into(), workspace, "/home/u".into());
         for name in names() {
             let flags = Flags {

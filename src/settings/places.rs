@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cordon_files::resolve;
 use cordon_policy::{Environment, Layer};
-use cordon_workspace::Workspace;
+use cordon_workspace::{HostGit, Workspace};
 use uzers::os::unix::UserExt;
 
 /// Variables that move something out of its usual place in the home directory. A name after a
@@ -82,11 +82,7 @@ impl Places {
     /// For judging a file that is meant for other machines and users.
     pub fn nowhere() -> Self {
         let root = PathBuf::from("/nonexistent/home/project");
-        let workspace = Workspace {
-            root: root.clone(),
-            git_dir: None,
-            common_dir: None,
-        };
+        let workspace = Workspace::plain(&root, &HostGit::new(&root, &Environment::new()));
         Self::new(root, workspace, "/nonexistent/home".into())
     }
 

@@ -15,7 +15,7 @@ use cordon_policy::{Access, Decision, Effect, Environment, Policy, Rule, View};
 use cordon_sandbox::{Role, Task};
 use cordon_settings::{self as settings, Document, Finding, Flags, Kind, Place, Places, Settings};
 use cordon_text::printable;
-use cordon_workspace::{Survey, Workspace};
+use cordon_workspace::{HostGit, Survey, Workspace};
 use serde_json::Value;
 
 /// Where WSL2 has the sockets on which it starts Windows programs.
@@ -55,7 +55,7 @@ impl Context {
             let rule = Rule::built_in("protected", "Cordon's binary");
             files.deny_too(Effect::DenyWrite, &binary, rule);
         }
-        for (path, rule) in places.workspace.protected(&places.home, &places.env) {
+        for (path, rule) in places.workspace.protected()? {
             files.deny_too(Effect::GitControl, &path, rule);
         }
 
@@ -65,7 +65,9 @@ impl Context {
             files.deny_too(Effect::DenyRead, &sockets, Rule::built_in("protected", why));
         }
 
-        let survey = places.workspace.survey(&places.state_dir, &places.home);
+        let survey = places.workspace.survey(&places.state_dir)?;
+        // The scrub starts another, if there is anything to scrub.
+        places.workspace.host.parser.release();
         for (path, rule) in survey.armed.iter().flat_map(|armed| &armed.protected) {
             files.deny_too(Effect::GitControl, path, rule.clone());
         }
@@ -212,8 +214,15 @@ pub fn places() -> anyhow::Result<Places> {
     let cwd = env::current_dir();
     let cwd = cwd.context("cannot find the current directory")?;
     let env = env::vars_os().collect();
-    let workspace = Workspace::discover(&cwd, &settings::home(&env).context(NO_HOME)?)?;
+    let host = host_git(&env)?;
+    // It starts while the settings are read.
+    host.parser.start();
+    let workspace = Workspace::discover(&cwd, &host)?;
     Places::from_environment(cwd, workspace, env).context(NO_HOME)
+}
+
+pub fn host_git(env: &Environment) -> anyhow::Result<HostGit> {
+    Ok(HostGit::new(&settings::home(env).context(NO_HOME)?, env))
 }
 
 /// `$XDG_STATE_HOME/cordon`, as a real path, for commands that need no policy. It need not exist.

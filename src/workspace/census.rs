@@ -6,8 +6,9 @@
 //! no program can forge. Nothing else is recorded, so such a session cannot be undone.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use super::git::names::is_dot_git;
 use super::journal::record::{Before, Recorded};
 use super::tree::{MAX_PATH, Tree};
 use super::{Intent, Journal};
@@ -25,7 +26,7 @@ pub fn take(tree: &mut Tree, journal: &Journal) -> io::Result<()> {
         let is_small = |node: super::state::Node| node.size <= super::git::config::MAX_SIZE;
         let is_hook = path.parent().is_some_and(|dir| dir.ends_with("hooks"));
         let gives_orders = is_hook && !path.as_os_str().as_encoded_bytes().ends_with(b".sample")
-            || super::git::content::is_control(path);
+            || super::git::marks::is_control(path);
         journal.before(
             match gives_orders && tree.state(path)?.is_some_and(is_small) {
                 true => Intent::Write(path),
@@ -79,9 +80,4 @@ fn control_files(tree: &mut Tree) -> (Vec<PathBuf>, Vec<PathBuf>) {
         }
     }
     (files, unknown)
-}
-
-fn is_dot_git(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.eq_ignore_ascii_case(".git"))
 }

@@ -10,58 +10,63 @@ use std::path::Path;
 
 use cordon_files::resolve;
 
-use super::git::config;
+use super::git::HostGit;
+use super::git::content::{Meaning, Role};
 use super::git::layout::{GitDir, dot_git_target};
+use super::git::names::Syntax;
 use super::{Doing, Error, Workspace};
 
 impl Workspace {
-    /// The repository that holds `start`, or else `start` alone. `home` is a real path.
-    pub fn discover(start: &Path, home: &Path) -> Result<Self, Error> {
+    /// The repository that holds `start`, or else `start` alone.
+    pub fn discover(start: &Path, host: &HostGit) -> Result<Self, Error> {
         let start = fs::canonicalize(start).doing("find", start)?;
         let origin = fs::metadata(&start).doing("inspect", &start)?;
         for dir in start.ancestors() {
             let (marker, found) = match fs::symlink_metadata(dir.join(".git")) {
-                Ok(marker) => (marker, Self::with_dot_git(dir)),
+                Ok(marker) => (marker, Self::with_dot_git(dir, host)),
                 Err(_) => match (GitDir::open(dir), fs::symlink_metadata(dir.join("HEAD"))) {
-                    (Some(bare), Ok(marker)) => (marker, Some(Self::verified(dir, bare))),
+                    (Some(bare), Ok(marker)) => (marker, Some(Self::verified(dir, bare, host))),
                     _ => continue,
                 },
             };
             // Git would search on past a broken `.git`. Then a command could gain the
             // repository around its own for the next run, by spoiling its `HEAD`.
             match found {
-                Some(found) if dir == start || may_widen_to(dir, &marker, &origin, home) => {
+                Some(found) if dir == start || may_widen_to(dir, &marker, &origin, &host.home) => {
                     return Ok(found);
                 }
                 _ => break,
             }
         }
-        Ok(Self::plain(&start))
+        Ok(Self::plain(&start, host))
     }
 
-    fn plain(root: &Path) -> Self {
+    /// A workspace that is no repository.
+    pub fn plain(root: &Path, host: &HostGit) -> Self {
         Self {
             root: root.to_owned(),
             git_dir: None,
             common_dir: None,
+            host: host.clone(),
         }
     }
 
-    fn with_dot_git(root: &Path) -> Option<Self> {
+    fn with_dot_git(root: &Path, host: &HostGit) -> Option<Self> {
         let git = GitDir::open(&dot_git_target(root)?)?;
-        Some(Self::verified(root, git))
+        Some(Self::verified(root, git, host))
     }
 
     /// Takes `git` for the directory of `root` if it lies inside, or names `root` in return.
-    fn verified(root: &Path, git: GitDir) -> Self {
+    fn verified(root: &Path, git: GitDir, host: &HostGit) -> Self {
         let inside = git.path.starts_with(root) && git.common.starts_with(root);
-        if !inside && !is_worktree_of(root, &git) && !is_submodule_of(root, &git) {
-            return Self::plain(root);
+        if !inside && !is_worktree_of(root, &git) && !is_submodule_of(root, &git, host) {
+            return Self::plain(root, host);
         }
         Self {
             root: root.to_owned(),
             git_dir: Some(git.path),
             common_dir: Some(git.common),
+            host: host.clone(),
         }
     }
 }
@@ -71,15 +76,19 @@ pub(super) fn is_worktree_of(root: &Path, git: &GitDir) -> bool {
     !git.path.starts_with(root) && git.linked_tree().is_some_and(|tree| tree == root)
 }
 
-pub(super) fn is_submodule_of(root: &Path, git: &GitDir) -> bool {
+pub(super) fn is_submodule_of(root: &Path, git: &GitDir, host: &HostGit) -> bool {
     // Sparse checkouts move the key to `config.worktree`.
-    let entries = ["config", "config.worktree"].map(|name| config::load(&git.path.join(name)));
-    let mut entries = entries.iter().flatten();
+    let files = ["config", "config.worktree"].into_iter();
+    let lines = files.flat_map(|name| host.inspect(Syntax::Config, &git.path.join(name)));
+    let mut trees = lines.flatten().filter_map(|line| match line.meaning {
+        Meaning::Path(Role::WorkTree { .. }, tree) => Some(tree),
+        _ => None,
+    });
     git.path == git.common
         && !root.starts_with(&git.path)
-        && entries
-            .rfind(|entry| entry.is("core", "worktree"))
-            .is_some_and(|entry| resolve(&git.path.join(entry.path())) == root)
+        && trees
+            .next_back()
+            .is_some_and(|tree| resolve(&git.path.join(tree)) == root)
 }
 
 /// Whether a repository at `dir` may stand for a start directory somewhere beneath it.

@@ -22,22 +22,25 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+pub use self::git::HostGit;
 pub use self::journal::{Header, Intent, Journal, Loss};
 pub use self::notable::why_notable;
-pub use self::protect::guarded;
+pub use self::protect::{GIT_CONTROL, guarded};
 pub use self::session::{Ending, Session, Start, recover};
 pub use self::survey::{Armed, Survey};
 pub use self::tree::Tree;
 use cordon_text::printable;
 
 /// The tree that a command may change. All paths are real.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Workspace {
     pub root: PathBuf,
     /// Lies outside `root` only where that directory itself names `root` as its working tree.
     pub git_dir: Option<PathBuf>,
     /// What the worktrees share. The same as `git_dir`, except in a linked worktree.
     pub common_dir: Option<PathBuf>,
+    /// How the user's own git would read it.
+    pub host: HostGit,
 }
 
 impl Workspace {

@@ -17,12 +17,12 @@ use std::time::{Duration, Instant};
 
 use super::history::{self, History, Outcome};
 use super::journal::record::{FORMAT, Header, Recorded, push_frame};
-use super::quarantine::{Item, Quarantine};
+use super::quarantine::Item;
 use super::scrub::scrub;
 use super::state::{self, Time};
 use super::tree::Tree;
 use super::undo::Obstacle;
-use super::{Doing, Error, Journal, Workspace, census, stored};
+use super::{Doing, Error, HostGit, Journal, Workspace, census, stored};
 
 const JOURNAL: &str = "journal";
 /// Paths that end in NUL, from the sessions that ended during this one. See `scrub::Scrubbed`.
@@ -51,6 +51,7 @@ pub struct Start<'a> {
 pub struct Session {
     header: Header,
     state_dir: PathBuf,
+    host: HostGit,
     dir: PathBuf,
     _lock: File,
     journal: File,
@@ -123,6 +124,7 @@ impl Session {
             empty: bytes.len() as u64,
             header,
             state_dir: start.state_dir.to_owned(),
+            host: workspace.host.clone(),
             dir,
             _lock: lock,
             tree,
@@ -167,7 +169,7 @@ impl Session {
             return Ok(Ending::default());
         };
         let ending = disarm(
-            &self.state_dir,
+            (&self.state_dir, &self.host),
             &self.dir,
             &recorded,
             &mut self.tree,
@@ -203,7 +205,7 @@ impl Session {
             return discard(&self.dir).map(|()| Ending::default());
         };
         conclude(
-            &self.state_dir,
+            (&self.state_dir, &self.host),
             &self.dir,
             &recorded,
             &mut self.tree,
@@ -214,17 +216,17 @@ impl Session {
 }
 
 /// Finishes every session whose supervisor died, in whichever workspace.
-pub fn recover(state_dir: &Path) -> Vec<Result<Ending, Error>> {
+pub fn recover(state_dir: &Path, host: &HostGit) -> Vec<Result<Ending, Error>> {
     match stored::entries(&state_dir.join("running")) {
         Ok(dirs) => dirs
             .iter()
-            .filter_map(|dir| recover_one(state_dir, dir).transpose())
+            .filter_map(|dir| recover_one(state_dir, host, dir).transpose())
             .collect(),
         Err(error) => vec![Err(error)],
     }
 }
 
-fn recover_one(state_dir: &Path, dir: &Path) -> Result<Option<Ending>, Error> {
+fn recover_one(state_dir: &Path, host: &HostGit, dir: &Path) -> Result<Option<Ending>, Error> {
     let Some(_lock) = File::open(dir)
         .ok()
         .filter(|lock| lock.try_lock().is_ok() && dir.exists())
@@ -257,7 +259,7 @@ fn recover_one(state_dir: &Path, dir: &Path) -> Result<Option<Ending>, Error> {
     }
     let mut tree = Tree::open(&recorded.header.trees);
     conclude(
-        state_dir,
+        (state_dir, host),
         dir,
         &recorded,
         &mut tree,
@@ -269,14 +271,14 @@ fn recover_one(state_dir: &Path, dir: &Path) -> Result<Option<Ending>, Error> {
 
 /// Each step can be done twice, so a kill in here is one more crash to recover from.
 fn conclude(
-    state_dir: &Path,
+    (state_dir, host): (&Path, &HostGit),
     dir: &Path,
     recorded: &Recorded,
     tree: &mut Tree,
     vouched: HashSet<PathBuf>,
     last_alive: Option<Time>,
 ) -> Result<Ending, Error> {
-    let ending = disarm(state_dir, dir, recorded, tree, vouched);
+    let ending = disarm((state_dir, host), dir, recorded, tree, vouched);
     if dir.join(census::MARKER).exists() {
         tree.relock();
         return discard(dir).map(|()| ending);
@@ -305,14 +307,13 @@ fn conclude(
 }
 
 fn disarm(
-    state_dir: &Path,
+    (state_dir, host): (&Path, &HostGit),
     dir: &Path,
     recorded: &Recorded,
     tree: &mut Tree,
     vouched: HashSet<PathBuf>,
 ) -> Ending {
     let header = &recorded.header;
-    let quarantine = Quarantine::new(&super::store_of(&header.root, state_dir));
     let suspects = fs::read(dir.join(SUSPECTS)).unwrap_or_default();
     let suspects = suspects
         .split(|&byte| byte == 0)
@@ -323,7 +324,7 @@ fn disarm(
         census::complete(recorded.to_mut(), tree);
         suspects.extend(header.trees.iter().cloned());
     }
-    let scrubbed = scrub(&recorded, dir, tree, &quarantine, &suspects, vouched);
+    let scrubbed = scrub(&recorded, dir, tree, (state_dir, host), &suspects, vouched);
     hand_over(dir, &scrubbed.suspects);
     Ending {
         session: header.session.clone(),

@@ -6,22 +6,20 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use cordon_files::{open_regular, read_regular};
 use cordon_policy::Rule;
 use serde::{Deserialize, Serialize};
 
-use super::Workspace;
-use super::git::config::MAX_SIZE;
-use super::git::keys::{Danger, Place};
+use super::git::content::{Meaning, Role};
 use super::git::layout::{GitDir, dot_git_target, is_head};
-use super::git::{content, index};
-use super::protect::{KEY, List};
+use super::git::paths::{Bounds, Route, Site};
+use super::protect::{GIT_CONTROL, List};
 use super::state::{Node, Time};
 use super::stored::{self, Format};
+use super::{Doing, Error, Workspace};
 
 pub(super) const FORMAT: Format = Format("cordon survey 1\n");
 
@@ -61,7 +59,7 @@ pub struct Armed {
 }
 
 impl Workspace {
-    pub fn survey(&self, state_dir: &Path, home: &Path) -> Survey {
+    pub fn survey(&self, state_dir: &Path) -> Result<Survey, Error> {
         let file = self.store(state_dir).join("survey");
         let index = self.git_dir.as_ref().map(|git_dir| git_dir.join("index"));
         let stamp = |path: &PathBuf| Some(Node::new(&rustix::fs::stat(path).ok()?).changed);
@@ -77,7 +75,7 @@ impl Workspace {
         if is_stale {
             let mut dirs: BTreeSet<_> = remembered.nested.drain(..).collect();
             if let Some(index) = index.filter(|_| remembered.stamps[0] != stamps[0]) {
-                self.in_index(&index, &mut dirs);
+                self.in_index(&index, &mut dirs).doing("read", &index)?;
             }
             self.walk(budget, &mut dirs);
             dirs.remove(&self.root);
@@ -91,10 +89,13 @@ impl Workspace {
         } else {
             &remembered.armed
         };
-        let armed: Vec<_> = suspects
-            .iter()
-            .filter_map(|dir| self.armed(dir, home))
-            .collect();
+        let mut armed = Vec::new();
+        for dir in suspects {
+            armed.extend(
+                self.armed(dir, state_dir)
+                    .doing("read git's files in", dir)?,
+            );
+        }
         let mut survey = Survey {
             nested: remembered.nested.clone(),
             armed,
@@ -105,23 +106,28 @@ impl Workspace {
             survey.remembered.armed = survey.armed.iter().map(|armed| armed.dir.clone()).collect();
             survey.save(&survey.remembered);
         }
-        survey
+        Ok(survey)
     }
 
-    fn in_index(&self, index: &Path, dirs: &mut BTreeSet<PathBuf>) {
-        let Ok(index) = open_regular(index) else {
-            return;
-        };
-        index::scan(index, |name, mode| {
-            if let Some(dir) = name
-                .strip_suffix(b"/HEAD")
-                .or((mode == index::GITLINK).then_some(name))
-            {
-                dirs.insert(self.root.join(OsStr::from_bytes(dir)));
-            }
-        });
+    fn in_index(&self, index: &Path, dirs: &mut BTreeSet<PathBuf>) -> io::Result<()> {
+        // A split index has most of its entries in a file beside it.
+        let beside = fs::read_dir(index.with_file_name(""))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let shared =
+            beside.filter(|entry| entry.file_name().as_bytes().starts_with(b"sharedindex."));
+        for file in shared.map(|entry| entry.path()).chain([index.to_owned()]) {
+            let names = self.host.index(&file)?.unwrap_or_default().repositories;
+            dirs.extend(
+                names
+                    .iter()
+                    .map(|name| self.root.join(OsStr::from_bytes(name))),
+            );
+        }
         // A crafted index can name anything. A path with `..` is dropped later, as not real.
         dirs.retain(|dir| dir.starts_with(&self.root));
+        Ok(())
     }
 
     fn walk(&self, mut budget: usize, dirs: &mut BTreeSet<PathBuf>) {
@@ -146,22 +152,26 @@ impl Workspace {
         }
     }
 
-    fn armed(&self, dir: &Path, home: &Path) -> Option<Armed> {
-        let inspect = |git_dir: &Path, is_embedded: bool| {
-            let git = GitDir::assume(git_dir)
-                .filter(|git| Some(&git.common) != self.common_dir.as_ref())?;
-            let place = Place {
-                git_dir: &git.path,
-                trees: std::slice::from_ref(&self.root),
+    fn armed(&self, dir: &Path, state_dir: &Path) -> io::Result<Option<Armed>> {
+        let embedded = is_embedded(dir).then(|| (dir.to_owned(), true));
+        let own = dot_git_target(dir).map(|git_dir| (git_dir, false));
+        for (git_dir, is_embedded) in embedded.into_iter().chain(own) {
+            if GitDir::assume(&git_dir).is_ok_and(|git| Some(git.common) == self.common_dir) {
+                continue;
+            }
+            let mut list = List::new(&self.host, dir);
+            let git = list.repository(&git_dir)?;
+            let unreadable = list.unreadable.take().map(|(file, why)| {
+                format!(
+                    "{}: {why}",
+                    cordon_text::printable(file.file_name().unwrap_or_default())
+                )
+            });
+            let why = match list.danger.take().or(unreadable) {
+                None => self.stray_work_tree(&git, state_dir)?,
+                why => why,
             };
-            let files = [git.common.join("config"), git.path.join("config.worktree")];
-            let texts = files
-                .iter()
-                .filter_map(|file| read_regular(file, MAX_SIZE).ok());
-            let mut risks = texts.flat_map(|text| content::in_config(&text, place));
-            let why = risks.find(|risk| risk.danger != Danger::Unknown)?.why;
-            let mut list = List::new(home, dir);
-            list.repository(&git);
+            let Some(why) = why else { continue };
             let mut protected = list.into_rules();
             if is_embedded || !dir.join(".git").is_dir() {
                 let path = if is_embedded {
@@ -169,7 +179,7 @@ impl Workspace {
                 } else {
                     dir.join(".git")
                 };
-                protected.push((path, Rule::built_in(KEY, "")));
+                protected.push((path, Rule::built_in(GIT_CONTROL, "")));
             }
             // A stranger's configuration must not get to say what else is unwritable.
             protected.retain(|(path, _)| {
@@ -178,15 +188,41 @@ impl Workspace {
             for (_, rule) in &mut protected {
                 rule.text = "a repository within the workspace that runs programs".to_owned();
             }
-            Some(Armed {
-                dir: dir.to_owned(),
+            let dir = dir.to_owned();
+            return Ok(Some(Armed {
+                dir,
                 why,
                 protected,
                 is_embedded,
-            })
+            }));
+        }
+        Ok(None)
+    }
+
+    /// Says so if a checkout in this repository would write where no submodule's does.
+    fn stray_work_tree(&self, git: &GitDir, state_dir: &Path) -> io::Result<Option<String>> {
+        let trees = std::slice::from_ref(&self.root);
+        let bounds = Bounds {
+            trees,
+            state_dir,
+            home: &self.host.home,
         };
-        let embedded = is_embedded(dir).then(|| inspect(dir, true)).flatten();
-        embedded.or_else(|| inspect(&dot_git_target(dir)?, false))
+        let site = Site {
+            holder: &git.common,
+            git_dir: &git.path,
+            base: &git.path,
+        };
+        let files = self.host.config([git.common.join("config")])?;
+        let mut lines = files.iter().flat_map(|(_, lines)| lines);
+        Ok(lines.find_map(|line| match &line.meaning {
+            Meaning::Path(role @ Role::WorkTree { .. }, path) => {
+                let fault = bounds
+                    .follow(*role, path, site, &mut Route::default())
+                    .err()?;
+                Some(format!("{} {fault}", line.text))
+            }
+            _ => None,
+        }))
     }
 }
 

@@ -16,7 +16,8 @@ use cordon_policy::{Decision, Layer};
 use cordon_protocol::control::{Incoming, LineReader, Request, Run};
 use cordon_settings::document::Syntax;
 use cordon_settings::{self as settings, Document, Places};
-use cordon_workspace::git::{config, content, index, keys::Place};
+
+use cordon_workspace::git::{content, index, names};
 use serde_json::json;
 
 /// A command line, a NUL, and an untrusted project's settings.
@@ -137,18 +138,16 @@ pub fn control(data: &[u8]) {
 }
 
 pub fn git(data: &[u8]) {
-    let place = Place {
-        git_dir: Path::new("/nowhere/.git"),
-        trees: &[PathBuf::from("/nowhere")],
-    };
     let armed = [data, b"\n\n[core]\nfsmonitor = x\n"].concat();
-    assert!(!content::in_config(&armed, place).is_empty());
-    for entry in config::parse(data).unwrap_or_default() {
-        assert!(!entry.to_string().contains(char::is_control));
+    assert!(!content::inspect(names::Syntax::Config, &armed).is_empty());
+    for (_, syntax) in names::control_files() {
+        for line in content::inspect(*syntax, data) {
+            assert!(!line.text.contains(char::is_control));
+        }
     }
-    let todo = Path::new("/nowhere/.git/rebase-merge/git-rebase-todo");
-    assert!(content::in_orders(todo, &content::without_exec(data)).is_empty());
-    index::scan(file_of(data), |path, _| assert!(path.len() <= data.len()));
+    assert!(content::inspect(names::Syntax::Todo, &content::without_exec(data)).is_empty());
+    let repositories = <index::Summary as cordon_parser::Format>::parse(data).repositories;
+    assert!(repositories.iter().all(|path| path.len() <= data.len()));
 }
 
 pub fn log(data: &[u8]) {

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use cordon_workspace::git::config;
-use cordon_workspace::git::keys::{Place, danger};
+use cordon_workspace::git::content::{self, Meaning};
+use cordon_workspace::git::names::Syntax;
+use cordon_workspace::git::paths::{Bounds, Route, Site};
 use proptest::prelude::*;
 
 use crate::support::World;
@@ -90,13 +92,27 @@ fn a_descriptor_or_a_link_kept_on_the_lock_file_does_not_reach_the_configuration
 }
 
 fn is_harmless(text: &str) -> bool {
-    let trees = [PathBuf::from("/nowhere/w")];
-    let place = Place {
-        git_dir: Path::new("/nowhere/w/.git/modules/m"),
-        trees: &trees,
+    let (base, git_dir) = (
+        Path::new("/nowhere/w/m"),
+        Path::new("/nowhere/w/.git/modules/m"),
+    );
+    let bounds = Bounds {
+        trees: &[PathBuf::from("/nowhere/w")],
+        state_dir: Path::new("/nowhere/state"),
+        home: Path::new("/nowhere"),
     };
-    config::parse(text.as_bytes())
-        .is_ok_and(|entries| entries.iter().all(|entry| danger(entry, place).is_none()))
+    let site = Site {
+        holder: git_dir,
+        git_dir,
+        base,
+    };
+    let lines = content::inspect(Syntax::Config, text.as_bytes());
+    lines.iter().all(|line| match &line.meaning {
+        Meaning::Path(role, path) => bounds
+            .follow(*role, path, site, &mut Route::default())
+            .is_ok(),
+        meaning => !matches!(meaning, Meaning::Danger(_)),
+    })
 }
 
 #[test]
@@ -109,6 +125,8 @@ fn harmless_configuration_passes_however_it_was_saved() {
         "",
         "[remote \"a\"]\nurl = git@host:a/b.git\nurl = https://u:p$@[::1]:8/a\nurl = ssh://git@[::1]/a\nurl = ../a (1)",
         "[core]\nworktree = ../../../m",
+        "# a\0b\rc\n[gc]\nauto = -1\n[tag]\nsort = -v:refname\n[remote \"a\"]\ntagopt = --no-tags",
+        "[gui]\ngeometry = 1x2+3+4 5 6\n[blame]\nignoreRevsFile = .revs\n[status]\nshowUntrackedFiles = no",
     ] {
         assert!(is_harmless(text), "{text:?}");
     }
@@ -122,7 +140,18 @@ fn no_spelling_hides_a_dangerous_key() {
         "[user][core]editor=x",
         "[user]\nname = a\\\\\n[core]\npager = x",
         "[user]\n# note \\\n[core]\npager = x",
-        "[color \"a\0\"]\nb = x",
+        "[core \"pager\0\"]\nbare = x",
+        "[remote \"--upload-pack=x\"]\npromisor = true",
+        "[remote \"ext::x\"]\npromisor = true",
+        "[remote \"../../state/x\"]\npromisor = true",
+        "[remote \"a\"]\nurl = file://host/nowhere/%73tate/x",
+        "[remote \"a\"]\nurl = localhost:state/x",
+        "[remote \"a\"]\nurl = /proc/self/cwd/x",
+        "[remote \"a\"]\ntagopt = --upload-pack=x",
+        "[branch \"a\"]\nmerge = --upload-pack=x",
+        "[submodule \"../x\"]\nactive = true",
+        "[commit]\ntemplate = ~/.ssh/id_rsa",
+        "[core]\nprotectNTFS = false",
         "[remote \"a\"]\nurl = \"e\"xt:\\\n:x",
         "[remote.a]\nurl = odd://x",
         "[remote \"a\"]\nurl = ssh://-oProxyCommand=x/a",
@@ -138,14 +167,16 @@ fn no_spelling_hides_a_dangerous_key() {
     }
 }
 
-/// Whatever passes the vetting must mean to git what it meant to Cordon.
+/// Cordon must read what git reads, and stop where git stops.
 #[test]
-fn random_configuration_has_the_keys_that_git_finds() {
+fn random_configuration_has_the_entries_that_git_finds() {
     const PIECES: &[&str] = &[
         "[a]",
         "[A.b]",
         "[a \"B\\\"\"]",
         "[a.b \"c\"]",
+        "[a\r\"b\"]",
+        "[a \"b.c\0d\"]",
         "\n",
         "\n",
         "\n",
@@ -172,43 +203,109 @@ fn random_configuration_has_the_keys_that_git_finds() {
         "]",
         "\u{b}",
         "\u{c}",
+        "\0",
+        "\u{feff}",
     ];
     let world = World::new();
     let compared = std::cell::Cell::new(0);
     let texts = prop::collection::vec(prop::sample::select(PIECES), 0..9)
         .prop_map(|pieces| format!("[s]\nk={}", pieces.concat()));
     random::check(600, texts, |text| {
-        let Ok(entries) = config::parse(text.as_bytes()) else {
-            return;
-        };
         world.write("sample", &text);
         let listed = world
             .command("git")
             .args(["config", "-zlf", "sample"])
             .run();
-        if listed.status.success() {
+        let (entries, stop) = config::parse(text.as_bytes());
+        assert_eq!(stop.is_none(), listed.status.success(), "{text:?}");
+        if stop.is_none() {
             // Versions of git differ in what they make of white space within a value.
-            let solid = |text: &str| text.replace(char::is_whitespace, "");
-            let ours: Vec<_> = entries
-                .iter()
-                .map(|entry| {
-                    solid(&format!(
-                        "{entry}{}",
-                        String::from_utf8_lossy(entry.bytes())
-                    ))
-                })
-                .collect();
+            let even = |text: &str| text.replace(['\t', '\r'], " ");
+            let ours = entries.iter().map(|entry| {
+                (
+                    entry.to_string(),
+                    even(&String::from_utf8_lossy(&entry.value)),
+                )
+            });
+            let theirs = listed.stdout.split_terminator('\0').map(|entry| {
+                let (key, value) = entry.split_once('\n').unwrap_or((entry, ""));
+                (key.to_owned(), even(value))
+            });
             assert_eq!(
-                ours,
-                listed
-                    .stdout
-                    .split_terminator('\0')
-                    .map(solid)
-                    .collect::<Vec<_>>(),
+                ours.collect::<Vec<_>>(),
+                theirs.collect::<Vec<_>>(),
                 "{text:?}"
             );
             compared.set(compared.get() + 1);
         }
     });
     assert!(compared.get() > 150);
+}
+
+#[test]
+fn the_hooks_folder_is_found_however_the_user_spelt_it() {
+    for (config, dir) in [
+        (r"# a\rb\n[core]\nhooksPath = h", "h"),
+        (r"# a\0b\n[core]\nhooksPath = h", "h"),
+        (r"[core]\rhooksPath = h\0ignored", "h"),
+        (r"[core]\nhooksPath = :(optional)h", "h"),
+        (r"[core]\nhooksPath = ~daemon/../../..$PWD/h", "h"),
+        (r"[core]\nhooksPath = %%(prefix)/../..$PWD/h", "h"),
+        (r"[include]\npath = ~daemon/../../..$PWD/h/pre-commit", "h"),
+    ] {
+        let world = World::new();
+        let plant = script(&format!("hook {dir}/pre-commit"));
+        world.confined(format!("{plant}; rm -r {dir}")).run().ok();
+        world.sh(format!(
+            "printf \"{config}\\n\" >> ~/.gitconfig; git status"
+        ));
+        world
+            .confined(&plant)
+            .run()
+            .fails()
+            .stderr_has("cordon.gitControl");
+    }
+}
+
+#[test]
+fn the_hooks_folder_that_a_variable_names_is_protected() {
+    let world = World::new();
+    let plant = || world.confined(script("hook h/pre-commit; rm -r h"));
+    plant().run().ok();
+    let named = plant()
+        .env("GIT_CONFIG_COUNT", "1")
+        .env("GIT_CONFIG_KEY_0", "core.hooksPath");
+    named
+        .env("GIT_CONFIG_VALUE_0", "h")
+        .run()
+        .fails()
+        .stderr_has("core.hooksPath");
+}
+
+#[test]
+fn configuration_that_git_can_read_and_cordon_cannot_stops_the_start() {
+    for (file, setup) in [
+        (
+            ".gitconfig",
+            "yes '# padding' | head -c 5000000 >> ~/.gitconfig",
+        ),
+        (
+            ".git/config",
+            "printf '[a \"%02000d\"]\\n' 1 >> .git/config",
+        ),
+        (
+            ".git/commondir",
+            "(echo .; yes '' | head -c 2000000) > .git/commondir",
+        ),
+    ] {
+        let world = World::new();
+        world.confined("true").run().ok();
+        world.sh(format!("{setup}; git status"));
+        world
+            .confined("true")
+            .run()
+            .exits(125)
+            .stderr_has(file)
+            .stderr_has("repair or remove");
+    }
 }

@@ -2,13 +2,19 @@
 
 use std::path::PathBuf;
 
-use cordon_workspace::Workspace;
+use cordon_workspace::{HostGit, Workspace};
 
 use crate::script;
 use crate::support::World;
 
+fn host(world: &World) -> HostGit {
+    let mut host = HostGit::new(&world.home, &world.env);
+    host.parser = cordon_parser::Parser::in_process();
+    host
+}
+
 fn writable(world: &World, start: &str) -> Vec<PathBuf> {
-    Workspace::discover(&world.path(start), &world.home)
+    Workspace::discover(&world.path(start), &host(world))
         .unwrap()
         .writable()
 }
@@ -47,7 +53,7 @@ fn a_shipped_pointer_makes_no_other_directory_writable() {
         let dir = world.mkdir(world.outside.join(number.to_string()));
         let setup = script(&format!("P=$PWD; cd ../outside/{number}; {shipped}; git rev-parse --git-common-dir"));
         world.sh(setup).stdout_has(".git");
-        assert_eq!(Workspace::discover(&dir, &world.home).unwrap().writable(), [dir.as_path()], "{shipped}");
+        assert_eq!(Workspace::discover(&dir, &host(&world)).unwrap().writable(), [dir.as_path()], "{shipped}");
         world.confined("touch ../../project/.git/x").cwd(&dir).run().fails();
     }
     world

@@ -231,6 +231,7 @@ impl Stage {
             let overlays = plan.overlays.into_iter();
             let stand_ins = overlays.map(|overlay| PathBuf::from(overlay.path));
             let broker = Broker {
+                guard: Guard::new(&header, &plan.view),
                 uplink: self.uplink,
                 host: self.host,
                 unix_sockets: plan.network.unix_sockets,
@@ -243,7 +244,6 @@ impl Stage {
                 names_lock: self.names_lock,
                 stdio,
                 journal,
-                guard: Guard::new(&header),
                 aliases: Aliases::new(survey.hidden_inodes, survey.writable),
                 stand_ins: (stand_ins.collect(), stand_in_device),
             };

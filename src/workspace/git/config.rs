@@ -1,133 +1,226 @@
 //! Git configuration as the flat list of entries that `git config --list` would print.
+//!
+//! No library reads every odd file as git does, and here each difference is a hole. So this reader
+//! is Cordon's own, and a test compares it with the real git.
 
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::rc::Rc;
 
 use bstr::ByteSlice;
-use cordon_files::read_regular;
 use cordon_text::printable;
-use gix_config::parse::{EventRef, Events};
 
 /// The largest configuration file that is read. Ten thousand tracked branches take a quarter of it.
 pub const MAX_SIZE: u64 = 4 << 20;
 
-/// The longest section header. Each entry repeats it, so a longer one would multiply the input.
+/// Each entry repeats its section's header, so without these a small file could be a large job.
 const MAX_HEADER: usize = 1024;
+const MAX_ENTRIES: usize = 100_000;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     /// In lower case.
-    pub section: String,
-    pub subsection: Option<Vec<u8>>,
+    pub section: Rc<str>,
+    pub subsection: Option<Rc<[u8]>>,
     /// In lower case.
     pub name: String,
-    /// `None` for a key that stands alone, which git reads as true.
-    pub value: Option<Vec<u8>>,
+    /// Empty for a key that stands alone.
+    pub value: Vec<u8>,
 }
 
 impl Entry {
     /// Whether this is `section.name`, with no subsection.
     pub fn is(&self, section: &str, name: &str) -> bool {
-        self.section == section && self.name == name && self.subsection.is_none()
+        *self.section == *section && self.name == name && self.subsection.is_none()
     }
 
-    pub fn is_include(&self) -> bool {
-        self.name == "path" && matches!(self.section.as_str(), "include" | "includeif")
+    /// The entry of a key that is given whole, as `core.hooksPath`.
+    pub fn new(key: &[u8], value: &[u8]) -> Self {
+        let value = value.to_vec();
+        Self {
+            value,
+            ..Self::under(&[key.to_ascii_lowercase(), vec![0]].concat())
+        }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        self.value.as_deref().unwrap_or_default()
-    }
-
-    pub fn path(&self) -> &Path {
-        Path::new(OsStr::from_bytes(self.bytes()))
+    /// To git a key is one dotted string, however the header spelt it.
+    fn under(header: &[u8]) -> Self {
+        // That string ends at a NUL, so a header can hold a whole key of its own.
+        let (header, name) = match header.split_once_str("\0") {
+            Some((key, _)) => key.rsplit_once_str(".").unwrap_or((key, b"")),
+            None => (header, &b""[..]),
+        };
+        let (section, subsection) = match header.split_once_str(".") {
+            Some((section, subsection)) => (section, Some(subsection.into())),
+            None => (header, None),
+        };
+        Self {
+            section: section.to_str_lossy().into(),
+            subsection,
+            name: name.to_str_lossy().to_ascii_lowercase(),
+            value: Vec::new(),
+        }
     }
 }
 
 /// The key, fit for a terminal. Values stay out of messages, since a URL may hold a token.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.", self.section)?;
-        if let Some(subsection) = &self.subsection {
-            if subsection.contains(&b'@') && subsection.contains(&b':') {
-                f.write_str("*.")?;
-            } else {
-                write!(f, "{}.", printable(OsStr::from_bytes(subsection)))?;
+        let short = |part: &[u8]| printable(OsStr::from_bytes(&part[..part.len().min(100)]));
+        write!(f, "{}.", short(self.section.as_bytes()))?;
+        match &self.subsection {
+            Some(address) if address.contains(&b'@') && address.contains(&b':') => {
+                f.write_str("*.")?
             }
+            Some(subsection) => write!(f, "{}.", short(subsection))?,
+            None => {}
         }
-        f.write_str(&self.name)
+        f.write_str(&short(self.name.as_bytes()))
     }
 }
 
-/// Why a file's meaning to git is not known.
+/// Why the reading stopped before the end.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Unreadable {
+pub enum Stop {
+    /// Git stops here too.
     #[error("line {0} is not git configuration")]
     Syntax(usize),
-    #[error("it holds a NUL byte")]
-    Nul,
-    #[error("a section name is longer than {MAX_HEADER} bytes")]
-    LongHeader,
+    /// Git would read on.
+    #[error("it has over {MAX_ENTRIES} keys, or a section name of over {MAX_HEADER} bytes")]
+    Limit,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, Unreadable> {
-    // Git cuts names and values short at a NUL, so a subsection could end in a key of its own.
-    if bytes.contains(&0) {
-        return Err(Unreadable::Nul);
-    }
-    let events =
-        Events::from_bytes(bytes, None).map_err(|error| Unreadable::Syntax(error.line_number()))?;
+/// The entries, as far as they could be read.
+pub fn parse(bytes: &[u8]) -> (Vec<Entry>, Option<Stop>) {
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let mut reader = Reader(text);
     let mut entries = Vec::new();
-    let (mut section, mut subsection, mut name) = (String::new(), None, String::new());
-    let mut raw: Option<Vec<u8>> = None;
-    for event in events.iter() {
-        match event {
-            EventRef::SectionHeader {
-                name,
-                separator,
-                subsection_name,
-            } => {
-                let mut header = name.to_ascii_lowercase();
-                if let Some(text) = subsection_name {
-                    header.push(b'.');
-                    if separator.is_some_and(|separator| separator == ".") {
-                        header.extend(text.to_ascii_lowercase());
-                    } else {
-                        header.extend_from_slice(text);
-                    }
-                }
-                if header.len() > MAX_HEADER {
-                    return Err(Unreadable::LongHeader);
-                }
-                // To git a key is one dotted string, however the header spelt it.
-                let (first, rest) = match header.split_once_str(".") {
-                    Some((first, rest)) => (first, Some(rest.to_vec())),
-                    None => (&header[..], None),
-                };
-                (section, subsection) = (first.to_str_lossy().into_owned(), rest);
+    let mut template = Entry::under(b"");
+    let stop = loop {
+        let is_sound = match reader.next() {
+            None => break None,
+            Some(byte) if is_space(byte) => true,
+            Some(b'#' | b';') => {
+                reader.skip_line();
+                true
             }
-            EventRef::SectionValueName(text) => name = text.to_str_lossy().to_ascii_lowercase(),
-            EventRef::KeyValueSeparator => raw = Some(Vec::new()),
-            EventRef::ValueNotDone(part) => raw.get_or_insert_default().extend_from_slice(part),
-            EventRef::Value(part) | EventRef::ValueDone(part) => entries.push(Entry {
-                section: section.clone(),
-                subsection: subsection.clone(),
-                name: name.clone(),
-                value: raw.take().map(|mut raw| {
-                    raw.extend_from_slice(part);
-                    gix_config::value::normalize(&raw).to_vec()
-                }),
-            }),
-            _ => {}
+            Some(b'[') => match reader.header() {
+                Some(header) if header.len() > MAX_HEADER => break Some(Stop::Limit),
+                header => header.map(|text| template = Entry::under(&text)).is_some(),
+            },
+            Some(_) if entries.len() == MAX_ENTRIES => break Some(Stop::Limit),
+            Some(first) => {
+                let entry = reader.entry(first, &template);
+                entry.map(|entry| entries.push(entry)).is_some()
+            }
+        };
+        if !is_sound {
+            let read = &text[..text.len() - reader.0.len()];
+            break Some(Stop::Syntax(read.lines().count()));
         }
-    }
-    Ok(entries)
+    };
+    (entries, stop)
 }
 
-/// The entries of a file. One that is missing or broken has none: git would not get past it.
-pub fn load(path: &Path) -> Vec<Entry> {
-    let bytes = read_regular(path, MAX_SIZE).unwrap_or_default();
-    parse(&bytes).unwrap_or_default()
+fn is_space(byte: u8) -> bool {
+    b" \t\r\n".contains(&byte)
+}
+
+fn is_in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'-'
+}
+
+/// What is left of the text. Its methods give `None` for bad syntax.
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    fn next(&mut self) -> Option<u8> {
+        let (byte, rest) = match self.0 {
+            [b'\r', b'\n', rest @ ..] => (b'\n', rest),
+            [byte, rest @ ..] => (*byte, rest),
+            [] => return None,
+        };
+        self.0 = rest;
+        Some(byte)
+    }
+
+    fn next_in_line(&mut self) -> Option<u8> {
+        self.next().filter(|byte| *byte != b'\n')
+    }
+
+    fn skip_line(&mut self) {
+        while self.next_in_line().is_some() {}
+    }
+
+    fn take_while(&mut self, is_wanted: impl Fn(u8) -> bool) -> Vec<u8> {
+        let length = self.0.iter().take_while(|byte| is_wanted(**byte)).count();
+        let (taken, rest) = self.0.split_at(length);
+        self.0 = rest;
+        taken.to_ascii_lowercase()
+    }
+
+    /// What follows a `[`, as one dotted string.
+    fn header(&mut self) -> Option<Vec<u8>> {
+        let mut header = self.take_while(|byte| is_in_name(byte) || byte == b'.');
+        if !self.take_while(|byte| b" \t\r".contains(&byte)).is_empty() {
+            self.next().filter(|byte| *byte == b'"')?;
+            header.push(b'.');
+            loop {
+                match self.next_in_line()? {
+                    b'"' => break,
+                    b'\\' => header.push(self.next_in_line()?),
+                    byte => header.push(byte),
+                }
+            }
+        }
+        (self.next()? == b']' && !header.is_empty()).then_some(header)
+    }
+
+    fn entry(&mut self, first: u8, template: &Entry) -> Option<Entry> {
+        let first = Some(first.to_ascii_lowercase()).filter(u8::is_ascii_alphabetic)?;
+        let name = [vec![first], self.take_while(is_in_name)].concat();
+        self.take_while(|byte| b" \t".contains(&byte));
+        let mut entry = template.clone();
+        if entry.name.is_empty() {
+            entry.name = name.to_str_lossy().into_owned();
+        }
+        match self.next_in_line() {
+            Some(b'=') => entry.value = self.value()?,
+            Some(_) => return None,
+            None => {}
+        }
+        Some(entry)
+    }
+
+    fn value(&mut self) -> Option<Vec<u8>> {
+        let (mut value, mut is_quoted) = (Vec::new(), false);
+        // The length without the bare white space at the end.
+        let mut solid = 0;
+        while let Some(byte) = self.next_in_line() {
+            match byte {
+                _ if is_space(byte) && !is_quoted => {
+                    value.extend((!value.is_empty()).then_some(byte));
+                    continue;
+                }
+                b'#' | b';' if !is_quoted => {
+                    self.skip_line();
+                    break;
+                }
+                b'"' => is_quoted = !is_quoted,
+                b'\\' => match self.next_in_line() {
+                    None => {}
+                    Some(b'n') => value.push(b'\n'),
+                    Some(b't') => value.push(b'\t'),
+                    Some(b'b') => value.push(8),
+                    Some(byte @ (b'\\' | b'"')) => value.push(byte),
+                    Some(_) => return None,
+                },
+                _ => value.push(byte),
+            }
+            solid = value.len();
+        }
+        value.truncate(value.find_byte(0).unwrap_or(solid).min(solid));
+        (!is_quoted).then_some(value)
+    }
 }

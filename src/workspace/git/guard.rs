@@ -1,4 +1,5 @@
-//! The exceptions to `cordon.gitControl` that git's ordinary work needs.
+//! Holds a running command to what a git directory may contain, wherever a directory is known to be
+//! one by its name, and makes the exceptions to `cordon.gitControl` that git's ordinary work needs.
 //!
 //! The workspace's own control files rest on this guard alone, so they get almost none. In any
 //! other repository the scrub has the last word, and here a command may also remove and move.
@@ -13,11 +14,13 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use cordon_files::{TEMPORARY_PREFIX, read_limited, replace_at};
-use cordon_policy::{Effect, FileRules, Rule};
-use rustix::fs::AtFlags;
+use cordon_policy::{Backing, Effect, FileRules, Place, Rule, View};
+use rustix::fs::{AtFlags, FileType};
 
-use super::config::{self, Entry, MAX_SIZE};
-use super::keys::{Place, danger};
+use super::config::MAX_SIZE;
+use super::content::{self, Line, Meaning};
+use super::names::{Class, Syntax, classify, is_dot_git};
+use super::paths::{Bounds, Route, Site};
 use crate::journal::{Header, Journal};
 use crate::tree::{open_file_at, state_at};
 
@@ -50,10 +53,10 @@ enum Role {
     Config,
     HooksDir,
     Sample,
-    /// A hook, or `commondir`.
-    Other,
-    /// It only has such a name, as a branch or a submodule called `config` has.
-    Namesake,
+    /// A hook, a legacy remote, or the `commondir` of anything but a linked worktree.
+    Refused,
+    /// Anything else, be it a branch or a submodule called `config`.
+    Free,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,16 +70,27 @@ pub enum Refusal {
 pub struct Guard {
     own: Vec<PathBuf>,
     trees: Vec<PathBuf>,
+    state_dir: PathBuf,
+    home: PathBuf,
     guarded: Vec<PathBuf>,
     /// `guarded` as the policy matches it, in any letter case.
     rules: OnceLock<FileRules>,
 }
 
 impl Guard {
-    pub fn new(header: &Header) -> Self {
+    pub fn new(header: &Header, view: &View) -> Self {
+        // The sandbox's cache lies in Cordon's state.
+        let cache = view
+            .places()
+            .iter()
+            .find(|place| place.backing == Backing::Cache);
+        let cache = cache.map_or(Path::new(""), Place::path);
+        let stores = cache.ancestors().find(|dir| dir.ends_with("workspaces"));
         Self {
             own: header.own.clone(),
             trees: header.grants.clone(),
+            state_dir: stores.and_then(Path::parent).unwrap_or(cache).to_owned(),
+            home: header.home.clone(),
             guarded: header.guarded.clone(),
             rules: OnceLock::new(),
         }
@@ -104,7 +118,7 @@ impl Guard {
             };
         }
         match (role, act) {
-            (Role::Namesake, _) | (_, Act::Leave | Act::Ride) => true,
+            (Role::Free, _) | (_, Act::Leave | Act::Ride) => true,
             (Role::HooksDir, Act::MakeDir) => true,
             (Role::Sample, Act::Create { .. } | Act::Write) => true,
             (Role::HooksDir | Role::Sample, Act::Chmod { .. } | Act::Retouch) => true,
@@ -116,6 +130,33 @@ impl Guard {
             (Role::Config, Act::Chmod { .. } | Act::Retouch) => journal.is_new(path),
             _ => false,
         }
+    }
+
+    /// Why `act` may not happen at `path`, although the policy allows it. `arrival` is the type of
+    /// what is about to get that name.
+    pub fn forbids(
+        &self,
+        act: Act,
+        arrival: Option<FileType>,
+        path: &Path,
+        journal: &Journal,
+    ) -> Option<&'static str> {
+        let (git_dir, class) = self.locate(path)?;
+        let is_special = matches!(arrival, Some(FileType::Symlink | FileType::Fifo));
+        // People keep linked worktrees in a bare repository.
+        let is_in_work_tree = || {
+            let mut dirs = path.ancestors().skip(1).take_while(|dir| *dir != git_dir);
+            class == Class::Unknown && dirs.any(|dir| dir.join(".git").is_file())
+        };
+        // A new submodule probes before it has the `HEAD` that shows where its directory is.
+        let name = Path::new(path.file_name()?);
+        let is_probe =
+            class == Class::Probe || class == Class::Nested && classify(name) == Class::Probe;
+        if is_special && !is_probe && !is_in_work_tree() {
+            return Some("a symbolic link or a FIFO in a git directory");
+        }
+        let is_control = role(git_dir, class) != Role::Free;
+        (is_control && !self.allows(act, path, journal)).then_some("a file that gives git orders")
     }
 
     /// Whether this rename is git saving a configuration, and so a case for [`Guard::install`].
@@ -139,11 +180,8 @@ impl Guard {
         } else {
             Vec::new()
         };
-        let place = Place {
-            git_dir: path.parent().unwrap_or(path),
-            trees: &self.trees,
-        };
-        vet(&old, &new, place).map_err(Refusal::Content)?;
+        self.vet(&old, &new, path.parent().unwrap_or(path))
+            .map_err(Refusal::Content)?;
 
         let mode = match present {
             Some(node) => node.permissions(),
@@ -180,61 +218,106 @@ impl Guard {
         !rules.write(path).by_default
     }
 
-    /// The git directory that holds `path`, and what `path` is to it.
     fn role<'a>(&self, path: &'a Path) -> Option<(&'a Path, Role)> {
-        let is_top = |dir: &&Path| dir.ends_with(".git") || self.own.iter().any(|own| own == dir);
-        let mut git_dir = path.ancestors().skip(1).find(is_top)?;
-        let mut is_inner = false;
-        loop {
-            let mut names = path.strip_prefix(git_dir).ok()?.iter().map(OsStr::as_bytes);
-            let role = match (names.next()?, names.next(), names.next()) {
-                (b"config" | b"config.worktree", None, _) => Role::Config,
-                (b"hooks", None, _) => Role::HooksDir,
-                (b"hooks", Some(name), None) if name.ends_with(b".sample") => Role::Sample,
-                (b"hooks" | b"commondir", ..) => Role::Other,
+        let (git_dir, class) = self.locate(path)?;
+        Some((git_dir, role(git_dir, class)))
+    }
 
-                (b"modules" | b"worktrees", ..) => {
-                    // A submodule's name may have slashes, so only `HEAD` shows where it ends.
-                    let inner = path.ancestors().skip(1).take_while(|dir| *dir != git_dir);
-                    let has_head = |dir: &&Path| {
-                        fs::symlink_metadata(dir.join("HEAD")).is_ok_and(|head| !head.is_dir())
-                    };
-                    match inner.filter(has_head).last() {
-                        Some(inner) => {
-                            (git_dir, is_inner) = (inner, true);
-                            continue;
-                        }
-                        None => Role::Namesake,
-                    }
-                }
-                _ if is_inner => Role::Namesake,
-                _ => return None,
-            };
-            return Some((git_dir, role));
+    /// The git directory that holds `path`, and what `path` is to it.
+    fn locate<'a>(&self, path: &'a Path) -> Option<(&'a Path, Class)> {
+        // Every change comes by here, so this much compares bytes alone.
+        let bytes = path.as_os_str().as_bytes();
+        let is_in_own = |own: &PathBuf| bytes.starts_with(own.as_os_str().as_bytes());
+        if !bytes
+            .windows(6)
+            .any(|part| part.eq_ignore_ascii_case(b"/.git/"))
+            && !self.own.iter().any(is_in_own)
+        {
+            return None;
         }
+        let is_top = |dir: &&Path| is_dot_git(dir) || self.own.iter().any(|own| own == dir);
+        let mut git_dir = path.ancestors().skip(1).find(is_top)?;
+        loop {
+            let class = classify(path.strip_prefix(git_dir).ok()?);
+            if class != Class::Nested {
+                return Some((git_dir, class));
+            }
+            let mut inner: Vec<_> = path
+                .ancestors()
+                .skip(1)
+                .take_while(|dir| *dir != git_dir)
+                .collect();
+            let folder = inner.pop()?;
+            // A submodule's name may have slashes, so only `HEAD` shows where it ends.
+            let has_head = |dir: &&Path| {
+                is_worktrees(folder)
+                    || fs::symlink_metadata(dir.join("HEAD")).is_ok_and(|head| !head.is_dir())
+            };
+            match inner.into_iter().rfind(has_head) {
+                Some(inner) => git_dir = inner,
+                None => return Some((git_dir, class)),
+            }
+        }
+    }
+
+    /// Passes a change that leaves every entry that is not allowed as it was, and in its order.
+    /// The scrub follows each path again, as the host sees it.
+    fn vet(&self, old: &[u8], new: &[u8], git_dir: &Path) -> Result<(), String> {
+        let bounds = Bounds {
+            trees: &self.trees,
+            state_dir: &self.state_dir,
+            home: &self.home,
+        };
+        let base = git_dir
+            .parent()
+            .filter(|_| is_dot_git(git_dir))
+            .unwrap_or(git_dir);
+        let site = Site {
+            holder: git_dir,
+            git_dir,
+            base,
+        };
+        let fault = |line: Line| match &line.meaning {
+            Meaning::Danger(_) => Some((line.mark, line.text)),
+            Meaning::Path(role, path) => {
+                let fault = bounds
+                    .follow(*role, path, site, &mut Route::default())
+                    .err()?;
+                Some((line.mark, format!("{} {fault}", line.text)))
+            }
+            Meaning::Source(..) | Meaning::ObjectFormat { .. } => None,
+        };
+        let faults = |bytes| -> Vec<_> {
+            let lines = content::inspect(Syntax::Config, bytes).into_iter();
+            lines.filter_map(fault).collect()
+        };
+        let (old, new) = (faults(old), faults(new));
+        let known: std::collections::HashSet<_> = old.iter().collect();
+        let added = new.iter().find(|fault| !known.contains(fault));
+        let at = old
+            .iter()
+            .zip(&new)
+            .take_while(|(old, new)| old == new)
+            .count();
+        let changed = added.or(old.get(at)).or(new.get(at));
+        changed.map_or(Ok(()), |(_, why)| Err(why.clone()))
     }
 }
 
-/// Passes a change that leaves every entry off the allow list as it was, and in its order.
-fn vet(old: &[u8], new: &[u8], place: Place<'_>) -> Result<(), String> {
-    let risky = |bytes| -> Result<Vec<Entry>, String> {
-        let mut entries =
-            config::parse(bytes).map_err(|error| format!("it cannot be vetted: {error}"))?;
-        entries.retain(|entry| danger(entry, place).is_some());
-        Ok(entries)
-    };
-    let (old, new) = (risky(old)?, risky(new)?);
-    let known: std::collections::HashSet<_> = old.iter().collect();
-    let added = new.iter().find(|entry| !known.contains(entry));
-    let at = old
-        .iter()
-        .zip(&new)
-        .take_while(|(old, new)| old == new)
-        .count();
-    match added.or(old.get(at)).or(new.get(at)) {
-        Some(entry) => {
-            Err(danger(entry, place).map_or_else(String::new, |danger| format!("{entry} {danger}")))
+fn role(git_dir: &Path, class: Class) -> Role {
+    match class {
+        Class::Vetted(Syntax::Config) => Role::Config,
+        Class::Hooks => Role::HooksDir,
+        Class::Sample => Role::Sample,
+        Class::Vetted(Syntax::CommonDir) if git_dir.parent().is_some_and(is_worktrees) => {
+            Role::Free
         }
-        None => Ok(()),
+        Class::Vetted(Syntax::CommonDir) | Class::Refused => Role::Refused,
+        _ => Role::Free,
     }
+}
+
+fn is_worktrees(dir: &Path) -> bool {
+    dir.file_name()
+        .is_some_and(|name| name.eq_ignore_ascii_case("worktrees"))
 }

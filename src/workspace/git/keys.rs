@@ -1,106 +1,169 @@
 //! Which git configuration a confined command may write.
 //!
 //! This is an allow list, because git and the tools around it keep gaining keys that run programs.
+//! A key is judged whole. Git hands names and values to its own subcommands as arguments, so neither
+//! a subsection nor a value may look like an option unless its row says so.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use cordon_files::resolve;
+use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::config::Entry;
 
-/// Sections, and their keys that are harmless with any value. `section.*` has a subsection.
-const HARMLESS: &[(&str, &str)] = &[
-    ("advice", "*"),
-    ("author", "email name"),
-    ("branch", "autosetupmerge autosetuprebase sort"),
-    (
-        "branch.*",
-        "description gh-merge-base merge rebase vscode-merge-base",
-    ),
-    ("checkout", "defaultremote guess workers"),
-    ("color", "*"),
-    ("color.*", "*"),
-    ("commit", "cleanup gpgsign verbose"),
-    ("committer", "email name"),
-    (
-        "core",
-        "abbrev autocrlf bare bigfilethreshold checkstat commentchar commitgraph compression eol filemode fscache ignorecase logallrefupdates longpaths multipackindex precomposeunicode preloadindex quotepath repositoryformatversion safecrlf sharedrepository sparsecheckout sparsecheckoutcone splitindex symlinks trustctime untrackedcache whitespace",
-    ),
-    (
-        "diff",
-        "algorithm colormoved context mnemonicprefix noprefix renamelimit renames",
-    ),
-    (
-        "extensions",
-        "compatobjectformat objectformat preciousobjects relativeworktrees worktreeconfig",
-    ),
-    ("feature", "manyfiles"),
-    (
-        "fetch",
-        "fsckobjects parallel prune prunetags recursesubmodules writecommitgraph",
-    ),
-    ("gc", "auto autodetach autopacklimit writecommitgraph"),
-    ("http", "lowspeedlimit lowspeedtime postbuffer version"),
-    ("index", "skiphash sparse threads version"),
-    ("init", "defaultbranch"),
-    ("lfs", "repositoryformatversion"),
-    ("lfs.*", "access locksverify"),
-    ("log", "abbrevcommit date decorate excludedecoration follow"),
-    ("maintenance", "auto autodetach"),
-    (
-        "merge",
-        "autostash conflictstyle ff log renamelimit renames",
-    ),
-    ("pack", "compression depth threads window windowmemory"),
-    ("protocol", "version"),
-    ("pull", "ff rebase"),
-    ("push", "autosetupremote default followtags"),
-    (
-        "rebase",
-        "abbreviatecommands autosquash autostash updaterefs",
-    ),
-    ("receive", "denydeletes denynonfastforwards fsckobjects"),
-    (
-        "remote.*",
-        "fetch followremotehead gh-resolved mirror partialclonefilter promisor prune prunetags push skipdefaultupdate skipfetchall tagopt",
-    ),
-    ("rerere", "autoupdate enabled"),
-    ("status", "branch short submodulesummary"),
-    ("submodule", "active fetchjobs recurse"),
-    (
-        "submodule.*",
-        "active branch fetchrecursesubmodules ignore shallow",
-    ),
-    ("tag", "gpgsign sort"),
-    ("transfer", "fsckobjects"),
-    (
-        "uploadpack",
-        "allowanysha1inwant allowfilter allowreachablesha1inwant",
-    ),
-    ("user", "email name signingkey useconfigonly"),
-    ("worktree", "guessremote userelativepaths"),
-];
+/// What a key's value is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Value {
+    /// A switch, a number, a date, a name, or a file of patterns.
+    Word,
+    /// Text that git only shows or stores.
+    Text,
+    /// One of these words.
+    OneOf(&'static str),
+    /// Where a remote is, for fetching and pushing.
+    Url,
+    PushUrl,
+    /// A remote's name, or else its address.
+    Remote,
+    /// Where a submodule is cloned from.
+    Source,
+    /// A file that git copies into the repository.
+    Input,
+    WorkTree,
+}
 
-/// Keys whose value is a remote's name or address.
-const ADDRESSES: &[(&str, &str)] = &[
-    ("branch.*", "pushremote remote"),
-    ("extensions", "partialclone"),
-    ("remote", "pushdefault"),
-    ("remote.*", "pushurl url"),
-    ("submodule.*", "url"),
+use Value::{Input, OneOf, PushUrl, Remote, Source, Text, Url, Word, WorkTree};
+
+const SWITCH: &str = "true false yes no on off 1 0";
+
+/// Sections, their keys, and the value that each may have. `section.*` has a subsection.
+#[rustfmt::skip]
+const ALLOWED: &[(&str, &str, Value)] = &[
+    ("add", "ignore-errors ignoreerrors", Word),
+    ("advice", "*", Word),
+    ("am", "keepcr messageid threeway", Word),
+    ("apply", "ignorewhitespace whitespace", Word),
+    ("author", "email name", Text),
+    ("blame", "blankboundary coloring date markignoredlines markunblamablelines showemail showroot", Word),
+    ("blame", "ignorerevsfile", Word),
+    ("branch", "autosetupmerge autosetuprebase", Word),
+    ("branch", "sort", Text),
+    ("branch.*", "description", Text),
+    ("branch.*", "deletemerged gh-merge-base github-pr-base-branch github-pr-owner-number merge \
+        rebase vscode-merge-base", Word),
+    ("branch.*", "pushremote remote", Remote),
+    ("checkout", "defaultremote guess thresholdforparallelism workers", Word),
+    ("clean", "requireforce", Word),
+    ("clone", "defaultremotename filtersubmodules rejectshallow", Word),
+    ("color", "*", Text),
+    ("color.*", "*", Text),
+    ("column", "branch clean status tag ui", Word),
+    ("commit", "cleanup gpgsign status verbose", Word),
+    ("commit", "template", Input),
+    ("commitgraph", "changedpaths changedpathsversion generationversion maxnewfilters readchangedpaths", Word),
+    ("committer", "email name", Text),
+    ("core", "abbrev autocrlf bare bigfilethreshold checkroundtripencoding checkstat commitgraph \
+        compression deltabasecachelimit eol filemode filesreflocktimeout fscache fsyncmethod \
+        fsyncobjectfiles hidedotfiles ignorecase ignorestat logallrefupdates longpaths \
+        loosecompression multipackindex notesref packedgitlimit packedgitwindowsize \
+        packedrefstimeout precomposeunicode preloadindex quotepath repositoryformatversion \
+        safecrlf sharedrepository sparsecheckout sparsecheckoutcone splitindex symlinks trustctime \
+        untrackedcache usereplacerefs warnambiguousrefs", Word),
+    ("core", "commentchar commentstring fsync whitespace", Text),
+    ("core", "attributesfile excludesfile", Word),
+    ("core", "fsmonitor", OneOf(SWITCH)),
+    ("core", "protecthfs protectntfs", OneOf("true yes on 1")),
+    ("core", "worktree", WorkTree),
+    ("diff", "algorithm autorefreshindex colormoved colormovedws context dirstat dstprefix \
+        ignoresubmodules indentheuristic interhunkcontext mnemonicprefix noprefix relative \
+        renamelimit renames srcprefix statgraphwidth statnamewidth submodule suppressblankempty \
+        wserrorhighlight", Word),
+    ("diff", "wordregex", Text),
+    ("diff", "orderfile", Word),
+    ("diff.*", "binary funcname wordregex xfuncname", Text),
+    ("extensions", "compatobjectformat noop objectformat preciousobjects relativeworktrees worktreeconfig", Word),
+    ("extensions", "partialclone", Remote),
+    ("extensions", "refstorage", OneOf("files reftable")),
+    ("feature", "experimental manyfiles", Word),
+    ("fetch", "all followremotehead fsckobjects negotiationalgorithm output parallel prune prunetags \
+        recursesubmodules showforcedupdates unpacklimit writecommitgraph", Word),
+    ("format", "coverletter numbered pretty signature signoff subjectprefix thread useautobase", Text),
+    ("gc", "aggressivedepth aggressivewindow auto autodetach autopacklimit bigpackthreshold cruftpacks \
+        logexpiry maxcruftsize packrefs pruneexpire reflogexpire reflogexpireunreachable \
+        rerereresolved rerereunresolved worktreepruneexpire writecommitgraph", Word),
+    ("gc.*", "reflogexpire reflogexpireunreachable", Word),
+    ("gitflow.*", "bugfix develop feature hotfix master release support versiontag", Word),
+    ("github", "user", Word),
+    ("gitweb", "category description owner", Text),
+    ("gpg", "format", OneOf("openpgp ssh x509")),
+    ("grep", "column extendedregexp fullname linenumber patterntype threads", Word),
+    ("gui", "blamehistoryctx commitmsgwidth copyblamethreshold diffcontext displayuntracked encoding \
+        fastcopyblame gcwarning geometry matchtrackingbranch newbranchtemplate pruneduringfetch \
+        trustmtime wmstate", Word),
+    ("http", "lowspeedlimit lowspeedtime maxrequests postbuffer receivepack uploadpack version", Word),
+    ("i18n", "commitencoding logoutputencoding", Word),
+    ("index", "recordendofindexentries recordoffsettable skiphash sparse threads version", Word),
+    ("init", "defaultbranch defaultobjectformat defaultrefformat", Word),
+    ("interactive", "singlekey", Word),
+    ("lfs", "concurrenttransfers fetchexclude fetchinclude locksverify repositoryformatversion", Word),
+    ("lfs.*", "access locksverify", Word),
+    ("log", "abbrevcommit date decorate diffmerges excludedecoration follow graphcolors mailmap showroot", Word),
+    ("log", "showsignature", OneOf("false no off 0")),
+    ("mailmap", "file", Word),
+    ("maintenance", "auto autodetach strategy", Word),
+    ("merge", "autostash branchdesc conflictstyle defaulttoupstream directoryrenames ff log \
+        renamelimit renames renormalize stat verbosity", Word),
+    ("mergetool", "keepbackup prompt", Word),
+    ("notes", "displayref mergestrategy rewritemode rewriteref", Word),
+    ("pack", "compression deltacachelimit deltacachesize depth indexversion packsizelimit threads \
+        usebitmaps usepathwalk usesparse window windowmemory writebitmaphashcache writebitmaps \
+        writereverseindex", Word),
+    ("pretty", "*", Text),
+    ("protocol", "version", Word),
+    ("pull", "autostash ff rebase", Word),
+    ("push", "autosetupremote default followtags negotiate recursesubmodules useforceifincludes", Word),
+    ("rebase", "abbreviatecommands autosquash autostash backend forkpoint missingcommitscheck \
+        rebasemerges stat updaterefs", Word),
+    ("receive", "advertiseatomic advertisepushoptions autogc denydeletecurrent denydeletes \
+        denynonfastforwards fsckobjects hiderefs shallowupdate unpacklimit updateserverinfo", Word),
+    ("receive", "denycurrentbranch", OneOf("refuse warn ignore true false")),
+    ("remote", "pushdefault", Remote),
+    ("remote.*", "fetch followremotehead gh-resolved glab-resolved mirror partialclonefilter promisor \
+        prune prunetags push skipdefaultupdate skipfetchall", Word),
+    ("remote.*", "tagopt", OneOf("--no-tags --tags")),
+    ("remote.*", "url", Url),
+    ("remote.*", "pushurl", PushUrl),
+    ("repack", "packkeptobjects updateserverinfo usedeltabaseoffset writebitmaps", Word),
+    ("rerere", "autoupdate enabled", Word),
+    ("revert", "reference", Word),
+    ("sparse", "expectfilesoutsideofpatterns", Word),
+    ("splitindex", "maxpercentchange sharedindexexpire", Word),
+    ("stash", "index showincludeuntracked showpatch showstat", Word),
+    ("status", "aheadbehind branch displaycommentprefix relativepaths renamelimit renames short \
+        showstash showuntrackedfiles submodulesummary", Word),
+    ("submodule", "active alternateerrorstrategy alternatelocation fetchjobs propagatebranches recurse", Word),
+    ("submodule.*", "active branch fetchrecursesubmodules ignore shallow", Word),
+    ("submodule.*", "update", OneOf("checkout rebase merge none")),
+    ("submodule.*", "url", Source),
+    ("tag", "forcesignannotated gpgsign", Word),
+    ("tag", "sort", Text),
+    ("transfer", "fsckobjects hiderefs unpacklimit", Word),
+    ("uploadpack", "allowanysha1inwant allowfilter allowreachablesha1inwant allowrefinwant \
+        allowtipsha1inwant hiderefs", Word),
+    ("user", "email name", Text),
+    ("user", "signingkey useconfigonly", Word),
+    ("versionsort", "suffix", Text),
+    ("worktree", "guessremote userelativepaths", Word),
 ];
 
 /// Keys known to name a program. Being absent from here makes no key harmless.
+#[rustfmt::skip]
 const PROGRAMS: &[(&str, &str)] = &[
     ("alias", "*"),
     ("alias.*", "*"),
     ("browser.*", "cmd path"),
-    (
-        "core",
-        "alternaterefscommand askpass editor fsmonitor gitproxy hookspath pager sshcommand",
-    ),
+    ("core", "alternaterefscommand askpass editor fsmonitor gitproxy hookspath pager sshcommand"),
     ("credential", "helper"),
     ("credential.*", "helper"),
     ("diff", "external"),
@@ -125,12 +188,20 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("trailer.*", "cmd command"),
 ];
 
-/// Why an entry is not let through.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+const REDIRECTS: &[(&str, &str)] = &[
+    ("include", "path"),
+    ("includeif.*", "path"),
+    ("url.*", "insteadof pushinsteadof"),
+];
+
+/// Why something is not let through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Danger {
     Runs,
     Redirects,
     Unknown,
+    /// Git can read it, and Cordon cannot.
+    Unreadable,
 }
 
 impl fmt::Display for Danger {
@@ -139,92 +210,64 @@ impl fmt::Display for Danger {
             Self::Runs => "can make git run a program",
             Self::Redirects => "sends git elsewhere",
             Self::Unknown => "is not known to be harmless",
+            Self::Unreadable => "cannot be inspected",
         })
     }
 }
 
-/// The git directory that a configuration belongs to, and the trees that the command may write.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub git_dir: &'a Path,
-    pub trees: &'a [PathBuf],
-}
-
-impl Place<'_> {
-    /// Git sets `core.worktree` for a submodule, whose tree lies within its superproject's.
-    fn may_work_in(&self, tree: &Path) -> bool {
-        let tree = resolve(&self.git_dir.join(tree));
-        let in_git = |path: &Path| path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
-        self.git_dir.iter().any(|name| name == "modules")
-            && in_git(self.git_dir)
-            && !in_git(&tree)
-            && !self.git_dir.starts_with(&tree)
-            && self
-                .trees
-                .iter()
-                .any(|root| tree.starts_with(root) && tree != *root)
+/// What an entry's value is, if the entry is allowed. Where that is a path or an address, the
+/// caller has yet to see where it leads.
+pub fn vet(entry: &Entry) -> Result<Value, Danger> {
+    let mut rows = ALLOWED.iter();
+    let row = rows.find(|(section, names, _)| is_listed(section, names, entry));
+    let is_in = |table: &[(&str, &str)]| {
+        let mut rows = table.iter();
+        rows.any(|(section, names)| is_listed(section, names, entry))
+    };
+    match row {
+        Some(_) if !has_plain_subsection(entry) => Err(Danger::Runs),
+        Some((_, _, kind)) if fits(&entry.value, *kind) => Ok(*kind),
+        Some((_, _, Url | PushUrl | Remote | Source)) => Err(Danger::Runs),
+        _ if is_in(PROGRAMS) => Err(Danger::Runs),
+        _ if is_in(REDIRECTS) => Err(Danger::Redirects),
+        _ => Err(Danger::Unknown),
     }
 }
 
-pub fn danger(entry: &Entry, place: Place<'_>) -> Option<Danger> {
-    let value = entry.bytes().to_ascii_lowercase();
-    let one_of = |words: &str| words.split(' ').any(|word| word.as_bytes() == value);
-    let is = |section, name| listed(&[(section, name)], entry);
-    if listed(HARMLESS, entry)
-        || is("core", "fsmonitor") && one_of("false true")
-        || is("submodule.*", "update") && one_of("checkout rebase merge none")
-        || is("extensions", "refstorage") && one_of("files reftable")
-        || is("receive", "denycurrentbranch") && one_of("refuse warn ignore true false")
-    {
-        None
-    } else if listed(ADDRESSES, entry) {
-        (!is_plain_address(entry.bytes())).then_some(Danger::Runs)
-    } else if is("core", "worktree") {
-        (!place.may_work_in(entry.path())).then_some(Danger::Redirects)
-    } else if listed(PROGRAMS, entry) {
-        Some(Danger::Runs)
-    } else if entry.is_include() || is("url.*", "insteadof pushinsteadof") {
-        Some(Danger::Redirects)
-    } else {
-        Some(Danger::Unknown)
+fn is_listed(section: &str, names: &str, entry: &Entry) -> bool {
+    let stem = section.strip_suffix(".*");
+    *stem.unwrap_or(section) == *entry.section
+        && stem.is_some() == entry.subsection.is_some()
+        && (names == "*" || names.split(' ').any(|name| name == entry.name))
+}
+
+fn has_plain_subsection(entry: &Entry) -> bool {
+    let Some(name) = entry.subsection.as_deref() else {
+        return true;
+    };
+    is_word(name)
+        && match &*entry.section {
+            // The name of a remote that has no address is its address.
+            "remote" => Address::parse(name).is_some(),
+            // It is a path beneath `modules`.
+            "submodule" => !name.split_str("/").any(|part| part == b".."),
+            _ => true,
+        }
+}
+
+fn is_word(text: &[u8]) -> bool {
+    let is_option = |rest: &[u8]| rest.is_empty() || !rest.iter().all(u8::is_ascii_digit);
+    !text.iter().any(u8::is_ascii_control) && !text.strip_prefix(b"-").is_some_and(is_option)
+}
+
+fn fits(value: &[u8], kind: Value) -> bool {
+    match kind {
+        Text => true,
+        Word | Input | WorkTree => is_word(value),
+        OneOf(words) => {
+            let mut words = words.split(' ');
+            words.any(|word| word.as_bytes().eq_ignore_ascii_case(value))
+        }
+        Url | PushUrl | Remote | Source => Address::parse(value).is_some(),
     }
-}
-
-fn listed(table: &[(&str, &str)], entry: &Entry) -> bool {
-    table.iter().any(|(section, names)| {
-        let stem = section.strip_suffix(".*");
-        stem.unwrap_or(section) == entry.section
-            && stem.is_some() == entry.subsection.is_some()
-            && names
-                .split(' ')
-                .any(|name| name == "*" || name == entry.name)
-    })
-}
-
-/// Whether git reaches this address by itself or by `ssh`. For `helper::address` and for an
-/// unknown scheme it runs a helper, and `ext::` runs the address.
-fn is_plain_address(address: &[u8]) -> bool {
-    const SCHEMES: [&str; 9] = [
-        "https", "http", "ssh", "git", "file", "git+ssh", "ssh+git", "ftp", "ftps",
-    ];
-    let is_scheme = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
-    let (scheme, rest) =
-        address.split_at(address.iter().take_while(|byte| is_scheme(byte)).count());
-    let (place, is_remote) = match rest.strip_prefix(b"://") {
-        Some(_) if !SCHEMES.iter().any(|known| known.as_bytes() == scheme) => return false,
-        Some(place) => (place, true),
-        None => (address, address.contains(&b':')),
-    };
-    // Older versions of ssh paste the user and the host into the shell line of a `ProxyCommand`.
-    let host = place.split_str("/").next().unwrap_or_default();
-    let host = if scheme.starts_with(b"http") && rest.starts_with(b"://") {
-        &[]
-    } else {
-        host
-    };
-    let host: Vec<u8> = percent_encoding::percent_decode(host).collect();
-    let is_odd = address.iter().any(u8::is_ascii_control) || place.starts_with(b"-");
-    !(is_odd
-        || rest.starts_with(b"::")
-        || is_remote && host.find_byteset(b"`$;|&<>(){}'\"\\ \n").is_some())
 }

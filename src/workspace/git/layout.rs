@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use bstr::ByteSlice;
 use cordon_files::{open_regular, read_regular, resolve};
 use rustix::fs::Access;
 
-/// Git refuses a larger `.git` file.
+/// Git refuses a larger `.git` file. It sets no limit on `commondir`.
 pub const MAX_POINTER: u64 = 1 << 20;
 
 /// A git directory, by its real paths.
@@ -29,19 +29,28 @@ impl GitDir {
         if !is_head(&path.join("HEAD")) {
             return None;
         }
-        let dir = Self::assume(path)?;
+        let dir = Self::assume(path).ok()?;
         let has = |name| rustix::fs::access(dir.common.join(name), Access::EXEC_OK).is_ok();
         (has("objects") && has("refs")).then_some(dir)
     }
 
-    /// What `path` would be as a git directory, whether or not it is complete.
-    pub fn assume(path: &Path) -> Option<Self> {
-        let path = fs::canonicalize(path).ok()?;
-        let common = match read_regular(&path.join("commondir"), MAX_POINTER) {
-            Ok(text) => resolve(&path.join(line(&text))),
-            Err(_) => path.clone(),
-        };
-        Some(Self { path, common })
+    /// What `path` would be as a git directory, whether or not it is complete or even there. Fails
+    /// if it has a `commondir` that cannot be read here, which git may read all the same.
+    pub fn assume(path: &Path) -> io::Result<Self> {
+        let mut dir = Self::alone(path);
+        match read_regular(&dir.path.join("commondir"), MAX_POINTER) {
+            Ok(text) => dir.common = resolve(&dir.path.join(line(&text))),
+            Err(error) if is_missing(&error) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(dir)
+    }
+
+    /// The same, leaving aside any `commondir`.
+    pub fn alone(path: &Path) -> Self {
+        let path = resolve(path);
+        let common = path.clone();
+        Self { path, common }
     }
 
     /// Whether this is a linked worktree's directory, in its place within a whole repository.
@@ -102,4 +111,10 @@ pub fn names_a_head(file: File) -> bool {
         Some(name) => name.trim_ascii_start().starts_with(b"refs/"),
         None => text.len() >= 40 && text[..40].iter().all(u8::is_ascii_hexdigit),
     }
+}
+
+/// Whether a failure to read a file shows that git would find none either.
+pub fn is_missing(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory)
 }

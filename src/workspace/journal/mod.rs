@@ -24,7 +24,7 @@ pub use self::backup::{FILE_BUDGET, SESSION_BUDGET};
 use self::ignored::Ignored;
 use self::record::{Before, Record};
 pub use self::record::{Header, Loss};
-use super::git::content;
+use super::git::marks;
 use super::state::{Node, State};
 use super::tree::{MAX_PATH, Tree};
 
@@ -238,9 +238,9 @@ impl Writer {
         let mut marks = Vec::new();
         let mut wanted = false;
         if let Some(node) = &state {
-            let is_control = content::is_control(path);
+            let is_control = marks::is_control(path);
             if is_control {
-                marks = content::marks(&mut self.tree, path, node);
+                marks = marks::marks(&mut self.tree, path, node);
             }
             // The scrub puts a control file back, even in an ignored directory.
             wanted = node.is_file() && self.backups.want(node.inode, ignored && !is_control);

@@ -4,15 +4,16 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::git::content::{Mark, VALID_HEAD};
+use crate::git::content::Mark;
+use crate::git::marks::VALID_HEAD;
 use crate::journal::record::Recorded;
 use crate::state::{Inode, Node};
 use crate::tree::Tree;
 
 pub struct Blame<'a> {
     recorded: &'a Recorded,
-    /// The session's folder, with the content that it kept.
-    kept: &'a Path,
+    /// The session's folder, with the content that it saved.
+    backups: &'a Path,
     unknown: HashSet<&'a Path>,
     /// Where a session that overlapped this one made or armed a repository. This session may have
     /// taken that one's work for the user's, or hold a descriptor of a file that was moved there.
@@ -21,6 +22,10 @@ pub struct Blame<'a> {
     vouched: HashSet<PathBuf>,
     /// The files in git directories that the session found at some path, and that path.
     in_git: OnceCell<HashMap<Inode, (&'a Path, &'a Node)>>,
+    /// The marks that the user's files had, by the files' paths at the start.
+    marks: OnceCell<HashSet<(&'a Path, Mark)>>,
+    /// Where the configuration of each whole repository stood at the start.
+    configs: OnceCell<HashMap<Inode, &'a Path>>,
     /// All that differs now, by inode.
     altered: Option<HashSet<Inode>>,
 }
@@ -28,17 +33,19 @@ pub struct Blame<'a> {
 impl<'a> Blame<'a> {
     pub fn new(
         recorded: &'a Recorded,
-        kept: &'a Path,
+        backups: &'a Path,
         distrusted: &'a [PathBuf],
         vouched: HashSet<PathBuf>,
     ) -> Self {
         Self {
             recorded,
-            kept,
+            backups,
             unknown: recorded.unknown.iter().map(PathBuf::as_path).collect(),
             distrusted: distrusted.iter().map(PathBuf::as_path).collect(),
             vouched,
             in_git: OnceCell::new(),
+            marks: OnceCell::new(),
+            configs: OnceCell::new(),
             altered: None,
         }
     }
@@ -49,11 +56,7 @@ impl<'a> Blame<'a> {
 
     /// Whether what stands at the real path `path` is the session's doing.
     pub fn changed(&mut self, tree: &mut Tree, path: &Path) -> bool {
-        let guarded = &self.recorded.header.guarded;
-        if !tree.covers(path)
-            || self.vouched.contains(path)
-            || guarded.iter().any(|guarded| path.starts_with(guarded))
-        {
+        if !tree.covers(path) || self.vouched.contains(path) || self.is_guarded(path) {
             return false;
         }
         let now = match tree.state(path) {
@@ -72,6 +75,59 @@ impl<'a> Blame<'a> {
         }
     }
 
+    pub fn is_guarded(&self, path: &Path) -> bool {
+        let mut guarded = self.recorded.header.guarded.iter();
+        guarded.any(|guarded| path.starts_with(guarded))
+    }
+
+    /// Whether the journal may not know of all that the session did beneath `dir`.
+    pub fn is_distrusted(&self, dir: &Path) -> bool {
+        is_within(&self.distrusted, dir) || is_within(&self.unknown, dir)
+    }
+
+    /// Whether the session touched `path`, be that only to move it, or to save vetted configuration.
+    pub fn touched(&self, path: &Path) -> bool {
+        self.recorded.before.contains_key(path) && !self.vouched.contains(path)
+    }
+
+    /// Whether the session made `path`, or moved something there, where nothing stood.
+    pub fn arrived(&self, path: &Path) -> bool {
+        self.touched(path) && self.recorded.before[path].state.is_none()
+    }
+
+    /// Whether the user's own file at `path` had this line.
+    pub fn had(&self, path: &Path, mark: Mark) -> bool {
+        let marks = self.marks.get_or_init(|| {
+            let before = self.recorded.before.iter();
+            let marks =
+                before.flat_map(|(path, before)| before.marks.iter().map(|mark| (&**path, *mark)));
+            marks.collect()
+        });
+        self.original(path).is_some() && marks.contains(&(path, mark))
+    }
+
+    /// Whether the file at `path` had this line already, in a repository that the session moved.
+    pub fn brought(&self, tree: &mut Tree, path: &Path, mark: Mark) -> bool {
+        let configs = self.configs.get_or_init(|| {
+            let was_there = |path: &Path| self.original(path).is_some();
+            let was_whole = |config: &Path| {
+                let head = self.original(&config.with_file_name("HEAD"));
+                head.is_some_and(|(_, marks)| marks.contains(&VALID_HEAD))
+                    && ["objects", "refs"]
+                        .iter()
+                        .all(|name| was_there(&config.with_file_name(name)))
+            };
+            let paths = self.recorded.before.keys().map(PathBuf::as_path);
+            let paths = paths.filter(|path| path.ends_with("config") && was_whole(path));
+            paths
+                .filter_map(|path| Some((self.original(path)?.0.inode, path)))
+                .collect()
+        });
+        let now = tree.state(path).ok().flatten();
+        let origin = now.and_then(|now| configs.get(&now.inode));
+        origin.is_some_and(|origin| self.had(origin, mark))
+    }
+
     fn differs(&self, path: &Path, now: &Node) -> bool {
         match self.recorded.before.get(path).map(|before| &before.state) {
             None => false,
@@ -85,7 +141,7 @@ impl<'a> Blame<'a> {
         old.is_file()
             && (old.inode, old.links, old.mode & 0o111) == (now.inode, now.links, now.mode & 0o111)
             && !self.recorded.lost.contains_key(&old.inode)
-            && !self.kept.join(old.inode.backup_name()).exists()
+            && !self.backups.join(old.inode.backup_name()).exists()
     }
 
     /// Whether the file at `path` is still `old`, with the content that it had.

@@ -1,36 +1,44 @@
 //! Disarms the repositories that a session planted or tampered with.
 //!
-//! 1. Every directory above a path in the journal is asked whether it is a git directory or has a
-//!    `.git`. Nothing else is looked at, so the cost follows the changes.
-//! 2. In each repository, a hazard that is the session's doing goes to quarantine, and what it
-//!    replaced is put back.
-//! 3. If hazards that were there before are left, and the session completed the repository around
-//!    them, the piece that it added goes instead.
-//! 4. Last, a `.git` pointer goes if the session made it lead to something still armed.
+//! Each is judged as it now is, whichever run made each piece. Blame only decides what is taken:
+//!
+//! 1. What the session did goes to quarantine if it is a hazard, and what it replaced is put back.
+//! 2. If hazards are left and the directory was a repository before, they are the user's own, since
+//!    every earlier run was scrubbed too. If the session completed the repository around them, the
+//!    piece that it added goes.
+//! 3. A `.git` pointer goes if the session made it lead to something still armed.
+//! 4. Last, when all else is disarmed, so does an address that leads to something still armed.
 
 mod blame;
+mod entries;
+mod find;
 mod hazards;
+pub(crate) mod watched;
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use cordon_files::{read_limited, read_regular, resolve_noting};
+use cordon_files::{read_limited, read_regular};
+use cordon_text::printable;
 
 use self::blame::Blame;
-use self::hazards::{Force, Hazard, Surroundings};
+use self::entries::Fault;
+use self::hazards::{Hazard, Kind, Surroundings};
+use self::watched::Watched;
 use super::discover::{is_submodule_of, is_worktree_of};
 use super::git::config::MAX_SIZE;
-use super::git::content::{VALID_HEAD, without_exec};
-use super::git::layout::{self, GitDir, MAX_POINTER};
+use super::git::content::without_exec;
+use super::git::layout::{GitDir, MAX_POINTER, pointer_target};
+use super::git::names::{in_dot_git, is_dot_git};
+use super::git::paths::{Bounds, Route};
+use super::git::{HostGit, index};
 use super::journal::record::{Header, Recorded};
-use super::protect::user_config;
 use super::quarantine::{Item, Quarantine};
-use super::tree::{CHANGE, LIST, MAX_PATH, Tree, create_at, is_absent, state_at};
+use super::tree::{CHANGE, Tree, create_at, is_absent};
 use super::{Doing, Error};
 
 #[derive(Debug, Default)]
@@ -44,229 +52,308 @@ pub struct Scrubbed {
 
 struct Scrub<'a> {
     header: &'a Header,
-    kept: &'a Path,
+    backups: &'a Path,
     tree: &'a mut Tree,
     blame: Blame<'a>,
     around: Surroundings<'a>,
-    quarantine: &'a Quarantine,
+    quarantine: Quarantine,
+    work_trees: BTreeSet<PathBuf>,
+    /// The git directories and bases that are left for the last step. `None` in that step.
+    clients: Option<BTreeSet<(PathBuf, PathBuf)>>,
+    watched: Watched,
     done: Scrubbed,
 }
 
-#[derive(Default)]
-struct Found {
-    git_dirs: BTreeSet<PathBuf>,
-    /// Directories that have a `.git`.
-    work_trees: BTreeSet<PathBuf>,
-}
-
-/// `kept` is the session's folder. For `distrusted` and `vouched`, see [`Blame`].
+/// `backups` is the session's folder. For `distrusted` and `vouched`, see [`Blame`].
 pub fn scrub(
     recorded: &Recorded,
-    kept: &Path,
+    backups: &Path,
     tree: &mut Tree,
-    quarantine: &Quarantine,
+    (state_dir, host): (&Path, &HostGit),
     distrusted: &[PathBuf],
     vouched: HashSet<PathBuf>,
 ) -> Scrubbed {
     let header = &recorded.header;
-    let user_config = user_config(&header.home);
+    let store = super::store_of(&header.root, state_dir);
     let mut scrub = Scrub {
         header,
-        kept,
+        backups,
         tree,
-        blame: Blame::new(recorded, kept, distrusted, vouched),
+        blame: Blame::new(recorded, backups, distrusted, vouched),
         around: Surroundings {
-            home: &header.home,
-            trees: &header.grants,
-            user_config: &user_config,
+            host,
+            bounds: Bounds {
+                trees: &header.grants,
+                state_dir,
+                home: &header.home,
+            },
+            own: &header.own,
+            user_sources: Vec::new(),
         },
-        quarantine,
+        quarantine: Quarantine::new(&store),
+        work_trees: BTreeSet::new(),
+        clients: Some(BTreeSet::new()),
+        watched: Watched::new(),
         done: Scrubbed::default(),
     };
-    let found = scrub.find(recorded, distrusted);
-    let moved: HashSet<_> = recorded.moved.iter().map(PathBuf::as_path).collect();
-    for git_dir in &found.git_dirs {
-        let was_vetted =
-            git_dir.ends_with(".git") && !git_dir.ancestors().any(|dir| moved.contains(dir));
-        let is_new = !was_vetted && scrub.blame.new_piece(scrub.tree, git_dir).is_some();
-        let taken = scrub.done.items.len();
-        scrub.common_pointer(git_dir);
-        scrub.repository(git_dir, git_dir);
-        if is_new || scrub.done.items.len() > taken {
-            scrub.done.suspects.push(git_dir.clone());
+    let user_config = scrub.or_fail(host.user_config().doing("inspect", &host.home));
+    let sources = user_config
+        .iter()
+        .flat_map(|(_, lines)| host.sources(lines));
+    scrub.around.user_sources = sources.filter(|(_, path)| path.is_relative()).collect();
+
+    let is_touched =
+        |step: &Path| recorded.before.contains_key(step) || scrub.blame.is_distrusted(step);
+    let affected = watched::affected(state_dir, is_touched);
+    let affected = scrub.or_fail(affected);
+    let known = distrusted.iter().chain(&header.nested).chain(&affected);
+    let found = find::find(
+        recorded,
+        known.map(PathBuf::as_path),
+        scrub.tree,
+        &scrub.blame,
+    );
+    scrub.done.failures.extend(found.failures);
+    scrub.work_trees = found.work_trees;
+    for marker in found.too_deep {
+        if scrub.blame.changed(scrub.tree, &marker) {
+            scrub.take(
+                &marker,
+                "it makes a repository that lies too deep to inspect",
+            );
         }
     }
-    for work_tree in &found.work_trees {
-        scrub.work_tree(work_tree);
+    let moved: HashSet<_> = recorded.moved.iter().map(PathBuf::as_path).collect();
+    for (git_dir, touched) in found.git_dirs {
+        let was_vetted =
+            is_dot_git(&git_dir) && !git_dir.ancestors().any(|dir| moved.contains(dir));
+        let taken = scrub.done.items.len();
+        let is_new = scrub.git_dir(&git_dir, touched);
+        if is_new && !was_vetted || scrub.done.items.len() > taken {
+            scrub.done.suspects.push(git_dir);
+        }
     }
+    for work_tree in std::mem::take(&mut scrub.work_trees) {
+        scrub.work_tree(&work_tree);
+    }
+    for (git_dir, base) in scrub.clients.take().unwrap_or_default() {
+        scrub.repository(&git_dir, &base);
+    }
+    let updated = watched::update(state_dir, &store, std::mem::take(&mut scrub.watched));
+    scrub.or_fail(updated);
     scrub.done
 }
 
 impl Scrub<'_> {
-    fn find(&mut self, recorded: &Recorded, distrusted: &[PathBuf]) -> Found {
-        let mut dirs = HashSet::<&OsStr>::new();
-        let touched = recorded
-            .before
-            .keys()
-            .chain(&recorded.unknown)
-            .filter_map(|path| path.parent());
-        let known = distrusted
-            .iter()
-            .chain(&self.header.nested)
-            .map(PathBuf::as_path);
-        for lowest in touched.chain(known) {
-            for dir in lowest.ancestors() {
-                if !self.tree.covers(dir) || !dirs.insert(dir.as_os_str()) {
-                    break;
+    fn or_fail<T: Default>(&mut self, result: Result<T, Error>) -> T {
+        result.unwrap_or_else(|error| {
+            self.done.failures.push(error);
+            T::default()
+        })
+    }
+
+    /// Says whether the session made a repository of it.
+    fn git_dir(&mut self, git_dir: &Path, mut paths: Vec<PathBuf>) -> bool {
+        let is_new = self.blame.new_piece(self.tree, git_dir).is_some();
+        let has_new_config = self.blame.touched(&git_dir.join("config"));
+        if is_new || self.blame.is_distrusted(git_dir) {
+            paths.extend(entries::walk(git_dir, self.tree));
+        } else if has_new_config {
+            // The configuration says how git reads the index.
+            paths.push(git_dir.join("index"));
+        }
+        paths.sort();
+        paths.dedup();
+        let mut standing = Vec::new();
+        for path in paths {
+            match self.entry(git_dir, &path, is_new, has_new_config) {
+                // Git renames and removes such files all the time, and other commands may be running.
+                Err(error) if is_absent(&error) => {}
+                hazard => standing.extend(self.or_fail(hazard.doing("inspect", &path))),
+            }
+        }
+        standing.extend(self.repository(git_dir, git_dir));
+        // A new worktree shares the hooks of a repository that is judged for itself.
+        let is_linked = GitDir::assume(git_dir).is_ok_and(|git| git.is_linked());
+        standing.retain(|hazard| !is_linked || hazard.file.starts_with(git_dir));
+        if let Some(piece) = self.blame.new_piece(self.tree, git_dir) {
+            self.undo_completion(&piece, git_dir, &standing);
+        }
+        // Each of its worktrees follows a relative path from a place of its own.
+        let linked = has_new_config.then(|| fs::read_dir(git_dir.join("worktrees")));
+        for entry in linked.into_iter().flatten().flatten().flatten() {
+            let tree = GitDir::assume(&entry.path())
+                .ok()
+                .and_then(|git| git.linked_tree());
+            self.work_trees.extend(tree);
+        }
+        is_new
+    }
+
+    /// Deals with what stands at `path`. Returns a hazard that is not the session's doing.
+    fn entry(
+        &mut self,
+        git_dir: &Path,
+        path: &Path,
+        is_new: bool,
+        has_new_config: bool,
+    ) -> io::Result<Option<Hazard>> {
+        let Some(node) = self.tree.state(path)? else {
+            return Ok(None);
+        };
+        let why = match entries::fault(git_dir, path, &node, self.tree, self.around.host)? {
+            Some(Fault::Refused(why)) => why,
+            Some(Fault::Unknown) if !self.is_not_gits(git_dir, path) => {
+                let was_a_folder = self
+                    .blame
+                    .original(path)
+                    .is_some_and(|(old, _)| old.is_dir());
+                if node.is_dir() && was_a_folder {
+                    return Ok(None);
                 }
+                "nothing of its name or kind is known to be harmless in a git directory (an allowWrite of that name lets it stay)".to_owned()
             }
-        }
-        let mut found = Found::default();
-        for dir in dirs {
-            self.examine(Path::new(dir), &mut found);
-        }
-        let mut walked = HashSet::new();
-        let mut unknown = recorded.unknown.clone();
-        while let Some(dir) = unknown.pop() {
-            if walked.insert(dir.clone()) {
-                self.examine(&dir, &mut found);
-                let children = self.tree.list(&dir).unwrap_or_default().into_iter();
-                unknown.extend(
-                    children
-                        .filter(|child| child.is_dir)
-                        .map(|child| dir.join(child.name)),
-                );
+            Some(Fault::Shared)
+                if !self.blame.is_guarded(path)
+                    && (is_new || self.blame.changed(self.tree, path)) =>
+            {
+                return entries::unshare(path, self.tree).map(|()| None);
             }
+            _ => return Ok(None),
+        };
+        if self.is_to_blame(path) || has_new_config && path == git_dir.join("index") {
+            self.take(path, &why);
+            return Ok(None);
         }
-        found
+        Ok(Some(Hazard::new(path, Kind::Armed, why)))
     }
 
-    /// Takes a little more for a repository than git does: whatever a change of mode or a change
-    /// elsewhere could turn into one.
-    fn examine(&mut self, dir: &Path, found: &mut Found) {
-        let handle = match self.tree.dir(dir, LIST) {
-            Ok(handle) => handle,
-            Err(error) if is_absent(&error) => return,
-            Err(error) => {
-                return self
-                    .done
-                    .failures
-                    .extend(Err::<(), _>(error).doing("inspect", dir).err());
-            }
+    /// Whether a name that the table lacks is somebody else's business: a rule names it, it lies in a
+    /// worktree that is kept there, or the directory is no repository yet.
+    fn is_not_gits(&mut self, git_dir: &Path, path: &Path) -> bool {
+        let Header {
+            grants, root, own, ..
+        } = self.header;
+        let is_named = |grant: &PathBuf| {
+            grant.starts_with(git_dir)
+                && (grant != git_dir || grant == root && !own.contains(grant))
+                && path.starts_with(grant)
         };
-        let state = |name: &str| state_at(handle.as_fd(), name.as_ref()).ok().flatten();
-        let has = |name| state(name).is_some();
-        let has_body = || has("commondir") || has("objects") && has("refs");
-        let head = state("HEAD").filter(|head| !head.is_dir() && has_body());
-        if dir.as_os_str().len() > MAX_PATH {
-            let markers = [has(".git").then_some(".git"), head.map(|_| "HEAD")];
-            for marker in markers.into_iter().flatten().map(|name| dir.join(name)) {
-                if self.blame.changed(self.tree, &marker) {
-                    self.take(
-                        &marker,
-                        "it makes a repository that lies too deep to inspect",
-                    );
-                }
-            }
-            return;
-        }
-        if has(".git") {
-            found.work_trees.insert(dir.to_owned());
-        }
-        let is_head =
-            |head: super::state::Node| head.mode & 0o400 == 0 || layout::is_head(&dir.join("HEAD"));
-        // One that has lost its `HEAD` may be mended, and its linked worktrees go on using it.
-        let had_head = || {
-            self.blame
-                .original(&dir.join("HEAD"))
-                .is_some_and(|(_, marks)| marks.contains(&VALID_HEAD))
-        };
-        if head.is_some_and(is_head)
-            || dir.ends_with(".git")
-            || has_body() && (has("worktrees") || had_head())
-        {
-            found.git_dirs.insert(dir.to_owned());
-        }
+        let is_empty = !own.iter().any(|own| own == git_dir)
+            && fs::symlink_metadata(git_dir.join("HEAD")).is_err();
+        let mut dirs = path.ancestors().take_while(|dir| *dir != git_dir);
+        grants.iter().any(is_named)
+            || is_empty
+            || dirs.any(|dir| {
+                let pointer = dir.join(".git");
+                pointer.is_file()
+                    && !(entries::is_gits_alone(git_dir) && self.blame.changed(self.tree, &pointer))
+            })
     }
 
-    /// Lets `commondir` lead only where `git worktree add` would have it lead.
-    fn common_pointer(&mut self, git_dir: &Path) {
-        let pointer = git_dir.join("commondir");
-        if pointer.is_dir() || !self.blame.changed(self.tree, &pointer) {
-            return;
-        }
-        let is_usual = read_regular(&pointer, MAX_POINTER)
-            .is_ok_and(|text| layout::line(&text) == Path::new("../.."));
-        if !is_usual || !GitDir::assume(git_dir).is_some_and(|git| git.is_linked()) {
-            self.take(
-                &pointer,
-                "it sends git to another directory's configuration and hooks",
-            );
-        }
-    }
-
-    /// Disarms one repository as far as the session armed it. Says whether it is still armed.
-    fn repository(&mut self, git_dir: &Path, base: &Path) -> bool {
-        let Some(git) = GitDir::assume(git_dir) else {
-            return false;
-        };
+    /// Disarms one repository as far as the session armed it. Returns the hazards that are left.
+    fn repository(&mut self, git_dir: &Path, base: &Path) -> Vec<Hazard> {
         let mut tried = HashSet::new();
-        let standing = loop {
-            let hazards = hazards::find(&git, base, &self.around);
+        loop {
+            // A `commondir` that cannot be read is among the hazards.
+            let git = GitDir::assume(git_dir).unwrap_or_else(|_| GitDir::alone(git_dir));
+            let found = hazards::find(&git, base, &self.around).doing("inspect", git_dir);
+            let mut found = self.or_fail(found);
+            if let Some(clients) = &mut self.clients
+                && found
+                    .hazards
+                    .extract_if(.., |hazard| hazard.kind == Kind::Server)
+                    .count()
+                    > 0
+            {
+                clients.insert((git_dir.to_owned(), base.to_owned()));
+            }
+            // A fixture may be moved, with whatever keys it has that run nothing that we know of.
+            found.hazards.retain(|hazard| {
+                let line = hazard.line.filter(|_| hazard.kind == Kind::Unlisted);
+                !line.is_some_and(|mark| self.blame.brought(self.tree, &hazard.file, mark))
+            });
             let before = tried.len();
-            for hazard in &hazards {
-                if let Some((culprit, why)) = self.culprit(hazard, &git, base)
+            for hazard in &found.hazards {
+                if let Some(culprit) = self.culprit(hazard, &git, base)
                     && tried.insert(culprit.clone())
                 {
-                    self.take(&culprit, &why);
+                    self.take(&culprit, &reason(hazard, &culprit));
                     // What this file led to is no longer the repository's.
-                    if !hazard.risks.is_empty() {
+                    if hazard.line.is_some() || hazard.file.ends_with("commondir") {
                         break;
                     }
                 }
             }
             if tried.len() == before {
-                break hazards;
+                self.watch(base, found.steps);
+                self.work_trees.extend(found.work_trees);
+                found.hazards.retain(|hazard| {
+                    hazard.kind != Kind::Idle && !self.is_checked_out_hook(&hazard.file, &git, base)
+                });
+                return found.hazards;
             }
-        };
-        let mut armed = standing
-            .iter()
-            .filter(|hazard| hazard.force == Force::Armed);
-        // A new worktree shares the hooks of a repository that is judged for itself.
-        let is_own = |hazard: &&Hazard| !git.is_linked() || hazard.file.starts_with(&git.path);
-        if let Some(hazard) = armed.clone().find(is_own)
-            && git_dir == base
-            && let Some(piece) = self.blame.new_piece(self.tree, git_dir)
-        {
-            let name =
-                cordon_text::printable(hazard.file.strip_prefix(git_dir).unwrap_or(&hazard.file));
-            self.take(
-                &piece,
-                &format!(
-                    "it completes a repository around {name}, where {}",
-                    hazard.why
-                ),
-            );
         }
-        armed.next().is_some()
     }
 
-    /// The first thing on git's way to a hazard that the session changed, and what is wrong.
-    fn culprit(&mut self, hazard: &Hazard, git: &GitDir, base: &Path) -> Option<(PathBuf, String)> {
-        let mut way = Vec::new();
-        let real = resolve_noting(&hazard.file, &mut |link| way.push(link.to_owned()));
-        if hazard.force == Force::Armed || way.is_empty() {
-            way.push(real);
+    fn watch(&mut self, dir: &Path, steps: Vec<PathBuf>) {
+        // Whatever happens to the directories above it happens to the repository too.
+        let steps = steps.into_iter().filter(|step| !dir.starts_with(step));
+        self.watched
+            .entry(dir.into())
+            .or_default()
+            .extend(steps.map(Into::into));
+    }
+
+    /// Takes the piece with which the session put hazards that were there before into git's way.
+    fn undo_completion(&mut self, piece: &Path, dir: &Path, standing: &[Hazard]) {
+        if let Some(Hazard { file, why, .. }) = standing.first() {
+            let name = printable(file.strip_prefix(dir).unwrap_or(file));
+            self.take(
+                piece,
+                &format!("it completes a repository around {name}, where {why}"),
+            );
         }
-        let culprit = way
-            .into_iter()
-            .find(|path| self.blame.changed(self.tree, path))?;
-        let known = self
+    }
+
+    /// The first thing on git's way to a hazard that is the session's doing.
+    fn culprit(&mut self, hazard: &Hazard, git: &GitDir, base: &Path) -> Option<PathBuf> {
+        if let Some(turn) = hazard.turns.iter().find(|turn| self.is_to_blame(turn)) {
+            return Some(turn.clone());
+        }
+        let is_path = matches!(hazard.kind, Kind::Path { .. } | Kind::Server);
+        let culprit = hazard.way.iter().find(|path| {
+            self.is_to_blame(path)
+                // The broker cannot see from within the sandbox where every path leads.
+                || is_path && self.blame.is_guarded(path) && self.blame.touched(path)
+                || hazard.kind == Kind::Path { is_relative: true } && self.blame.arrived(path)
+        })?;
+        let is_users = hazard
+            .line
+            .is_some_and(|mark| self.blame.had(culprit, mark));
+        (!is_users && !self.is_checked_out_hook(culprit, git, base)).then(|| culprit.clone())
+    }
+
+    /// Whether the session changed `path`, and no earlier scrub of it has put the user's file back.
+    fn is_to_blame(&mut self, path: &Path) -> bool {
+        if !self.blame.changed(self.tree, path) {
+            return false;
+        }
+        let Some(((old, _), now)) = self
             .blame
-            .original(&culprit)
-            .map_or(&[][..], |(_, marks)| marks);
-        let why = hazard.beyond(known)?.to_owned();
-        (!self.is_checked_out_hook(&culprit, git, base)).then_some((culprit, why))
+            .original(path)
+            .zip(self.tree.state(path).ok().flatten())
+        else {
+            return true;
+        };
+        let is_alike =
+            (old.mode, old.size, &old.target, 1) == (now.mode, now.size, &now.target, now.links);
+        let is_restored = is_alike
+            && (now.target.is_some() || {
+                let saved = read_regular(&self.backups.join(old.inode.backup_name()), MAX_SIZE);
+                saved.is_ok_and(|saved| read_regular(path, MAX_SIZE).is_ok_and(|now| now == saved))
+            });
+        !is_restored
     }
 
     /// Whether `file` is a new worktree's copy of a hook that the workspace itself has.
@@ -276,71 +363,96 @@ impl Scrub<'_> {
             .map(|rest| self.header.root.join(rest));
         let read = |path: &Path| read_regular(path, MAX_SIZE).ok();
         self.header.own.last() == Some(&git.common)
+            && base != self.header.root
             && !file.is_symlink()
             && twin.is_ok_and(|twin| {
-                self.header
-                    .guarded
-                    .iter()
-                    .any(|guarded| twin.starts_with(guarded))
+                self.blame.is_guarded(&twin)
                     && read(file).is_some_and(|bytes| Some(bytes) == read(&twin))
             })
     }
 
     fn work_tree(&mut self, dir: &Path) {
         let dot_git = dir.join(".git");
-        let mut way = Vec::new();
-        let mut target = resolve_noting(&dot_git, &mut |link| way.push(link.to_owned()));
-        let is_plain = way.is_empty();
-        if is_plain && target.is_dir() {
-            self.repository(&target, dir);
+        if fs::symlink_metadata(&dot_git).is_ok_and(|node| node.is_dir()) {
+            let standing = self.standing_in_tree(&dot_git, dir).0;
+            if let Some(piece) = self.blame.new_piece(self.tree, &dot_git) {
+                self.undo_completion(&piece, dir, &standing);
+            }
             return;
         }
-        let mut fault = None;
-        if !target.is_dir() && target.exists() {
-            way.push(target.clone());
-            match read_regular(&target, MAX_POINTER)
-                .as_deref()
-                .map(layout::pointer_target)
-            {
-                Ok(Some(path)) => {
-                    target = resolve_noting(&dir.join(path), &mut |link| way.push(link.to_owned()))
+        let mut route = Route::default();
+        let target = self.follow_pointer(dir, &mut route);
+        self.watch(dir, route.steps);
+        let mut culprit = route.turns.iter().find(|turn| self.is_to_blame(turn));
+        let mut why = None;
+        match target {
+            Ok(None) => {}
+            Ok(Some(target)) => {
+                let (standing, is_armed) = self.standing_in_tree(&target, dir);
+                if !self.around.bounds.holds(&target) {
+                    why = Some("it points git to a directory outside the workspace");
+                } else if is_armed && !self.is_at_home(dir, &target) {
+                    why = Some("it points git to a repository that runs programs");
+                    // The repository may have been moved to where the pointer was waiting.
+                    let has_met = self.blame.arrived(&target)
+                        && !self.blame.arrived(&dot_git)
+                        && self.tree.covers(dir);
+                    culprit = culprit
+                        .or(Some(&dot_git).filter(|_| has_met && !self.blame.is_guarded(&dot_git)));
+                } else if let Some(culprit) = culprit {
+                    self.undo_completion(culprit, dir, &standing);
                 }
-                Ok(None) if is_plain => return,
-                _ => fault = Some("it may point git somewhere, and cannot be inspected"),
             }
+            Err(fault) => why = Some(fault),
         }
-        // A link such as `/proc/self/cwd` leads elsewhere for git than it does here.
-        let is_elsewhere = |path: &PathBuf| {
-            !self
-                .header
-                .grants
-                .iter()
-                .any(|grant| path.starts_with(grant))
-                || path.as_os_str().len() > MAX_PATH
-        };
-        if is_elsewhere(&target)
-            || way
-                .iter()
-                .any(|link| link.starts_with("/proc") || link.as_os_str().len() > MAX_PATH)
-        {
-            fault = fault.or(Some("it points git to a directory outside the workspace"));
-        }
-        if self.repository(&target, dir) && !self.is_at_home(dir, &target) {
-            fault = fault.or(Some("it points git to a repository that runs programs"));
-        }
-        if let Some(why) = fault
-            && let Some(culprit) = way.iter().find(|path| self.blame.changed(self.tree, path))
-        {
+        if let Some((culprit, why)) = culprit.zip(why) {
             self.take(culprit, why);
+        }
+    }
+
+    /// Disarms a repository as git sees it from the working tree `dir`. Returns the hazards left that
+    /// are there only for that tree, and whether any at all are left.
+    fn standing_in_tree(&mut self, git_dir: &Path, dir: &Path) -> (Vec<Hazard>, bool) {
+        let mut standing = self.repository(git_dir, dir);
+        let is_armed = !standing.is_empty();
+        standing.retain(|hazard| match hazard.kind {
+            Kind::Path { is_relative } => is_relative,
+            _ => hazard.file.starts_with(dir) && !hazard.file.starts_with(git_dir),
+        });
+        (standing, is_armed)
+    }
+
+    /// Where the link or the pointer file that is the `.git` of `dir` leads. `None` if it is neither.
+    fn follow_pointer(
+        &self,
+        dir: &Path,
+        route: &mut Route,
+    ) -> Result<Option<PathBuf>, &'static str> {
+        const UNCLEAR: &str = "it may point git somewhere, and cannot be inspected";
+        let walk = |path: &Path, route: &mut Route| {
+            let end = self.around.bounds.walk(path, route);
+            end.map_err(|_| "it points git to a directory outside the workspace")
+        };
+        let file = walk(&dir.join(".git"), route)?;
+        let is_link = !route.turns.is_empty();
+        if file.is_dir() || !file.exists() {
+            return Ok(is_link.then_some(file));
+        }
+        route.turns.push(file.clone());
+        match pointer_target(&read_regular(&file, MAX_POINTER).map_err(|_| UNCLEAR)?) {
+            Some(target) => walk(&dir.join(target), route).map(Some),
+            None if is_link || fs::metadata(&file).is_ok_and(|node| node.nlink() > 1) => {
+                Err(UNCLEAR)
+            }
+            None => Ok(None),
         }
     }
 
     /// Whether `dir` is a worktree or a submodule of one of the user's repositories, as git makes them.
     fn is_at_home(&self, dir: &Path, git_dir: &Path) -> bool {
-        GitDir::assume(git_dir).is_some_and(|git| {
-            let is_users = self.header.own.contains(&git.common)
-                || git.common.iter().any(|name| name == ".git");
-            is_users && (is_worktree_of(dir, &git) || is_submodule_of(dir, &git))
+        GitDir::assume(git_dir).is_ok_and(|git| {
+            let is_users = self.header.own.contains(&git.common) || in_dot_git(&git.common);
+            is_users && (is_worktree_of(dir, &git) || is_submodule_of(dir, &git, self.around.host))
         })
     }
 
@@ -360,15 +472,15 @@ impl Scrub<'_> {
 
     /// The content and mode of a todo list less its exec lines, or else of the user's own file.
     fn stand_in(&mut self, path: &Path) -> Option<(Vec<u8>, u32)> {
-        if path.ends_with("rebase-merge/git-rebase-todo") {
+        if path.ends_with("rebase-merge/git-rebase-todo") && !path.is_symlink() {
             let todo = read_limited(self.tree.open_file(path).ok()?, MAX_SIZE).ok()?;
             return Some((without_exec(&todo), 0o644));
         }
         let (old, _) = self
             .blame
             .original(path)
-            .filter(|(old, _)| old.is_file() && old.size <= MAX_SIZE)?;
-        let bytes = match fs::read(self.kept.join(old.inode.backup_name())) {
+            .filter(|(old, _)| old.is_file() && old.size <= index::MAX_SIZE)?;
+        let bytes = match fs::read(self.backups.join(old.inode.backup_name())) {
             Ok(bytes) => bytes,
             // A file that was only made executable has no other content.
             Err(_) if self.blame.is_unwritten(self.tree, path, old) => {
@@ -391,5 +503,17 @@ impl Scrub<'_> {
         }
         self.blame.vouch_for(path);
         Ok(())
+    }
+}
+
+/// Completes "quarantined FILE, since …".
+fn reason(hazard: &Hazard, culprit: &Path) -> String {
+    match hazard.turns.iter().any(|turn| turn == culprit) {
+        true => format!(
+            "by way of it, in {}, {}",
+            printable(&hazard.file),
+            hazard.why
+        ),
+        false => hazard.why.clone(),
     }
 }

@@ -149,14 +149,10 @@ impl Draft<'_> {
 
 /// The log does not name the home or the workspace, and may be another machine's.
 fn places_at(dir: PathBuf, here: &Places) -> Places {
-    let workspace = Workspace::discover(&dir, &here.home)
+    let workspace = Workspace::discover(&dir, &here.workspace.host)
         .ok()
         .filter(|_| dir.exists());
-    let workspace = workspace.unwrap_or_else(|| Workspace {
-        root: dir.clone(),
-        git_dir: None,
-        common_dir: None,
-    });
+    let workspace = workspace.unwrap_or_else(|| Workspace::plain(&dir, &here.workspace.host));
     let is_home = |home: &&Path| {
         let parent = home.parent().and_then(Path::to_str);
         matches!(parent, Some("/home" | "/Users")) || *home == Path::new("/root")
