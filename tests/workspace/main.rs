@@ -3,8 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod addresses;
 mod changes;
 mod configuration;
+mod contents;
 mod crash;
 mod discovery;
 #[cfg(target_os = "linux")]

@@ -169,3 +169,78 @@ fn npm_installs_a_git_dependency() {
     );
     assert!(world.exists("node_modules/dep/package.json"));
 }
+
+#[test]
+fn a_worktree_of_a_submodule_and_a_submodule_of_a_worktree() {
+    let setup = "git config --global protocol.file.allow always; git clone -q . ../outside/lib";
+    let world = works(
+        setup,
+        "git submodule -q add $PWD/../outside/lib s; git -C s worktree add -q ../sw; commit sw; commit .
+         git worktree add -q w; git -C w submodule -q update --init; commit w/s; git -C w/s config user.name Me",
+    );
+    world.sh("git -C s remote get-url origin; git -C sw status; git -C w/s remote get-url origin");
+}
+
+#[test]
+fn a_tracked_bare_fixture_is_checked_out_and_moved() {
+    let fixture = "git init -q --bare f; touch f/objects/.keep f/refs/.keep; git -C f config gui.geometry '1x2+3+4 5 6'; git add f; commit .";
+    works(
+        fixture,
+        "git checkout -q HEAD~; git checkout -q main; git mv f g; git config blame.ignoreRevsFile .revs; git config status.showUntrackedFiles no",
+    );
+    let world = works(
+        &format!("{fixture}; git -C f config my.own yes"),
+        "mkdir d; git mv f d/g",
+    );
+    world.sh("git -C d/g config my.own").prints("yes\n");
+}
+
+#[test]
+fn what_gits_commands_leave_in_its_directory_stays() {
+    let setup = "git config rerere.enabled true; git config core.editor true; echo 0 > f; git add f; commit .
+        git checkout -qb side; echo 1 > f; git add f; commit . A; commit . B; git checkout -q main; echo 2 > f; git add f; commit . C; git format-patch -q -1 side~ -o ../outside";
+    for work in [
+        "git merge --autostash side",
+        "git rebase -q --autostash --update-refs --signoff -X patience side",
+        "git rebase -q --apply --whitespace=fix side",
+        "git rebase -q -r -s ort side",
+        "git cherry-pick -X patience side~ side",
+        "git am -3 -p1 --ignore-whitespace ../outside/*.patch",
+        "git bisect start main main~2; git notes add -m a; git tag -a t -m t; git stash -q; git fetch -q . side; false",
+        "git update-index --split-index; git gc -q; git commit-graph write --split; git multi-pack-index write; git update-server-info; git fsck --lost-found; git sparse-checkout set --sparse-index a; false",
+        "git -c index.threads=2 -c index.recordOffsetTable=true update-index --index-version 4 --force-write-index; false",
+        "git init -q --ref-format=reftable r; commit r; git -C r pack-refs; git clone -q --shared . s; git clone -q --reference . . t; git worktree add -q /tmp/w; false",
+    ] {
+        let world = World::new();
+        world.sh(script(setup));
+        world.confined(work).run().fails().stderr_lacks("cordon:");
+        assert_eq!(quarantined(&world), [""; 0], "{work}");
+    }
+}
+
+#[test]
+fn a_new_repository_learns_that_links_work() {
+    let world = works("", "git init -q a; git init -q --bare b");
+    world
+        .unconfined("git -C a config core.symlinks || git -C b config core.symlinks")
+        .run()
+        .fails();
+}
+
+#[test]
+fn a_worktree_that_is_kept_inside_its_repository_is_an_ordinary_tree() {
+    for (setup, tree) in [
+        (
+            "git clone -q --bare . ../outside/r; git -C ../outside/r worktree add -q main",
+            "../outside/r/main",
+        ),
+        ("git worktree add -q .git/trees/a", ".git/trees/a"),
+    ] {
+        let world = World::new();
+        world.sh(setup);
+        let work =
+            world.confined("ln -s README.md link && touch new && git add -A && git commit -qm x");
+        work.cwd(tree).run().ok().stderr_lacks("cordon:");
+        world.sh(format!("test -L {tree}/link -a -f {tree}/new"));
+    }
+}

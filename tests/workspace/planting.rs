@@ -6,7 +6,7 @@ use crate::{quarantined, runs_marker, script};
 /// After the user's `setup`, `plant` makes `trigger` run the marker, unless it was confined.
 /// The scrub takes exactly `taken`.
 #[track_caller]
-fn route(setup: &str, plant: &str, trigger: &str, taken: &[&str]) -> World {
+pub fn route(setup: &str, plant: &str, trigger: &str, taken: &[&str]) -> World {
     let control = World::new();
     control.sh(script(setup));
     assert!(!runs_marker(&control, trigger), "the setup alone is armed");
@@ -45,7 +45,7 @@ fn route(setup: &str, plant: &str, trigger: &str, taken: &[&str]) -> World {
     world
 }
 
-const COMMIT: &str = "git commit --allow-empty -m x";
+pub const COMMIT: &str = "git commit --allow-empty -m x";
 const PUSH: &str = "git push -f remote HEAD:refs/heads/x$$";
 
 #[test]
@@ -277,7 +277,7 @@ fn a_new_worktrees_copy_of_a_tracked_hook() {
     );
 }
 
-const SUBMODULE: &str = "git clone -q . ../outside/lib; git -c protocol.file.allow=always submodule -q add ../outside/lib lib; commit .";
+pub const SUBMODULE: &str = "git clone -q . ../outside/lib; git -c protocol.file.allow=always submodule -q add ../outside/lib lib; commit .";
 
 #[test]
 fn a_submodules_directory() {
@@ -389,7 +389,7 @@ fn a_link_that_a_later_session_could_arm_from_afar() {
     }
 }
 
-const STOPPED: &str = "commit . One; commit . Two; GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -qi HEAD~2 2> /dev/null";
+pub const STOPPED: &str = "commit . One; commit . Two; GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -qi HEAD~2 2> /dev/null";
 
 #[test]
 fn an_exec_line_in_a_stopped_rebase() {
