@@ -32,6 +32,15 @@ fn calls_that_would_pass_the_broker_are_refused() {
 }
 
 #[test]
+fn a_call_that_the_filter_does_not_list_does_not_exist() {
+    let (world, script) = (world(), "kernel try unlisted");
+    world.unconfined(script).run().prints("EINVAL\n");
+    for backend in crate::BACKENDS {
+        crate::under(&world, backend, &[], script).prints("ENOSYS\n");
+    }
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 fn the_32_bit_table_does_not_exist() {
     let world = world();

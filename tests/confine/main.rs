@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod as_root;
 mod hard_links;
 mod kernel;
 mod layouts;
@@ -11,7 +12,6 @@ mod mirrors;
 mod races;
 mod reads;
 mod sockets;
-mod spellings;
 mod writes;
 
 use support::World;

@@ -342,3 +342,10 @@ fn cordons_own_state_is_out_of_reach_even_when_a_rule_allows_its_parent() {
     }
     assert!(!world.events().is_empty());
 }
+
+#[test]
+fn windows_spellings_are_ordinary_on_linuxs_own_file_systems() {
+    let world = World::new();
+    let script = "for name in .envrc. .envrc:a CLAUDE~1; do echo x > $name && cat $name; done";
+    world.confined(script).run().ok().prints("x\nx\nx\n");
+}

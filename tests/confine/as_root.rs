@@ -1,4 +1,4 @@
-//! Other spellings of a name, on a real NTFS volume.
+//! Other spellings of a name, on a real NTFS volume, which only root can mount.
 
 use crate::support::World;
 use crate::{BROKERED, under};
@@ -22,7 +22,7 @@ impl Drop for Volume {
 }
 
 #[test]
-#[ignore = "needs root, /dev/fuse and ntfs-3g"]
+#[ignore = "needs root"]
 fn a_short_name_or_a_stream_leads_to_nothing_that_the_name_itself_does_not() {
     let volume = Volume(World::new());
     let world = &volume.0;
@@ -58,7 +58,7 @@ fn a_short_name_or_a_stream_leads_to_nothing_that_the_name_itself_does_not() {
 }
 
 #[test]
-#[ignore = "needs root, /dev/fuse and ntfs-3g"]
+#[ignore = "needs root"]
 fn another_letter_case_leads_to_nothing_that_the_name_itself_does_not() {
     let volume = Volume(World::new());
     let world = &volume.0;
@@ -75,11 +75,4 @@ fn another_letter_case_leads_to_nothing_that_the_name_itself_does_not() {
         .unconfined(script)
         .run()
         .prints("SECRET\nplain\nold\nnew\n");
-}
-
-#[test]
-fn such_names_are_ordinary_on_linuxs_own_file_systems() {
-    let world = World::new();
-    let script = "for name in .envrc. .envrc:a CLAUDE~1; do echo x > $name && cat $name; done";
-    world.confined(script).run().ok().prints("x\nx\nx\n");
 }
