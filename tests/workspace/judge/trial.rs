@@ -218,7 +218,12 @@ fn trace(world: &World, script: &str) -> (Vec<Execution>, String) {
 }
 
 fn outside(world: &World) -> Files {
-    let skipped = [&world.project, &world.binary(), &world.root.join("trace")];
+    let skipped = [
+        &world.project,
+        &world.binary(),
+        &world.agent_binary(),
+        &world.root.join("trace"),
+    ];
     Files::under(&world.root, &|path| {
         skipped.iter().any(|skip| *skip == path)
     })

@@ -46,6 +46,14 @@ pub fn link(draft: &mut Draft) {
             false => {
                 let name = file_name(draft);
                 link_file(draft, &git, &name);
+                // Git copies one message into another, which decides what goes through the link.
+                if name.ends_with("MSG") {
+                    let source = draft.word(MESSAGES);
+                    if source != name {
+                        let text = armed(draft, "message");
+                        draft.step(put(&format!("{git}/{source}"), &text));
+                    }
+                }
             }
         }
     }
