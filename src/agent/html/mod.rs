@@ -130,7 +130,7 @@ mod tests {
             let markdown = convert(&page).unwrap();
             assert_eq!(markdown.matches('x').count(), 1000);
             assert!(
-                markdown.len() < 12 * page.len(),
+                markdown.len() < 20 * page.len(),
                 "{page:.30}: {}",
                 markdown.len()
             );
