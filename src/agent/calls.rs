@@ -92,6 +92,7 @@ impl Agent<'_> {
             tool,
             id: &block.id,
             input: block.input.clone(),
+            ticket: None,
         };
         let mut notes = Vec::new();
         let outcome = self.admit(&mut call, &mut notes).map(|change| {
@@ -240,6 +241,7 @@ impl Agent<'_> {
                     .supervisor
                     .call("tools.authorize", params, &self.cancel)?;
             if ruling.decision != Decision::Deny {
+                call.ticket = ruling.ticket;
                 return Ok(change);
             }
             let said = match self.objection(call)? {
@@ -264,7 +266,7 @@ impl Agent<'_> {
     }
 
     fn decide(&self, call: &Call) -> anyhow::Result<Decision> {
-        let question = json!({"action": "tool", "tool": call.tool.name, "input": call.input, "cwd": self.cwd()});
+        let question = json!({"action": "tool", "tool": call.tool.name, "input": call.input, "cwd": self.cwd(), "toolUseId": call.id});
         let ruling: Ruling =
             self.session
                 .supervisor

@@ -35,6 +35,8 @@ pub struct Ruling {
     pub decision: Decision,
     /// Of a refusal, for the model.
     pub explanation: Option<String>,
+    /// What lets an authorized Bash call run.
+    pub ticket: Option<String>,
 }
 
 impl Supervisor {

@@ -13,7 +13,7 @@ use cordon_supervisor::approvals::socket::{self, ApproverSocket, Connection};
 use cordon_supervisor::approvals::{self, Store};
 use cordon_supervisor::state_dir;
 use cordon_text::{json_line, printable};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 
 /// How long a session may take over a message that it sends at once.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -169,7 +169,7 @@ fn attend(listener: &ApproverSocket) -> io::Result<()> {
 }
 
 fn take_call(mut line: Connection) -> Option<(Connection, Question)> {
-    match wait_for::<Call>(&mut line) {
+    match line.receive::<Call>(PATIENCE) {
         Ok(call) if call.terminal.is_some() && call.terminal == socket::terminal() => {
             say!(
                 "a session on this terminal has a question, and its agent can write here: use another terminal"
@@ -186,7 +186,10 @@ fn take_call(mut line: Connection) -> Option<(Connection, Question)> {
 }
 
 fn deliver(line: &mut Connection, answer: Answer) -> &'static str {
-    match line.send(&answer).and_then(|()| wait_for::<Receipt>(line)) {
+    match line
+        .send(&answer)
+        .and_then(|()| line.receive::<Receipt>(PATIENCE))
+    {
         Ok(Answer::No) => "Refused.",
         Ok(Answer::Once) if answer > Answer::Once => {
             "Allowed once only: the approval could not be stored."
@@ -197,19 +200,5 @@ fn deliver(line: &mut Connection, answer: Answer) -> &'static str {
         Err(_) => {
             "The session did not confirm this answer. `cordon audit list` shows what happened."
         }
-    }
-}
-
-fn wait_for<T: serde::de::DeserializeOwned>(line: &mut Connection) -> io::Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(message) = line.receive()? {
-            return Ok(message);
-        }
-        let left = deadline
-            .checked_duration_since(Instant::now())
-            .ok_or(io::ErrorKind::TimedOut)?;
-        let left = Timespec::try_from(left).ok();
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(line, PollFlags::IN)], left.as_ref()))?;
     }
 }

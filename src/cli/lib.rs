@@ -85,7 +85,8 @@ enum Command {
 
 /// Runs the subcommand that the process's arguments name.
 pub fn main() -> ExitCode {
-    if let Some(status) = cordon_parser::serve(&cordon_workspace::git::FORMATS) {
+    let formats = [&cordon_workspace::git::FORMATS[..], &cordon_shell::FORMATS].concat();
+    if let Some(status) = cordon_parser::serve(&formats) {
         return status;
     }
     if let Some(result) = shim::run() {

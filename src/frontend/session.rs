@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use anyhow::{Context as _, bail};
 use cordon_protocol::agent::{Link, News, Objection, Order};
-use cordon_protocol::approval::{Answer, Question};
+use cordon_protocol::approval::{Answer, Question, QuestionUpdate};
 use cordon_protocol::control::Client;
 use cordon_protocol::frontend::{Request, Update};
 use serde_json::json;
@@ -85,11 +85,11 @@ impl Session {
         client.call("approvals.listen", json!({}))?;
         self.feed(move |events| {
             while let Ok((method, params)) = client.notification() {
-                let event = match method.as_str() {
-                    "approvals.asked" => serde_json::from_value(params).ok().map(Event::Asked),
-                    "approvals.settled" => params["id"].as_u64().map(Event::Settled),
-                    _ => None,
-                };
+                let event =
+                    QuestionUpdate::from_notification(&method, params).map(|update| match update {
+                        QuestionUpdate::Asked(question) => Event::Asked(question),
+                        QuestionUpdate::Settled { id, .. } => Event::Settled(id),
+                    });
                 event.map(|event| events.send(event));
             }
         });

@@ -4,7 +4,7 @@ use cordon_policy::network::{NetVerdict, NetworkPolicy, Request};
 use cordon_policy::{Decision, Rule};
 use cordon_protocol::approval::{Answer, Subject};
 
-use super::approval::{Approval, Approver, Plea, Refusal, longest};
+use super::approval::{Approval, ApprovalRequest, Approver, Refusal, longest};
 use super::gate::{Attempt, Failure};
 
 /// The longest method and path together that a person is shown. Nothing is shown in part.
@@ -139,7 +139,7 @@ impl Attempt<'_> {
         };
         let (caller, rule) = (self.caller.cloned(), verdict.rule.clone());
         let answered = approver
-            .ask(Plea {
+            .ask(ApprovalRequest {
                 subject,
                 caller,
                 rule,

@@ -11,11 +11,11 @@ pub trait Approver: Send + Sync {
     /// Whether the host is approved already, or somebody is there to ask.
     fn could_approve(&self, host: &str, port: Option<u16>, longest: Answer) -> bool;
     /// Dropping the receiver withdraws the question.
-    fn ask(&self, plea: Plea) -> oneshot::Receiver<Result<Approval, Refusal>>;
+    fn ask(&self, request: ApprovalRequest) -> oneshot::Receiver<Result<Approval, Refusal>>;
     fn stands(&self, approval: &Approval) -> bool;
 }
 
-pub struct Plea {
+pub struct ApprovalRequest {
     pub subject: Subject,
     pub caller: Option<Caller>,
     /// The rule that wants a person.

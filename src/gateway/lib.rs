@@ -63,7 +63,7 @@ use std::thread::JoinHandle;
 use rustix::net::{Shutdown, shutdown};
 use tokio::sync::mpsc;
 
-pub use approval::{Approval, Approver, Plea, Refusal};
+pub use approval::{Approval, ApprovalRequest, Approver, Refusal};
 pub use fetch::{Arrival, fetch, stream};
 pub use rules::Rules;
 // For `tests/parsers`.

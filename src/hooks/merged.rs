@@ -1,6 +1,6 @@
 //! What all the hooks of one event say together.
 
-use cordon_policy::tools::Answer;
+use cordon_policy::tools::Ruling;
 use cordon_policy::{Decision, Rule};
 use serde::Serialize;
 use serde_json::Value;
@@ -67,19 +67,18 @@ impl MergedReply {
         self.hooks.push(report);
     }
 
-    /// Lets the policy's `answer` outrank the hooks. A hook may settle
-    /// what no rule decides, but not what a rule refuses or wants a person for.
-    pub fn submit_to(&mut self, answer: &Answer) {
-        let floor = match answer.decision {
+    /// Lets `ruling` outrank the hooks, where it is stricter.
+    pub fn submit_to(&mut self, ruling: &Ruling) {
+        let floor = match ruling.decision {
             Decision::Deny => Permission::Deny,
-            Decision::Ask if !answer.is_open() => Permission::Ask,
-            _ => return,
+            Decision::Ask => Permission::Ask,
+            Decision::Allow => return,
         };
         if self.permission >= Some(floor) {
             return;
         }
         self.permission = Some(floor);
         self.blocked = floor == Permission::Deny;
-        self.reason = Some(format!("{} ({})", answer.rule, answer.rule.origin));
+        self.reason = Some(format!("{} ({})", ruling.rule, ruling.rule.origin));
     }
 }

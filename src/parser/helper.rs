@@ -9,6 +9,7 @@ use crate::format::{Format, Limits};
 use crate::frame::{self, Greeting};
 
 /// A format that a program's helper knows.
+#[derive(Clone, Copy)]
 pub struct Served {
     name: &'static str,
     limits: Limits,

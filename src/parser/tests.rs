@@ -1,5 +1,10 @@
 //! Runs formats that misbehave in a real helper, which is this program.
 
+#![expect(
+    clippy::disallowed_methods,
+    reason = "these are what a format must fail at"
+)]
+
 use std::hint::black_box;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitCode};

@@ -216,7 +216,13 @@ pub enum Test {
 
 impl Condition {
     /// Where the call is too obscure to tell, the condition holds: the hook may be a guard.
-    fn holds(&self, tool: &str, input: &Value, situation: &Situation) -> bool {
+    fn holds<'a>(
+        &self,
+        tool: &str,
+        input: &Value,
+        line: &dyn Fn() -> Option<Line<'a>>,
+        situation: &Situation,
+    ) -> bool {
         let text = |name: &str| input[name].as_str();
         if !self.tools.iter().any(|pattern| wildcard(pattern, tool)) {
             return false;
@@ -224,8 +230,7 @@ impl Condition {
         match &self.test {
             Test::Any => true,
             Test::Command(tools) => {
-                let line = text("command").and_then(|line| Line::parse(line).ok());
-                line.is_none_or(|line| line.is_obscure() || line.restriction(tools).is_some())
+                line().is_none_or(|line| line.is_obscure() || line.restriction(tools).is_some())
             }
             Test::Path(rules) => {
                 let path = ["file_path", "notebook_path", "path"]
@@ -255,7 +260,14 @@ impl Condition {
 
 impl Hooks {
     /// The hooks to run, lowest layer first. Of duplicates, the highest layer's is named.
-    pub fn called_for(&self, event: &Event, input: &Value, situation: &Situation) -> Vec<&Hook> {
+    /// `line` gives a Bash call's parsed command, if a condition needs it.
+    pub fn called_for<'a>(
+        &self,
+        event: &Event,
+        input: &Value,
+        line: &dyn Fn() -> Option<Line<'a>>,
+        situation: &Situation,
+    ) -> Vec<&Hook> {
         let subject = event.subject(input);
         let mut seen = std::collections::HashSet::new();
         let mut hooks: Vec<_> = (self.all.iter().rev())
@@ -263,7 +275,12 @@ impl Hooks {
             .filter(|hook| subject.is_none_or(|subject| hook.matcher.matches(subject)))
             .filter(|hook| {
                 let holds = |c: &Condition| {
-                    c.holds(subject.unwrap_or_default(), &input["tool_input"], situation)
+                    c.holds(
+                        subject.unwrap_or_default(),
+                        &input["tool_input"],
+                        line,
+                        situation,
+                    )
                 };
                 hook.condition.as_ref().is_none_or(holds)
             })

@@ -45,6 +45,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// The keys under which the log names what no setting decided.
+    pub const HOOK: &str = "hooks";
+    pub const APPROVAL: &str = "approval";
+    pub const TICKET: &str = "ticket";
+
     /// The key of the built-in write denies that yield to an allow which names their path.
     pub const WIDE_WORKSPACE: &str = "wide workspace";
 

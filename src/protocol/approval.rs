@@ -1,6 +1,11 @@
-//! A question for a person, and its answer. `docs/approvals.md` describes each member.
+//! The approval protocol: a session sends [`QuestionUpdate`]s, and whoever answers for a person sends an
+//! [`Answer`]. `docs/protocol.md` describes each member.
+//!
+//! It has two encodings. On the control socket it is the `approvals.*` messages. To
+//! `cordon approve` it is a connection for each question, which [`Call`] describes.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// What is to be allowed.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -61,12 +66,30 @@ pub struct Question {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub tool: String,
-    pub input: serde_json::Value,
+    pub input: Value,
     pub tool_use_id: Option<String>,
     /// What an edit would change, as a unified diff.
     pub diff: Option<String>,
     /// Why a hook wants a person.
     pub reason: Option<String>,
+}
+
+/// What a session tells those who answer for a person.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "method", content = "params")]
+pub enum QuestionUpdate {
+    #[serde(rename = "approvals.asked")]
+    Asked(Box<Question>),
+    /// The question waits no longer. Without a person's answer, it is `no`.
+    #[serde(rename = "approvals.settled")]
+    Settled { id: u64, answer: Answer },
+}
+
+impl QuestionUpdate {
+    /// Nothing if the notification is about something else.
+    pub fn from_notification(method: &str, params: Value) -> Option<Self> {
+        serde_json::from_value(json!({"method": method, "params": params})).ok()
+    }
 }
 
 /// The version of what passes between a session and `cordon approve`.

@@ -55,6 +55,11 @@ pub trait Adapter: Send + Sync {
     /// Adds its state, its rules, its variables and its way to the control socket to `agent`.
     fn prepare(&self, agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()>;
 
+    /// Whether it runs each of the model's commands inside a script of its own.
+    fn wraps_commands(&self) -> bool {
+        false
+    }
+
     /// Whether it has put a question that `rule` asks for to its user already.
     fn asks_by_itself(&self, _rule: &Rule) -> bool {
         false
@@ -239,6 +244,10 @@ impl Agent {
 
     pub(super) fn note_start(&self, env: &Environment) {
         let _ = self.started_with.set(env.clone());
+    }
+
+    pub fn wraps_commands(&self) -> bool {
+        self.adapter.wraps_commands()
     }
 
     pub fn asks_by_itself(&self, rule: &Rule) -> bool {

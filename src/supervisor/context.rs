@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 use cordon_audit::{Event, Kind as EventKind};
 use cordon_files::resolve;
-use cordon_policy::tools::{Answer, BadInput, Situation};
+use cordon_parser::Parser;
+use cordon_policy::tools::{Line, Situation};
 use cordon_policy::{Access, Decision, Effect, Environment, Policy, Rule, View};
 use cordon_sandbox::{Role, Task};
 use cordon_settings::{self as settings, Document, Finding, Flags, Kind, Place, Places, Settings};
 use cordon_text::printable;
 use cordon_workspace::{HostGit, Survey, Workspace};
-use serde_json::Value;
 
 /// Where WSL2 has the sockets on which it starts Windows programs.
 const WSL_INTEROP: &str = "/run/WSL";
@@ -111,9 +111,12 @@ impl Context {
                 .collect::<Vec<_>>()
                 .join(" "),
         };
-        let (rule, outcome) = tools
-            .bearing_on(&script)
-            .map(|(decision, rule)| match decision {
+        if !tools.may_bear_on(&script) {
+            return None;
+        }
+        let parsed = cordon_shell::parse(&Parser::confined(), &script).ok()?;
+        let (rule, outcome) = tools.bearing_on(&Line::new(&script, &parsed)).map(
+            |(decision, rule)| match decision {
                 Decision::Deny => (
                     rule,
                     "binds an agent's tool calls, and does not stop this run",
@@ -122,7 +125,8 @@ impl Context {
                     rule,
                     "is for an agent's tool calls: this run stays confined",
                 ),
-            })?;
+            },
+        )?;
         Some(printable(format!("{}: {rule} {outcome}", rule.origin)))
     }
 
@@ -133,10 +137,6 @@ impl Context {
             home,
             resolve: &resolve,
         }
-    }
-
-    pub fn decide_tool(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Answer, BadInput> {
-        self.policy.decide_tool(tool, input, &self.situation(cwd))
     }
 
     /// Running `argv` here, with the environment that the policy lets through.

@@ -16,7 +16,7 @@ use cordon_text::printable;
 use super::agent::{Adapter, Agent};
 use super::approvals::Approvals;
 use super::commands::{Commands, Launch, Running, lock};
-use super::control::{Clients, Jobs, Listener};
+use super::control::{Clients, Jobs, Listener, Parsing, Tickets};
 use super::layers::{Layers, Loaded};
 use super::reload::{self, Seen};
 use super::{Context, JobControl, Notices, Outcome, Session};
@@ -31,6 +31,8 @@ pub struct Live {
     pub clients: Clients,
     pub commands: Commands,
     pub jobs: Jobs,
+    pub parsing: Parsing,
+    pub tickets: Tickets,
     pub approvals: Arc<Approvals>,
     pub agent: Option<Agent>,
     pub(super) layers: Layers,
@@ -97,6 +99,8 @@ impl Live {
             session: Arc::clone(session),
             commands,
             jobs: Jobs::default(),
+            parsing: Parsing::default(),
+            tickets: Tickets::default(),
             approvals,
             agent,
             layers,

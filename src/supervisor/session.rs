@@ -78,6 +78,7 @@ pub(crate) struct Setup {
 /// How the log and the history know a command.
 pub(crate) struct Label {
     pub text: String,
+    pub detail: Option<String>,
     /// The name of its journal.
     pub journal: String,
     /// Its number in a live session.
@@ -219,6 +220,7 @@ impl Session {
         let text = audit::command_line(&setup.task.argv);
         let label = Label {
             text,
+            detail: None,
             journal: journal.to_owned(),
             id: None,
         };
@@ -254,7 +256,10 @@ impl Session {
             command_id: label.id,
             command: Some(label.text),
             path: Some(task.cwd.clone().into()),
-            detail: Some(backend.describe()),
+            detail: Some(match label.detail {
+                Some(detail) => format!("{}; {detail}", backend.describe()),
+                None => backend.describe(),
+            }),
             ..Event::new(Kind::Command, Decision::Allow, rule)
         });
         self.log.check()?;

@@ -10,8 +10,9 @@ use std::task::{Context, Poll, Waker};
 use bstr::ByteSlice;
 use cordon_audit::{self as audit, Reader, Session};
 use cordon_gateway::hello::{self, Opening};
+use cordon_parser::Parser;
 use cordon_policy::network::{Host, HostPattern};
-use cordon_policy::tools::{Situation, host_and_port};
+use cordon_policy::tools::{Opinions, Situation, ToolUse, host_and_port};
 use cordon_policy::{Decision, Layer};
 use cordon_protocol::control::{Incoming, LineReader, Request, Run};
 use cordon_settings::document::Syntax;
@@ -20,7 +21,8 @@ use cordon_settings::{self as settings, Document, Places};
 use cordon_workspace::git::{content, index, names};
 use serde_json::json;
 
-/// A command line, a NUL, and an untrusted project's settings.
+/// A command line, a NUL, and an untrusted project's settings. The shell parser runs here, so a
+/// line on which it panics or loops is no seed: it belongs with the tests of the helper.
 pub fn rules(data: &[u8]) {
     let (line, text) = data.split_once_str("\0").unwrap_or((data, b""));
     let syntax = if text.starts_with(b"{") {
@@ -44,22 +46,20 @@ pub fn rules(data: &[u8]) {
         home: &places.home,
         resolve: &Path::to_owned,
     };
-    let input = json!({"command": line.to_str_lossy()});
-    assert_ne!(
+    let ruling = |input| {
+        let parse = |line: &str| cordon_shell::parse(&Parser::in_process(), line);
+        let call = ToolUse::new("Bash", &input, parse);
         policy
-            .decide_tool("Bash", &input, &situation)
+            .authorize(&call, &situation, &Opinions::default())
             .unwrap()
-            .is_confined,
-        Some(false)
+    };
+    assert!(
+        ruling(json!({"command": line.to_str_lossy()}))
+            .leaves_by()
+            .is_none()
     );
     let insisting = json!({"command": "true", "dangerouslyDisableSandbox": true});
-    assert_eq!(
-        policy
-            .decide_tool("Bash", &insisting, &situation)
-            .unwrap()
-            .decision,
-        Decision::Deny
-    );
+    assert_eq!(ruling(insisting).decision, Decision::Deny);
 }
 
 pub fn hosts(data: &[u8]) {

@@ -406,7 +406,6 @@ fn a_command_that_trips_the_shell_parser_still_gets_an_answer() {
     ] {
         let reply = answer(&format!("rm a; {line}"));
         assert_eq!(reply["decision"], "deny", "{line}");
-        // A build that unwinds denies after a panic too, but as past the limits.
         let rule = reply["rule"].as_str().unwrap();
         assert!(rule.contains("Bash(rm *)"), "{line}: {rule}");
     }

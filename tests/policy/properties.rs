@@ -8,8 +8,9 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use cordon_parser::Parser;
 use cordon_policy::network::Host;
-use cordon_policy::tools::Situation;
+use cordon_policy::tools::{Opinions, Situation, ToolUse};
 use cordon_policy::{Access, Decision, Layer, Reads, Rule, Standing, View};
 use cordon_settings::document::Syntax;
 use cordon_settings::key::{Scope, Shape, Support};
@@ -203,11 +204,15 @@ fn powers(layers: &[(Layer, &Lines)], is_trusted: bool) -> Option<Powers> {
         calls.push(("WebFetch", json!({"url": format!("https://{target}")})));
     }
     for (tool, input) in calls {
-        let answer = policy.decide_tool(tool, &input, &situation).unwrap();
+        let parse = |line: &str| cordon_shell::parse(&Parser::in_process(), line);
+        let call = ToolUse::new(tool, &input, parse);
+        let answer = policy
+            .authorize(&call, &situation, &Opinions::default())
+            .unwrap();
         let level = 2 - answer.decision as i64;
         note(format!("Tool {tool} {input}"), level, Some(&answer.rule));
         if tool == "Bash" {
-            let leaves = answer.is_confined == Some(false) && answer.decision != Decision::Deny;
+            let leaves = answer.leaves_by().is_some() && answer.decision != Decision::Deny;
             note(format!("Leave {input}"), leaves.into(), None);
         }
     }

@@ -13,14 +13,14 @@ fn networked() -> World {
     world
 }
 
-fn person(session: &Session) -> Client {
+pub fn person(session: &Session) -> Client {
     let mut person = session.client();
     person.call("approvals.listen", json!({}));
     person
 }
 
 /// Answers the next question, and gives it.
-fn answer(person: &mut Client, answer: &str) -> Value {
+pub fn answer(person: &mut Client, answer: &str) -> Value {
     let question = person.notification("approvals.asked");
     person.call(
         "approvals.answer",
@@ -62,8 +62,8 @@ fn an_unlisted_host_is_held_until_a_person_answers_for_once_or_the_session() {
 #[test]
 fn cordon_approve_gives_an_approval_that_outlasts_the_session_until_it_is_revoked() {
     let world = networked();
-    let mut desk = world.cordon(["approve"]).spawn();
-    desk.wait_for("Waiting");
+    let mut terminal = world.cordon(["approve"]).spawn();
+    terminal.wait_for("Waiting");
     let session = Session::start(&world, &[]);
     let mut client = session.client();
     // Without the proxy variables, the name must resolve before there is anything to ask about.
@@ -71,10 +71,14 @@ fn cordon_approve_gives_an_approval_that_outlasts_the_session_until_it_is_revoke
         "command.run",
         json!({"command": "curl -sf --noproxy '*' http://site.test/"}),
     );
-    assert!(desk.wait_for("Allow?").contains("connect to site.test:80"));
-    desk.send("a\n");
+    assert!(
+        terminal
+            .wait_for("Allow?")
+            .contains("connect to site.test:80")
+    );
+    terminal.send("a\n");
     assert_eq!(client.result(held)["stdout"], "served\n");
-    desk.wait().ok();
+    terminal.wait().ok();
     session.stop();
 
     let session = Session::start(&world, &[]);
@@ -90,6 +94,33 @@ fn cordon_approve_gives_an_approval_that_outlasts_the_session_until_it_is_revoke
         .run()
         .ok();
     client.refused(FETCH);
+}
+
+#[test]
+fn a_question_goes_to_both_kinds_of_approver_and_the_first_answer_stands() {
+    let world = World::new();
+    world.user_settings(json!({"permissions": {"ask": ["Bash(echo *)"]}}));
+    let mut terminal = world.cordon(["approve"]).spawn();
+    terminal.wait_for("Waiting");
+    let session = Session::start(&world, &[]);
+    let (mut client, mut person) = (session.client(), person(&session));
+
+    let held = client.send("command.run", json!({"command": "echo first"}));
+    terminal.wait_for("Allow?");
+    terminal.send("o\n");
+    terminal.wait_for("Allowed once.");
+    assert_eq!(client.result(held)["stdout"], "first\n");
+    let id = person.notification("approvals.asked")["id"].take();
+    assert_eq!(
+        person.notification("approvals.settled"),
+        json!({"id": id, "answer": "once"})
+    );
+
+    let held = client.send("command.run", json!({"command": "echo second"}));
+    terminal.wait_for("echo second");
+    answer(&mut person, "no");
+    terminal.wait_for("Withdrawn");
+    assert_has(&client.error(held)["message"], "a person said no");
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl Agent<'_> {
             background,
             merge_output: true,
             report_cwd: !background,
-            authorized: true,
+            ticket: call.ticket.clone(),
             unsandboxed: call.input["dangerouslyDisableSandbox"] == true,
             ..Run::default()
         };

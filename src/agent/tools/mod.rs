@@ -54,6 +54,7 @@ pub struct Call<'a> {
     pub tool: &'a Tool,
     pub id: &'a str,
     pub input: Value,
+    pub ticket: Option<String>,
 }
 
 #[derive(Default)]

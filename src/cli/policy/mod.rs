@@ -12,7 +12,10 @@ mod why;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
+use cordon_parser::Parser;
+use cordon_policy::tools::ToolUse;
 pub(super) use show::paths_by_rule;
 
 use super::flags::PolicyFlags;
@@ -101,4 +104,10 @@ pub(super) fn print(text: &str) -> std::io::Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
+}
+
+/// One helper serves all the calls of a test file or a log.
+fn tool_use<'a>(tool: &'a str, input: &'a serde_json::Value) -> ToolUse<'a> {
+    static PARSER: LazyLock<Parser> = LazyLock::new(Parser::confined);
+    ToolUse::new(tool, input, |line| cordon_shell::parse(&PARSER, line))
 }

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use cordon_files::resolve;
 use cordon_policy::network::Host;
-use cordon_policy::tools::{Situation, host_and_port};
+use cordon_policy::tools::{Opinions, host_and_port};
 use cordon_policy::{Access, Decision, Layer, Rule, View};
 use cordon_supervisor::Context;
 use cordon_text::{json_line, printable};
@@ -204,17 +203,15 @@ impl Question {
                 })
             }
             Self::Tool(name, input) => {
-                let line = input["command"].as_str().filter(|_| name == "Bash");
-                let situation = Situation {
-                    cwd: &context.cwd,
-                    home: &context.home,
-                    resolve: &resolve,
-                };
-                let answer = policy.decide_tool(name, input, &situation)?;
+                let call = super::tool_use(name, input);
+                let situation = context.situation(&context.cwd);
+                let ruling = policy.authorize(&call, &situation, &Opinions::default())?;
                 Reply {
-                    sandboxed: answer.is_confined,
-                    sandboxed_because: line.and_then(|line| policy.tools.missed_exclusion(line)),
-                    ..Reply::new(answer.decision, &answer.rule)
+                    sandboxed: ruling.is_confined(),
+                    sandboxed_because: call
+                        .line()
+                        .and_then(|line| policy.tools.missed_exclusion(&line)),
+                    ..Reply::new(ruling.decision, &ruling.rule)
                 }
             }
         })

@@ -5,9 +5,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::paths::Target;
-use super::shell::{self, MAX_LENGTH, MAX_NESTING, Part, Script, Word};
-use super::{Answer, CommandPattern, Mode, Situation, Subject, ToolRule, Tools, programs};
+use super::command_pattern::CommandPattern;
+use super::paths::{Situation, Target};
+use super::programs;
+use super::rules::{Mode, Subject, ToolRule, Tools};
+use super::ruling::{Placement, Reason, Ruling};
+use super::script::{MAX_LENGTH, MAX_NESTING, Part, Script, Unparsed, Word};
 use crate::{Access, Decision, Policy, Rule};
 
 const FREE_DEVICES: [&str; 4] = ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin"];
@@ -15,19 +18,13 @@ const FREE_DEVICES: [&str; 4] = ["/dev/null", "/dev/stdout", "/dev/stderr", "/de
 /// A command line, parsed.
 pub struct Line<'a> {
     text: &'a str,
-    script: Script,
+    script: &'a Script,
 }
 
 impl<'a> Line<'a> {
-    /// The error is the refusal of a line that is past a limit.
-    pub fn parse(text: &'a str) -> Result<Self, Answer> {
-        let script = shell::parse(text).map_err(|_| {
-            let why =
-                format!("a command may be {MAX_LENGTH} bytes long and nest {MAX_NESTING} deep");
-            Answer::built_in(Decision::Deny, &why)
-        })?;
+    pub fn new(text: &'a str, script: &'a Script) -> Self {
         let text = text.trim();
-        Ok(Self { text, script })
+        Self { text, script }
     }
 
     /// Every command, wrapped ones too.
@@ -85,19 +82,20 @@ impl<'a> Line<'a> {
 }
 
 impl Tools {
-    /// The deny that names this line, or else the exclusion, as an allow. It parses only a line
-    /// that holds the first word of such a rule, so it is cheap enough for every start.
-    pub fn bearing_on(&self, text: &str) -> Option<(Decision, &Rule)> {
+    /// Whether the text holds the first word of a deny or an exclusion. If not, it need not be
+    /// parsed for [`Self::bearing_on`], which keeps every start cheap.
+    pub fn may_bear_on(&self, text: &str) -> bool {
         let denies = self
             .patterns()
             .filter(|(_, rule)| rule.decision == Decision::Deny);
         let mut patterns = denies
             .map(|deny| deny.0)
             .chain(self.excluded.iter().map(|entry| &entry.0));
-        if !patterns.any(|pattern| text.contains(pattern.first_word())) {
-            return None;
-        }
-        let line = Line::parse(text).ok()?;
+        patterns.any(|pattern| text.contains(pattern.first_word()))
+    }
+
+    /// The deny that names this line, or else the exclusion, as an allow.
+    pub fn bearing_on(&self, line: &Line) -> Option<(Decision, &Rule)> {
         let deny = line
             .restriction(self)
             .filter(|rule| rule.decision == Decision::Deny);
@@ -106,8 +104,7 @@ impl Tools {
     }
 
     /// Why a line stays confined although `excludedCommands` lists a command in it.
-    pub fn missed_exclusion(&self, text: &str) -> Option<String> {
-        let line = Line::parse(text).ok()?;
+    pub fn missed_exclusion(&self, line: &Line) -> Option<String> {
         let is_listed = |words: &[Word]| {
             let text = as_written(words);
             self.excluded.iter().any(|entry| entry.0.matches(&text))
@@ -131,26 +128,35 @@ impl Tools {
     }
 }
 
+/// A deny that matches the bare text tells more than the parser's failure does.
+pub(super) fn refuse_unparsed(tools: &Tools, text: &str, why: &Unparsed) -> Ruling {
+    let named = Line::new(text, &Script::default()).restriction(tools);
+    let deny = named.filter(|rule| rule.decision == Decision::Deny);
+    deny.map(ToolRule::ruling).unwrap_or_else(|| {
+        let limits =
+            format!("a command may be {MAX_LENGTH} bytes long and nest {MAX_NESTING} deep");
+        let why = format!("the command cannot be checked: {why} ({limits})");
+        Ruling::built_in(Decision::Deny, Reason::Unparsed, &why)
+    })
+}
+
 /// `whole` is the strictest rule on the tool as a whole.
 pub(super) fn decide(
     policy: &Policy,
-    text: &str,
-    whole: Option<Answer>,
+    line: Line,
+    whole: Option<Ruling>,
     situation: &Situation,
-) -> Answer {
-    let line = match Line::parse(text) {
-        Ok(line) => line,
-        Err(refusal) => return refusal,
-    };
-    let is_confined = line.exclusion(&policy.tools).is_none();
+) -> Ruling {
+    let exclusion = line.exclusion(&policy.tools).cloned();
+    let is_confined = exclusion.is_none();
     let judge = Judge {
         tools: &policy.tools,
         files: files(policy, &line, situation),
         line,
         situation,
     };
-    Answer {
-        is_confined: Some(is_confined),
+    Ruling {
+        placement: Some(exclusion.map_or(Placement::Sandbox, Placement::Excluded)),
         ..judge.decide(whole, is_confined)
     }
 }
@@ -225,14 +231,14 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    fn decide(&self, whole: Option<Answer>, is_confined: bool) -> Answer {
+    fn decide(&self, whole: Option<Ruling>, is_confined: bool) -> Ruling {
         let tools = self.tools;
-        let by_pattern = self.line.restriction(tools).map(ToolRule::answer);
+        let by_pattern = self.line.restriction(tools).map(ToolRule::ruling);
         let by_path = self.targets().filter_map(Target::restriction);
         let restrictions = by_path.chain(by_pattern).chain(whole.clone());
-        let strictest = restrictions.max_by_key(|answer| answer.decision);
-        if let Some(answer) = strictest.filter(|answer| answer.decision != Decision::Allow) {
-            return answer;
+        let strictest = restrictions.max_by_key(|ruling| ruling.decision);
+        if let Some(ruling) = strictest.filter(|ruling| ruling.decision != Decision::Allow) {
+            return ruling;
         }
         let has_restrictions = || {
             tools
@@ -240,26 +246,20 @@ impl Judge<'_> {
                 .any(|(_, rule)| rule.decision != Decision::Allow)
         };
         if self.line.script.is_guessed && has_restrictions() {
-            return Answer::built_in(
-                Decision::Ask,
-                "rules cannot be checked against invalid shell",
-            );
+            return Ruling::safeguard("rules cannot be checked against invalid shell");
         }
         if self.removes_a_vital_directory() {
-            return Answer::built_in(
-                Decision::Ask,
-                "it removes a top-level, home or working directory",
-            );
+            return Ruling::safeguard("it removes a top-level, home or working directory");
         }
         if tools.mode == Mode::BypassPermissions {
-            return tools.by_mode(Decision::Allow);
+            return tools.by_mode(Decision::Allow, Reason::Mode);
         }
         if let Some(rule) = tools
             .auto_allow
             .as_ref()
             .filter(|_| is_confined && tools.mode != Mode::Plan)
         {
-            return Answer::new(Decision::Allow, rule);
+            return Ruling::by_rule(Decision::Allow, rule);
         }
         if let Some(caution) = self.targets().find_map(Target::caution) {
             return caution;
@@ -286,8 +286,8 @@ impl Judge<'_> {
             })
     }
 
-    fn by_parts(&self) -> Answer {
-        let ask = |why| Answer::built_in(Decision::Ask, why);
+    fn by_parts(&self) -> Ruling {
+        let ask = |why| Ruling::built_in(Decision::Ask, Reason::Unmatched, why);
         let changes_directory = self
             .line
             .commands()
@@ -321,20 +321,20 @@ impl Judge<'_> {
             .line
             .own_parts()
             .map(|part| self.allow_part(part, changes_directory));
-        let answers: Option<Vec<_>> = parts.collect();
+        let rulings: Option<Vec<_>> = parts.collect();
         let telling =
-            answers.and_then(|answers| answers.into_iter().max_by_key(|a| a.rule.origin.layer));
-        telling.unwrap_or_else(|| self.tools.by_mode(Decision::Ask))
+            rulings.and_then(|rulings| rulings.into_iter().max_by_key(|a| a.rule.origin.layer));
+        telling.unwrap_or_else(|| self.tools.by_mode(Decision::Ask, Reason::Unmatched))
     }
 
-    fn allow(&self, matches: impl Fn(&CommandPattern) -> bool) -> Option<Answer> {
+    fn allow(&self, matches: impl Fn(&CommandPattern) -> bool) -> Option<Ruling> {
         let mut rules = self.tools.patterns();
         let found =
             rules.find(|(pattern, rule)| rule.decision == Decision::Allow && matches(pattern));
-        found.map(|(_, rule)| rule.answer())
+        found.map(|(_, rule)| rule.ruling())
     }
 
-    fn allow_part(&self, part: &Part, changes_directory: bool) -> Option<Answer> {
+    fn allow_part(&self, part: &Part, changes_directory: bool) -> Option<Ruling> {
         if !part
             .assigned
             .iter()
@@ -366,12 +366,12 @@ impl Judge<'_> {
             return by_rule;
         }
         if self.tools.mode == Mode::AcceptEdits && programs::is_simple_edit(words) {
-            return Some(self.tools.by_mode(Decision::Allow));
+            return Some(self.tools.by_mode(Decision::Allow, Reason::Mode));
         }
         // In another directory git may find a repository whose configuration runs programs.
         let is_read_only =
             programs::is_read_only(words) && !(changes_directory && words[0].text == "git");
-        is_read_only.then(|| Answer::built_in(Decision::Allow, "a read-only command"))
+        is_read_only.then(|| Ruling::harmless("a read-only command"))
     }
 }
 

@@ -1,11 +1,14 @@
-//! Decides one tool call.
+//! What the rules say of one tool call.
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::paths::Target;
-use super::{Mode, Subject, ToolRule, Tools, bash};
+use super::bash::{self, Line};
+use super::paths::{Situation, Target};
+use super::rules::{Mode, Subject, ToolRule, Tools};
+use super::ruling::{Placement, Reason, Ruling};
+use super::script::{Script, Unparsed};
 use crate::network::{Host, wildcard};
 use crate::{Access, Decision, Layer, Policy, Rule};
 
@@ -21,40 +24,32 @@ const HARMLESS: [&str; 8] = [
     "ReadMcpResourceTool",
 ];
 
-/// Where a call is made.
-pub struct Situation<'a> {
-    pub cwd: &'a Path,
-    pub home: &'a Path,
-    /// Gives the real path of an absolute one, which need not exist.
-    pub resolve: &'a dyn Fn(&Path) -> std::path::PathBuf,
+/// A tool call, with its shell text parsed.
+pub struct ToolUse<'a> {
+    pub tool: &'a str,
+    pub input: &'a Value,
+    command: Option<(&'a str, Result<Script, Unparsed>)>,
 }
 
-#[derive(Debug, Clone)]
-pub struct Answer {
-    pub decision: Decision,
-    pub rule: Rule,
-    /// For a Bash call, whether it would run in the sandbox.
-    pub is_confined: Option<bool>,
-}
-
-impl Answer {
-    pub fn new(decision: Decision, rule: &Rule) -> Self {
+impl<'a> ToolUse<'a> {
+    /// `parse` is called for the command of a Bash call.
+    pub fn new(
+        tool: &'a str,
+        input: &'a Value,
+        parse: impl FnOnce(&str) -> Result<Script, Unparsed>,
+    ) -> Self {
+        let text = input["command"].as_str().filter(|_| tool == "Bash");
         Self {
-            decision,
-            rule: rule.clone(),
-            is_confined: None,
+            tool,
+            input,
+            command: text.map(|text| (text, parse(text))),
         }
     }
 
-    /// Whether it asks only because no rule decides, so that a hook may.
-    pub fn is_open(&self) -> bool {
-        self.decision == Decision::Ask
-            && ["permissions.defaultMode", "default"].contains(&self.rule.key.as_str())
-            && self.is_confined != Some(false)
-    }
-
-    pub(super) fn built_in(decision: Decision, why: &str) -> Self {
-        Self::new(decision, &Rule::built_in("default", why))
+    /// The command of a Bash call, if it could be parsed.
+    pub fn line(&self) -> Option<Line<'_>> {
+        let (text, script) = self.command.as_ref()?;
+        Some(Line::new(text, script.as_ref().ok()?))
     }
 }
 
@@ -64,10 +59,6 @@ impl Answer {
 pub struct BadInput(&'static str);
 
 impl ToolRule {
-    pub(super) fn answer(&self) -> Answer {
-        Answer::new(self.decision, &self.rule)
-    }
-
     /// A restriction on `Edit` binds every tool that edits. An allow is of that tool alone.
     fn is_about(&self, tool: &str) -> bool {
         match (self.tool.as_str(), tool) {
@@ -79,15 +70,8 @@ impl ToolRule {
 }
 
 impl Tools {
-    pub(super) fn by_mode(&self, decision: Decision) -> Answer {
-        match &self.mode_rule {
-            Some(rule) => Answer::new(decision, rule),
-            None => Answer::built_in(decision, "no rule allows it"),
-        }
-    }
-
     /// The strictest rule that matches by name, parameter or host.
-    fn strictest(&self, tool: &str, input: &Value, url: Option<&(Host, u16)>) -> Option<Answer> {
+    fn strictest(&self, tool: &str, input: &Value, url: Option<&(Host, u16)>) -> Option<Ruling> {
         let matches = |rule: &&ToolRule| match &rule.subject {
             Subject::Any => true,
             Subject::Command(_) => false,
@@ -109,31 +93,30 @@ impl Tools {
             .filter(matches);
         rules
             .max_by_key(|rule| (rule.decision, rule.rule.origin.layer))
-            .map(ToolRule::answer)
+            .map(ToolRule::ruling)
     }
 
     /// Whether a rule denies every call of `tool`.
     pub fn denies_altogether(&self, tool: &str) -> bool {
         let whole = self.strictest(tool, &Value::Null, None);
-        whole.is_some_and(|answer| answer.decision == Decision::Deny)
+        whole.is_some_and(|ruling| ruling.decision == Decision::Deny)
     }
 
-    fn otherwise(&self) -> Answer {
-        self.by_mode(match self.mode {
-            Mode::BypassPermissions => Decision::Allow,
-            _ => Decision::Ask,
-        })
+    fn otherwise(&self) -> Ruling {
+        match self.mode {
+            Mode::BypassPermissions => self.by_mode(Decision::Allow, Reason::Mode),
+            _ => self.by_mode(Decision::Ask, Reason::Unmatched),
+        }
     }
 }
 
 impl Policy {
-    pub fn decide_tool(
+    pub(super) fn apply_rules(
         &self,
-        tool: &str,
-        input: &Value,
+        call: &ToolUse,
         situation: &Situation,
-    ) -> Result<Answer, BadInput> {
-        let tools = &self.tools;
+    ) -> Result<Ruling, BadInput> {
+        let (tools, tool, input) = (&self.tools, call.tool, call.input);
         let tool = if tool == "Task" { "Agent" } else { tool };
         let text = |name: &str| input.get(name).and_then(Value::as_str);
         let whole = tools.strictest(tool, input, None);
@@ -141,13 +124,18 @@ impl Policy {
             let path = path.ok_or(BadInput("a \"file_path\" string"))?;
             Ok(self.decide_file(access, path, whole.clone(), situation))
         };
-        let mut answer = match tool {
+        Ok(match tool {
             "Bash" => {
-                let line = text("command").ok_or(BadInput("a \"command\" string"))?;
-                let answer = bash::decide(self, line, whole, situation);
+                let command = call.command.as_ref();
+                let ruling = match command.ok_or(BadInput("a \"command\" string"))? {
+                    (text, Ok(script)) => {
+                        bash::decide(self, Line::new(text, script), whole, situation)
+                    }
+                    (text, Err(why)) => bash::refuse_unparsed(tools, text, why),
+                };
                 match input.get("dangerouslyDisableSandbox") == Some(&Value::Bool(true)) {
-                    true => self.decide_leaving(answer),
-                    false => answer,
+                    true => self.decide_leaving(ruling),
+                    false => ruling,
                 }
             }
             "Read" => file(Access::Read, text("file_path"))?,
@@ -163,28 +151,22 @@ impl Policy {
                 )
             }
             _ => self.decide_other(tool, whole),
-        };
-        if tools.mode == Mode::DontAsk && answer.decision == Decision::Ask {
-            answer.decision = Decision::Deny;
-            if answer.rule.origin.layer == Layer::Default {
-                answer.rule = tools.by_mode(Decision::Deny).rule;
-            }
-        }
-        Ok(answer)
+        })
     }
 
     /// Leaving the sandbox needs the policy's leave and, in every mode, a person's yes.
-    fn decide_leaving(&self, confined: Answer) -> Answer {
-        if confined.decision == Decision::Deny || confined.is_confined == Some(false) {
+    fn decide_leaving(&self, confined: Ruling) -> Ruling {
+        if confined.decision == Decision::Deny || confined.leaves_by().is_some() {
             return confined;
         }
         let forbidden = Rule::built_in("sandbox.allowUnsandboxedCommands", "false");
-        Answer {
-            is_confined: Some(false),
-            ..match &self.tools.may_leave_sandbox {
-                Some(leave) => Answer::new(Decision::Ask, leave),
-                None => Answer::new(Decision::Deny, &forbidden),
-            }
+        let (decision, rule) = match &self.tools.may_leave_sandbox {
+            Some(leave) => (Decision::Ask, leave),
+            None => (Decision::Deny, &forbidden),
+        };
+        Ruling {
+            placement: Some(Placement::Requested(rule.clone())),
+            ..Ruling::by_rule(decision, rule)
         }
     }
 
@@ -192,9 +174,9 @@ impl Policy {
         &self,
         access: Access,
         path: &str,
-        whole: Option<Answer>,
+        whole: Option<Ruling>,
         situation: &Situation,
-    ) -> Answer {
+    ) -> Ruling {
         let tools = &self.tools;
         let path = match Path::new(path).strip_prefix("~") {
             Ok(rest) => situation.home.join(rest),
@@ -208,28 +190,26 @@ impl Policy {
         };
         let block = block
             .filter(|_| !is_inside)
-            .map(|rule| Answer::new(Decision::Deny, rule));
+            .map(|rule| Ruling::by_rule(Decision::Deny, rule));
         let by_path = target
             .allow()
-            .map(|rule| Answer::new(Decision::Allow, rule));
+            .map(|rule| Ruling::by_rule(Decision::Allow, rule));
         // Of equals the last is named, so the most telling come last.
-        let answers = [
+        let rulings = [
             target.caution(),
             block,
             whole,
             by_path,
             target.restriction(),
         ];
-        let strictest = answers
+        let strictest = rulings
             .into_iter()
             .flatten()
-            .max_by_key(|answer| answer.decision);
+            .max_by_key(|ruling| ruling.decision);
         strictest.unwrap_or_else(|| match access {
-            Access::Read if is_inside => {
-                Answer::built_in(Decision::Allow, "the working directories are readable")
-            }
+            Access::Read if is_inside => Ruling::harmless("the working directories are readable"),
             Access::Write if is_inside && tools.mode == Mode::AcceptEdits => {
-                tools.by_mode(Decision::Allow)
+                tools.by_mode(Decision::Allow, Reason::Mode)
             }
             _ => tools.otherwise(),
         })
@@ -243,28 +223,28 @@ impl Policy {
     }
 
     /// What the gateway would refuse by a rule or a lock, nobody is asked about.
-    fn decide_fetch(&self, input: &Value, url: &(Host, u16)) -> Answer {
+    fn decide_fetch(&self, input: &Value, url: &(Host, u16)) -> Ruling {
         let verdict = self.network.outcome(&url.0, Some(url.1));
         let is_locked = !self.network.may_allow(&Rule::built_in("", ""));
         let is_written = verdict.rule.origin.layer != Layer::Default;
         if verdict.decision == Decision::Deny && (is_written || is_locked) {
-            return Answer::new(Decision::Deny, verdict.rule);
+            return Ruling::by_rule(Decision::Deny, verdict.rule);
         }
         let by_rule = self.tools.strictest("WebFetch", input, Some(url));
         by_rule.unwrap_or_else(|| self.tools.otherwise())
     }
 
-    fn decide_other(&self, tool: &str, whole: Option<Answer>) -> Answer {
+    fn decide_other(&self, tool: &str, whole: Option<Ruling>) -> Ruling {
         if let (Some(rest), Some((servers, rule))) =
             (tool.strip_prefix("mcp__"), &self.tools.only_servers)
             && !servers
                 .iter()
                 .any(|server| rest.starts_with(&format!("{server}__")))
         {
-            return Answer::new(Decision::Deny, rule);
+            return Ruling::by_rule(Decision::Deny, rule);
         }
         whole.unwrap_or_else(|| match HARMLESS.contains(&tool) {
-            true => Answer::built_in(Decision::Allow, "this tool touches nothing by itself"),
+            true => Ruling::harmless("this tool touches nothing by itself"),
             false => self.tools.otherwise(),
         })
     }

@@ -1,110 +1,22 @@
 //! Permission rules: which of an agent's tool calls run, need approval, or are refused.
 //!
 //! All layers' rules are pooled, and deny beats ask beats allow beats the mode. These rules see
-//! only what a call says of itself. The sandbox's rules are the boundary.
+//! only what a call says of itself. The sandbox's rules are the boundary. Start at `authorize`.
 
+mod authorize;
 mod bash;
 mod call;
 mod command_pattern;
 mod paths;
-mod programs;
-mod shell;
-mod syntax;
+pub mod programs;
+mod rules;
+mod ruling;
+pub mod script;
 
-use std::path::PathBuf;
-use std::sync::OnceLock;
-
+pub use authorize::{Consent, Opinions};
 pub use bash::Line;
-pub use call::{Answer, BadInput, Situation, host_and_port};
+pub use call::{BadInput, ToolUse, host_and_port};
 pub use command_pattern::CommandPattern;
-
-use super::network::HostPattern;
-use super::{Decision, FileRule, Rule};
-
-/// What becomes of a call that no rule decides.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Mode {
-    BypassPermissions,
-    AcceptEdits,
-    #[default]
-    Default,
-    Plan,
-    DontAsk,
-}
-
-impl Mode {
-    pub fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "bypassPermissions" => Self::BypassPermissions,
-            "acceptEdits" => Self::AcceptEdits,
-            "default" | "manual" | "auto" => Self::Default,
-            "plan" => Self::Plan,
-            "dontAsk" => Self::DontAsk,
-            _ => return None,
-        })
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::BypassPermissions => "bypassPermissions",
-            Self::AcceptEdits => "acceptEdits",
-            Self::Default => "default",
-            Self::Plan => "plan",
-            Self::DontAsk => "dontAsk",
-        }
-    }
-
-    /// `plan` asks for edits that `dontAsk` lets a rule allow, and `dontAsk` refuses what `plan`
-    /// would ask for, so neither is as strict as the other.
-    pub fn is_as_strict_as(self, other: Self) -> bool {
-        let rank = |mode| match mode {
-            Self::BypassPermissions => 0,
-            Self::AcceptEdits => 1,
-            Self::Default => 2,
-            Self::Plan | Self::DontAsk => 3,
-        };
-        self == other || rank(self) > rank(other)
-    }
-}
-
-/// One reading of a rule that is about something other than paths.
-#[derive(Debug, Clone)]
-pub struct ToolRule {
-    pub decision: Decision,
-    /// The tool's name, in which `*` is a wildcard.
-    pub tool: String,
-    pub subject: Subject,
-    pub rule: Rule,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Subject {
-    /// Every call of the tool.
-    Any,
-    Command(CommandPattern),
-    Domain(HostPattern),
-    /// Calls whose input has this member, with a value that matches the wildcard pattern.
-    Parameter(String, String),
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Tools {
-    pub rules: Vec<ToolRule>,
-    /// The `Read(…)` and `Edit(…)` rules.
-    pub paths: Vec<(Decision, FileRule)>,
-    pub mode: Mode,
-    pub mode_rule: Option<Rule>,
-    /// The workspace's root and `additionalDirectories`, as real paths.
-    pub working_directories: Vec<PathBuf>,
-    pub block_outside_reads: Option<Rule>,
-    pub block_outside_writes: Option<Rule>,
-    /// `autoAllowBashIfSandboxed`, if it is on.
-    pub auto_allow: Option<Rule>,
-    /// `allowUnsandboxedCommands`, if it is on.
-    pub may_leave_sandbox: Option<Rule>,
-    pub excluded: Vec<(CommandPattern, Rule)>,
-    /// The only MCP servers whose tools may be called, if there is such a list.
-    pub only_servers: Option<(Vec<String>, Rule)>,
-    /// Built from `paths` on first use: `cordon run` never needs it.
-    compiled: OnceLock<paths::Compiled>,
-}
+pub use paths::Situation;
+pub use rules::{Mode, Subject, ToolRule, Tools};
+pub use ruling::{Placement, Reason, Ruling};

@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::{Answer, Mode, Situation, Tools};
-use crate::matcher::Case;
+use super::rules::{Compiled, Mode};
+use super::ruling::{Reason, Ruling};
 use crate::{Access, Decision, FileRules, Policy, Rule};
 
 /// Changes here need approval whatever allows them, since other programs act on these files.
@@ -22,33 +22,12 @@ const SENSITIVE_FILES: &[&str] = &[
     "pyrightconfig.json", ".mcp.json", ".claude.json",
 ];
 
-/// The `Read(…)` and `Edit(…)` rules by their decision. Here allows ignore letter case too.
-#[derive(Debug, Clone)]
-pub(super) struct Compiled {
-    allowed: FileRules,
-    asked: FileRules,
-    denied: FileRules,
-}
-
-impl Tools {
-    fn compiled(&self) -> &Compiled {
-        self.compiled.get_or_init(|| {
-            let of = |wanted| {
-                let mut rules = FileRules::with_allows(Case::Ignored);
-                let chosen = self
-                    .paths
-                    .iter()
-                    .filter(|(decision, _)| *decision == wanted);
-                chosen.for_each(|(_, rule)| rules.add(rule.clone()));
-                rules
-            };
-            Compiled {
-                allowed: of(Decision::Allow),
-                asked: of(Decision::Ask),
-                denied: of(Decision::Deny),
-            }
-        })
-    }
+/// Where a call is made.
+pub struct Situation<'a> {
+    pub cwd: &'a Path,
+    pub home: &'a Path,
+    /// Gives the real path of an absolute one, which need not exist.
+    pub resolve: &'a dyn Fn(&Path) -> PathBuf,
 }
 
 impl Policy {
@@ -92,7 +71,7 @@ impl<'a> Target<'a> {
     }
 
     /// The deny or ask that applies. The sandbox's denies bind tools too.
-    pub fn restriction(&self) -> Option<Answer> {
+    pub fn restriction(&self) -> Option<Ruling> {
         let tools = &self.policy.tools;
         let reading =
             |rules: &'a FileRules, path: &Path| Some(rules.read(path)).filter(|v| !v.allowed);
@@ -107,7 +86,7 @@ impl<'a> Target<'a> {
             .flat_map(|r| self.both().map(move |p| (r, p)))
         {
             if let Some(deny) = reading(rules, path).or_else(|| writing(rules, path)) {
-                return Some(Answer::new(Decision::Deny, deny.rule));
+                return Some(Ruling::by_rule(Decision::Deny, deny.rule));
             }
         }
         let asked = &tools.compiled().asked;
@@ -115,7 +94,7 @@ impl<'a> Target<'a> {
             Access::Read => reading(asked, path),
             Access::Write => writing(asked, path),
         });
-        ask.map(|ask| Answer::new(Decision::Ask, ask.rule))
+        ask.map(|ask| Ruling::by_rule(Decision::Ask, ask.rule))
     }
 
     pub fn is_in_working_directories(&self) -> bool {
@@ -136,13 +115,13 @@ impl<'a> Target<'a> {
     }
 
     /// Why a write needs approval although a rule may allow it.
-    pub fn caution(&self) -> Option<Answer> {
+    pub fn caution(&self) -> Option<Ruling> {
         let tools = &self.policy.tools;
         if self.access == Access::Read || tools.mode == Mode::BypassPermissions {
             return None;
         }
         if tools.mode == Mode::Plan {
-            return Some(tools.by_mode(Decision::Ask));
+            return Some(tools.by_mode(Decision::Ask, Reason::Safeguard));
         }
         // The names above a working directory are not the agent's choice.
         let is_sensitive = |path: &Path| {
@@ -156,7 +135,7 @@ impl<'a> Target<'a> {
         let why = "other programs act on this file";
         self.both()
             .any(is_sensitive)
-            .then(|| Answer::built_in(Decision::Ask, why))
+            .then(|| Ruling::safeguard(why))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What Cordon knows of common programs: which run others, and which only read or edit files.
 
-use super::shell::{MAX_NESTING, TooComplex, Word};
+use super::script::{MAX_NESTING, TooDeep, Word};
 use crate::Access;
 
 /// A program that runs the command that follows its own arguments: its name, its options that take
@@ -49,7 +49,7 @@ const HARMLESS_VARIABLES: [&str; 19] = [
     "CGO_ENABLED", "GO111MODULE", "COLUMNS", "LINES",
 ];
 
-pub fn is_harmless_variable(name: &str) -> bool {
+pub(super) fn is_harmless_variable(name: &str) -> bool {
     HARMLESS_VARIABLES.contains(&name) || name.starts_with("LC_")
 }
 
@@ -59,7 +59,7 @@ pub fn line(words: &[Word]) -> String {
 }
 
 /// The program's name without its directory.
-pub fn name(words: &[Word]) -> &str {
+pub(super) fn name(words: &[Word]) -> &str {
     let first = words.first().map_or("", |word| &word.text);
     first.rsplit('/').next().unwrap_or(first)
 }
@@ -87,13 +87,13 @@ fn wrapped(words: &[Word]) -> Option<&[Word]> {
 }
 
 /// The command itself, and every command that it runs by its arguments.
-pub fn commands_in(words: &[Word]) -> Result<Vec<&[Word]>, TooComplex> {
+pub(super) fn commands_in(words: &[Word]) -> Result<Vec<&[Word]>, TooDeep> {
     let mut commands = vec![(words, 0)];
     let mut next = 0;
     while let Some(&(words, depth)) = commands.get(next) {
         next += 1;
         if depth > MAX_NESTING {
-            return Err(TooComplex);
+            return Err(TooDeep);
         }
         commands.extend(wrapped(words).map(|inner| (inner, depth + 1)));
         if name(words) == "find" {
@@ -108,7 +108,7 @@ pub fn commands_in(words: &[Word]) -> Result<Vec<&[Word]>, TooComplex> {
 }
 
 /// The text that the command runs as shell. `input` is its here-documents and here-strings.
-pub fn scripts_in(words: &[Word], input: &[String]) -> Result<Vec<String>, TooComplex> {
+pub fn scripts_in(words: &[Word], input: &[String]) -> Result<Vec<String>, TooDeep> {
     let mut scripts = Vec::new();
     for words in commands_in(words)? {
         let after = |is_option: &dyn Fn(&str) -> bool| {
@@ -143,7 +143,7 @@ pub fn scripts_in(words: &[Word], input: &[String]) -> Result<Vec<String>, TooCo
 
 /// The spellings under which a deny sees one command: as it is, without the program's directory,
 /// and without global options.
-pub fn spellings(words: &[Word]) -> Vec<String> {
+pub(super) fn spellings(words: &[Word]) -> Vec<String> {
     let program = name(words);
     let from = |start: usize| {
         format!("{program} {}", line(&words[start..]))
@@ -168,7 +168,7 @@ pub fn spellings(words: &[Word]) -> Vec<String> {
 }
 
 /// The command under its transparent wrappers, and whether `xargs` adds arguments to it.
-pub fn unwrapped(mut words: &[Word]) -> (&[Word], bool) {
+pub(super) fn unwrapped(mut words: &[Word]) -> (&[Word], bool) {
     let mut has_more = false;
     while let Some(inner) = wrapped(words) {
         let own = &words[..words.len() - inner.len()];
@@ -187,7 +187,7 @@ pub fn unwrapped(mut words: &[Word]) -> (&[Word], bool) {
 }
 
 /// It runs or deletes whatever its arguments say, so no wildcard may allow it.
-pub fn needs_an_exact_rule(words: &[Word]) -> bool {
+pub(super) fn needs_an_exact_rule(words: &[Word]) -> bool {
     let acts = [
         "-exec", "-execdir", "-ok", "-okdir", "-delete", "-fls", "-fprint", "-fprint0", "-fprintf",
     ];
@@ -199,7 +199,7 @@ pub fn needs_an_exact_rule(words: &[Word]) -> bool {
 }
 
 /// It changes nothing, and runs nothing else.
-pub fn is_read_only(words: &[Word]) -> bool {
+pub(super) fn is_read_only(words: &[Word]) -> bool {
     let texts: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
     let starts = |prefixes: &[&str]| {
         texts
@@ -244,7 +244,7 @@ pub fn is_read_only(words: &[Word]) -> bool {
 }
 
 /// A command that the mode `acceptEdits` passes, if its paths are in the working directories.
-pub fn is_simple_edit(words: &[Word]) -> bool {
+pub(super) fn is_simple_edit(words: &[Word]) -> bool {
     let is_substitution = |script: &Word| {
         let fields: Vec<_> = script.text.split('/').collect();
         let is_flag = |c: char| c.is_ascii_digit() || "gIip".contains(c);
@@ -268,7 +268,7 @@ pub fn is_simple_edit(words: &[Word]) -> bool {
 }
 
 /// The files that a known program names, or nothing if the program is not one of those.
-pub fn files_of(words: &[Word]) -> Option<Vec<(Access, Word)>> {
+pub(super) fn files_of(words: &[Word]) -> Option<Vec<(Access, Word)>> {
     let program = name(words);
     let in_place = |word: &Word| word.text.starts_with("-i") || word.text.starts_with("--in-place");
     let access = match program {

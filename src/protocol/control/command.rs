@@ -21,7 +21,10 @@ pub struct Run {
     pub background: bool,
     pub merge_output: bool,
     pub report_cwd: bool,
-    /// `tools.authorize` has allowed it, so nobody is asked again. Denies hold all the same.
+    /// What `tools.authorize` gave for this command, so that nobody is asked again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<String>,
+    /// In place of `ticket`: any ticket that is good for this command is spent.
     pub authorized: bool,
     pub unsandboxed: bool,
 }

@@ -4,8 +4,8 @@
 //! control socket. The first answer stands. `store` keeps those that last, and `unconfined` is what
 //! an approved command leaves the sandbox by.
 
-mod literal;
 mod pending;
+mod respondent;
 pub mod socket;
 mod store;
 mod unconfined;
@@ -20,19 +20,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail};
 use tokio::sync::oneshot;
 
-pub use pending::BadAnswer;
+pub use respondent::Respondent;
+pub use socket::user_name;
 pub use store::{Grant, Store};
-pub use unconfined::{UnconfinedCommand, ask, leave};
+pub use unconfined::UnconfinedCommand;
 
-use super::Context;
-use super::control::Peer;
+use crate::context::Context;
 use cordon_audit::{Event, Kind, Log};
-use cordon_gateway::{Approval, Approver, Plea, Refusal};
+use cordon_gateway::{Approval, ApprovalRequest, Approver, Refusal};
 use cordon_policy::network::Host;
 use cordon_policy::{Decision, Layer, Origin, Rule};
 use cordon_protocol::approval::{Answer, Question, Subject};
 use cordon_text::printable;
-use pending::Pending;
 
 /// Questions that wait at once.
 const MOST_PENDING: usize = 16;
@@ -58,11 +57,27 @@ struct State {
     timeout: Duration,
     last_id: u64,
     pending: BTreeMap<u64, Pending>,
-    listeners: Vec<Arc<Peer>>,
+    listeners: Vec<Arc<dyn Respondent>>,
     recent: VecDeque<Instant>,
     declined: HashMap<Subject, Instant>,
     /// The locked files of the approvals that end with the session, by id.
     held: HashMap<String, File>,
+}
+
+struct Pending {
+    question: Question,
+    request: ApprovalRequest,
+    waiters: Vec<oneshot::Sender<Outcome>>,
+    /// Those who were called for this question alone.
+    called: Vec<Arc<dyn Respondent>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadAnswer {
+    #[error("that question is not waiting for an answer")]
+    Settled,
+    #[error("the longest answer to that question is \"{}\"", .0.word())]
+    TooLong(Answer),
 }
 
 impl Approvals {
@@ -86,13 +101,13 @@ impl Approvals {
         self.state().timeout = timeout;
     }
 
-    /// Sends `peer` each question from now on, and gives those that are waiting.
-    pub fn listen(&self, peer: &Arc<Peer>) -> Vec<Question> {
+    /// Tells `listener` of each question from now on, and gives those that are waiting.
+    pub fn listen(&self, listener: Arc<dyn Respondent>) -> Vec<Question> {
         let mut state = self.state();
         state
             .listeners
-            .retain(|other| !other.is_gone() && !Arc::ptr_eq(other, peer));
-        state.listeners.push(Arc::clone(peer));
+            .retain(|other| !other.is_gone() && !Arc::ptr_eq(other, &listener));
+        state.listeners.push(listener);
         state
             .pending
             .values()
@@ -166,25 +181,25 @@ impl Approver for Approvals {
         has_listeners || !socket::call_all(&self.state_dir).is_empty() || is_approved()
     }
 
-    fn ask(&self, plea: Plea) -> oneshot::Receiver<Outcome> {
+    fn ask(&self, request: ApprovalRequest) -> oneshot::Receiver<Outcome> {
         let (sender, receiver) = oneshot::channel();
         // Under the lock, an answer is either stored already or still to come.
         let mut state = self.state();
         state.forget_the_past();
-        if let Some(approval) = self.standing(&plea.subject, plea.longest) {
+        if let Some(approval) = self.standing(&request.subject, request.longest) {
             let _ = sender.send(Ok(approval));
-        } else if plea.call.is_none() && state.declined.contains_key(&plea.subject) {
+        } else if request.call.is_none() && state.declined.contains_key(&request.subject) {
             let _ = sender.send(Err(Refusal::Declined));
         } else if let Some(same) = state
             .pending
             .values_mut()
-            .find(|pending| pending.covers(&plea))
+            .find(|pending| pending.covers(&request))
         {
             same.waiters.push(sender);
         } else if state.pending.len() >= MOST_PENDING || state.recent.len() >= MOST_RECENT {
             let _ = sender.send(Err(Refusal::TooMany));
         } else {
-            self.pose(&mut state, plea, sender);
+            self.pose(&mut state, request, sender);
         }
         receiver
     }
@@ -196,7 +211,7 @@ impl Approver for Approvals {
 
 impl State {
     fn has_listeners(&mut self) -> bool {
-        self.listeners.retain(|peer| !peer.is_gone());
+        self.listeners.retain(|listener| !listener.is_gone());
         !self.listeners.is_empty()
     }
 
@@ -208,7 +223,7 @@ impl State {
 
 fn approval(subject: Subject, lasts: Answer, approver: &str, id: Option<&str>) -> Approval {
     let rule = Rule {
-        key: "approval".to_owned(),
+        key: Rule::APPROVAL.to_owned(),
         text: format!("{}, by {approver}", lasts.word()),
         origin: Origin {
             layer: Layer::User,
@@ -268,10 +283,4 @@ pub fn revoke(store: &Store, log: &Log, id: &str, who: &str) -> anyhow::Result<(
         });
     }
     Ok(())
-}
-
-/// Only this user's processes can answer.
-pub fn user_name() -> String {
-    let name = uzers::get_effective_username().map(printable);
-    name.unwrap_or_else(|| format!("uid {}", uzers::get_effective_uid()))
 }

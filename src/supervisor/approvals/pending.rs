@@ -1,67 +1,71 @@
 //! The life of one question: posed, attended by a thread of its own, and settled.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cordon_audit::Event;
-use cordon_gateway::{Plea, Refusal};
+use cordon_gateway::{ApprovalRequest, Refusal};
 use cordon_policy::Decision;
-use cordon_protocol::approval::{Answer, Call, Question, Subject, VERSION};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde_json::json;
+use cordon_protocol::approval::{Answer, Question, QuestionUpdate, Subject};
 use tokio::sync::oneshot::Sender;
 
-use super::socket::{self, Connection};
-use super::{Approvals, Grant, Outcome, State, approval, event};
+use super::respondent::{ApproveCommand, Respondent};
+use super::{Approvals, BadAnswer, Grant, Outcome, Pending, State, approval, event, socket};
 
-/// How soon it is noticed that a question was answered elsewhere, or that its asker has gone.
+/// How soon it is noticed that the asker, or all who could answer, have gone.
 const GLANCE: Duration = Duration::from_millis(50);
-
-pub struct Pending {
-    pub question: Question,
-    plea: Plea,
-    pub waiters: Vec<Sender<Outcome>>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum BadAnswer {
-    #[error("that question is not waiting for an answer")]
-    Settled,
-    #[error("the longest answer to that question is \"{}\"", .0.word())]
-    TooLong(Answer),
-}
 
 impl Pending {
     /// Connections to one host share a question. Each command and request has its own, since one
     /// yes must not run it twice.
-    pub fn covers(&self, plea: &Plea) -> bool {
-        matches!(plea.subject, Subject::Host { .. })
-            && self.plea.subject == plea.subject
-            && self.plea.rule == plea.rule
+    pub(super) fn covers(&self, request: &ApprovalRequest) -> bool {
+        matches!(request.subject, Subject::Host { .. })
+            && self.request.subject == request.subject
+            && self.request.rule == request.rule
+    }
+
+    fn tell(&self, state: &State, update: &QuestionUpdate) {
+        for respondent in state.listeners.iter().chain(&self.called) {
+            respondent.tell(update);
+        }
+    }
+
+    fn settle(self, state: &State, answer: Answer, outcome: &Outcome) {
+        let id = self.question.id;
+        self.tell(state, &QuestionUpdate::Settled { id, answer });
+        for waiter in self.waiters {
+            let _ = waiter.send(outcome.clone());
+        }
     }
 
     fn event(&self, operation: &str, decision: Decision, detail: String) -> Event {
-        let caller = self.plea.caller.as_ref();
+        let caller = self.request.caller.as_ref();
         Event {
             process: caller.map(|caller| caller.process.clone()),
             pid: caller.map(|caller| caller.pid),
             detail: Some(format!("question {}{detail}", self.question.id)),
             ..event(
-                &self.plea.subject,
+                &self.request.subject,
                 operation,
                 decision,
-                self.plea.rule.clone(),
+                self.request.rule.clone(),
             )
         }
     }
 }
 
 impl Approvals {
-    pub(super) fn pose(&self, state: &mut State, plea: Plea, waiter: Sender<Outcome>) {
-        let mut lines = socket::call_all(&self.state_dir);
+    pub(super) fn pose(
+        &self,
+        state: &mut State,
+        request: ApprovalRequest,
+        waiter: Sender<Outcome>,
+    ) {
+        let connections = socket::call_all(&self.state_dir);
         let Some(this) = self
             .this
             .upgrade()
-            .filter(|_| !lines.is_empty() || state.has_listeners())
+            .filter(|_| !connections.is_empty() || state.has_listeners())
         else {
             return drop(waiter.send(Err(Refusal::Nobody)));
         };
@@ -71,64 +75,47 @@ impl Approvals {
             id,
             session: self.log.session().to_owned(),
             workspace: self.workspace.to_string_lossy().into_owned(),
-            subject: plea.subject.clone(),
-            process: plea.caller.as_ref().map(|caller| caller.process.clone()),
-            rule: plea.rule.to_string(),
-            source: plea.rule.origin.to_string(),
-            longest: plea.longest,
+            subject: request.subject.clone(),
+            process: request.caller.as_ref().map(|caller| caller.process.clone()),
+            rule: request.rule.to_string(),
+            source: request.rule.origin.to_string(),
+            longest: request.longest,
             timeout: state.timeout.as_secs(),
-            call: plea.call.clone(),
+            call: request.call.clone(),
         };
-        let mut call = Call {
-            v: VERSION,
-            question: question.clone(),
-            terminal: socket::terminal(),
-        };
-        // The connection never blocks, and so takes only what fits in its buffer.
-        call.question.call.take_if(|told| {
-            serde_json::to_vec(told).is_ok_and(|bytes| bytes.len() > socket::MAX_MESSAGE / 2)
+        let called = connections.into_iter().filter_map(|connection| {
+            let this = Arc::clone(&this);
+            let take = move |answer, approver: &str| this.answer(id, answer, approver).ok();
+            Some(Arc::new(ApproveCommand::new(connection, take).ok()?) as Arc<dyn Respondent>)
         });
-        lines.retain_mut(|line| line.send(&call).is_ok());
-        let deadline = now + state.timeout;
-        let thread = std::thread::Builder::new().name("question".into());
-        if thread
-            .spawn(move || this.attend(id, lines, deadline))
-            .is_err()
-        {
-            return drop(waiter.send(Err(Refusal::TooMany)));
-        }
+        let called = called.collect();
         let pending = Pending {
             question,
-            plea,
+            request,
             waiters: vec![waiter],
+            called,
         };
+        let deadline = now + state.timeout;
+        let thread = std::thread::Builder::new().name("question".into());
+        if thread.spawn(move || this.attend(id, deadline)).is_err() {
+            return pending.settle(state, Answer::No, &Err(Refusal::TooMany));
+        }
         self.log
             .record(pending.event("ask", Decision::Ask, String::new()));
-        for peer in &state.listeners {
-            peer.notify("approvals.asked", &pending.question);
-        }
+        pending.tell(
+            state,
+            &QuestionUpdate::Asked(Box::new(pending.question.clone())),
+        );
         state.recent.push_back(now);
         state.pending.insert(id, pending);
     }
 
-    /// Hangs up on every `cordon approve` when the question is settled.
-    fn attend(&self, id: u64, mut lines: Vec<Connection>, deadline: Instant) {
+    /// Gives the question up once no answer can come, or none is wanted.
+    fn attend(&self, id: u64, deadline: Instant) {
         let refusal = loop {
-            let mut fds: Vec<_> = lines
-                .iter()
-                .map(|line| PollFd::new(line, PollFlags::IN))
-                .collect();
-            let _ = poll(&mut fds, Timespec::try_from(GLANCE).ok().as_ref());
-            lines.retain_mut(|line| match line.receive() {
-                Ok(Some(answer)) => {
-                    if let Ok(receipt) = self.answer(id, answer, &line.approver()) {
-                        let _ = line.send(&receipt);
-                    }
-                    false
-                }
-                other => other.is_ok(),
-            });
+            std::thread::sleep(GLANCE);
             let mut state = self.state();
+            let has_listeners = state.has_listeners();
             let Some(pending) = state.pending.get_mut(&id) else {
                 return;
             };
@@ -137,7 +124,7 @@ impl Approvals {
                 break Refusal::Withdrawn;
             } else if Instant::now() >= deadline {
                 break Refusal::TimedOut;
-            } else if lines.is_empty() && !state.has_listeners() {
+            } else if !has_listeners && pending.called.iter().all(|called| called.is_gone()) {
                 break Refusal::Nobody;
             }
         };
@@ -157,7 +144,7 @@ impl Approvals {
             return Err(BadAnswer::TooLong(longest));
         }
         let pending = state.pending.remove(&id).ok_or(BadAnswer::Settled)?;
-        let subject = pending.plea.subject.clone();
+        let subject = pending.request.subject.clone();
         let (answer, grant) = match answer {
             Answer::No | Answer::Once => (answer, None),
             _ => match self.keep(&mut state, &subject, answer, approver) {
@@ -179,7 +166,7 @@ impl Approvals {
             approver: Some(approver.to_owned()),
             ..pending.event("answer", decision, format!(": {}{stored}", answer.word()))
         });
-        tell(&state, pending, answer, &outcome);
+        pending.settle(&state, answer, &outcome);
         Ok(answer)
     }
 
@@ -210,19 +197,7 @@ impl Approvals {
         if let Some(pending) = state.pending.remove(&id) {
             self.log
                 .record(pending.event("answer", Decision::Deny, format!(": {refusal}")));
-            tell(&state, pending, Answer::No, &Err(refusal));
+            pending.settle(&state, Answer::No, &Err(refusal));
         }
-    }
-}
-
-fn tell(state: &State, pending: Pending, answer: Answer, outcome: &Outcome) {
-    for peer in &state.listeners {
-        peer.notify(
-            "approvals.settled",
-            &json!({"id": pending.question.id, "answer": answer}),
-        );
-    }
-    for waiter in pending.waiters {
-        let _ = waiter.send(outcome.clone());
     }
 }

@@ -10,8 +10,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use cordon_files::{LineEnd, Lines};
+use cordon_text::printable;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 use serde::Serialize;
@@ -29,7 +32,7 @@ pub struct ApproverSocket {
     path: PathBuf,
 }
 
-/// One question's connection, which never blocks.
+/// One question's connection, on which sending never blocks.
 pub struct Connection {
     lines: Lines<BufReader<UnixStream>>,
     peer_pid: u32,
@@ -118,11 +121,7 @@ impl Connection {
 
     /// Who is at the other end, by the kernel's word.
     pub fn approver(&self) -> String {
-        format!(
-            "{} (cordon approve, pid {})",
-            super::user_name(),
-            self.peer_pid
-        )
+        format!("{} (cordon approve, pid {})", user_name(), self.peer_pid)
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -132,8 +131,25 @@ impl Connection {
             .write_all((serde_json::to_string(message)? + "\n").as_bytes())
     }
 
-    /// The next message, if it is all there. Fails if the other end has hung up.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Self::new(self.lines.source.get_ref().try_clone()?)
+    }
+
+    /// Waits for the next message. Fails if the other end has hung up.
+    pub fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> io::Result<T> {
+        let start = Instant::now();
+        loop {
+            if let Some(message) = self.try_receive()? {
+                return Ok(message);
+            }
+            let left = patience.checked_sub(start.elapsed());
+            let left = Timespec::try_from(left.ok_or(ErrorKind::TimedOut)?).ok();
+            let mut fds = [PollFd::new(&*self, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| poll(&mut fds, left.as_ref()))?;
+        }
+    }
+
+    fn try_receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         match self.lines.read() {
             Ok(Some(line)) if line.end == LineEnd::Newline => serde_json::from_slice(&line.bytes)
                 .map(Some)
@@ -148,4 +164,10 @@ impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.lines.source.get_ref().as_fd()
     }
+}
+
+/// Only this user's processes can answer.
+pub fn user_name() -> String {
+    let name = uzers::get_effective_username().map(printable);
+    name.unwrap_or_else(|| format!("uid {}", uzers::get_effective_uid()))
 }

@@ -80,6 +80,10 @@ impl Adapter for ClaudeCode {
         Ok(())
     }
 
+    fn wraps_commands(&self) -> bool {
+        true
+    }
+
     /// It asks by its mode, and for the rules in its own files.
     fn asks_by_itself(&self, rule: &Rule) -> bool {
         match rule.origin.layer {

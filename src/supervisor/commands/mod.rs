@@ -32,6 +32,8 @@ pub struct Launch {
     pub cwd: PathBuf,
     /// The command as the log and `cordon changes` show it.
     pub label: String,
+    /// What the log adds, where the label is not the whole story.
+    pub detail: Option<String>,
     pub env: Changes,
     pub stdio: [OwnedFd; 3],
 }
@@ -103,6 +105,7 @@ impl Commands {
         let journal = format!("{}.{id}", self.session.log.session());
         let label = Label {
             text: launch.label,
+            detail: launch.detail,
             journal,
             id: Some(id),
         };

@@ -19,9 +19,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Call, Method, Peer, RpcResult, lock};
+use crate::Live;
 use crate::builtin::{self, BuiltIn, Reach, relay};
 use crate::commands::Launch;
-use crate::{Live, approvals};
 
 #[rustfmt::skip]
 pub(super) const METHODS: &[Method] = &[
@@ -84,6 +84,7 @@ fn serve(mut call: Call) -> RpcResult {
     };
     let context = live.context();
     let launch = Launch {
+        detail: None,
         argv: argv.iter().map(Into::into).collect(),
         // Its arguments may hold a secret.
         label: format!("MCP server {name}: {}", argv[0]),
@@ -170,14 +171,7 @@ fn leave_plan(call: Call) -> RpcResult {
         reason: None,
     };
     let asked = match builtin::may_leave_plan(tools) {
-        true => approvals::ask(
-            live,
-            &call.peer,
-            subject,
-            &rule,
-            approval::Answer::Once,
-            Some(told),
-        ),
+        true => super::approvals::ask(&call, subject, &rule, approval::Answer::Once, Some(told)),
         false => Err("the managed settings have set it".to_owned()),
     };
     if let Err(why) = asked {

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use cordon_policy::network::Host;
-use cordon_policy::{Access, Decision, Rule, tools};
+use cordon_policy::tools::{Opinions, Ruling};
+use cordon_policy::{Access, Decision, Rule};
 use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use crate::Context;
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "lowercase", deny_unknown_fields)]
-enum Question {
+enum Query {
     Read {
         path: PathBuf,
     },
@@ -27,6 +28,8 @@ enum Question {
         tool: String,
         input: Value,
         cwd: Option<PathBuf>,
+        #[serde(rename = "toolUseId")]
+        id: Option<String>,
     },
 }
 
@@ -34,19 +37,28 @@ pub fn decide(mut call: Call) -> RpcResult {
     call.live.refresh();
     let context = call.live.context();
     match call.params()? {
-        Question::Read { path } => file(&context, Access::Read, path),
-        Question::Write { path } => file(&context, Access::Write, path),
-        Question::Tool { tool, input, cwd } => {
-            let answer =
-                context.decide_tool(&tool, &input, &context.cwd.join(cwd.unwrap_or_default()));
-            Ok(tool_answer(&answer.map_err(Fault::params)?))
+        Query::Read { path } => file(&context, Access::Read, path),
+        Query::Write { path } => file(&context, Access::Write, path),
+        Query::Tool {
+            tool,
+            input,
+            cwd,
+            id,
+        } => {
+            let tool_use = call.live.parsing.tool_use(id.as_deref(), &tool, &input);
+            let cwd = call.directory(cwd.as_deref());
+            let ruling =
+                context
+                    .policy
+                    .authorize(&tool_use, &context.situation(&cwd), &Opinions::default());
+            Ok(tool_result(&ruling.map_err(Fault::params)?))
         }
-        Question::Net { host } => {
+        Query::Net { host } => {
             let (host, port) = Host::with_port(&host).map_err(Fault::params)?;
             let network = &context.policy.network;
             let verdict = network.decide(&host, port);
             let remedy = (!verdict.allowed()).then(|| network.remedy(&host, port, verdict));
-            Ok(answer(verdict.decision, verdict.rule, remedy))
+            Ok(result(verdict.decision, verdict.rule, remedy))
         }
     }
 }
@@ -58,32 +70,32 @@ fn file(context: &Context, access: Access, path: PathBuf) -> RpcResult {
     let view = context.view();
     let (path, verdict) = context.decide_path(&view, access, &context.cwd.join(path));
     Ok(match verdict.allowed {
-        true => answer(Decision::Allow, verdict.rule, None),
+        true => result(Decision::Allow, verdict.rule, None),
         false => {
             let remedy = context.policy.remedy(access, &path);
-            answer(Decision::Deny, verdict.rule, Some(remedy))
+            result(Decision::Deny, verdict.rule, Some(remedy))
         }
     })
 }
 
-pub(super) fn tool_answer(decided: &tools::Answer) -> Value {
-    let mut answer = answer(decided.decision, &decided.rule, None);
-    if let Some(is_confined) = decided.is_confined {
-        answer["sandboxed"] = is_confined.into();
+pub(super) fn tool_result(ruling: &Ruling) -> Value {
+    let mut result = result(ruling.decision, &ruling.rule, None);
+    if let Some(is_confined) = ruling.is_confined() {
+        result["sandboxed"] = is_confined.into();
     }
-    answer
+    result
 }
 
 /// The members are named as in the log.
-pub(super) fn answer(decision: Decision, rule: &Rule, remedy: Option<String>) -> Value {
-    let mut answer = json!({
+pub(super) fn result(decision: Decision, rule: &Rule, remedy: Option<String>) -> Value {
+    let mut result = json!({
         "decision": decision,
         "rule": rule.to_string(),
         "source": rule.origin.to_string(),
         "layer": rule.origin.layer,
     });
     if let Some(remedy) = remedy {
-        answer["remedy"] = remedy.into();
+        result["remedy"] = remedy.into();
     }
-    answer
+    result
 }

@@ -1,5 +1,6 @@
 //! `hooks.run`: runs the hooks of one event, each in a sandbox or through the gateway.
 
+use std::cell::LazyCell;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use cordon_hooks::pipes::Pipes;
 use cordon_hooks::{self as hooks, Ending, MAX_OUTPUT, MergedReply, Reply, Report};
 use cordon_policy::Decision;
 use cordon_policy::hooks::{self as declared, Action, Hook, Post};
+use cordon_policy::tools::Opinions;
 use cordon_protocol::control::Fault;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -58,16 +60,20 @@ pub fn run(mut call: Call) -> RpcResult {
             .ok_or_else(|| Fault::params("`cwd` must be a string"))?,
     );
     let input = Value::Object(input);
-    let called = context
-        .policy
-        .hooks
-        .called_for(event, &input, &context.situation(&cwd));
+    let tool = input["tool_name"].as_str().unwrap_or_default();
+    let parse = |tool_input| {
+        live.parsing
+            .tool_use(input["tool_use_id"].as_str(), tool, tool_input)
+    };
+    let as_made = LazyCell::new(|| parse(&input["tool_input"]));
+    let (hooks, situation) = (&context.policy.hooks, context.situation(&cwd));
+    let called = hooks.called_for(event, &input, &|| as_made.line(), &situation);
     let called: Vec<Hook> = called.into_iter().cloned().collect();
     let occasion = Arc::new(Occasion {
-        live,
+        live: Arc::clone(&live),
         peer,
-        context,
-        cwd,
+        context: Arc::clone(&context),
+        cwd: cwd.clone(),
         input: format!("{input}\n").into_bytes(),
     });
 
@@ -88,16 +94,16 @@ pub fn run(mut call: Call) -> RpcResult {
         merged.add(Report::new(id, &hook.rule, &reply), reply);
     }
     if merged.permission.is_some() {
-        let tool = input["tool_name"].as_str().unwrap_or_default();
+        // What is left after a hook's allow is the least that can come of the call.
+        let allowed = Opinions {
+            hook: Some(Decision::Allow),
+            person: None,
+        };
         // A rewritten call must pass the rules as it was made, and as it will run.
-        let inputs = merged
-            .updated_input
-            .clone()
-            .into_iter()
-            .chain([input["tool_input"].clone()]);
-        for input in inputs {
-            let answer = occasion.context.decide_tool(tool, &input, &occasion.cwd);
-            merged.submit_to(&answer.map_err(Fault::params)?);
+        let rewritten = merged.updated_input.clone();
+        for tool_use in rewritten.as_ref().map(parse).iter().chain([&*as_made]) {
+            let ruling = context.policy.authorize(tool_use, &situation, &allowed);
+            merged.submit_to(&ruling.map_err(Fault::params)?);
         }
     }
     Ok(json!(merged))
@@ -168,6 +174,7 @@ impl Occasion {
         let launch = Launch {
             argv,
             label: label.clone(),
+            detail: None,
             cwd: self.cwd.clone(),
             env,
             stdio,

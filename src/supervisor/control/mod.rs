@@ -4,6 +4,7 @@
 //! own. So a client that is slow, silent or wrong holds up nobody else.
 
 mod approvals;
+mod authorize;
 mod builtin;
 mod clients;
 mod connection;
@@ -13,11 +14,13 @@ mod hooks;
 mod jobs;
 mod listener;
 mod output;
+mod parsing;
 mod peer;
 mod run;
-mod tools;
+mod tickets;
 
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -26,7 +29,9 @@ use serde_json::Value;
 pub use clients::Clients;
 pub use jobs::Jobs;
 pub use listener::Listener;
+pub use parsing::Parsing;
 pub use peer::Peer;
+pub use tickets::Tickets;
 
 use super::Live;
 use cordon_protocol::control::{Fault, Role};
@@ -40,7 +45,7 @@ const MOST_CALLS: usize = 256;
 #[rustfmt::skip]
 const METHODS: &[Method] = &[
     Method::quick("policy.decide", Role::Agent, decide::decide),
-    Method::waiting("tools.authorize", Role::Agent, tools::authorize),
+    Method::waiting("tools.authorize", Role::Agent, authorize::authorize),
     Method::waiting("hooks.run", Role::Agent, hooks::run),
     Method::waiting("command.run", Role::Agent, run::run),
     Method::waiting("command.wait", Role::Agent, jobs::wait),
@@ -103,6 +108,12 @@ impl Call {
     /// Takes the parameters. Their type should deny unknown fields: a misspelt one must not pass.
     pub fn params<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
         serde_json::from_value(self.params.take()).map_err(Fault::params)
+    }
+
+    /// A `cwd` parameter, which is relative to the session's start directory.
+    fn directory(&self, cwd: Option<&Path>) -> PathBuf {
+        let cwd = self.live.context().cwd.join(cwd.unwrap_or("".as_ref()));
+        cwd.components().collect()
     }
 }
 

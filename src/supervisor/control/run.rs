@@ -11,14 +11,14 @@ use anyhow::Context as _;
 use cordon_audit as audit;
 use cordon_files::read_limited;
 use cordon_protocol::broker::Exit;
-use cordon_protocol::control::{Fault, Ran, Run};
+use cordon_protocol::control::{Fault, Ran, Role, Run};
 use cordon_text::printable;
 use rustix::fs::{Mode, OFlags};
 use serde_json::json;
 
 use super::jobs::Job;
 use super::output::Output;
-use super::{Call, RpcResult, explain, tools};
+use super::{Call, RpcResult, authorize, explain};
 use crate::approvals::UnconfinedCommand;
 use crate::commands::{Finished, Launch, Running};
 use crate::{Context, Outcome};
@@ -32,15 +32,13 @@ pub fn run(mut call: Call) -> RpcResult {
     check(&run, call.descriptors.len())?;
     let live = &call.live;
     live.jobs.check_room()?;
-    live.refresh();
-    let cwd = live
-        .context()
-        .cwd
-        .join(run.cwd.as_deref().unwrap_or("".as_ref()));
-    let cwd: PathBuf = cwd.components().collect();
+    let cwd = call.directory(run.cwd.as_deref());
     let unconfined = match &run.command {
-        Some(command) => tools::admit_command(live, &call.peer, command, &cwd, &run)?,
-        None => None,
+        Some(command) => authorize::admit_command(&call, &run, command, &cwd)?,
+        None => {
+            live.refresh();
+            None
+        }
     };
     // A person may have taken a while.
     let context = live.context();
@@ -54,10 +52,8 @@ pub fn run(mut call: Call) -> RpcResult {
     };
     let note = (run.report_cwd && unconfined.is_none()).then(|| fresh_file(&context));
     let argv = arguments(&run, note.as_deref());
-    let command = run
-        .command
-        .clone()
-        .unwrap_or_else(|| audit::command_line(&argv));
+    let (label, detail) = describe(&call, &run, &argv);
+    let command = run.command.clone().unwrap_or_else(|| label.clone());
     let program = argv[0].clone();
     let running = match unconfined {
         Some(unconfined) => leave(unconfined, stdio)?,
@@ -66,12 +62,13 @@ pub fn run(mut call: Call) -> RpcResult {
                 .env
                 .into_iter()
                 .map(|(name, value)| (name.into(), value.map(Into::into)));
-            let (env, label) = (env.collect(), command.clone());
+            let env = env.collect();
             live.start(
                 &context,
                 Launch {
                     argv,
                     label,
+                    detail,
                     cwd,
                     env,
                     stdio,
@@ -142,6 +139,7 @@ fn check(run: &Run, descriptors: usize) -> Result<(), Fault> {
         (run.command.is_none() && !has_argv, "give `command` or `argv`"),
         (run.argv.as_ref().is_some_and(Vec::is_empty), "`argv` is empty"),
         (run.unsandboxed && run.command.is_none(), "`unsandboxed` needs `command`"),
+        (run.ticket.is_some() && has_argv, "`ticket` goes with `command` alone"),
         (run.report_cwd && has_argv, "`reportCwd` goes with `command` alone"),
         (![0, 3].contains(&descriptors), "pass three descriptors, or none"),
         (descriptors > 0 && (run.stdin.is_some() || run.merge_output), "descriptors leave no use for `stdin` or `mergeOutput`"),
@@ -150,6 +148,25 @@ fn check(run: &Run, descriptors: usize) -> Result<(), Fault> {
     ];
     let first = faults.into_iter().find(|(applies, _)| *applies);
     first.map_or(Ok(()), |(_, message)| Err(Fault::params(message)))
+}
+
+/// The `command` and `detail` of the log's record. What is executed is always in one of them.
+fn describe(call: &Call, run: &Run, argv: &[OsString]) -> (String, Option<String>) {
+    let executed = audit::command_line(argv);
+    let agent = call
+        .live
+        .agent
+        .as_ref()
+        .filter(|_| call.peer.role == Role::Agent);
+    match &run.command {
+        None => (executed, None),
+        Some(command) if run.argv.is_none() => (command.clone(), None),
+        // People look for what the model wrote, which is deep inside the wrapper.
+        Some(command) if agent.is_some_and(|agent| agent.wraps_commands()) => {
+            (command.clone(), Some(format!("ran as {executed}")))
+        }
+        Some(command) => (executed, Some(format!("judged as {command}"))),
+    }
 }
 
 fn arguments(run: &Run, note: Option<&Path>) -> Vec<OsString> {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use cordon_audit::{Kind, Record};
 use cordon_policy::network::Host;
-use cordon_policy::tools::Situation;
+use cordon_policy::tools::{Opinions, Situation};
 use cordon_policy::{Decision, Layer, Policy, Rule};
 use cordon_settings::{self as settings, Places, Settings};
 use cordon_text::printable;
@@ -107,8 +107,8 @@ impl Judge {
         let is_a_tool =
             |name: &&str| name.starts_with(char::is_uppercase) || name.starts_with("mcp__");
         let tool = record.operation.as_deref().filter(is_a_tool)?;
-        let rests_on_more =
-            record.rule.starts_with("hooks:") || matches!(tool, "Agent" | "Task" | "Skill");
+        let rests_on_more = [Rule::HOOK, Rule::TICKET].contains(&key(record))
+            || matches!(tool, "Agent" | "Task" | "Skill");
         let dir = record.exact_path().filter(|_| tool == "Bash");
         let situation = Situation {
             cwd: dir.as_deref().unwrap_or(&self.places.cwd),
@@ -118,20 +118,23 @@ impl Judge {
         let url = record.target().map(|target| format!("https://{target}"));
         let path = &record.path;
         let input = json!({"command": record.command, "file_path": path, "path": path, "url": url});
-        let answer = self.policy.decide_tool(tool, &input, &situation);
-        let answer = answer.ok().filter(|_| !rests_on_more)?;
+        let call = crate::policy::tool_use(tool, &input);
+        let ruling = self
+            .policy
+            .authorize(&call, &situation, &Opinions::default());
+        let ruling = ruling.ok().filter(|_| !rests_on_more)?;
         let was = logged(record);
-        let is_stricter = answer.decision > was;
-        if !is_kept || is_stricter && answer.rule.origin.layer != Layer::Default {
-            return Some((answer.decision, answer.rule));
+        let is_stricter = ruling.decision > was;
+        if !is_kept || is_stricter && ruling.rule.origin.layer != Layer::Default {
+            return Some((ruling.decision, ruling.rule));
         }
-        let own_key = record.rule.split(':').next()?;
+        let own_key = key(record);
         Some(
             match self.settings.merged.locks.binding(record.layer, own_key) {
                 Some(lock) if is_stricter && was == Decision::Allow => {
-                    (answer.decision, lock.clone())
+                    (ruling.decision, lock.clone())
                 }
-                _ => (was, answer.rule),
+                _ => (was, ruling.rule),
             },
         )
     }
@@ -145,7 +148,7 @@ impl Judge {
         rule: &Rule,
     ) -> (Decision, Rule) {
         let locks = &self.settings.merged.locks;
-        let own_key = record.rule.split(':').next().unwrap_or(key);
+        let own_key = self::key(record);
         let lock = [key, own_key]
             .into_iter()
             .find_map(|key| locks.binding(record.layer, key));
@@ -157,10 +160,15 @@ impl Judge {
     }
 }
 
+/// A record holds its rule as `KEY: TEXT`.
+fn key(record: &Record) -> &str {
+    record.rule.split(':').next().unwrap_or_default()
+}
+
 /// What the policy said, before any person did.
 fn logged(record: &Record) -> Decision {
     let was_unanswered = record.kind == Kind::Permission && record.detail.is_some();
-    match record.approver.is_some() || record.rule.starts_with("approval:") || was_unanswered {
+    match record.approver.is_some() || key(record) == Rule::APPROVAL || was_unanswered {
         true => Decision::Ask,
         false => record.decision,
     }

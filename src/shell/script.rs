@@ -1,101 +1,60 @@
 //! Takes a shell command line apart into the simple commands that it could run.
 
-use std::sync::mpsc;
 use std::time::Duration;
 
+use brush_parser::ParserOptions;
 use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Item, IoFileRedirectTarget as Target};
 use brush_parser::word::{self, TildeExpr, WordPiece, WordPieceWithSource};
-use brush_parser::{ParserOptions, Token};
+use cordon_parser::{Format, Limits, Parser};
+use cordon_policy::Access;
+use cordon_policy::tools::programs;
+use cordon_policy::tools::script::{
+    MAX_COMPOUND_NESTING, MAX_LENGTH, MAX_NESTING, Part, Script, TooDeep, Unparsed, Word,
+};
 
-use super::{programs, syntax};
-use crate::Access;
+/// Any command line. `brush_parser` panics on some, and on others backtracks or loops without end.
+pub struct Shell;
 
-/// The longest command line, in bytes: what Linux takes as one argument.
-pub const MAX_LENGTH: usize = 128 << 10;
-/// The deepest nesting of compound commands, of substitutions, and of scripts in scripts.
-pub const MAX_NESTING: usize = 12;
-/// The most `$(` and `${` in one command line.
-const MAX_SUBSTITUTIONS: usize = 1000;
+impl Format for Shell {
+    const NAME: &'static str = "shell";
+    const LIMITS: Limits = Limits {
+        input: MAX_LENGTH,
+        output: 8 << 20,
+        memory: 256 << 20,
+        time: Duration::from_secs(5),
+    };
+    type Output = Result<Script, TooDeep>;
 
-#[derive(Debug, Clone, Default)]
-pub struct Word {
-    /// As written.
-    pub raw: String,
-    /// Without quotes. Expansions stay as written.
-    pub text: String,
-    /// Its value is known only when it runs.
-    pub is_dynamic: bool,
-    /// It starts with an unquoted `~`.
-    pub is_from_home: bool,
-}
-
-/// A simple command.
-#[derive(Debug, Clone, Default)]
-pub struct Part {
-    /// The names assigned before the program's.
-    pub assigned: Vec<String>,
-    pub words: Vec<Word>,
-    pub redirections: Vec<(Access, Word)>,
-    /// It stands in a string that another command runs, as in `sh -c '…'`.
-    pub is_quoted: bool,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Script {
-    pub parts: Vec<Part>,
-    /// Each pipeline of several commands, with single spaces and no quotes.
-    pub pipelines: Vec<String>,
-    /// It is more than simple commands joined by `&&`, `||`, `;`, `|` and newlines.
-    pub is_intricate: bool,
-    /// Some of it is no valid shell, and was only split at its punctuation.
-    pub is_guessed: bool,
-}
-
-/// The command line is past a limit.
-#[derive(Debug)]
-pub struct TooComplex;
-
-type Walked = Result<(), TooComplex>;
-
-/// The parser recurses and backtracks with no limit of its own. The counts here and in
-/// [`Walker::script`] refuse what is plainly too deep. A thread of its own, with a large stack and
-/// a deadline, contains the rest, such as brackets that quoted ones hide from the count.
-pub fn parse(line: &str) -> Result<Script, TooComplex> {
-    let substitutions = ["$(", "${", "$["].map(|opener| line.matches(opener).count());
-    if line.len() > MAX_LENGTH || substitutions.iter().sum::<usize>() > MAX_SUBSTITUTIONS {
-        return Err(TooComplex);
+    fn parse(input: &[u8]) -> Self::Output {
+        let mut walker = Walker::default();
+        walker.script(&String::from_utf8_lossy(input))?;
+        Ok(walker.script)
     }
-    let (sender, receiver) = mpsc::channel();
-    let stack = (8 << 20) + line.len() * 4096;
-    let line = line.to_owned();
-    let thread = std::thread::Builder::new()
-        .stack_size(stack)
-        .spawn(move || {
-            let mut walker = Walker::default();
-            let _ = sender.send(walker.script(&line).map(|()| walker.script));
-        });
-    thread.map_err(|_| TooComplex)?;
-    let parsed = receiver.recv_timeout(Duration::from_secs(5));
-    parsed.map_err(|_| TooComplex)?
 }
+
+pub fn parse(parser: &Parser, line: &str) -> Result<Script, Unparsed> {
+    match parser.parse::<Shell>(line.as_bytes()) {
+        Ok(script) => script.map_err(|TooDeep| Unparsed::TooDeep),
+        Err(failure) => Err(Unparsed::Failed(failure.to_string())),
+    }
+}
+
+type Walked = Result<(), TooDeep>;
 
 #[derive(Default)]
 struct Walker {
     script: Script,
     options: ParserOptions,
     depth: usize,
+    compound_depth: usize,
     is_quoted: bool,
 }
 
 impl Walker {
     fn script(&mut self, text: &str) -> Walked {
         self.nested(|walker| {
-            let tokens = syntax::tokenize(text);
-            if tokens.as_deref().is_some_and(nests_too_deeply) {
-                return Err(TooComplex);
-            }
-            let parse =
-                |tokens: Vec<Token>| brush_parser::parse_tokens(&tokens, &walker.options).ok();
+            let tokens = brush_parser::tokenize_str(text).ok();
+            let parse = |tokens: Vec<_>| brush_parser::parse_tokens(&tokens, &walker.options).ok();
             match tokens.and_then(parse) {
                 Some(program) => {
                     let mut lists = program.complete_commands.iter();
@@ -111,7 +70,7 @@ impl Walker {
 
     fn nested(&mut self, walk: impl FnOnce(&mut Self) -> Walked) -> Walked {
         if self.depth > MAX_NESTING {
-            return Err(TooComplex);
+            return Err(TooDeep);
         }
         self.depth += 1;
         walk(self)?;
@@ -140,6 +99,10 @@ impl Walker {
     }
 
     fn list(&mut self, list: &ast::CompoundList) -> Walked {
+        if self.compound_depth > MAX_COMPOUND_NESTING {
+            return Err(TooDeep);
+        }
+        self.compound_depth += 1;
         for ast::CompoundListItem(chain, separator) in &list.0 {
             if matches!(separator, ast::SeparatorOperator::Async) {
                 self.intricate();
@@ -158,6 +121,7 @@ impl Walker {
                 }
             }
         }
+        self.compound_depth -= 1;
         Ok(())
     }
 
@@ -322,7 +286,7 @@ impl Walker {
         self.nested(|walker| walker.read(text, word::parse_heredoc).map(drop))
     }
 
-    fn word(&mut self, word: &ast::Word) -> Result<Word, TooComplex> {
+    fn word(&mut self, word: &ast::Word) -> Result<Word, TooDeep> {
         self.read(&word.value, word::parse)
     }
 
@@ -330,17 +294,14 @@ impl Walker {
         &mut self,
         raw: &str,
         parse: fn(&str, &ParserOptions) -> Result<Vec<WordPieceWithSource>, E>,
-    ) -> Result<Word, TooComplex> {
-        if raw.contains('$') && bracket_depth(raw) > MAX_NESTING {
-            return Err(TooComplex);
-        }
+    ) -> Result<Word, TooDeep> {
         let mut word = Word {
             raw: raw.to_owned(),
             ..Word::default()
         };
-        match (!syntax::has_impossible_tilde(raw)).then(|| parse(raw, &self.options)) {
-            Some(Ok(pieces)) => self.pieces(&pieces, false, &mut word)?,
-            _ => self.guess(raw),
+        match parse(raw, &self.options) {
+            Ok(pieces) => self.pieces(&pieces, false, &mut word)?,
+            Err(_) => self.guess(raw),
         }
         Ok(word)
     }
@@ -404,35 +365,4 @@ impl Walker {
         }
         Ok(())
     }
-}
-
-fn nests_too_deeply(tokens: &[Token]) -> bool {
-    let mut depth = 0usize;
-    let mut starts_a_command = true;
-    tokens.iter().any(|token| {
-        let (text, is_operator) = (token.to_str(), matches!(token, Token::Operator(..)));
-        let is_syntax = is_operator || starts_a_command;
-        match text {
-            "(" | "{" | "if" | "case" | "for" | "while" | "until" if is_syntax => depth += 1,
-            ")" | "}" | "fi" | "esac" | "done" if is_syntax => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        let leads = [
-            "{", "if", "then", "else", "elif", "do", "while", "until", "!", "time",
-        ];
-        starts_a_command = is_operator || is_syntax && leads.contains(&text);
-        depth > MAX_NESTING
-    })
-}
-
-fn bracket_depth(text: &str) -> usize {
-    let depths = text.chars().scan(0usize, |depth, c| {
-        match c {
-            '(' | '{' | '[' => *depth += 1,
-            ')' | '}' | ']' => *depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        Some(*depth)
-    });
-    depths.max().unwrap_or(0)
 }

@@ -7,6 +7,11 @@ use std::fmt::Write;
 use std::iter::Peekable;
 use std::str::Chars;
 
+use cordon_parser::{Format, Limits, Parser};
+use serde::{Deserialize, Serialize};
+
+use crate::script::Shell;
+
 /// Longest first, where one starts another.
 const JOINTS: [&str; 5] = ["&&", "||", "|", ";", "\n"];
 const REDIRECTIONS: [&str; 6] = [
@@ -18,15 +23,52 @@ const REDIRECTIONS: [&str; 6] = [
     ">&2",
 ];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Token {
     Program(String),
     Argument(String),
-    Syntax(&'static str),
+    Syntax(String),
 }
 
-/// The error names what is more than a literal word.
-pub fn parse(line: &str) -> Result<Vec<Token>, String> {
+pub struct Literal;
+
+impl Format for Literal {
+    const NAME: &'static str = "literal-shell";
+    const LIMITS: Limits = Shell::LIMITS;
+    /// The error names what is more than a literal word.
+    type Output = Result<Vec<Token>, String>;
+
+    fn parse(input: &[u8]) -> Self::Output {
+        tokenize(&String::from_utf8_lossy(input))
+    }
+}
+
+/// The error says why the line may not leave the sandbox.
+pub fn parse(parser: &Parser, line: &str) -> Result<Vec<Token>, String> {
+    let parsed = parser.parse::<Literal>(line.as_bytes());
+    let tokens = parsed
+        .map_err(|failure| failure.to_string())?
+        .map_err(|found| {
+            format!("it has {found}, where only literal words joined by &&, ||, ; and | may leave")
+        })?;
+    match is_well_formed(&tokens) {
+        true => Ok(tokens),
+        false => Err(cordon_parser::Failure::BadReply.to_string()),
+    }
+}
+
+/// A helper that was taken over could send any syntax, or pass a program off as an argument.
+fn is_well_formed(tokens: &[Token]) -> bool {
+    let mut has_program = false;
+    tokens.iter().all(|token| match token {
+        Token::Program(_) => !std::mem::replace(&mut has_program, true),
+        Token::Argument(_) => has_program,
+        Token::Syntax(mark) if REDIRECTIONS.contains(&mark.as_str()) => has_program,
+        Token::Syntax(mark) => JOINTS.contains(&mark.as_str()) && std::mem::take(&mut has_program),
+    })
+}
+
+fn tokenize(line: &str) -> Result<Vec<Token>, String> {
     let (mut tokens, mut rest, mut has_program) =
         (Vec::new(), line.trim_matches([' ', '\t', '\n']), false);
     while !rest.is_empty() {
@@ -39,14 +81,14 @@ pub fn parse(line: &str) -> Result<Vec<Token>, String> {
             match (has_program, joint) {
                 (false, "\n") => {}
                 (false, _) => return Err(format!("{joint} with no command before it")),
-                (true, _) => tokens.push(Token::Syntax(if joint == "\n" { ";" } else { joint })),
+                (true, _) => tokens.push(Token::Syntax(joint.replace('\n', ";"))),
             }
             (rest, has_program) = (&rest[joint.len()..], false);
         } else if let Some(mark) = starting(&REDIRECTIONS)
             .filter(ends_a_word)
             .filter(|_| has_program)
         {
-            tokens.push(Token::Syntax(mark));
+            tokens.push(Token::Syntax(mark.to_owned()));
             rest = &rest[mark.len()..];
         } else {
             let word;
@@ -59,7 +101,10 @@ pub fn parse(line: &str) -> Result<Vec<Token>, String> {
         }
     }
     match tokens.last() {
-        None | Some(Token::Syntax("&&" | "||" | "|")) => Err("a missing command".to_owned()),
+        Some(Token::Syntax(mark)) if ["&&", "||", "|"].contains(&mark.as_str()) => {
+            Err(format!("{mark} with no command after it"))
+        }
+        None => Err("no command".to_owned()),
         _ => Ok(tokens),
     }
 }
@@ -104,7 +149,7 @@ fn read_quoted(chars: &mut Peekable<Chars>, quote: char, word: &mut String) -> R
 pub fn show(tokens: &[Token]) -> String {
     let shown = tokens.iter().map(|token| match token {
         Token::Program(word) | Token::Argument(word) => quote(word),
-        Token::Syntax(mark) => (*mark).to_owned(),
+        Token::Syntax(mark) => mark.clone(),
     });
     shown.collect::<Vec<_>>().join(" ")
 }
@@ -144,7 +189,7 @@ pub fn for_shell(tokens: &[Token]) -> Vec<String> {
                 words.push(word.clone());
                 format!("\"${{{}}}\"", words.len())
             }
-            Token::Syntax(mark) => (*mark).to_owned(),
+            Token::Syntax(mark) => mark.clone(),
         });
     }
     [
@@ -174,7 +219,7 @@ mod tests {
             (r#"a "\$x \n" '$(y)'"#, r"a '$x \n' '$(y)'"),
             ("a 'x\ny\u{1b}\u{202e}'", r"a $'x\ny\u001b\u202e'"),
         ] {
-            assert_eq!(show(&parse(line).unwrap()), shown);
+            assert_eq!(show(&parse(&Parser::in_process(), line).unwrap()), shown);
         }
     }
 
@@ -202,8 +247,24 @@ mod tests {
             "a # b",
             "! a",
         ] {
-            assert!(parse(line).is_err(), "{line}");
+            assert!(tokenize(line).is_err(), "{line}");
         }
+    }
+
+    #[test]
+    fn tokens_that_no_line_gives_are_not_believed() {
+        let program = || Token::Program("a".into());
+        let argument = || Token::Argument("b".into());
+        let syntax = |mark: &str| Token::Syntax(mark.into());
+        assert!(is_well_formed(&[
+            program(),
+            argument(),
+            syntax(";"),
+            program()
+        ]));
+        assert!(!is_well_formed(&[program(), syntax(";"), argument()]));
+        assert!(!is_well_formed(&[program(), syntax("> file")]));
+        assert!(!is_well_formed(&[syntax("2>&1"), argument()]));
     }
 
     proptest! {
