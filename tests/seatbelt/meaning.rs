@@ -139,7 +139,7 @@ const NAME_PIECES: &[&str] = &[
 
 /// Whether the policy's own matcher finds `glob` at or above `path`, as a deny and as an allow.
 fn matched(glob: &str, path: &str) -> [bool; 2] {
-    let files = |effect| plan(&[format!("{effect} {glob}")]).view.files;
+    let files = |effect| plan(&[format!("{effect} {glob}")]).view.files.clone();
     let path = Path::new(path);
     [
         !files("deny-read").read(path).allowed,
