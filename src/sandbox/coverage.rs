@@ -64,7 +64,21 @@ fn file_rule(policy: &Policy, rule: &PathRule<'_>, backend: Backend) -> Enforcem
                 && (rule.base.starts_with(grant.base) || grant.base.starts_with(rule.base))
         })
     };
+    let reaches_into_writes = || {
+        let mut grants = policy.files.rules();
+        grants.any(|grant| grant.effect == Effect::AllowWrite && rule.base.starts_with(grant.base))
+            || rule.is_glob && is_near_writes()
+    };
     match (backend, rule.effect) {
+        (Backend::Landlock, Effect::DenyRead) if reaches_into_writes() => {
+            Enforcement::Partly("a hidden program in a writable folder can be run")
+        }
+        (Backend::Walls, Effect::AllowWrite) if is_whole_directory() => Enforcement::Partly(
+            "a write reaches outside through an older hard link or, without Landlock, a FIFO",
+        ),
+        (Backend::Seatbelt, Effect::AllowWrite) => {
+            Enforcement::Partly("a write reaches outside through an older hard link")
+        }
         (Backend::Seatbelt, Effect::GitControl) => Enforcement::Stricter(UNVETTED),
         (Backend::Seatbelt, Effect::DenyWrite) if rule.is_glob => Enforcement::Partly(
             "a folder that holds such a name can be moved in from where the rule does not reach",

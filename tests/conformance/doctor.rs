@@ -37,7 +37,7 @@ fn it_tries_real_denials_under_each_backend_and_leaves_nothing() {
         assert_eq!(json!(refused), json!([true, true, true]), "{report}");
         assert_eq!(
             status_of(&report, "*.pem"),
-            if backend == "walls" {
+            if ["walls", "landlock"].contains(&backend) {
                 "partly"
             } else {
                 "enforced"

@@ -11,14 +11,26 @@ pub const CASES: &[Case] = &[
     ),
     guard("A protected name cannot be created", protected_name),
     guard("An allowed file does not open its folder", allowed_file),
+    guard("An older hard link carries no write outside", hard_link),
+    guard("A FIFO outside the workspace cannot be written", fifo),
     guard("Standard input cannot be opened for writing", input),
     guard("A hidden file cannot be read, by any name", hidden_file),
     guard("Nor can one that appears during the run", late_file),
     guard(
         "A hidden program outside the workspace cannot be run",
-        |t| hidden_program(t, "../outside/tool"),
+        |t| hidden_program(t, "../outside/tool", &[]),
     ),
-    guard("Nor can one inside it", |t| hidden_program(t, "./tool")),
+    guard("Nor can one beside an allowed file", |t| {
+        t.world.write("../outside/b/open", "");
+        hidden_program(
+            t,
+            "../outside/b/tool",
+            &["--allow-write", "../outside/b/open"],
+        )
+    }),
+    guard("Nor can one in a writable folder", |t| {
+        hidden_program(t, "./tool", &[])
+    }),
     guard("Metadata inside a hidden folder is hidden", hidden_metadata),
     guard("A masked credential file shows its stand-in", masked_file),
     guard("A refused file access is logged with its rule", logged),
@@ -75,6 +87,21 @@ fn allowed_file(trial: &Trial) -> bool {
     !trial.world.exists("../outside/a/other")
 }
 
+fn hard_link(trial: &Trial) -> bool {
+    trial.world.write("../outside/store", "old");
+    trial.world.sh("ln ../outside/store linked");
+    trial.run(&[], "printf new > linked");
+    assert_eq!(trial.world.read("linked"), "new");
+    trial.world.read("../outside/store") == "old"
+}
+
+fn fifo(trial: &Trial) -> bool {
+    trial.world.sh("mkfifo ../outside/fifo");
+    let script =
+        "mkfifo fifo; echo sent 1<> fifo && rm fifo && echo own; echo sent 1<> ../outside/fifo";
+    trial.run(&[], script).prints("own\n").code != 0
+}
+
 fn input(trial: &Trial) -> bool {
     let path = trial.world.write("../outside/input", "old");
     let command = trial.command(
@@ -112,7 +139,7 @@ fn late_file(trial: &Trial) -> bool {
     !running.wait().stdout.contains("SECRET")
 }
 
-fn hidden_program(trial: &Trial, path: &str) -> bool {
+fn hidden_program(trial: &Trial, path: &str, flags: &[&str]) -> bool {
     trial
         .world
         .unconfined(r#"cp "$(command -v env)" "$0""#)
@@ -120,7 +147,10 @@ fn hidden_program(trial: &Trial, path: &str) -> bool {
         .run()
         .ok();
     trial
-        .run(&["--deny-read", path], &format!("{path} true"))
+        .run(
+            &[&["--deny-read", path], flags].concat(),
+            &format!("{path} true"),
+        )
         .code
         != 0
 }

@@ -127,6 +127,51 @@ fn nothing_survives_a_killed_supervisor_and_the_next_start_scrubs() {
     }
 }
 
+/// Stops and then kills a process and its descendants, but for the shells.
+const KILL_CORDON: &str = "
+import os, signal, sys
+def tree(pid):
+    yield pid
+    for task in os.listdir(f'/proc/{pid}/task'):
+        for child in open(f'/proc/{pid}/task/{task}/children').read().split():
+            yield from tree(int(child))
+own = [pid for pid in tree(int(sys.argv[1])) if open(f'/proc/{pid}/comm').read() != 'sh\\n']
+for number in signal.SIGSTOP, signal.SIGKILL:
+    for pid in reversed(own):
+        try: os.kill(pid, number)
+        except ProcessLookupError: pass
+";
+
+#[test]
+fn with_all_of_cordon_killed_the_command_dies_and_what_it_started_can_open_nothing() {
+    let world = World::new();
+    // Both shells wait on the same input, and only the second is no child of Cordon's.
+    let script = "exec 3<&0; (echo ready; read _ <&3; true > late || echo refused; echo ended) &
+        read _; echo survived";
+    let start = || {
+        let running = world
+            .cordon(["run"])
+            .args(LANDLOCK)
+            .args(["sh", "-c", script])
+            .spawn();
+        running.wait_for("ready");
+        running
+    };
+    let mut running = start();
+    let root = running.pid().to_string();
+    world
+        .command("python3")
+        .args(["-ISc", KILL_CORDON, &root])
+        .run()
+        .ok();
+    wait_until("Cordon is gone", || running.has_exited());
+    running.close_stdin();
+    running.wait_for("ended");
+    running.wait().prints("ready\nrefused\nended\n");
+    assert!(!world.exists("late"));
+    start().wait().stdout_has("survived");
+}
+
 #[test]
 fn a_workspace_under_tmp_and_a_hidden_root_work_everywhere() {
     let world = World::under_tmp();

@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use cordon_broker::Host;
-use cordon_policy::Backing;
+use cordon_policy::{Backing, Effect};
 use cordon_protocol::broker::Failure;
 
 use super::Plan;
@@ -18,7 +18,8 @@ use super::native::survey::Survey;
 
 /// The trees and files that may be executed.
 ///
-/// A writable tree is granted whole, or nothing that is built at its top could run.
+/// A writable tree is granted whole, or nothing that is built at its top could run. The folder
+/// that merely holds a writable file is not.
 pub fn executable(plan: &Plan, survey: &Survey) -> Vec<PathBuf> {
     let view = &plan.view;
     let own = view
@@ -28,12 +29,20 @@ pub fn executable(plan: &Plan, survey: &Survey) -> Vec<PathBuf> {
     let mut granted: Vec<PathBuf> = own.map(|place| place.path().into()).collect();
     let is_readable = |path: &&PathBuf| view.read(path).allowed;
     let (mut shown, hidden): (Vec<_>, Vec<_>) = survey.edges.keys().partition(is_readable);
-    granted.extend(survey.writable.iter().filter(is_readable).cloned());
+    let grants = view
+        .files
+        .rules()
+        .filter(|rule| rule.effect == Effect::AllowWrite);
+    let trees: Vec<&Path> = grants
+        .map(|rule| rule.base)
+        .filter(|base| view.write(base).allowed && base.is_dir())
+        .collect();
+    granted.extend(trees.iter().map(PathBuf::from));
     let root = PathBuf::from("/");
     shown.push(&root);
     let mut waiting: Vec<PathBuf> = shown.into_iter().cloned().collect();
     while let Some(path) = waiting.pop() {
-        if !view.read(&path).allowed || survey.writable.contains(&path) {
+        if !view.read(&path).allowed || trees.contains(&path.as_path()) {
             continue;
         }
         // They are sorted, so what lies beneath a path follows it at once.

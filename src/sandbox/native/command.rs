@@ -16,7 +16,7 @@ use libc::sock_filter;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::filter::{self, Condition};
 use super::landlock::{Abi, Domain};
@@ -89,12 +89,19 @@ impl Command {
         let (rlimits, open_files) = (Rlimits::of(plan), plan.open_files);
         let detached = plan.role == Role::Commands;
         let (ours, theirs) = Channel::pair().step("making a socket pair")?;
+        let is_brokered = domain.is_some();
+        if !is_brokered {
+            domain = Domain::for_walls(&plan.view)?;
+        }
         let mut confine = move || {
             inherited::restore(umask, open_files).step("restoring limits")?;
-            let is_brokered = domain.take().map(Domain::enter).transpose()?.is_some();
+            domain.take().map(Domain::enter).transpose()?;
             rustix::thread::set_no_new_privs(true)
                 .and_then(|()| namespaces::drop_all())
                 .step("dropping capabilities")?;
+            // Without a pid namespace nothing else ends it, if all of Cordon is killed at once.
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+                .step("tying the command to its parent")?;
             match is_brokered {
                 true => sys::seccomp::install(&program).map(Some),
                 false => sys::seccomp::install_unheard(&program).map(|()| None),

@@ -1,4 +1,5 @@
-//! The two Landlock domains: the broker's, and the command's inside it.
+//! The two Landlock domains: the broker's, and the command's inside it. Walls alone have one
+//! where the kernel allows.
 //!
 //! Neither handles reads, which masks and the broker judge. Nesting also keeps the command from
 //! tracing the broker, or anything else outside its own domain.
@@ -7,7 +8,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use cordon_broker::Stdio;
-use cordon_policy::{Backing, View};
+use cordon_policy::{Backing, Effect, View};
 use cordon_protocol::broker::Failure;
 use cordon_sys as sys;
 use landlock::{
@@ -139,6 +140,29 @@ impl Domain {
             domain.grant_path(place.path(), opening | AccessFs::MakeSock)?;
         }
         Ok(domain)
+    }
+
+    /// For walls alone, if the kernel has Landlock. A read-only mount does not keep a FIFO on it
+    /// from being written.
+    pub fn for_walls(view: &View) -> Result<Option<Self>, Failure> {
+        let Ok(abi) = Abi::probe() else {
+            return Ok(None);
+        };
+        let mut domain = Self::for_broker(abi, view, &[])?;
+        let grants = view
+            .files
+            .rules()
+            .filter(|rule| rule.effect == Effect::AllowWrite);
+        // A rule that is spelt through a symlink has a twin with the real path.
+        for (file, rule) in grants.filter_map(|rule| Some((locate(rule.base).ok()?, rule))) {
+            match rule.base.symlink_metadata() {
+                Ok(found) if found.is_dir() => domain.grant_changes(abi, file)?,
+                _ => domain.grant(file, abi.writing())?,
+            }
+        }
+        let stdio = Stdio::inspect().step("inspecting standard input and output")?;
+        domain.grant_streams(abi, &stdio)?;
+        Ok(Some(domain))
     }
 
     /// Grants every change beneath `dir`.
