@@ -33,9 +33,14 @@ fn answer(broker: &Broker, worker: &Worker, notification: &Notification) {
             thread,
             operation: "",
         };
-        let call = decode(&request, notification)?;
-        request.operation = call.operation();
-        handle(&request, call)
+        loop {
+            let call = decode(&request, notification)?;
+            request.operation = call.operation();
+            let reply = handle(&request, call);
+            if !worker.names_lock.must_repeat() {
+                break reply;
+            }
+        }
     });
     // An answer fails only if the caller has been killed.
     let _ = match reply {

@@ -1,15 +1,40 @@
-//! Puts each permitted change on record before it happens.
+//! Makes each permitted change under the lock, and puts it on record before it happens.
 
 use std::path::Path;
 
+use cordon_audit::{Event, Kind};
+use cordon_policy::{Decision, Rule};
+use cordon_sys::fs::Lock;
 use cordon_workspace::Intent;
 use cordon_workspace::state::Node;
 use rustix::io::{Errno, Result};
 
+use super::lock::Held;
 use super::object::{Object, Tie};
 use super::request::Request;
 
 impl Request<'_> {
+    /// Keeps everything where it is.
+    pub fn hold_names(&self) -> Result<Held<'_>> {
+        self.hold(Lock::Shared)
+    }
+
+    /// Keeps every other call in the same tree from acting at all.
+    pub fn hold_names_alone(&self) -> Result<Held<'_>> {
+        self.hold(Lock::Exclusive)
+    }
+
+    fn hold(&self, lock: Lock) -> Result<Held<'_>> {
+        self.worker.names_lock.hold(lock, |dir| {
+            let rule = Rule::built_in("lock", "one rename at a time in a tree");
+            self.report(Event {
+                path: Some(dir.to_owned()),
+                detail: Some("waited for another command that was changing files there".into()),
+                ..Event::new(Kind::Limit, Decision::Allow, rule)
+            });
+        })
+    }
+
     /// Does `act` once `intent` is in the journal. What cannot be recorded is not done.
     pub fn recorded<T>(&self, intent: Intent<'_>, act: impl FnOnce() -> Result<T>) -> Result<T> {
         // The sandbox's own places are not the host's, whatever their paths.
@@ -17,9 +42,9 @@ impl Request<'_> {
         if intent.paths().all(is_private) {
             return act();
         }
-        let journal = &self.broker.journal;
-        journal.before(intent).map_err(errno)?;
-        act().inspect_err(|_| journal.failed(intent))
+        let on_host = intent.paths().filter(|path| !is_private(path));
+        self.worker.names_lock.check(on_host)?;
+        self.broker.journal.record(intent, act).map_err(errno)
     }
 
     /// As [`Self::recorded`], for an act on a file that may no longer have its name.

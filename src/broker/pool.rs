@@ -11,6 +11,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
+use super::lock::NamesLock;
 use super::state::Broker;
 
 /// More threads than this only contend for the kernel's queue.
@@ -33,8 +34,7 @@ pub struct Pool {
 /// broker's `/proc/self/fd`, so that a descriptor's number is a path to it.
 pub struct Worker {
     pool: &'static Pool,
-    /// `flock` tells holders apart by open file, so each thread has its own.
-    pub names_lock: OwnedFd,
+    pub names_lock: NamesLock,
     /// The pidfd of the thread that last needed one.
     pub last_caller: RefCell<Option<(Pid, OwnedFd)>>,
 }
@@ -78,21 +78,13 @@ impl Pool {
 
 impl Worker {
     fn new(pool: &'static Pool) -> Result<Self> {
-        let open = |dir: &OwnedFd, name| {
-            rustix::fs::openat(
-                dir,
-                name,
-                OFlags::DIRECTORY | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-        };
         sys::process::unshare(UnshareFlags::FS)?;
         let descriptors =
             rustix::fs::openat(&pool.broker.proc, c"self/fd", OFlags::PATH, Mode::empty())?;
         rustix::process::fchdir(descriptors)?;
         Ok(Self {
             pool,
-            names_lock: open(&pool.broker.names_lock, c".")?,
+            names_lock: NamesLock::open(&pool.broker.names_lock, pool.broker.journal.header())?,
             last_caller: RefCell::new(None),
         })
     }

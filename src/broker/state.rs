@@ -25,7 +25,7 @@ pub struct Broker {
     pub supervisor: Arc<Channel>,
     /// The sandbox's `/proc`, opened before anything could mask it.
     pub proc: OwnedFd,
-    /// The directory that all of this user's brokers lock.
+    /// The directory with the file that all of this user's brokers lock.
     pub names_lock: OwnedFd,
     pub uplink: Uplink,
     /// Set where the sandbox has no namespaces.

@@ -1,6 +1,6 @@
 //! `cordon changes`: what a session did to the workspace.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use cordon_text::{json_line, printable};
 use cordon_workspace::history::{Change, Content, History, Outcome, Past};
 use cordon_workspace::state::{Node, State};
 use cordon_workspace::undo::Obstacle;
-use cordon_workspace::{Tree, why_notable};
+use cordon_workspace::{Loss, Tree, why_notable};
 use serde_json::json;
 
 use super::terminal;
@@ -37,15 +37,32 @@ pub struct Args {
 /// One line of a listing.
 pub struct Row<'a> {
     pub path: &'a Path,
-    /// `None` where the row stands for all the changes in a git directory.
-    pub change: Option<&'a Change>,
+    pub subject: Subject<'a>,
     pub notable: Option<&'static str>,
 }
 
-impl Row<'_> {
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    One(&'a Change),
+    /// All the changes in a git directory.
+    Git,
+    /// All those in an ignored directory.
+    IgnoredTree,
+}
+
+impl<'a> Row<'a> {
+    fn change(&self) -> Option<&'a Change> {
+        match self.subject {
+            Subject::One(change) => Some(change),
+            _ => None,
+        }
+    }
+
     fn kind(&self) -> &'static str {
-        let Some(change) = self.change else {
-            return "git";
+        let change = match self.subject {
+            Subject::One(change) => change,
+            Subject::Git => return "git",
+            Subject::IgnoredTree => return "directory",
         };
         match change.after.as_ref().or(change.before.as_ref()) {
             Some(node) if node.is_file() => "file",
@@ -56,7 +73,7 @@ impl Row<'_> {
     }
 
     pub fn verb(&self) -> &'static str {
-        match self.change {
+        match self.change() {
             Some(Change { before: None, .. }) => "added",
             Some(Change { after: None, .. }) => "deleted",
             _ => "modified",
@@ -72,10 +89,16 @@ impl Row<'_> {
         format!("{}{end}", here.show(self.path))
     }
 
-    fn loss(&self) -> Option<Obstacle> {
-        match self.change?.content {
+    /// Why the old content cannot be brought back.
+    fn loss(&self, past: &Past, tree: &mut Tree) -> Option<Obstacle> {
+        let change = self.change()?;
+        match change.content {
             Content::Lost(loss) => Some(Obstacle::Unsaved(loss)),
-            _ => None,
+            Content::Nothing => None,
+            _ => past
+                .old_content(tree, change)
+                .err()
+                .map(|_| Obstacle::ContentGone),
         }
     }
 }
@@ -94,19 +117,52 @@ pub fn rows<'a>(outcome: &Outcome, changes: impl IntoIterator<Item = &'a Change>
         if let Some(path) = git_dir.filter(|git_dir| folded.insert(*git_dir)) {
             rows.push(Row {
                 path,
-                change: None,
+                subject: Subject::Git,
                 notable: None,
             });
         }
         if git_dir.is_none() || notable.is_some() {
             rows.push(Row {
                 path,
-                change: Some(change),
+                subject: Subject::One(change),
                 notable,
             });
         }
     }
     rows
+}
+
+/// A session's rows, with one for each ignored file or tree that it removed or that holds code. The
+/// map says which of those cannot be undone.
+fn all_rows(outcome: &Outcome) -> (Vec<Row<'_>>, HashMap<&Path, Obstacle>) {
+    const UNSAVED: Obstacle = Obstacle::Unsaved(Loss::Ignored);
+    let (mut all, mut losses) = (rows(outcome, &outcome.changes), HashMap::new());
+    for loss in outcome.ignored_losses() {
+        if let Some(change) = loss.removal {
+            all.push(Row {
+                path: loss.path,
+                subject: Subject::One(change),
+                notable: None,
+            });
+            losses.extend((!loss.is_saved).then_some((loss.path, UNSAVED)));
+        }
+    }
+    for path in outcome.notes.code_trees.iter().map(Path::new) {
+        let notable = Some("ignored by git, and holds code that your tools run");
+        match all.iter_mut().find(|row| row.path == path) {
+            Some(row) => row.notable = notable,
+            None => {
+                all.push(Row {
+                    path,
+                    subject: Subject::IgnoredTree,
+                    notable,
+                });
+                losses.insert(path, UNSAVED);
+            }
+        }
+    }
+    all.sort_by_key(|row| row.path.as_os_str());
+    (all, losses)
 }
 
 /// One line that says which session this is.
@@ -123,6 +179,7 @@ pub fn describe(outcome: &Outcome) -> String {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let here = Here::find()?;
     let history = History::new(&here.store);
+    here.announce_running();
     if args.sessions {
         for past in history.sessions()? {
             let outcome = past?.outcome;
@@ -140,7 +197,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn print_session(out: &mut dyn Write, outcome: &Outcome, json: bool) -> io::Result<()> {
-    let count = rows(outcome, &outcome.changes).len();
+    let count = all_rows(outcome).0.len();
     if !json {
         return writeln!(out, "{count:>6} changed  {}", describe(outcome));
     }
@@ -154,18 +211,23 @@ fn print_session(out: &mut dyn Write, outcome: &Outcome, json: bool) -> io::Resu
 
 fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> io::Result<()> {
     let mut tree = past.tree();
-    for row in rows(&past.outcome, &past.outcome.changes) {
+    let (rows, losses) = all_rows(&past.outcome);
+    for row in rows {
+        let loss = losses
+            .get(row.path)
+            .copied()
+            .or_else(|| row.loss(past, &mut tree));
         let name = here.show(row.path);
         let diff = row
-            .change
+            .change()
             .filter(|_| args.diff)
             .map(|change| diff(past, &mut tree, change, &name));
         if args.json {
             let mut object = json!({
                 "v": 1, "session": past.outcome.header.session, "change": row.verb(), "type": row.kind(),
                 "path": relative(&here.workspace.root, row.path).to_str().unwrap_or(&name),
-                "flag": row.notable, "undoable": row.loss().is_none(),
-                "reason": row.loss().map(|loss| loss.to_string()),
+                "flag": row.notable, "undoable": loss.is_none(),
+                "reason": loss.map(|loss| loss.to_string()),
             });
             if let Some(diff) = diff {
                 object["diff"] = diff.into();
@@ -177,7 +239,7 @@ fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> 
         if let Some(why) = row.notable {
             write!(out, "  [review: {why}]")?;
         }
-        if let Some(loss) = row.loss() {
+        if let Some(loss) = loss {
             write!(out, "  [cannot be undone: {loss}]")?;
         }
         writeln!(out)?;

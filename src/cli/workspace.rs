@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::bail;
 use cordon_audit::Log;
 use cordon_supervisor::{self as supervisor, changes};
 use cordon_text::printable;
 use cordon_workspace::state::Time;
-use cordon_workspace::{Ending, Workspace};
+use cordon_workspace::{Ending, Running, Workspace};
 
 /// How many paths of one kind are named before the rest are counted.
 const NAMED: usize = 10;
@@ -21,6 +22,14 @@ pub struct Here {
 impl Here {
     pub fn find() -> anyhow::Result<Self> {
         let state_dir = supervisor::state_dir()?;
+        if std::env::var_os("CORDON_SESSION").is_some()
+            && state_dir.join("running").read_dir().is_err()
+        {
+            bail!(
+                "this runs inside a session's sandbox, from which the history and the quarantine \
+                 are hidden: run it outside"
+            );
+        }
         recover(&state_dir)?;
         let workspace = supervisor::context::places()?.workspace;
         Ok(Self {
@@ -28,6 +37,19 @@ impl Here {
             workspace,
             state_dir,
         })
+    }
+
+    /// Tells of the sessions here that have not been filed, and gives them.
+    pub fn announce_running(&self) -> Vec<Running> {
+        let running = cordon_workspace::running(&self.state_dir, &self.workspace.root);
+        for Running { header, .. } in &running {
+            say!(
+                "session {} is still running, and is not included until it ends: {}",
+                header.session,
+                printable(&header.command)
+            );
+        }
+        running
     }
 
     pub fn show(&self, path: &Path) -> String {
@@ -59,7 +81,11 @@ pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
     let host = supervisor::context::host_git(&std::env::vars_os().collect())?;
     for ending in cordon_workspace::recover(state_dir, &host) {
         match ending {
-            Ok(ending) if ending.quarantined.is_empty() && ending.failures.is_empty() => {}
+            Ok(ending) if ending.quarantined.is_empty() && ending.failures.is_empty() => {
+                if let Some(error) = ending.unrecorded {
+                    say!("session {} cannot be undone yet: {error}", ending.session);
+                }
+            }
             Ok(ending) => {
                 say!(
                     "session {} in {} was cut short, and has been scrubbed now",

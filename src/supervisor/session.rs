@@ -151,7 +151,9 @@ impl Session {
     ) -> anyhow::Result<Setup> {
         let (policy, store) = (&context.policy, context.store());
         make_folder(&role.cache(&store))?;
-        let names_lock = File::open(&context.state_dir).context("cannot open the state folder")?;
+        let locks = context.state_dir.join("locks");
+        make_folder(&locks)?;
+        let names_lock = File::open(locks).context("cannot open the state folder")?;
 
         let (sandbox, step_down) = prepared.choose(policy, role, &context.env)?;
         let backend = sandbox.backend();

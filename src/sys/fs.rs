@@ -1,4 +1,4 @@
-//! Mount attributes and inode attributes.
+//! Mount attributes, inode attributes and locks on byte ranges.
 
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -24,6 +24,42 @@ pub fn restrict_mounts(tree: impl AsFd, attributes: MountAttrFlags) -> Result<()
         )
     })
     .map(drop)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lock {
+    Shared,
+    Exclusive,
+    None,
+}
+
+/// Sets the lock that this open file has on `length` bytes, or on all that follow if that is 0.
+/// Unless it `waits`, a conflict gives `EAGAIN`.
+pub fn lock_range(
+    file: impl AsFd,
+    lock: Lock,
+    (start, length): (i64, i64),
+    waits: bool,
+) -> Result<()> {
+    let kind = match lock {
+        Lock::Shared => libc::F_RDLCK,
+        Lock::Exclusive => libc::F_WRLCK,
+        Lock::None => libc::F_UNLCK,
+    };
+    let request = libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: start,
+        l_len: length,
+        l_pid: 0,
+    };
+    let command = if waits {
+        libc::F_OFD_SETLKW
+    } else {
+        libc::F_OFD_SETLK
+    };
+    // SAFETY: both commands only read one `struct flock`.
+    check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, &request) }).map(drop)
 }
 
 const FS_IOC_SETFLAGS: u32 = 0x4008_6602;

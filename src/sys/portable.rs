@@ -67,6 +67,19 @@ pub fn reflink(from: &File, to: &File) -> bool {
     rustix::fs::ioctl_ficlone(to, from).is_ok()
 }
 
+/// Whether some process has `file` open for writing, in which case the kernel refuses a lease.
+pub fn has_writer(file: File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let fd = file.as_raw_fd();
+    // SAFETY: both commands take a number and touch no memory. The lease ends with `file`, and
+    // until then its holder is told of an open by a signal that is ignored by default.
+    let leased = unsafe {
+        libc::fcntl(fd, F_SETSIG, libc::SIGURG);
+        libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK)
+    };
+    super::check(leased) == Err(rustix::io::Errno::AGAIN)
+}
+
 /// Sets room aside for a file to grow into.
 pub fn reserve(file: &File, offset: u64, length: u64) -> Result<()> {
     rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, offset, length)

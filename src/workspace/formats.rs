@@ -44,7 +44,7 @@ fn a_journal_cut_at_any_byte_gives_the_records_before_the_cut() {
 #[test]
 fn a_later_version_is_refused_and_not_taken_for_an_empty_journal() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(file.path(), "cordon journal 2\n").unwrap();
+    std::fs::write(file.path(), "cordon journal 3\n").unwrap();
     assert!(matches!(Recorded::read(file.path()), Err(Error::Format(_))));
 }
 
@@ -58,6 +58,33 @@ fn a_history_of_version_1_opens() {
     assert_eq!(change.content, Content::Saved);
     let old = past.old_content(&mut past.tree(), change).unwrap();
     assert_eq!(std::io::read_to_string(old).unwrap(), "old\n");
+}
+
+/// From `echo new > edited; rm removed; touch node_modules/m`, and an undo of that.
+#[test]
+fn a_journal_and_a_history_of_version_2_open() {
+    let store = sample("../workspace-v2");
+    let recorded = Recorded::read(&store.join("journal")).unwrap().unwrap();
+    assert_eq!(
+        recorded.ignored_dirs,
+        [Path::new("/srv/project/node_modules")]
+    );
+    assert!(
+        recorded
+            .closed
+            .contains_key(Path::new("/srv/project/edited"))
+    );
+    let history = History::new(&store);
+    let sessions: Vec<_> = history.sessions().unwrap().map(Result::unwrap).collect();
+    assert!(
+        sessions[0]
+            .outcome
+            .header
+            .command
+            .starts_with("cordon undo")
+    );
+    let notes = &sessions[1].outcome.notes;
+    assert_eq!((notes.digests.len(), notes.code_trees.len()), (1, 1));
 }
 
 #[test]

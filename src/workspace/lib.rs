@@ -8,6 +8,8 @@ mod journal;
 mod notable;
 mod protect;
 pub mod quarantine;
+mod reserve;
+mod running;
 mod scrub;
 mod session;
 pub mod state;
@@ -26,6 +28,7 @@ pub use self::git::HostGit;
 pub use self::journal::{Header, Intent, Journal, Loss};
 pub use self::notable::why_notable;
 pub use self::protect::{GIT_CONTROL, guarded};
+pub use self::running::{Running, running};
 pub use self::session::{Ending, Session, Start, recover};
 pub use self::survey::{Armed, Survey};
 pub use self::tree::Tree;
@@ -58,6 +61,10 @@ impl Workspace {
     pub fn store(&self, state_dir: &Path) -> PathBuf {
         store_of(&self.root, state_dir)
     }
+}
+
+fn state_dir_of(store: &Path) -> &Path {
+    store.ancestors().nth(2).unwrap_or(store)
 }
 
 fn store_of(root: &Path, state_dir: &Path) -> PathBuf {

@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::git::config::MAX_SIZE;
-use super::state::{self, Time};
+use super::state::{self, Inode, Time};
 use super::stored::{self, Format};
 use super::tree::{CHANGE, Tree, copy, create_at, open_file_at, state_at};
-use super::{Doing, Error};
+use super::{Doing, Error, reserve};
 
 const FORMAT: Format = Format("cordon quarantine 1\n");
 
@@ -41,6 +41,9 @@ pub struct Item {
     pub why: String,
     /// The digest of what the scrub left in its place, which a restore may replace.
     stand_in: Option<[u8; 32]>,
+    /// What it was where it stood. Known only to the scrub that took it.
+    #[serde(skip)]
+    pub(super) inode: Option<Inode>,
 }
 
 impl Item {
@@ -77,12 +80,15 @@ impl Quarantine {
             path: path.to_owned(),
             why: why.to_owned(),
             stand_in: stand_in.map(|bytes| Sha256::digest(bytes).into()),
+            inode: tree.state(path).ok().flatten().map(|node| node.inode),
         };
         let (dir, name) = tree.parent(path, CHANGE).doing("quarantine", path)?;
         // A directory has to be writable to get a new parent.
         let _ = tree.dir(path, CHANGE);
         let folder = self.dir.join(&item.id);
-        let moved = stored::make_dir(&folder).and_then(|()| {
+        let state_dir = super::state_dir_of(self.dir.parent().unwrap_or(&self.dir));
+        let moved = reserve::with_room(state_dir, || {
+            stored::make_dir(&folder)?;
             FORMAT.write(&folder.join("entry"), &item)?;
             let folder = File::open(&folder).doing("open", &folder)?;
             transfer(dir.as_fd(), name, folder.as_fd(), "file".as_ref()).doing("quarantine", path)
@@ -118,6 +124,11 @@ impl Quarantine {
         places
             .into_iter()
             .find(|place| place.symlink_metadata().is_ok())
+    }
+
+    pub(super) fn open(&self, item: &Item) -> io::Result<File> {
+        let place = self.location(item).ok_or(Errno::NOENT)?;
+        Tree::open(&[PathBuf::from("/")]).open_file(&place)
     }
 
     /// Puts an item back, through no symbolic link and over nothing but the scrub's own stand-in.

@@ -15,16 +15,15 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::history::{self, History, Outcome};
-use super::journal::record::{FORMAT, Header, Recorded, push_frame};
-use super::quarantine::Item;
+use super::history::{self, End, History, Past};
+use super::journal::record::{FORMAT, Header, JOURNAL, Recorded, push_frame};
+use super::quarantine::{Item, Quarantine};
 use super::scrub::scrub;
 use super::state::{self, Time};
 use super::tree::Tree;
 use super::undo::Obstacle;
-use super::{Doing, Error, HostGit, Journal, Workspace, census, stored};
+use super::{Doing, Error, HostGit, Journal, Workspace, census, reserve, stored};
 
-const JOURNAL: &str = "journal";
 /// Paths that end in NUL, from the sessions that ended during this one. See `scrub::Scrubbed`.
 const SUSPECTS: &str = "suspects";
 
@@ -79,6 +78,7 @@ impl Session {
         let running = start.state_dir.join("running");
         let dir = running.join(start.name);
         let lock = claim(&dir)?;
+        reserve::fill(start.state_dir);
         let started = state::now();
         let others = stored::entries(&running)?
             .into_iter()
@@ -140,6 +140,20 @@ impl Session {
         marked.doing("take stock of", &self.header.root)?;
         self.empty = 0;
         Ok(())
+    }
+
+    /// Makes this session an undo of `past`, which counts as interrupted until it is completed.
+    pub(super) fn begin_undo(&mut self, past: &Past) -> Result<Journal, Error> {
+        history::begin_undo(&self.dir, past)?;
+        self.empty = 0;
+        let journal = Journal::new(&self.header, self.descriptors()?);
+        Ok(journal
+            .doing("start a journal for", &self.header.root)?
+            .for_undo())
+    }
+
+    pub(super) fn complete_undo(&self) -> Result<(), Error> {
+        history::complete_undo(&self.dir)
     }
 
     pub fn header(&self) -> &Header {
@@ -283,19 +297,19 @@ fn conclude(
         tree.relock();
         return discard(dir).map(|()| ending);
     }
-    let taken = ending
-        .quarantined
-        .iter()
-        .map(|item| item.path.as_path())
-        .collect();
-    let outcome = Outcome::observe(recorded, dir, tree, last_alive, &taken);
-    tree.relock();
     let store = super::store_of(&ending.root, state_dir);
-    let filed = if !outcome.is_worth_filing() {
-        discard(dir)
-    } else {
-        History::new(&store).file(dir, &outcome)
+    back_up_taken(recorded, dir, &Quarantine::new(&store), &ending.quarantined);
+    let taken = ending.quarantined.iter().map(|item| item.path.as_path());
+    let end = End {
+        dir,
+        last_alive,
+        taken: taken.collect(),
+        is_undo: history::is_undo(dir),
     };
+    let outcome = history::observe(recorded, tree, &end);
+    tree.relock();
+    let filed = reserve::with_room(state_dir, || History::new(&store).file(dir, &outcome));
+    let filed = filed.and_then(|is_filed| if is_filed { Ok(()) } else { discard(dir) });
     Ok(Ending {
         unsaved: outcome
             .unsaved()
@@ -304,6 +318,24 @@ fn conclude(
         unrecorded: filed.err(),
         ..ending
     })
+}
+
+/// A file that the session only moved has no backup, and an undo needs one once the scrub has it.
+fn back_up_taken(recorded: &Recorded, dir: &Path, quarantine: &Quarantine, items: &[Item]) {
+    for item in items {
+        if let Some(inode) = item.inode
+            && let id = *recorded.reused.get(&inode).unwrap_or(&inode)
+            && !dir.join(id.backup_name()).exists()
+            && recorded
+                .before
+                .values()
+                .flat_map(|before| &before.state)
+                .any(|old| old.inode == id)
+            && let Ok(file) = quarantine.open(item)
+        {
+            history::back_up(file, dir, id);
+        }
+    }
 }
 
 fn disarm(

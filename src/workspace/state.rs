@@ -14,6 +14,12 @@ pub fn now() -> Time {
     (now.tv_sec, now.tv_nsec as u32)
 }
 
+/// No earlier than the time of any change that has been made.
+pub fn precise_now() -> Time {
+    let now = jiff::Timestamp::now();
+    (now.as_second(), now.subsec_nanosecond() as u32)
+}
+
 /// A file's identity, whatever its names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Inode {
@@ -22,6 +28,12 @@ pub struct Inode {
 }
 
 impl Inode {
+    /// A name for the next file that gets this one's number. No device number is so large.
+    pub fn successor(self) -> Self {
+        let device = self.device.wrapping_add(1 << 40);
+        Self { device, ..self }
+    }
+
     /// The name under which a session keeps this file's old content.
     pub fn backup_name(self) -> String {
         format!("{:x}-{:x}", self.device, self.number)
@@ -76,6 +88,16 @@ impl Node {
 
     pub fn permissions(&self) -> u32 {
         self.mode & 0o7777
+    }
+
+    /// When it changed, if that was after `time` and cannot have been through another name.
+    pub fn changed_after(&self, time: Time) -> Option<Time> {
+        let changed = if self.links > 1 {
+            self.modified.min(self.changed)
+        } else {
+            self.changed
+        };
+        (!self.is_dir() && changed > time).then_some(self.changed)
     }
 
     /// Whether nothing at all was done to it in between. A program can forge every time but the

@@ -11,7 +11,7 @@ fn the_net_effect_is_listed_without_ignored_output() {
     world.confined("echo more >> README.md; rm gone; mkdir -p d target; touch d/new same target/x temp; rm temp; \
                     echo x | tee new.o old.o forced.o .env; git add README.md").run().ok();
     world.cordon(["changes"]).run().ok().prints(
-        "modified .env\nmodified .git/ (git's own files)\nmodified README.md\nadded    d/\nadded    d/new\nmodified forced.o\ndeleted  gone\n",
+        "modified .env  [review: sets variables for the tools that load it, such as Aider and Gemini CLI]\nmodified .git/ (git's own files)\nmodified README.md\nadded    d/\nadded    d/new\nmodified forced.o\ndeleted  gone\n",
     );
 }
 

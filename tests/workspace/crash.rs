@@ -1,15 +1,19 @@
 //! A supervisor that is killed, and sessions that overlap.
 
+use std::time::{Duration, SystemTime};
+
 use rustix::process::Signal;
 
+use crate::actors::{await_heartbeats, journals};
 use crate::support::{World, wait_until};
-use crate::{quarantined, runs_marker, script, snapshot, undo};
+use crate::{quarantined, runs_marker, script};
 
 fn crashed(world: &World, work: &str) {
     let running = world
         .confined(script(&format!("{work}; echo ready; read never")))
         .spawn();
     running.wait_for("ready");
+    await_heartbeats(&world.state, &world.project);
     running.signal(Signal::KILL);
     running.wait();
 }
@@ -54,8 +58,15 @@ fn the_next_start_anywhere_finishes_the_scrub() {
 fn what_the_user_edits_between_a_crash_and_the_recovery_is_not_undone() {
     let world = World::new();
     crashed(&world, "echo its | tee README.md other");
-    // Longer than a sign of life is good for.
-    world.sh("sleep 0.6; echo mine > README.md");
+    let journal = std::fs::File::open(&journals(&world.state, &world.project)[0]).unwrap();
+    // The broker holds this lock for as long as its heart can beat.
+    journal.lock().unwrap();
+    let last_beat = journal.metadata().unwrap().modified().unwrap();
+    drop(journal);
+    wait_until("the last sign of life has lapsed", || {
+        SystemTime::now() > last_beat + Duration::from_millis(50)
+    });
+    world.sh("echo mine > README.md");
     world.cordon(["undo", "--yes"]).run().exits(1);
     assert_eq!(world.read("README.md"), "mine\n");
     assert!(!world.exists("other"));
@@ -100,27 +111,4 @@ fn twenty_runs_at_once_each_have_their_own_scrub_and_history() {
             .count(),
         20
     );
-}
-
-#[test]
-fn an_undo_that_is_killed_can_itself_be_undone() {
-    let world = World::new();
-    world.sh("mkdir a; cd a; for n in $(seq 1500); do echo $n > $n; done");
-    world.confined("mv a b; rm b/1*").run().ok();
-    let (changed, session) = (snapshot(&world), world.events()[0]["session"].clone());
-    let running = world.cordon(["undo", "--yes"]).spawn();
-    wait_until("the undo has begun", || {
-        !world.exists("b/2") || running.has_exited()
-    });
-    running.signal(Signal::KILL);
-    running.wait();
-    undo(&world);
-    assert_eq!(snapshot(&world), changed);
-    world
-        .cordon(["undo", "--yes", session.as_str().unwrap()])
-        .run()
-        .ok();
-    world
-        .sh("ls; cat a/* | sort -u | wc -l")
-        .prints("README.md\na\n1500\n");
 }

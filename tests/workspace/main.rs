@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod actors;
 mod addresses;
 mod changes;
 mod configuration;
@@ -11,6 +12,10 @@ mod crash;
 mod discovery;
 #[cfg(target_os = "linux")]
 mod judge;
+mod locks;
+mod loss;
+mod model;
+
 mod ordinary;
 mod planting;
 mod quarantine;

@@ -43,7 +43,7 @@ impl Turns {
     pub fn undo(&mut self, live: &Live) -> anyhow::Result<String> {
         let here = here(live);
         let history = History::new(&here.store);
-        let _alone = history.lock()?;
+        let _alone = history.lock(|| say!("waiting for another undo in this workspace to end"))?;
         let past = loop {
             let names = self
                 .turns

@@ -195,6 +195,7 @@ impl Stage {
         let domain = match self.domains {
             Some((abi, mut own, mut commands)) => {
                 own.grant_changes(abi, journal.folder().step("taking up the journal")?)?;
+                own.grant_changes(abi, &self.names_lock)?;
                 own.grant_streams(abi, &stdio)?;
                 commands.grant_streams(abi, &stdio)?;
                 own.enter()?;

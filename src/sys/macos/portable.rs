@@ -95,6 +95,10 @@ pub fn reflink(_: &File, _: &File) -> bool {
     false
 }
 
+pub fn has_writer(_: File) -> bool {
+    false
+}
+
 pub fn reserve(_: &File, _: u64, _: u64) -> Result<()> {
     Err(Errno::NOTSUP)
 }

@@ -1,28 +1,43 @@
 //! Finished sessions, and how long they are remembered.
 
+mod ignored;
 mod join;
+mod observe;
 mod outcome;
+mod past;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-pub use outcome::{Change, Content, Outcome};
+pub(crate) use observe::{End, back_up, observe};
+pub(crate) use outcome::UNDO_PREFIX;
+pub use outcome::{Change, Content, Outcome, whole};
+pub use past::{Condition, Past};
 
-use super::state;
+use super::journal::record::JOURNAL;
+use super::state::{self, Time};
 use super::stored::{self, Format};
-use super::tree::Tree;
 use super::{Doing, Error};
-use join::{Version, is_part, version, whole};
-use outcome::open_backup;
+use join::Part;
+use outcome::is_part;
 
-const FORMAT: Format = Format("cordon outcome 1\n");
+const FORMAT: Format = Format("cordon outcome 2\n");
+/// The same, without the notes.
+const FORMAT_1: Format = Format("cordon outcome 1\n");
 const OUTCOME: &str = "outcome";
 
+/// In an undo's folder: the names of the parts that it takes back.
+const UNDO_FORMAT: Format = Format("cordon undo 1\n");
+/// That file's name until all is done, and from then on.
+const UNDOING: &str = "undoing";
+const UNDONE: &str = "undone";
+/// Marks a session that is filed only for the ignored code that it changed.
+const CODE_ONLY: &str = "code-only";
+
 /// A workspace keeps this many sessions, for this many seconds, in this many bytes. The latest is
-/// subject to the age alone.
+/// subject to the age alone. Each [`Class`] is counted apart, so that none evicts another.
 pub const MAX_SESSIONS: usize = 50;
 pub const MAX_AGE: i64 = 14 * DAY;
 pub const MAX_BYTES: u64 = 2 << 30;
@@ -30,48 +45,35 @@ pub const MAX_BYTES: u64 = 2 << 30;
 const DAY: i64 = 24 * 60 * 60;
 const PRUNE_SECONDS: u64 = 10;
 
-/// A session in the history.
-pub struct Past {
-    dir: PathBuf,
-    /// In a session of several parts, the folder that has each kept file.
-    backups: HashMap<Version, PathBuf>,
-    pub outcome: Outcome,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Class {
+    Work,
+    Undo,
+    CodeOnly,
 }
 
-impl Past {
-    /// The content that `change` had before, from wherever it is now.
-    pub fn old_content(&self, tree: &mut Tree, change: &Change) -> io::Result<File> {
-        let gone = || io::Error::other("its old content is gone");
-        let old = change.before.as_ref().ok_or_else(gone)?;
-        let file = match &change.content {
-            Content::Saved => open_backup(
-                self.backups.get(&version(old)).unwrap_or(&self.dir),
-                old.inode,
-            )?,
-            Content::At(path) if self.is_as_left(tree, path) => tree.open_file(path)?,
-            _ => return Err(gone()),
-        };
-        if file.metadata()?.len() == old.size {
-            Ok(file)
-        } else {
-            Err(gone())
-        }
+fn class(dir: &Path) -> Class {
+    let has = |name| dir.join(name).exists();
+    if has(UNDOING) || has(UNDONE) {
+        Class::Undo
+    } else if has(CODE_ONLY) {
+        Class::CodeOnly
+    } else {
+        Class::Work
     }
+}
 
-    /// Whether `path` is as the session left it.
-    pub fn is_as_left(&self, tree: &mut Tree, path: &Path) -> bool {
-        let change = self.outcome.change_at(path);
-        change.is_some_and(|change| {
-            let now = tree.state(path);
-            !change.doubtful
-                && (now.is_ok_and(|now| state::look_alike(&now, &change.after))
-                    || self.outcome.is_only_refreshed(tree, change))
-        })
-    }
+/// Marks the running session in `dir` as an undo of `past`.
+pub(crate) fn begin_undo(dir: &Path, past: &Past) -> Result<(), Error> {
+    UNDO_FORMAT.write(&dir.join(UNDOING), &past.parts)
+}
 
-    pub fn tree(&self) -> Tree {
-        Tree::open(&self.outcome.header.trees)
-    }
+pub(crate) fn complete_undo(dir: &Path) -> Result<(), Error> {
+    fs::rename(dir.join(UNDOING), dir.join(UNDONE)).doing("complete", dir)
+}
+
+pub(crate) fn is_undo(dir: &Path) -> bool {
+    class(dir) == Class::Undo
 }
 
 /// One workspace's finished sessions. A folder's name is its session's end, its size and its name.
@@ -79,6 +81,7 @@ pub struct History {
     dir: PathBuf,
 }
 
+#[derive(Clone)]
 struct Filed {
     dir: PathBuf,
     ended: i64,
@@ -93,9 +96,16 @@ impl History {
         }
     }
 
-    /// Moves a session's folder into the history, and forgets what is past the retention.
-    pub(super) fn file(&self, dir: &Path, outcome: &Outcome) -> Result<(), Error> {
-        FORMAT.write(&dir.join(OUTCOME), outcome)?;
+    /// Moves a session's folder into the history, and forgets what is past the retention. Says
+    /// whether the session was worth that.
+    pub(super) fn file(&self, dir: &Path, outcome: &Outcome) -> Result<bool, Error> {
+        if !is_undo(dir) && !outcome.is_work() {
+            if outcome.notes.code_trees.is_empty() {
+                return Ok(false);
+            }
+            File::create(dir.join(CODE_ONLY)).doing("write", dir)?;
+        }
+        FORMAT.write(&dir.join(OUTCOME), &(outcome, &outcome.notes))?;
         stored::make_dir(&self.dir)?;
         let backups = outcome
             .changes
@@ -105,23 +115,22 @@ impl History {
             .filter_map(|change| Some(change.before.as_ref()?.size))
             .sum();
         // The fine clock, since two sessions can end within one tick of the coarse one.
-        let now = jiff::Timestamp::now();
         let (seconds, nanos) = if outcome.crashed {
-            outcome.ended
+            outcome.ended.min(state::precise_now())
         } else {
-            (now.as_second(), now.subsec_nanosecond() as u32)
+            state::precise_now()
         };
         let filed = self.dir.join(format!(
             "{seconds:012}.{nanos:09}_{size}_{}",
             outcome.header.session
         ));
         fs::rename(dir, &filed).doing("create", &filed)?;
-        let _ = fs::remove_file(filed.join("journal"));
+        let _ = fs::remove_file(filed.join(JOURNAL));
         if is_time_to_prune() {
             self.prune();
             self.prune_others();
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Newest first.
@@ -159,14 +168,17 @@ impl History {
     }
 
     fn prune(&self) {
-        let (now, mut total) = (state::now().0, 0u64);
-        for (rank, parts) in self.grouped().unwrap_or_default().iter().enumerate() {
-            total = parts
+        let (now, mut counts) = (state::now().0, HashMap::<_, (usize, u64)>::new());
+        for parts in self.grouped().unwrap_or_default() {
+            let class = parts.iter().map(|part| class(&part.dir)).min();
+            let (count, total) = counts.entry(class).or_default();
+            *count += 1;
+            *total = parts
                 .iter()
-                .fold(total, |sum, part| sum.saturating_add(part.size));
+                .fold(*total, |sum, part| sum.saturating_add(part.size));
             if now - parts[0].ended > MAX_AGE
-                || rank >= MAX_SESSIONS
-                || rank > 0 && total > MAX_BYTES
+                || *count > MAX_SESSIONS
+                || *count > 1 && *total > MAX_BYTES
             {
                 for part in parts {
                     // With the outcome gone first, no half-emptied folder is ever offered.
@@ -235,12 +247,74 @@ impl History {
         }
     }
 
-    /// Keeps other undos out for as long as the result lives.
-    pub fn lock(&self) -> Result<File, Error> {
-        stored::make_dir(&self.dir)?;
-        let lock = File::open(&self.dir).doing("open", &self.dir)?;
-        lock.lock().doing("lock", &self.dir)?;
-        Ok(lock)
+    /// What `cordon undo` takes back: as [`Self::find`], but with no name it passes over sessions
+    /// that only changed ignored code. An undo that was interrupted is taken up again.
+    pub fn to_undo(&self, name: Option<&str>) -> Result<Option<Past>, Error> {
+        let groups = self.grouped()?;
+        let target = |attempts: &[Filed]| {
+            UNDO_FORMAT
+                .read::<Vec<String>>(&attempts[0].dir.join(UNDOING))
+                .ok()
+        };
+        let resume = |attempts: &[Filed], names: Vec<String>| {
+            let parts = groups
+                .iter()
+                .flatten()
+                .filter(|part| names.contains(&part.session));
+            let parts: Vec<_> = attempts.iter().chain(parts).cloned().collect();
+            let past = load(parts)?.map(|past| Past {
+                parts: names,
+                interrupted: Some(format!(
+                    "{}.{}",
+                    whole(&attempts[0].session),
+                    attempts.len()
+                )),
+                ..past
+            });
+            Ok(past)
+        };
+        // A live session's own undo is a part of that session, and goes with it.
+        let is_undo = |parts: &[Filed]| parts.iter().all(|part| is_undo(&part.dir));
+        if name.is_none() {
+            for parts in &groups {
+                if let Some(names) = target(parts).filter(|_| is_undo(parts)) {
+                    return resume(parts, names);
+                } else if let Some(past) =
+                    load(parts.clone())?.filter(|past| past.outcome.has_changes())
+                {
+                    return Ok(Some(past));
+                }
+            }
+            return Ok(None);
+        }
+        let past = self.find(name)?;
+        let is_of_it = |names: &Vec<String>| past.as_ref().is_some_and(|past| past.parts == *names);
+        let mut undos = groups.iter().filter(|parts| is_undo(parts));
+        match undos.find_map(|parts| Some((parts, target(parts).filter(is_of_it)?))) {
+            Some((attempts, names)) => resume(attempts, names),
+            None => Ok(past),
+        }
+    }
+
+    /// The sessions and parts that were running at some time between these two.
+    pub(crate) fn during(&self, from: Time, to: Time) -> impl Iterator<Item = Outcome> + use<> {
+        let filed = self.filed().unwrap_or_default().into_iter();
+        let filed = filed.filter(move |part| part.ended >= from.0);
+        let outcomes = filed.filter_map(|part| read_outcome(&part.dir).ok());
+        outcomes.filter(move |other| other.ended > from && other.header.started < to)
+    }
+
+    /// Keeps other undos out for as long as the result lives. `waiting` is called if one is at work.
+    pub fn lock(&self, waiting: impl FnOnce()) -> Result<Option<File>, Error> {
+        let lock = match File::open(&self.dir) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            lock => lock.doing("open", &self.dir)?,
+        };
+        if lock.try_lock().is_err() {
+            waiting();
+            lock.lock().doing("lock", &self.dir)?;
+        }
+        Ok(Some(lock))
     }
 }
 
@@ -252,24 +326,52 @@ fn is_time_to_prune() -> bool {
     LAST.fetch_update(Relaxed, Relaxed, is_due).is_ok()
 }
 
-/// `parts` are the latest first.
+fn read_outcome(dir: &Path) -> Result<Outcome, Error> {
+    let path = dir.join(OUTCOME);
+    match FORMAT.read(&path) {
+        Ok((outcome, notes)) => Ok(Outcome { notes, ..outcome }),
+        Err(Error::Format(_)) => FORMAT_1.read(&path),
+        Err(error) => Err(error),
+    }
+}
+
+/// As [`load`], for a session that is worth showing.
 fn read(parts: Vec<Filed>) -> Option<Result<Past, Error>> {
-    let parts = parts
-        .into_iter()
-        .rev()
-        .filter(|part| part.dir.join(OUTCOME).exists());
-    let read = |Filed { dir, .. }| {
-        let outcome = FORMAT.read(&dir.join(OUTCOME))?;
-        Ok(Past {
-            outcome,
+    let is_listed = |past: &Past| past.outcome.is_listed();
+    load(parts).map(|past| past.filter(is_listed)).transpose()
+}
+
+/// `filed` are the latest first.
+fn load(filed: Vec<Filed>) -> Result<Option<Past>, Error> {
+    let filed = filed.into_iter().rev();
+    let part = |Filed { dir, .. }| {
+        let (outcome, is_undo) = (read_outcome(&dir)?, is_undo(&dir));
+        Ok(Part {
             dir,
-            backups: HashMap::new(),
+            outcome,
+            is_undo,
         })
     };
-    let all: Result<Vec<_>, Error> = parts.map(read).collect();
-    let one = |mut all: Vec<Past>| match is_part(&all.first()?.outcome.header.session) {
-        true => Some(join::join(all)).filter(|past| !past.outcome.is_empty()),
-        false => all.pop(),
+    let parts = filed
+        .filter(|part| part.dir.join(OUTCOME).exists())
+        .map(part);
+    let mut parts: Vec<Part> = parts.collect::<Result<_, Error>>()?;
+    let names: Vec<_> = parts
+        .iter()
+        .map(|part| part.outcome.header.session.clone())
+        .collect();
+    let Some(dir) = parts.first().map(|part| part.dir.clone()) else {
+        return Ok(None);
     };
-    all.map(one).transpose()
+    let (outcome, backups) = match &names[..] {
+        [name] if !is_part(name) => (parts.remove(0).outcome, HashMap::new()),
+        _ => join::join(parts),
+    };
+    Ok(Some(Past {
+        dir,
+        backups,
+        parts: names,
+        interrupted: None,
+        outcome,
+    }))
 }

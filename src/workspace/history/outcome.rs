@@ -1,19 +1,50 @@
 //! What a session changed in the end.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 
-use super::join::{Version, is_part, version};
 use crate::git::index;
-use crate::journal::record::{Header, Loss, Recorded};
-use crate::state::{self, Inode, Node, State, Time};
+use crate::journal::record::{Header, Loss};
+use crate::state::{Inode, Node, State, Time};
 use crate::stored;
-use crate::tree::{self, SEARCH, Tree, open_file_at, state_at};
+use crate::tree::Tree;
+
+/// Starts the name of a file that an undo has set aside for a moment.
+pub const UNDO_PREFIX: &str = ".cordon-undo-";
+
+/// The name of the session that `part` belongs to.
+pub fn whole(part: &str) -> &str {
+    part.split('.').next().unwrap_or(part)
+}
+
+pub fn is_part(name: &str) -> bool {
+    name.contains('.')
+}
+
+/// A file as a build tool knows it.
+pub type Version = (Inode, u64, Time);
+
+pub fn version(node: &Node) -> Version {
+    (node.inode, node.size, node.modified)
+}
+
+pub type Digest = [u8; 32];
+
+pub fn digest(file: File) -> io::Result<Digest> {
+    let (mut file, mut digest) = (BufReader::with_capacity(64 << 10, file), Sha256::new());
+    while let bytes @ [_, ..] = file.fill_buf()? {
+        digest.update(bytes);
+        let length = bytes.len();
+        file.consume(length);
+    }
+    Ok(digest.finalize().into())
+}
 
 /// Where the content is that a path had before.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +70,35 @@ pub struct Change {
     pub doubtful: bool,
 }
 
+impl Change {
+    /// Whether the path has the inode that it had.
+    pub fn stays(&self) -> bool {
+        let both = self.before.as_ref().zip(self.after.as_ref());
+        both.is_some_and(|(old, new)| old.inode == new.inode)
+    }
+
+    /// Where the session left the old file, unwritten.
+    pub fn place(&self) -> Option<&Path> {
+        match &self.content {
+            Content::At(place) => Some(place),
+            _ => None,
+        }
+    }
+}
+
+/// What an outcome of version 1 lacks.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notes {
+    /// Of the files that the session wrote, as it left them.
+    pub digests: HashMap<OsString, Digest>,
+    /// When somebody else changed one of the session's paths while it ran.
+    pub foreign: Vec<(OsString, Time)>,
+    /// The outermost ignored directories that the session had to do with.
+    pub ignored_dirs: BTreeSet<OsString>,
+    /// The ignored trees that hold code, and that the session changed.
+    pub code_trees: BTreeSet<OsString>,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub header: Header,
@@ -50,117 +110,45 @@ pub struct Outcome {
     /// that it touched: another part may have changed them.
     pub bystanders: Vec<Change>,
     /// What was staged in each git index that the session left.
-    pub staged: Vec<(Version, [u8; 32])>,
+    pub staged: Vec<(Version, Digest)>,
+    /// Stored after the rest.
+    #[serde(skip)]
+    pub notes: Notes,
+}
+
+/// An ignored file, or an outermost ignored directory, that lost content.
+pub struct IgnoredLoss<'a> {
+    pub path: &'a Path,
+    /// The change at `path` itself, if that removed it.
+    pub removal: Option<&'a Change>,
+    /// There is a backup of all that it lost.
+    pub is_saved: bool,
 }
 
 impl Outcome {
-    /// Compares each path in the journal with what stands there now. `taken` is the scrub's work.
-    pub(crate) fn observe(
-        recorded: &Recorded,
-        backups: &Path,
-        tree: &mut Tree,
-        last_alive: Option<Time>,
-        taken: &HashSet<&Path>,
-    ) -> Self {
-        let mut paths: Vec<_> = recorded.before.iter().collect();
-        if paths.iter().all(|(_, before)| before.ignored) {
-            paths.clear();
-        }
-        // Bytes compare faster than components do, and put a directory before its contents too.
-        paths.sort_unstable_by_key(|(path, _)| path.as_os_str());
-        let backup_names: HashSet<_> = fs::read_dir(backups)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.file_name())
-            .collect();
-        let is_saved =
-            |inode: Inode| backup_names.contains(std::ffi::OsStr::new(&inode.backup_name()));
-        let mut looker = Looker { tree, dir: None };
-        let (mut changes, mut bystanders) = (Vec::new(), Vec::new());
-        let mut places = HashMap::new();
-        let is_part = is_part(&recorded.header.session);
-        for (path, before) in paths {
-            let Ok(after) = looker.state(path) else {
-                continue;
-            };
-            let (mut content, mut same) =
-                (Content::Nothing, state::look_alike(&before.state, &after));
-            if let Some(old) = before.state.as_ref().filter(|old| old.is_file()) {
-                content = match recorded.lost.get(&old.inode) {
-                    Some(&loss) => Content::Lost(loss),
-                    None if is_saved(old.inode) => Content::Saved,
-                    None => Content::At(path.clone()),
-                };
-                same = after
-                    .as_ref()
-                    .is_some_and(|new| looker.is_same(path, old, new, &content, backups));
-            }
-            let node = after
-                .as_ref()
-                .filter(|_| !same && !taken.contains(path.as_path()));
-            let doubtful = node
-                .zip(last_alive)
-                .is_some_and(|(node, alive)| !node.is_dir() && node.changed > with_grace(alive));
-            let stays = before
-                .state
-                .as_ref()
-                .zip(after.as_ref())
-                .is_some_and(|(old, new)| old.inode == new.inode);
-            if let Some(node) = after.as_ref().filter(|node| node.is_file())
-                && (stays || !places.contains_key(&node.inode))
-            {
-                places.insert(node.inode, path);
-            }
-            let change = Change {
-                path: path.clone(),
-                before: before.state.clone(),
-                after,
-                content,
-                ignored: before.ignored,
-                doubtful,
-            };
-            if !same {
-                changes.push(change);
-            } else if is_part && !change.ignored || stays && change.content != Content::Nothing {
-                bystanders.push(change);
-            }
-        }
-        let mut needed = HashSet::new();
-        for change in &mut changes {
-            let Some(old) = &change.before else { continue };
-            needed.insert(old.inode);
-            if let Content::At(_) = change.content {
-                let place = places
-                    .get(&old.inode)
-                    .map(|&path| Content::At(path.clone()));
-                change.content = place.unwrap_or(Content::Lost(Loss::CopyFailed));
-            }
-        }
-        bystanders.retain(|change| {
-            is_part
-                || change
-                    .before
-                    .as_ref()
-                    .is_some_and(|old| needed.contains(&old.inode))
-        });
-        let mut outcome = Self {
-            header: recorded.header.clone(),
-            ended: last_alive.unwrap_or_else(state::now),
-            crashed: last_alive.is_some(),
-            changes,
-            bystanders,
-            staged: Vec::new(),
+    /// The outermost ignored directory that holds `path`, or else `path`.
+    pub fn ignored_top<'a>(&self, path: &'a Path) -> &'a Path {
+        let is_top = |dir: &&Path| {
+            self.notes.ignored_dirs.contains(dir.as_os_str())
+                || self.change_at(dir).is_some_and(|change| change.ignored)
         };
-        let staged = |change: &Change| {
-            let path = &change.path;
-            let left = change.after.as_ref().filter(|_| path.ends_with("index"))?;
-            outcome.git_dir_of(path)?;
-            Some((version(left), index::staged(tree.open_file(path).ok()?)?))
-        };
-        let all = outcome.changes.iter().chain(&outcome.bystanders);
-        outcome.staged = all.filter_map(staged).collect();
-        outcome
+        path.ancestors().filter(is_top).last().unwrap_or(path)
+    }
+
+    /// In order of path.
+    pub fn ignored_losses(&self) -> impl Iterator<Item = IgnoredLoss<'_>> {
+        let mut tops = BTreeMap::new();
+        for change in self.changes.iter().filter(|change| change.ignored) {
+            if let Content::Saved | Content::Lost(_) = change.content {
+                let is_saved = tops.entry(self.ignored_top(&change.path)).or_insert(true);
+                *is_saved &= change.content == Content::Saved;
+            }
+        }
+        tops.into_iter().map(|(path, is_saved)| IgnoredLoss {
+            path,
+            removal: self.change_at(path).filter(|change| change.after.is_none()),
+            is_saved,
+        })
     }
 
     /// Whether `change` left a git index that has only been refreshed since, as by `git status`.
@@ -172,19 +160,25 @@ impl Outcome {
         })
     }
 
-    pub(crate) fn is_worth_filing(&self) -> bool {
+    /// Whether it may matter to an undo, be it only with the other parts of its session.
+    pub(super) fn is_work(&self) -> bool {
+        let matters = |change: &Change| {
+            !change.ignored
+                || change.after.is_none() && self.ignored_top(&change.path) == change.path
+        };
         match is_part(&self.header.session) {
-            true => self
-                .changes
-                .iter()
-                .chain(&self.bystanders)
-                .any(|change| !change.ignored),
-            false => !self.is_empty(),
+            true => self.changes.iter().chain(&self.bystanders).any(matters),
+            false => self.has_changes(),
         }
     }
 
-    /// Whether the session is not worth showing. Even `git status` rewrites the index.
-    pub(super) fn is_empty(&self) -> bool {
+    /// Whether the session is worth showing.
+    pub(super) fn is_listed(&self) -> bool {
+        !self.notes.code_trees.is_empty() || self.has_changes()
+    }
+
+    /// Whether it did more than build. Even `git status` rewrites the index.
+    pub fn has_changes(&self) -> bool {
         let is_refresh = |change: &Change| {
             let sizes = change.before.as_ref().zip(change.after.as_ref());
             self.header
@@ -193,9 +187,9 @@ impl Outcome {
                 .is_some_and(|git_dir| change.path == git_dir.join("index"))
                 && sizes.is_some_and(|(old, new)| (old.mode, old.size) == (new.mode, new.size))
         };
-        self.changes
-            .iter()
-            .all(|change| change.ignored || is_refresh(change))
+        let mut changes = self.changes.iter();
+        changes.any(|change| !change.ignored && !is_refresh(change))
+            || self.ignored_losses().any(|loss| loss.removal.is_some())
     }
 
     /// The changes that cannot be undone for want of the old content.
@@ -219,6 +213,11 @@ impl Outcome {
             })
     }
 
+    pub fn is_object(&self, path: &Path) -> bool {
+        let git_dir = self.git_dir_of(path);
+        git_dir.is_some_and(|git_dir| path.starts_with(git_dir.join("objects")))
+    }
+
     /// The git directory that holds `path`, or is `path`. Undo treats each as one whole.
     pub fn git_dir_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let root = &self.header.root;
@@ -238,95 +237,4 @@ impl Outcome {
         };
         path.ancestors().filter(is_git).filter(is_dir).last()
     }
-}
-
-/// Allows for a sign of life that came late on a busy machine, and for a sandbox's time to die.
-fn with_grace((seconds, nanos): Time) -> Time {
-    const GRACE_NANOS: u32 = 20_000_000;
-    let nanos = nanos + GRACE_NANOS;
-    (
-        seconds + i64::from(nanos / 1_000_000_000),
-        nanos % 1_000_000_000,
-    )
-}
-
-/// Looks at paths in sorted order, keeping the last directory open.
-struct Looker<'a> {
-    tree: &'a mut Tree,
-    dir: Option<(&'a Path, Option<OwnedFd>)>,
-}
-
-impl<'a> Looker<'a> {
-    fn state(&mut self, path: &'a Path) -> io::Result<State> {
-        let Some((parent, name)) = path
-            .parent()
-            .zip(path.file_name())
-            .filter(|(parent, _)| self.tree.covers(parent))
-        else {
-            return self.tree.state(path);
-        };
-        if self
-            .dir
-            .as_ref()
-            .is_none_or(|(open, _)| open.as_os_str() != parent.as_os_str())
-        {
-            self.dir = match self.tree.dir(parent, SEARCH) {
-                Err(error) if tree::is_absent(&error) => Some((parent, None)),
-                dir => Some((parent, Some(dir?))),
-            };
-        }
-        let Some((_, Some(dir))) = &self.dir else {
-            return Ok(None);
-        };
-        match state_at(dir.as_fd(), name)? {
-            // Only the tree knows the true mode of a directory that it has opened up.
-            Some(node) if node.is_dir() => self.tree.state(path),
-            state => Ok(state),
-        }
-    }
-
-    /// Whether the file that [`Self::state`] just found is, but for its times, the one from before.
-    fn is_same(
-        &self,
-        path: &Path,
-        old: &Node,
-        new: &Node,
-        content: &Content,
-        backups: &Path,
-    ) -> bool {
-        if (old.mode, old.size) != (new.mode, new.size) {
-            return false;
-        }
-        match (content, &self.dir, path.file_name()) {
-            _ if old.is_untouched(new) => true,
-            // Another file with the same bytes has other names, which undo must part it from.
-            _ if old.inode != new.inode && old.links.max(new.links) > 1 => false,
-            (Content::At(_), ..) => old.inode == new.inode,
-            (Content::Saved, Some((_, Some(dir))), Some(name)) => {
-                let files = open_backup(backups, old.inode)
-                    .and_then(|old| Ok((old, open_file_at(dir.as_fd(), name)?)));
-                files
-                    .and_then(|(old, new)| have_same_bytes(old, new))
-                    .unwrap_or(false)
-            }
-            _ => false,
-        }
-    }
-}
-
-fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
-    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
-    loop {
-        let (these, those) = (one.fill_buf()?, other.fill_buf()?);
-        let length = these.len().min(those.len());
-        if length == 0 || these[..length] != those[..length] {
-            return Ok(these.is_empty() && those.is_empty());
-        }
-        one.consume(length);
-        other.consume(length);
-    }
-}
-
-pub(super) fn open_backup(dir: &Path, inode: Inode) -> io::Result<File> {
-    open_file_at(File::open(dir)?.as_fd(), inode.backup_name().as_ref())
 }

@@ -28,6 +28,8 @@ pub struct Ignored {
     index: Option<File>,
     /// Sorted. Read when an ignored file that predates the session is first touched.
     tracked: Option<Vec<Vec<u8>>>,
+    /// The outermost ignored directories that have been met, until the journal takes them.
+    pub found: Vec<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -46,6 +48,7 @@ impl Ignored {
             dirs: HashMap::new(),
             index: None,
             tracked: None,
+            found: Vec::new(),
         }
     }
 
@@ -65,6 +68,12 @@ impl Ignored {
             Dir::Ruled(rules) => !is_personal(name) && matches(&rules, path, is_dir),
         };
         ignored && !(exists && self.is_tracked(rest, is_dir))
+    }
+
+    /// Whether `path`, which has been checked, lies in an ignored directory.
+    pub fn is_in_ignored_dir(&self, path: &Path) -> bool {
+        let dir = path.parent().and_then(|dir| self.dirs.get(dir.as_os_str()));
+        matches!(dir, Some(Dir::Ignored))
     }
 
     fn start(&mut self, tree: &mut Tree) {
@@ -93,6 +102,7 @@ impl Ignored {
                     dir = Dir::Git;
                 } else if matches(rules, path, true) {
                     dir = Dir::Ignored;
+                    self.found.push(path.to_owned());
                 } else if let Some(more) = load(tree, path, &path.join(".gitignore")) {
                     dir = Dir::Ruled(rules.iter().cloned().chain([more]).collect());
                 }

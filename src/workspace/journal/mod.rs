@@ -1,7 +1,7 @@
 //! The journal: told of each change before it happens, it records what was there.
 //!
 //! The first touch of a path costs one `stat` and one `write`, and beneath a new directory only
-//! the `write`. Later touches write nothing. The scrub, `changes` and `undo` all work from these
+//! the `write`. Later touches seldom write. The scrub, `changes` and `undo` all work from these
 //! records, and so never walk the tree.
 
 mod backup;
@@ -15,17 +15,19 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::Thread;
 
 use rustix::io::Errno;
 
-use self::backup::{Backups, Threat};
+use self::backup::{Backups, Care, Threat};
 pub use self::backup::{FILE_BUDGET, SESSION_BUDGET};
 use self::ignored::Ignored;
 use self::record::{Before, Record};
 pub use self::record::{Header, Loss};
 use super::git::marks;
-use super::state::{Node, State};
+use super::state::{self, Inode, Node, State, Time};
 use super::tree::{MAX_PATH, Tree};
 
 /// What is about to happen. Paths are real, and the last name in each is not followed.
@@ -67,7 +69,14 @@ impl<'a> Intent<'a> {
 }
 
 /// May be shared between threads.
-pub struct Journal(Mutex<Writer>);
+pub struct Journal(Arc<Shared>);
+
+struct Shared {
+    header: Header,
+    writer: Mutex<Writer>,
+    /// How many changes are on record and not yet made.
+    under_way: AtomicUsize,
+}
 
 struct Writer {
     file: Arc<File>,
@@ -82,13 +91,31 @@ struct Writer {
     seen: HashMap<OsString, Seen>,
     /// The workspace's files that have several names, by inode number. Found on first need.
     names: Option<HashMap<u64, Vec<PathBuf>>>,
-    has_heartbeat: bool,
+    /// An undo saves all that it destroys, and leaves no file open.
+    is_undo: bool,
+    /// The paths that are [`Use::Open`].
+    open: Vec<PathBuf>,
+    /// For the heartbeat, which starts with the first record.
+    shared: Option<Weak<Shared>>,
+    heartbeat: Option<Thread>,
 }
 
 struct Seen {
     existed: bool,
     /// How many changes here have not failed.
     changes: u32,
+    ignored: bool,
+    usage: Use,
+}
+
+/// Whether the command may still be writing to a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Unwatched,
+    Open,
+    /// The heartbeat is finding out.
+    Checking,
+    Closed(Time),
 }
 
 impl Journal {
@@ -102,7 +129,7 @@ impl Journal {
             .next()
             .zip(descriptors.next())
             .ok_or(Errno::BADF)?;
-        Ok(Self(Mutex::new(Writer {
+        let writer = |shared: &Weak<Shared>| Writer {
             file: Arc::new(file.into()),
             pending: Vec::new(),
             broken: None,
@@ -112,8 +139,26 @@ impl Journal {
             ignored: Ignored::new(header.root.clone(), header.own.clone()),
             seen: HashMap::new(),
             names: None,
-            has_heartbeat: false,
+            is_undo: false,
+            open: Vec::new(),
+            shared: Some(shared.clone()),
+            heartbeat: None,
+        };
+        Ok(Self(Arc::new_cyclic(|shared| Shared {
+            header: header.clone(),
+            writer: Mutex::new(writer(shared)),
+            under_way: AtomicUsize::new(0),
         })))
+    }
+
+    /// Makes [`Self::before`] fail rather than let any content be lost.
+    pub(crate) fn for_undo(self) -> Self {
+        self.lock().is_undo = true;
+        self
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.0.header
     }
 
     /// The folder for old content, in which the broker must be allowed to make files.
@@ -129,8 +174,33 @@ impl Journal {
         writer.flush().and(noted)
     }
 
-    /// Says that the change failed, so that what others do at its path is not laid to the session.
-    pub fn failed(&self, intent: Intent<'_>) {
+    /// Does `act` once `intent` is on record. What cannot be recorded is not done.
+    pub fn record<T>(
+        &self,
+        intent: Intent<'_>,
+        act: impl FnOnce() -> rustix::io::Result<T>,
+    ) -> io::Result<T> {
+        self.0.under_way.fetch_add(1, SeqCst);
+        let noted = self.before(intent);
+        let done = noted.and_then(|()| Ok(act().inspect_err(|_| self.failed(intent))?));
+        self.0.under_way.fetch_sub(1, SeqCst);
+        done
+    }
+
+    /// Lets the file at `path` be destroyed without a backup.
+    pub(crate) fn give_up(&self, path: &Path) -> io::Result<()> {
+        self.before(Intent::Metadata(path))?;
+        let mut writer = self.lock();
+        let node = writer.tree.state(path)?;
+        writer.tree.relock();
+        if let Some(id) = node.and_then(|node| writer.backups.give_up(&node)) {
+            writer.push(&Record::Lost(id, Loss::CopyFailed))?;
+        }
+        writer.flush()
+    }
+
+    /// What others do at the path of a change that failed is not laid to the session.
+    fn failed(&self, intent: Intent<'_>) {
         let mut writer = self.lock();
         for path in intent.paths() {
             writer.retract(
@@ -145,8 +215,8 @@ impl Journal {
     /// Makes a copy of a removed file that is kept by a link, before a descriptor is used to change it.
     pub fn detach(&self, node: &Node) -> io::Result<()> {
         let mut writer = self.lock();
-        if let Err(loss) = writer.backups.detach(node) {
-            writer.push(&Record::Lost(node.inode, loss))?;
+        if let Err((id, loss)) = writer.backups.detach(node) {
+            writer.push(&Record::Lost(id, loss))?;
         }
         writer.flush()
     }
@@ -157,7 +227,41 @@ impl Journal {
     }
 
     fn lock(&self) -> MutexGuard<'_, Writer> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Records which paths the command is done with. The broker goes on meanwhile.
+    fn note_closed(&self) {
+        // The heartbeat cannot wait for a long copy.
+        let Ok(mut writer) = self.writer.try_lock() else {
+            return;
+        };
+        if writer.open.is_empty() || self.under_way.load(SeqCst) > 0 {
+            return;
+        }
+        let paths = std::mem::take(&mut writer.open);
+        for path in &paths {
+            writer.change_use(path, Use::Open, Use::Checking);
+        }
+        drop(writer);
+        let open = heartbeat::open_files();
+        let (now, mut writer) = (state::precise_now(), self.lock());
+        for path in paths {
+            if open.as_ref().is_none_or(|open| open.contains(&path)) {
+                if writer.change_use(&path, Use::Checking, Use::Open) {
+                    writer.open.push(path);
+                }
+            } else if writer.change_use(&path, Use::Checking, Use::Closed(now)) {
+                let _ = writer.push(&Record::Closed(path, now));
+            }
+        }
+        let _ = writer.flush();
     }
 }
 
@@ -170,7 +274,14 @@ impl Writer {
             Intent::Remove(path) => self.touch(path, false, Some(Threat::Unlink)),
             Intent::Link { from, to } => {
                 from.map_or(Ok(()), |from| self.touch(from, false, None))?;
-                self.touch(to, false, None)
+                self.touch(to, false, None)?;
+                if let Some(from) = from.filter(|from| self.is_ignored(from))
+                    && self.would_be_undone(to)
+                    && let Ok(Some(node)) = self.tree.state(from)
+                {
+                    self.backups.want(node.inode, Care::Moved);
+                }
+                Ok(())
             }
             Intent::Rename { from, to, exchange } => {
                 // A rename onto itself succeeds, and replaces nothing.
@@ -190,6 +301,41 @@ impl Writer {
             .is_some_and(|seen| !seen.existed)
     }
 
+    fn is_ignored(&self, path: &Path) -> bool {
+        let seen = self.seen.get(path.as_os_str());
+        seen.is_some_and(|seen| seen.ignored)
+    }
+
+    /// Whether an undo would remove what arrives at `path`, by itself or with its directory.
+    fn would_be_undone(&self, path: &Path) -> bool {
+        let listed = path.ancestors().find(|path| !self.is_ignored(path));
+        listed.is_some_and(|listed| listed == path || self.is_new(listed))
+    }
+
+    fn change_use(&mut self, path: &Path, from: Use, to: Use) -> bool {
+        let seen = self.seen.get_mut(path.as_os_str());
+        let seen = seen.filter(|seen| seen.usage == from);
+        seen.map(|seen| seen.usage = to).is_some()
+    }
+
+    fn watch(&mut self, path: &Path) {
+        if let Some(heartbeat) = self.heartbeat.as_ref().filter(|_| self.open.is_empty()) {
+            heartbeat.unpark();
+        }
+        self.open.push(path.to_owned());
+    }
+
+    fn reopen(&mut self, path: &Path, usage: Use) -> io::Result<()> {
+        self.change_use(path, usage, Use::Open);
+        self.watch(path);
+        let Use::Closed(closed) = usage else {
+            return Ok(());
+        };
+        let node = self.tree.state(path).ok().flatten();
+        let changed = node.and_then(|node| node.changed_after(closed));
+        self.push(&Record::Reopened(path.to_owned(), changed))
+    }
+
     fn touch(&mut self, path: &Path, makes_dir: bool, threat: Option<Threat>) -> io::Result<()> {
         if !self.tree.covers(path) {
             return Ok(());
@@ -197,6 +343,9 @@ impl Writer {
         let first = match self.seen.get_mut(path.as_os_str()) {
             Some(seen) => {
                 seen.changes = seen.changes.saturating_add(1);
+                if let usage @ (Use::Checking | Use::Closed(_)) = seen.usage {
+                    self.reopen(path, usage)?;
+                }
                 false
             }
             None => true,
@@ -224,26 +373,45 @@ impl Writer {
         }
         if let Some((threat, name)) = threat.zip(path.file_name())
             && node.is_file()
-            && let Err(loss) = self.backups.save(dir.as_fd(), name, &node, threat)
+            && let Err((id, loss)) = self.backups.save(dir.as_fd(), name, &node, threat)
         {
-            self.push(&Record::Lost(node.inode, loss))?;
+            if self.is_undo {
+                return Err(io::Error::other("no copy of what is there could be saved"));
+            }
+            self.push(&Record::Lost(id, loss))?;
         }
         Ok(())
     }
 
     /// Records a path's first state. Says whether a file's content has become wanted.
-    fn record(&mut self, path: &Path, state: State, is_dir: bool) -> io::Result<bool> {
+    fn record(&mut self, path: &Path, mut state: State, is_dir: bool) -> io::Result<bool> {
         let existed = state.is_some();
         let ignored = self.ignored.check(&mut self.tree, path, is_dir, existed);
+        while let Some(dir) = self.ignored.found.pop() {
+            self.push(&Record::IgnoredDir(dir))?;
+        }
         let mut marks = Vec::new();
         let mut wanted = false;
-        if let Some(node) = &state {
+        if let Some(node) = &mut state {
             let is_control = marks::is_control(path);
             if is_control {
                 marks = marks::marks(&mut self.tree, path, node);
             }
-            // The scrub puts a control file back, even in an ignored directory.
-            wanted = node.is_file() && self.backups.want(node.inode, ignored && !is_control);
+            let care = match ignored {
+                _ if self.is_undo => Care::Unlimited,
+                // The scrub puts a control file back, even in an ignored directory.
+                _ if is_control => Care::Full,
+                false => Care::Full,
+                true if self.ignored.is_in_ignored_dir(path) => Care::Nothing,
+                true => Care::Link,
+            };
+            if node.is_file() {
+                let id = self.backups.identify(node);
+                wanted = self.backups.want(node.inode, care) && care >= Care::Full;
+                if id != node.inode {
+                    self.push(&Record::Reused(std::mem::replace(&mut node.inode, id), id))?;
+                }
+            }
         }
         // A file with several names can change through any, so none of them is ever forgotten.
         let changes = 1 + u32::from(
@@ -251,7 +419,22 @@ impl Writer {
                 .as_ref()
                 .is_some_and(|node| node.is_file() && node.links > 1),
         );
-        self.seen.insert(path.into(), Seen { existed, changes });
+        let is_output = ignored && self.ignored.is_in_ignored_dir(path);
+        let usage = if is_output || is_dir || self.is_undo {
+            Use::Unwatched
+        } else {
+            self.watch(path);
+            Use::Open
+        };
+        self.seen.insert(
+            path.into(),
+            Seen {
+                existed,
+                changes,
+                ignored,
+                usage,
+            },
+        );
         let before = Before {
             state,
             ignored,
@@ -267,6 +450,14 @@ impl Writer {
         let is_dir = matches!(&source, Ok(Some(node)) if node.is_dir());
         self.touch(from, false, None)?;
         self.touch(to, is_dir, replaces.then_some(Threat::Unlink))?;
+        // An ignored file must not go with its new name, or its new directory, for want of a backup.
+        let exposed = source.as_ref().ok().and_then(Option::as_ref);
+        let exposed = exposed
+            .map(|node| node.inode)
+            .filter(|_| self.would_be_undone(to));
+        if let Some(inode) = exposed {
+            self.backups.want(inode, Care::Moved);
+        }
         if !self.tree.covers(to) {
             return self.carry_out(from);
         } else if source.is_err() {
@@ -289,6 +480,9 @@ impl Writer {
                 self.touch(&to, child.is_dir, None)?;
                 if child.is_dir {
                     dirs.push((from, to));
+                } else if let Some(dir) = exposed {
+                    let number = child.inode_number;
+                    self.backups.want(Inode { number, ..dir }, Care::Moved);
                 }
             }
         }
@@ -361,8 +555,9 @@ impl Writer {
             if let Err(error) = (&*self.file).write_all(&self.pending) {
                 self.broken = Errno::from_io_error(&error).or(Some(Errno::IO));
             }
-            if !std::mem::replace(&mut self.has_heartbeat, true) {
-                heartbeat::start(Arc::downgrade(&self.file));
+            if let Some(shared) = self.shared.take() {
+                let note_closed = move || shared.upgrade().iter().for_each(|it| it.note_closed());
+                self.heartbeat = heartbeat::start(Arc::downgrade(&self.file), note_closed);
             }
         }
         self.pending.clear();

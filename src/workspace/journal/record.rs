@@ -15,7 +15,18 @@ use crate::state::{Inode, State, Time};
 use crate::stored::{self, Format};
 use crate::{Doing, Error};
 
-pub const FORMAT: Format = Format("cordon journal 1\n");
+pub const FORMAT: Format = Format("cordon journal 2\n");
+/// The same, without the records from [`Record::Reused`] on.
+const FORMAT_1: Format = Format("cordon journal 1\n");
+
+/// A journal's name in its session's folder.
+pub const JOURNAL: &str = "journal";
+
+fn body<'a>(bytes: &'a [u8], path: &Path) -> Result<&'a [u8], Error> {
+    FORMAT
+        .body(bytes, path)
+        .or_else(|_| FORMAT_1.body(bytes, path))
+}
 
 /// The first frame: all that is needed to finish the session, should its supervisor die.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +86,14 @@ pub enum Record {
     /// Anything may happen at and beneath this path, and what was there is not known.
     Unknown(#[serde(with = "stored::path")] PathBuf),
     Lost(Inode, Loss),
+    /// Another file has the first number now, and the records call it by the second.
+    Reused(Inode, Inode),
+    /// Git ignores this directory, and not the one that holds it.
+    IgnoredDir(#[serde(with = "stored::path")] PathBuf),
+    /// By this time, the session was done with the path.
+    Closed(#[serde(with = "stored::path")] PathBuf, Time),
+    /// The session turns to a closed path again. Somebody else changed it at this time, if any.
+    Reopened(#[serde(with = "stored::path")] PathBuf, Option<Time>),
 }
 
 pub fn push_frame(buffer: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()> {
@@ -103,16 +122,24 @@ pub struct Recorded {
     pub moved: Vec<PathBuf>,
     pub unknown: Vec<PathBuf>,
     pub lost: HashMap<Inode, Loss>,
+    pub reused: HashMap<Inode, Inode>,
+    pub ignored_dirs: Vec<PathBuf>,
+    pub closed: HashMap<PathBuf, Time>,
+    /// Changes that were not the session's, between two that were.
+    pub foreign: Vec<(PathBuf, Time)>,
 }
 
 impl Recorded {
     /// `None` if the journal ends within its header, when no command can have run.
     pub fn read(path: &Path) -> Result<Option<Self>, Error> {
         let bytes = std::fs::read(path).doing("read", path)?;
-        if FORMAT.0.as_bytes().starts_with(&bytes) {
+        if [FORMAT, FORMAT_1]
+            .iter()
+            .any(|format| format.0.as_bytes().starts_with(&bytes))
+        {
             return Ok(None);
         }
-        let mut bytes = FORMAT.body(&bytes, path)?;
+        let mut bytes = body(&bytes, path)?;
         let damaged = |_| Error::Format(path.to_owned());
         let Some(header) = next_frame(&mut bytes) else {
             return Ok(None);
@@ -123,6 +150,10 @@ impl Recorded {
             moved: Vec::new(),
             unknown: Vec::new(),
             lost: HashMap::new(),
+            reused: HashMap::new(),
+            ignored_dirs: Vec::new(),
+            closed: HashMap::new(),
+            foreign: Vec::new(),
         };
         while let Some(frame) = next_frame(&mut bytes) {
             match postcard::from_bytes(frame).map_err(damaged)? {
@@ -131,6 +162,13 @@ impl Recorded {
                 Record::Moved(path) => recorded.moved.push(path),
                 Record::Unknown(path) => recorded.unknown.push(path),
                 Record::Lost(inode, loss) => drop(recorded.lost.insert(inode, loss)),
+                Record::Reused(inode, id) => drop(recorded.reused.insert(inode, id)),
+                Record::IgnoredDir(path) => recorded.ignored_dirs.push(path),
+                Record::Closed(path, time) => drop(recorded.closed.insert(path, time)),
+                Record::Reopened(path, changed) => {
+                    recorded.closed.remove(&path);
+                    recorded.foreign.extend(changed.map(|time| (path, time)));
+                }
             }
         }
         Ok(Some(recorded))
@@ -144,7 +182,7 @@ impl Header {
         let mut file = std::fs::File::open(path).ok()?;
         let mut start = [0; FORMAT.0.len() + 4];
         file.read_exact(&mut start).ok()?;
-        let length = u32::from_le_bytes(*FORMAT.body(&start, path).ok()?.first_chunk()?);
+        let length = u32::from_le_bytes(*body(&start, path).ok()?.first_chunk()?);
         let mut frame = Vec::new();
         file.take(length.into()).read_to_end(&mut frame).ok()?;
         postcard::from_bytes(&frame).ok()

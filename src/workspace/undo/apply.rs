@@ -1,14 +1,18 @@
 //! Carries out a plan.
 //!
-//! 1. Each old file is made ready in a staging folder in the workspace: copied from what was kept,
-//!    or moved from where the command moved it. If one cannot be, nothing else is touched.
-//! 2. What the command made is removed, deepest first.
-//! 3. What it removed or replaced is put in place, shallowest first.
+//! 1. What the command made is removed, deepest first, which frees space for the rest.
+//! 2. What it removed, replaced or moved is put in place, shallowest first. A file that has yet to
+//!    move back and is in the way is set aside next to that place.
+//! 3. Directories that held such files are removed.
 //! 4. Directories get their modes, last, since a mode may forbid the rest.
+//!
+//! Each file arrives whole, by a rename. The journal follows all of it, so after a kill the history
+//! knows what is left to do.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::{FileTimes, Permissions};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs::{File, FileTimes, Permissions};
 use std::io;
+use std::ops::Bound;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -17,13 +21,14 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use super::plan::{Plan, is_dir};
-use crate::history::{Change, Content};
+use super::plan::{Plan, Warning, is_dir};
+use super::space;
+use crate::history::{Change, Content, UNDO_PREFIX};
 use crate::journal::{Intent, Journal};
 use crate::session::{Ending, Session};
 use crate::state::{Inode, Node};
 use crate::tree::{CHANGE, SEARCH, Tree, copy, create_at};
-use crate::{Doing, Error, stored};
+use crate::{Doing, Error, reserve, stored};
 
 pub struct Undone {
     pub failures: Vec<Error>,
@@ -35,31 +40,55 @@ struct Undo<'a> {
     plan: &'a Plan<'a>,
     journal: Journal,
     tree: Tree,
-    stage: PathBuf,
-    /// For each old file, a path that has it now.
+    /// Starts the names of this undo's temporary files.
+    prefix: String,
+    /// For each old file that is in its place, one such path.
     ready: HashMap<Inode, PathBuf>,
-    /// The paths that staging has emptied, and where their files went.
-    vacated: HashMap<&'a Path, PathBuf>,
+    /// The old files that have yet to move back, by where the session left them.
+    holders: BTreeMap<&'a Path, Inode>,
+    /// Where each of those is now.
+    sources: HashMap<Inode, PathBuf>,
+    /// The directories that have to go once those have left.
+    doomed: BTreeSet<&'a Path>,
+}
+
+/// Frees the space that an undo needs even for its log and journal: removes the new files that the
+/// plan gives up, and draws on the reserve.
+pub fn make_room(plan: &Plan<'_>) {
+    let mut tree = plan.past.tree();
+    for change in plan.steps.iter().filter(|change| change.before.is_none()) {
+        if plan.warns(&change.path, &Warning::Discarded)
+            && let Ok((dir, name)) = tree.parent(&change.path, CHANGE)
+        {
+            let _ = fs::unlinkat(dir, name, AtFlags::empty());
+        }
+    }
+    let state_dir = crate::state_dir_of(plan.past.store());
+    let free = File::open(state_dir).ok().and_then(space::measure);
+    if free.is_some_and(|(_, free)| free < 2 * space::overhead(plan.steps.len())) {
+        reserve::release(state_dir, u64::MAX);
+    }
 }
 
 /// `session` has to cover the trees of the session that is undone.
-pub fn apply(plan: &Plan<'_>, session: Session) -> Result<Undone, Error> {
-    let header = &plan.past.outcome.header;
+pub fn apply(plan: &Plan<'_>, mut session: Session) -> Result<Undone, Error> {
     let mut undo = Undo {
         plan,
-        journal: Journal::new(session.header(), session.descriptors()?)
-            .doing("start a journal for", &header.root)?,
+        journal: session.begin_undo(plan.past)?,
         tree: plan.past.tree(),
-        stage: header
-            .root
-            .join(format!(".cordon-undo-{}", stored::random_name())),
+        prefix: format!("{UNDO_PREFIX}{}", stored::random_name()),
         ready: HashMap::new(),
-        vacated: HashMap::new(),
+        holders: BTreeMap::new(),
+        sources: HashMap::new(),
+        doomed: BTreeSet::new(),
     };
     let steps = plan.steps.iter().filter(|change| undo.is_users_own(change));
     let vouched: HashSet<_> = steps.map(|change| change.path.clone()).collect();
     let failures = undo.run();
     drop(undo);
+    if failures.is_empty() {
+        session.complete_undo()?;
+    }
     Ok(Undone {
         ending: session.finish_vouching(vouched)?,
         failures,
@@ -82,7 +111,7 @@ impl<'a> Undo<'a> {
                     .and_then(|holder| holder.after.as_ref());
                 let now = fs::lstat(place).map(|stat| Node::new(&stat));
                 left.zip(now.ok())
-                    .is_some_and(|(left, now)| left.is_untouched(&now))
+                    .is_some_and(|(left, now)| (left.changed, left.size) == (now.changed, now.size))
             }
             _ => true,
         };
@@ -92,55 +121,36 @@ impl<'a> Undo<'a> {
     }
 
     fn run(&mut self) -> Vec<Error> {
-        let steps = &self.plan.steps;
-        let stage = self.stage.clone();
-        let mut failures = Vec::new();
+        let plan = self.plan;
         // Opening a directory up would falsify the mode that the journal records for it.
-        let mut dirs = steps.iter().filter(|change| is_dir(&change.after));
+        let mut dirs = plan.steps.iter().filter(|change| is_dir(&change.after));
         let noted = dirs.try_for_each(|change| self.journal.before(Intent::Metadata(&change.path)));
-        if let Err(error) = noted
-            .and_then(|()| self.make_dir(&stage))
-            .doing("create", &stage)
-        {
+        if let Err(error) = noted.doing("record", &plan.past.outcome.header.root) {
             return vec![error];
         }
-        if let Err(error) = self.stage_all() {
-            failures.push(error);
-            for (place, staged) in std::mem::take(&mut self.vacated) {
-                failures.extend(self.rename(&staged, place).doing("put back", place).err());
-            }
-        } else {
-            for change in steps.iter().rev() {
-                failures.extend(self.clear(change).doing("remove", &change.path).err());
-            }
-            for change in steps {
-                failures.extend(self.restore(change).doing("restore", &change.path).err());
-            }
-            for change in steps.iter().rev() {
-                if let Some(old) = change.before.as_ref().filter(|old| old.is_dir()) {
-                    failures.extend(
-                        self.chmod(&change.path, old)
-                            .doing("restore", &change.path)
-                            .err(),
-                    );
-                }
+        self.find_files();
+        let mut failures = Vec::new();
+        for change in plan.steps.iter().rev() {
+            failures.extend(self.clear(change).doing("remove", &change.path).err());
+        }
+        for change in &plan.steps {
+            failures.extend(self.restore(change).doing("restore", &change.path).err());
+        }
+        while let Some(dir) = self.doomed.pop_last() {
+            failures.extend(self.remove(dir, true).doing("remove", dir).err());
+        }
+        for change in plan.steps.iter().rev() {
+            if let Some(old) = change.before.as_ref().filter(|old| old.is_dir()) {
+                let restored = self.chmod(&change.path, old);
+                failures.extend(restored.doing("restore", &change.path).err());
             }
         }
-        // A moved file that could not be put in place is the only copy, and keeps the folder there.
-        let precious: HashSet<_> = self.vacated.values().cloned().collect();
-        for child in self.tree.list(&stage).unwrap_or_default() {
-            let path = stage.join(child.name);
-            if !precious.contains(&path) {
-                let _ = self.remove(&path, false);
-            }
-        }
-        failures.extend(self.remove(&stage, true).doing("remove", &stage).err());
         failures
     }
 
-    fn stage_all(&mut self) -> Result<(), Error> {
-        let plan = self.plan;
-        let past = plan.past;
+    /// Finds the old files that are in their places, and those that can move back.
+    fn find_files(&mut self) {
+        let (plan, past) = (self.plan, self.plan.past);
         for change in &past.outcome.bystanders {
             if let Some(old) = &change.before
                 && past.is_as_left(&mut self.tree, &change.path)
@@ -148,65 +158,60 @@ impl<'a> Undo<'a> {
                 self.ready.insert(old.inode, change.path.clone());
             }
         }
-        let leaving: HashSet<_> = plan
-            .steps
-            .iter()
-            .map(|change| change.path.as_path())
-            .collect();
-        for &change in &plan.steps {
-            let Some(old) = change
-                .before
-                .as_ref()
-                .filter(|old| old.is_file() && !self.ready.contains_key(&old.inode))
-            else {
+        let leaving: HashSet<_> = plan.steps.iter().map(|it| it.path.as_path()).collect();
+        for change in &plan.steps {
+            let place = plan.places.get(change.path.as_path());
+            let holder = place.and_then(|place| past.outcome.change_at(place));
+            let Some((old, holder)) = change.before.as_ref().zip(holder) else {
                 continue;
             };
-            let staged = self.stage.join(old.inode.backup_name());
-            let ready = match &change.content {
-                // Only its mode has changed.
-                Content::At(place)
-                    if past.outcome.change_at(place).is_some_and(|holder| {
-                        holder
-                            .before
-                            .as_ref()
-                            .is_some_and(|node| node.inode == old.inode)
-                    }) =>
-                {
-                    place.clone()
-                }
-                Content::At(place)
-                    if leaving.contains(place.as_path())
-                        || past
-                            .outcome
-                            .change_at(place)
-                            .is_some_and(|holder| holder.ignored) =>
-                {
-                    match self.rename(place, &staged) {
-                        Ok(()) => drop(self.vacated.insert(place, staged.clone())),
-                        Err(error) if Errno::from_io_error(&error) == Some(Errno::XDEV) => {
-                            self.copy_old(change, old, &staged)
-                                .doing("restore", &change.path)?;
-                        }
-                        result => result.doing("move", place)?,
-                    }
-                    staged
-                }
-                _ => self
-                    .copy_old(change, old, &staged)
-                    .map(|()| staged)
-                    .doing("restore", &change.path)?,
-            };
-            self.ready.insert(old.inode, ready);
+            if holder.stays() {
+                self.ready.insert(old.inode, holder.path.clone());
+            } else if !self.ready.contains_key(&old.inode)
+                && (holder.ignored || leaving.contains(holder.path.as_path()))
+            {
+                self.holders.insert(&holder.path, old.inode);
+                self.sources.insert(old.inode, holder.path.clone());
+            }
+        }
+    }
+
+    fn holder_within(&self, path: &Path) -> Option<(&'a Path, Inode)> {
+        let from = (Bound::Included(path), Bound::Unbounded);
+        let (&holder, &inode) = self.holders.range::<Path, _>(from).next()?;
+        holder.starts_with(path).then_some((holder, inode))
+    }
+
+    /// Moves the files that have yet to go back out of the way of what belongs at `path`.
+    fn make_way(&mut self, path: &Path) -> io::Result<()> {
+        while let Some((holder, inode)) = self.holder_within(path) {
+            let aside = path.with_file_name(format!("{}-{}", self.prefix, inode.backup_name()));
+            self.rename(holder, &aside)?;
+            self.holders.remove(holder);
+            self.sources.insert(inode, aside);
+        }
+        let from = (Bound::Included(path), Bound::Unbounded);
+        let dirs = self.doomed.range::<Path, _>(from).copied();
+        let dirs: Vec<_> = dirs.take_while(|dir| dir.starts_with(path)).collect();
+        for dir in dirs.into_iter().rev() {
+            self.remove(dir, true)?;
+            self.doomed.remove(dir);
         }
         Ok(())
     }
 
-    fn copy_old(&mut self, change: &Change, old: &Node, to: &Path) -> io::Result<()> {
-        let content = self.plan.past.old_content(&mut self.tree, change)?;
-        self.fill(content, old, to)
+    /// Has `make` put a file next to `path`, which then takes its place.
+    fn replace(
+        &mut self,
+        path: &Path,
+        make: impl FnOnce(&mut Self, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let draft = path.with_file_name(&self.prefix);
+        let replaced = make(self, &draft).and_then(|()| self.rename(&draft, path));
+        replaced.inspect_err(|_| drop(self.remove(&draft, false)))
     }
 
-    fn fill(&mut self, mut content: std::fs::File, old: &Node, to: &Path) -> io::Result<()> {
+    fn fill(&mut self, mut content: File, old: &Node, to: &Path) -> io::Result<()> {
         self.journal.before(Intent::Create(to))?;
         let (dir, name) = self.tree.parent(to, CHANGE)?;
         let mut file = create_at(dir.as_fd(), name)?;
@@ -219,38 +224,45 @@ impl<'a> Undo<'a> {
 
     /// Whether the file at the path of `change` is the old one, and stays there.
     fn stays(&self, change: &Change) -> bool {
-        let inodes = change.before.as_ref().zip(change.after.as_ref());
-        matches!(change.content, Content::At(_))
-            && inodes.is_some_and(|(old, new)| old.inode == new.inode)
-            && !self.vacated.contains_key(change.path.as_path())
+        change.stays() && self.plan.places.contains_key(change.path.as_path())
     }
 
-    fn clear(&mut self, change: &Change) -> io::Result<()> {
-        let Some(new) = &change.after else {
+    fn clear(&mut self, change: &'a Change) -> io::Result<()> {
+        let (path, Some(new)) = (change.path.as_path(), &change.after) else {
             return Ok(());
         };
-        let is_file = |state: &Option<Node>| state.as_ref().is_some_and(Node::is_file);
+        if self.plan.warns(path, &Warning::Discarded) {
+            if self.tree.state(path)?.is_none() {
+                return Ok(());
+            }
+            self.journal.give_up(path)?;
+            return self.remove(path, false);
+        }
         // A file is replaced in one step, so that it is never missing.
-        let is_replaced = is_file(&change.before) && !new.is_dir();
-        if is_replaced
-            || new.is_dir() && is_dir(&change.before)
-            || self.vacated.contains_key(change.path.as_path())
-        {
+        let is_replaced = change.before.as_ref().is_some_and(Node::is_file) && !new.is_dir();
+        if is_replaced || new.is_dir() && is_dir(&change.before) {
             return Ok(());
         }
-        self.remove(&change.path, new.is_dir())
+        if self.holder_within(path).is_none() {
+            return self.remove(path, new.is_dir());
+        }
+        self.doomed.extend(new.is_dir().then_some(path));
+        Ok(())
     }
 
     fn restore(&mut self, change: &Change) -> io::Result<()> {
         let (path, Some(old)) = (&change.path, &change.before) else {
             return Ok(());
         };
+        if old.is_dir() && is_dir(&change.after) {
+            return Ok(());
+        }
+        self.make_way(path)?;
         match (old.kind(), &old.target) {
-            (FileType::Directory, _) if is_dir(&change.after) => Ok(()),
             (FileType::Directory, _) => self.make_dir(path),
             (FileType::RegularFile, _) => {
                 if !self.stays(change) {
-                    self.place(old, path)?;
+                    self.place(change, old)?;
                 }
                 self.chmod(path, old)
             }
@@ -268,28 +280,34 @@ impl<'a> Undo<'a> {
         }
     }
 
-    /// Gives the old file the name `path`: its first by a rename, any others by links.
-    fn place(&mut self, old: &Node, path: &Path) -> io::Result<()> {
-        let ready = self.ready.get(&old.inode).ok_or(Errno::NOENT)?.clone();
-        let is_first = ready.starts_with(&self.stage);
-        let spare = self.stage.join(format!("{}.link", old.inode.backup_name()));
-        let placed = if is_first {
-            self.rename(&ready, path)
-        } else {
-            self.link(&ready, &spare)
-                .and_then(|()| self.rename(&spare, path))
-        };
-        match placed {
-            // The path is on another file system than the workspace's root.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::XDEV) => {
-                let draft = path.with_file_name(self.stage.file_name().unwrap_or_default());
-                let content = self.tree.open_file(&ready)?;
-                self.fill(content, old, &draft)?;
-                self.rename(&draft, path)?;
-            }
-            placed => placed?,
+    /// Gives the old file its name: the first by a move or a copy, any others by links.
+    fn place(&mut self, change: &Change, old: &Node) -> io::Result<()> {
+        let path = &change.path;
+        let is_elsewhere = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::XDEV);
+        if let Some(ready) = self.ready.get(&old.inode).cloned() {
+            return self.replace(path, |undo, draft| match undo.link(&ready, draft) {
+                Err(error) if is_elsewhere(&error) => {
+                    let content = undo.tree.open_file(&ready)?;
+                    undo.fill(content, old, draft)
+                }
+                linked => linked,
+            });
         }
-        self.ready.insert(old.inode, path.to_owned());
+        if let Some(source) = self.sources.get(&old.inode).cloned() {
+            match self.rename(&source, path) {
+                Err(error) if is_elsewhere(&error) => {
+                    let content = self.tree.open_file(&source)?;
+                    self.replace(path, |undo, draft| undo.fill(content, old, draft))?;
+                    self.remove(&source, false)?;
+                }
+                moved => moved?,
+            }
+            self.holders.remove(source.as_path());
+        } else {
+            let content = self.plan.past.old_content(&mut self.tree, change)?;
+            self.replace(path, |undo, draft| undo.fill(content, old, draft))?;
+        }
+        self.ready.insert(old.inode, path.clone());
         Ok(())
     }
 

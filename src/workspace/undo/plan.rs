@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
-use crate::history::{Change, Content, Past};
+use crate::history::{Change, Condition, Content, History, Past, whole};
 use crate::journal::{FILE_BUDGET, Loss, SESSION_BUDGET};
-use crate::state::{Node, State, look_alike};
+use crate::running;
+use crate::state::{Node, State};
 use crate::tree::Tree;
+
+use super::space::{self, Need};
 
 /// Why a path is left as it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,7 +48,7 @@ impl fmt::Display for Obstacle {
             ),
             Self::Unsaved(Loss::CopyFailed) => f.write_str("its old content could not be kept"),
             Self::Unsaved(Loss::Ignored) => {
-                f.write_str("its old content was not kept, as ignored output")
+                f.write_str("git ignores it, so its old content was not kept")
             }
             Self::ContentGone => f.write_str("it was moved, and has changed since"),
             Self::OnlyCopy => f.write_str("it cannot go back to where it was moved from"),
@@ -55,12 +58,43 @@ impl fmt::Display for Obstacle {
     }
 }
 
+/// What the user should know before a step is taken.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Warning {
+    /// This session changed the path too.
+    Session(String),
+    /// Somebody else did, while the session ran.
+    Foreign,
+    Touched,
+    /// Somebody else has written the old file.
+    Written,
+    /// There is no room to save what is there now.
+    Discarded,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Session(name) => {
+                return write!(f, "session {name} also changed it, and that change may go too");
+            }
+            Self::Foreign => "you or another program also changed it during the session, and that change does not come back",
+            Self::Touched => "it may have changed since",
+            Self::Written => "another program wrote to the old file, so it does not come back as it was",
+            Self::Discarded => "the disk is full, so what is there now cannot be brought back",
+        })
+    }
+}
+
 pub struct Plan<'a> {
     pub past: &'a Past,
     /// In order of path.
     pub steps: Vec<&'a Change>,
-    /// In order of path. Ignored files are not among them.
+    /// In order of path. Ignored files are among them only if they have left their place.
     pub blocked: Vec<(&'a Change, Obstacle)>,
+    pub warnings: BTreeMap<&'a Path, Vec<Warning>>,
+    /// For each step whose old file is still in the workspace, where it is.
+    pub(super) places: HashMap<&'a Path, &'a Path>,
 }
 
 struct Planner<'a> {
@@ -68,6 +102,8 @@ struct Planner<'a> {
     tree: Tree,
     steps: BTreeMap<&'a Path, &'a Change>,
     blocked: BTreeMap<&'a Path, (&'a Change, Obstacle)>,
+    warnings: BTreeMap<&'a Path, Vec<Warning>>,
+    places: HashMap<&'a Path, &'a Path>,
 }
 
 impl<'a> Plan<'a> {
@@ -77,71 +113,212 @@ impl<'a> Plan<'a> {
             tree: past.tree(),
             steps: BTreeMap::new(),
             blocked: BTreeMap::new(),
+            warnings: BTreeMap::new(),
+            places: HashMap::new(),
         };
-        planner.weigh_each();
+        for change in select(past) {
+            planner.weigh(change);
+        }
         while planner.weigh_together() {}
-        let blocked = planner
-            .blocked
-            .into_values()
-            .filter(|(change, _)| !change.ignored);
+        planner.find_others();
+        planner.find_room();
+        let Planner {
+            steps,
+            blocked,
+            mut warnings,
+            places,
+            ..
+        } = planner;
+        // Somebody else's change that the session carried off is told of at its old path.
+        warnings.retain(|path, all| {
+            steps.contains_key(path)
+                || !blocked.contains_key(path) && all.contains(&Warning::Foreign)
+        });
+        let is_missed = |change: &Change| {
+            change.before.is_some() && change.after.is_none() || change.place().is_some()
+        };
+        let blocked = blocked.into_values();
         Self {
             past,
-            steps: planner.steps.into_values().collect(),
-            blocked: blocked.collect(),
+            steps: steps.into_values().collect(),
+            blocked: blocked
+                .filter(|(change, _)| !change.ignored || is_missed(change))
+                .collect(),
+            warnings,
+            places,
+        }
+    }
+
+    pub(super) fn warns(&self, path: &Path, warning: &Warning) -> bool {
+        self.warnings
+            .get(path)
+            .is_some_and(|all| all.contains(warning))
+    }
+
+    /// Whether carrying it out leaves nothing that the session destroyed missing or spoilt.
+    pub fn is_whole(&self) -> bool {
+        let mut losses = self.past.outcome.ignored_losses();
+        self.blocked.is_empty()
+            && !self
+                .warnings
+                .values()
+                .flatten()
+                .any(|it| *it == Warning::Written)
+            && losses.all(|loss| loss.is_saved || loss.removal.is_none())
+    }
+}
+
+/// The changes that an undo is about, in order of path. An ignored one is among them if it has a
+/// backup, if its directory appears or disappears, or if its file lies where the undo clears up.
+fn select(past: &Past) -> Vec<&Change> {
+    let outcome = &past.outcome;
+    let mut chosen = HashSet::<&Path>::new();
+    loop {
+        let count = chosen.len();
+        for change in &outcome.changes {
+            let path = change.path.as_path();
+            let goes_along = || {
+                let parent = path.parent().filter(|parent| chosen.contains(parent));
+                let parent = parent.and_then(|parent| outcome.change_at(parent));
+                parent.is_some_and(|parent| is_dir(&parent.before) != is_dir(&parent.after))
+            };
+            let is_chosen = match &change.content {
+                _ if !change.ignored => true,
+                Content::Lost(_) => false,
+                Content::At(place) => chosen.contains(place.as_path()) || goes_along(),
+                Content::Saved => outcome.git_dir_of(path).is_none() || goes_along(),
+                Content::Nothing => goes_along(),
+            };
+            if is_chosen && chosen.insert(path) && change.before.is_some() {
+                let dirs = path
+                    .ancestors()
+                    .skip(1)
+                    .map_while(|dir| outcome.change_at(dir));
+                let removed = dirs.take_while(|dir| dir.ignored && !is_dir(&dir.after));
+                chosen.extend(removed.map(|dir| dir.path.as_path()));
+            }
+        }
+        if chosen.len() == count {
+            let changes = outcome.changes.iter();
+            return changes
+                .filter(|change| chosen.contains(change.path.as_path()))
+                .collect();
         }
     }
 }
 
 impl<'a> Planner<'a> {
-    fn weigh_each(&mut self) {
-        let outcome = &self.past.outcome;
-        // Directories that appear or disappear, and so take ignored files along.
-        let mut upheaved = HashSet::new();
-        for change in &outcome.changes {
-            let path = change.path.as_path();
-            let goes_along = path
-                .parent()
-                .is_some_and(|parent| upheaved.contains(parent));
-            let is_moved_back = matches!(change.content, Content::At(_)) || is_dir(&change.before);
-            if change.ignored
-                && !(goes_along
-                    && (change.before.is_none()
-                        || is_moved_back
-                        || change.content == Content::Nothing))
-            {
+    fn weigh(&mut self, change: &'a Change) {
+        let (past, path) = (self.past, change.path.as_path());
+        // Later commits may build on new objects, and unused ones do no harm.
+        if change.before.is_none() && self.is_object(path) && !self.is_in_new_repository(path) {
+            return;
+        }
+        let condition = past.condition(&mut self.tree, path);
+        if condition == Condition::Changed && past.is_back(&mut self.tree, change) {
+            return;
+        }
+        let obstacle = (condition == Condition::Changed).then_some(Obstacle::ChangedSince);
+        match obstacle.or_else(|| self.find_source(change)) {
+            Some(obstacle) => drop(self.blocked.insert(path, (change, obstacle))),
+            None => drop(self.steps.insert(path, change)),
+        }
+        if condition == Condition::Touched {
+            self.warn(path, Warning::Touched);
+        }
+    }
+
+    /// Finds what `change` is to be restored from, or says why there is nothing.
+    fn find_source(&mut self, change: &'a Change) -> Option<Obstacle> {
+        match (&change.content, &change.before) {
+            (Content::Lost(loss), _) => return Some(Obstacle::Unsaved(*loss)),
+            (Content::Nothing, Some(old)) if !can_make(old) => return Some(Obstacle::Special),
+            (Content::Nothing, _) => return None,
+            _ => {}
+        }
+        if let Some(place) = self.past.place(&mut self.tree, change) {
+            self.places.insert(&change.path, place);
+            return None;
+        }
+        match self.past.backup(change) {
+            Ok((_, true)) => self.warn(&change.path, Warning::Written),
+            Ok(_) => {}
+            Err(_) => return Some(Obstacle::ContentGone),
+        }
+        None
+    }
+
+    fn warn(&mut self, path: &'a Path, warning: Warning) {
+        let warnings = self.warnings.entry(path).or_default();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// Warns of each step at a path that somebody else changed while the session ran.
+    fn find_others(&mut self) {
+        let (store, outcome) = (self.past.store(), &self.past.outcome);
+        let header = &outcome.header;
+        let filed = History::new(store)
+            .during(header.started, outcome.ended)
+            .map(|other| {
+                let listed = other.changes.into_iter().filter(|change| !change.ignored);
+                (other.header, listed.map(|change| change.path).collect())
+            });
+        let running = running(crate::state_dir_of(store), &header.root);
+        let running = running.into_iter().map(|other| (other.header, other.paths));
+        let mut shared = HashSet::new();
+        for (other, paths) in filed
+            .collect::<Vec<(_, Vec<_>)>>()
+            .into_iter()
+            .chain(running)
+        {
+            let is_resumed =
+                self.past.interrupted.as_deref().map(whole) == Some(whole(&other.session));
+            if is_resumed || whole(&other.session) == header.session {
                 continue;
             }
-            if is_dir(&change.before) != is_dir(&change.after) {
-                upheaved.insert(path);
+            for path in paths {
+                if let Some(&step) = self
+                    .steps
+                    .get(path.as_path())
+                    .filter(|step| !is_dir(&step.after))
+                {
+                    shared.insert(step.path.as_path());
+                    self.warn(
+                        &step.path,
+                        Warning::Session(whole(&other.session).to_owned()),
+                    );
+                }
             }
-            // Later commits may build on new objects, and unused ones do no harm.
-            if self.is_object(path)
-                && change.after.is_some()
-                && change.before.is_none()
-                && !self.is_in_new_repository(path)
-            {
-                continue;
+        }
+        for (path, _) in &outcome.notes.foreign {
+            if !shared.contains(Path::new(path)) {
+                self.warn(Path::new(path), Warning::Foreign);
             }
-            let now = self.tree.state(path);
-            let is_back = now
-                .as_ref()
-                .is_ok_and(|now| look_alike(now, &change.before));
-            let is_as_left = self.past.is_as_left(&mut self.tree, path);
-            let obstacle = match (&change.content, &change.before) {
-                _ if is_back && !is_as_left => continue,
-                _ if !is_as_left => Some(Obstacle::ChangedSince),
-                (Content::Lost(loss), _) => Some(Obstacle::Unsaved(*loss)),
-                (Content::Nothing, Some(old)) if !can_make(old) => Some(Obstacle::Special),
-                (Content::Nothing, _) => None,
-                _ => self
-                    .past
-                    .old_content(&mut self.tree, change)
-                    .err()
-                    .map(|_| Obstacle::ContentGone),
-            };
-            match obstacle {
-                Some(obstacle) => drop(self.blocked.insert(path, (change, obstacle))),
-                None => drop(self.steps.insert(path, change)),
+        }
+    }
+
+    /// Warns of the files that have to go unsaved for want of space.
+    fn find_room(&mut self) {
+        let moved = self.steps.keys().filter_map(|path| self.places.get(path));
+        let moved: HashSet<_> = moved.copied().collect();
+        let size = |state: &'a State| state.as_ref().filter(|node| node.is_file());
+        let needs = self.steps.iter().map(|(&path, change)| Need {
+            path,
+            restores: size(&change.before)
+                .filter(|_| !self.places.contains_key(path))
+                .map_or(0, |old| old.size),
+            destroys: size(&change.after).filter(|_| !moved.contains(path)),
+        });
+        let needs: Vec<_> = needs.collect();
+        for path in space::to_discard(&self.tree, crate::state_dir_of(self.past.store()), &needs) {
+            self.warn(path, Warning::Discarded);
+        }
+        // What only moves back loses nothing.
+        for path in moved {
+            if let Some(warnings) = self.warnings.get_mut(path) {
+                warnings.retain(|warning| *warning != Warning::Touched);
             }
         }
     }
@@ -179,14 +356,18 @@ impl<'a> Planner<'a> {
                 self.block(change, Obstacle::NoFolder);
             }
         }
-        let blocked: Vec<_> = self.blocked.values().map(|(change, _)| *change).collect();
-        let mut stuck = HashMap::new();
-        for change in blocked {
-            if let Content::At(place) = &change.content
-                && let Some(&holder) = self.steps.get(place.as_path())
+        let taken = self.steps.keys().filter_map(|path| self.places.get(path));
+        let taken: HashSet<_> = taken.copied().collect();
+        for change in &outcome.changes {
+            if let Some(place) = change.place().filter(|place| !taken.contains(place))
+                && let Some(&holder) = self.steps.get(place)
+                && self.past.backup(change).is_err()
             {
                 self.block(holder, Obstacle::OnlyCopy);
             }
+        }
+        let mut stuck = HashMap::new();
+        for &(change, _) in self.blocked.values() {
             if let Some(git_dir) = outcome.git_dir_of(&change.path) {
                 let is_harmless =
                     self.is_object(&change.path) && !self.is_in_new_repository(&change.path);
@@ -214,8 +395,7 @@ impl<'a> Planner<'a> {
     }
 
     fn is_object(&self, path: &Path) -> bool {
-        let git_dir = self.past.outcome.git_dir_of(path);
-        git_dir.is_some_and(|git_dir| path.starts_with(git_dir.join("objects")))
+        self.past.outcome.is_object(path)
     }
 
     fn is_in_new_repository(&self, path: &Path) -> bool {

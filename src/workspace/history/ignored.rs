@@ -1,0 +1,88 @@
+//! What a session did to paths that git ignores, told by the tree and not by the file.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::journal::record::Recorded;
+use crate::tree::{Tree, beneath};
+
+/// Where package managers install what a project then runs.
+const CODE_TREES: [&str; 16] = [
+    ".bundle",
+    ".direnv",
+    ".nox",
+    ".pixi",
+    ".terraform",
+    ".tox",
+    ".venv",
+    ".yarn",
+    "Pods",
+    "__pypackages__",
+    "bower_components",
+    "deps",
+    "node_modules",
+    "site-packages",
+    "vendor",
+    "venv",
+];
+
+/// These mark a Python or conda environment, whatever its name.
+const ENVIRONMENT_MARKS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
+
+/// The ignored trees that hold code, and in which something now differs.
+pub fn code_trees(recorded: &Recorded, tree: &mut Tree) -> Vec<PathBuf> {
+    // An environment may ignore its own contents, and not be ignored itself.
+    let dirs = recorded.ignored_dirs.iter();
+    let dirs: HashSet<_> = dirs.flat_map(|dir| dir.ancestors().take(2)).collect();
+    let root = &recorded.header.root;
+    let mut is_environment = |dir: &&Path| {
+        let is_there = |mark: &&str| matches!(tree.state(&dir.join(mark)), Ok(Some(_)));
+        dir != root && ENVIRONMENT_MARKS.iter().any(is_there)
+    };
+    let environments: Vec<_> = dirs.into_iter().filter(&mut is_environment).collect();
+    let mut changed = BTreeSet::new();
+    for (path, before) in recorded.before.iter().filter(|(_, before)| before.ignored) {
+        let is_code = |name: &OsStr| CODE_TREES.iter().any(|known| name == *known);
+        let by_name = || {
+            let rest = beneath(root, path)?;
+            let depth = rest.iter().position(is_code)?;
+            path.ancestors().nth(rest.iter().count() - depth - 1)
+        };
+        let by_mark = environments.iter().find(|dir| beneath(dir, path).is_some());
+        let Some(top) = by_mark.copied().or_else(by_name) else {
+            continue;
+        };
+        if changed.contains(top) {
+            continue;
+        }
+        let is_same = match (&before.state, tree.state(path)) {
+            (Some(old), Ok(Some(new))) => old.is_untouched(&new),
+            (old, new) => old.is_none() && matches!(new, Ok(None)),
+        };
+        if !is_same {
+            changed.insert(top);
+        }
+    }
+    let is_there = |top: &&Path| matches!(tree.state(top), Ok(Some(_)));
+    changed
+        .into_iter()
+        .filter(is_there)
+        .map(Path::to_owned)
+        .collect()
+}
+
+/// Whether an ignored file or tree as a whole has left its place, as after `git clean` or `mv`. A
+/// build only adds and replaces, and its files then need not be looked at.
+pub fn has_any_left(recorded: &Recorded, tree: &mut Tree) -> bool {
+    let dirs: HashSet<_> = recorded.ignored_dirs.iter().map(PathBuf::as_path).collect();
+    let mut is_inside = HashMap::new();
+    recorded.before.iter().any(|(path, before)| {
+        let parent = path.parent().unwrap_or(path);
+        before.state.is_some()
+            && !*is_inside
+                .entry(parent.as_os_str())
+                .or_insert_with(|| parent.ancestors().any(|dir| dirs.contains(dir)))
+            && matches!(tree.state(path), Ok(None))
+    })
+}
