@@ -9,7 +9,8 @@ use cordon_parser::{Format, Limits, Parser};
 use cordon_policy::Access;
 use cordon_policy::tools::programs;
 use cordon_policy::tools::script::{
-    MAX_COMPOUND_NESTING, MAX_LENGTH, MAX_NESTING, Part, Script, TooDeep, Unparsed, Word,
+    MAX_COMPOUND_NESTING, MAX_INNER_SCRIPTS, MAX_LENGTH, MAX_NESTING, Part, Script, TooComplex,
+    Unparsed, Word,
 };
 
 /// Any command line. `brush_parser` panics on some, and on others backtracks or loops without end.
@@ -23,7 +24,7 @@ impl Format for Shell {
         memory: 256 << 20,
         time: Duration::from_secs(5),
     };
-    type Output = Result<Script, TooDeep>;
+    type Output = Result<Script, TooComplex>;
 
     fn parse(input: &[u8]) -> Self::Output {
         let mut walker = Walker::default();
@@ -34,12 +35,12 @@ impl Format for Shell {
 
 pub fn parse(parser: &Parser, line: &str) -> Result<Script, Unparsed> {
     match parser.parse::<Shell>(line.as_bytes()) {
-        Ok(script) => script.map_err(|TooDeep| Unparsed::TooDeep),
+        Ok(script) => script.map_err(|TooComplex| Unparsed::TooComplex),
         Err(failure) => Err(Unparsed::Failed(failure.to_string())),
     }
 }
 
-type Walked = Result<(), TooDeep>;
+type Walked = Result<(), TooComplex>;
 
 #[derive(Default)]
 struct Walker {
@@ -47,11 +48,16 @@ struct Walker {
     options: ParserOptions,
     depth: usize,
     compound_depth: usize,
+    scripts: usize,
     is_quoted: bool,
 }
 
 impl Walker {
     fn script(&mut self, text: &str) -> Walked {
+        if self.scripts > MAX_INNER_SCRIPTS {
+            return Err(TooComplex);
+        }
+        self.scripts += 1;
         self.nested(|walker| {
             let tokens = brush_parser::tokenize_str(text).ok();
             let parse = |tokens: Vec<_>| brush_parser::parse_tokens(&tokens, &walker.options).ok();
@@ -70,7 +76,7 @@ impl Walker {
 
     fn nested(&mut self, walk: impl FnOnce(&mut Self) -> Walked) -> Walked {
         if self.depth > MAX_NESTING {
-            return Err(TooDeep);
+            return Err(TooComplex);
         }
         self.depth += 1;
         walk(self)?;
@@ -100,7 +106,7 @@ impl Walker {
 
     fn list(&mut self, list: &ast::CompoundList) -> Walked {
         if self.compound_depth > MAX_COMPOUND_NESTING {
-            return Err(TooDeep);
+            return Err(TooComplex);
         }
         self.compound_depth += 1;
         for ast::CompoundListItem(chain, separator) in &list.0 {
@@ -158,6 +164,9 @@ impl Walker {
             Kind::Coprocess(coprocess) => self.command(&coprocess.body),
             Kind::Arithmetic(arithmetic) => {
                 // `( (a) )` is two subshells to bash, and arithmetic to the parser.
+                if parenthesis_depth(&arithmetic.expr.value) > MAX_COMPOUND_NESTING {
+                    return Err(TooComplex);
+                }
                 self.expansions(&arithmetic.expr.value)?;
                 let was_guessed = self.script.is_guessed;
                 self.guess(&arithmetic.expr.value);
@@ -286,7 +295,7 @@ impl Walker {
         self.nested(|walker| walker.read(text, word::parse_heredoc).map(drop))
     }
 
-    fn word(&mut self, word: &ast::Word) -> Result<Word, TooDeep> {
+    fn word(&mut self, word: &ast::Word) -> Result<Word, TooComplex> {
         self.read(&word.value, word::parse)
     }
 
@@ -294,7 +303,7 @@ impl Walker {
         &mut self,
         raw: &str,
         parse: fn(&str, &ParserOptions) -> Result<Vec<WordPieceWithSource>, E>,
-    ) -> Result<Word, TooDeep> {
+    ) -> Result<Word, TooComplex> {
         let mut word = Word {
             raw: raw.to_owned(),
             ..Word::default()
@@ -365,4 +374,12 @@ impl Walker {
         }
         Ok(())
     }
+}
+
+fn parenthesis_depth(text: &str) -> usize {
+    let depths = text.chars().scan(0usize, |depth, c| {
+        *depth = (*depth + usize::from(c == '(')).saturating_sub(usize::from(c == ')'));
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }

@@ -1,6 +1,6 @@
 //! What Cordon knows of common programs: which run others, and which only read or edit files.
 
-use super::script::{MAX_NESTING, TooDeep, Word};
+use super::script::{MAX_NESTING, TooComplex, Word};
 use crate::Access;
 
 /// A program that runs the command that follows its own arguments: its name, its options that take
@@ -87,13 +87,13 @@ fn wrapped(words: &[Word]) -> Option<&[Word]> {
 }
 
 /// The command itself, and every command that it runs by its arguments.
-pub(super) fn commands_in(words: &[Word]) -> Result<Vec<&[Word]>, TooDeep> {
+pub(super) fn commands_in(words: &[Word]) -> Result<Vec<&[Word]>, TooComplex> {
     let mut commands = vec![(words, 0)];
     let mut next = 0;
     while let Some(&(words, depth)) = commands.get(next) {
         next += 1;
         if depth > MAX_NESTING {
-            return Err(TooDeep);
+            return Err(TooComplex);
         }
         commands.extend(wrapped(words).map(|inner| (inner, depth + 1)));
         if name(words) == "find" {
@@ -108,7 +108,7 @@ pub(super) fn commands_in(words: &[Word]) -> Result<Vec<&[Word]>, TooDeep> {
 }
 
 /// The text that the command runs as shell. `input` is its here-documents and here-strings.
-pub fn scripts_in(words: &[Word], input: &[String]) -> Result<Vec<String>, TooDeep> {
+pub fn scripts_in(words: &[Word], input: &[String]) -> Result<Vec<String>, TooComplex> {
     let mut scripts = Vec::new();
     for words in commands_in(words)? {
         let after = |is_option: &dyn Fn(&str) -> bool| {

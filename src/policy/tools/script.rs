@@ -10,6 +10,8 @@ pub const MAX_LENGTH: usize = 128 << 10;
 pub const MAX_NESTING: usize = 12;
 /// The deepest nesting of loops, conditions and groups.
 pub const MAX_COMPOUND_NESTING: usize = 100;
+/// The most command substitutions and scripts in scripts.
+pub const MAX_INNER_SCRIPTS: usize = 4096;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Word {
@@ -46,13 +48,13 @@ pub struct Script {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct TooDeep;
+pub struct TooComplex;
 
 /// Why a command line has no [`Script`].
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Unparsed {
-    #[error("it nests too deeply")]
-    TooDeep,
+    #[error("it nests too deeply, or has too many substitutions")]
+    TooComplex,
     /// With the cause, for people.
     #[error("{0}")]
     Failed(String),
