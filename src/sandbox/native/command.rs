@@ -162,7 +162,7 @@ impl Command {
         let mut is_outlived = false;
         // The broker is in the supervisor's process group. So a signal from outside that reaches
         // it went to that whole group, and the supervisor's copy must not be delivered again.
-        let mut sent_to_group: HashMap<i32, Instant> = HashMap::new();
+        let mut sent_to_group: HashMap<i32, (Instant, bool)> = HashMap::new();
         loop {
             let mut sources = [
                 PollFd::new(signals, PollFlags::IN),
@@ -175,7 +175,7 @@ impl Command {
             while let Some(arrival) = signals.take() {
                 if arrival.signal != libc::SIGCHLD && !process_tree::includes(arrival.sender as i32)
                 {
-                    sent_to_group.insert(arrival.signal, Instant::now());
+                    sent_to_group.insert(arrival.signal, (Instant::now(), arrival.from_kernel));
                 }
             }
             let any_left = self.reap(supervisor)?;
@@ -191,9 +191,10 @@ impl Command {
                 let Some((Order::Signal(signal), _)) = supervisor.receive()? else {
                     return Ok(Exit::Signal(libc::SIGKILL));
                 };
-                let to_group = sent_to_group
-                    .remove(&signal)
-                    .is_some_and(|time| time.elapsed() < SAME_SIGNAL);
+                let seen = sent_to_group.remove(&signal);
+                // Keys typed in quick succession may reach us as one signal, and the supervisor as several.
+                sent_to_group.extend(seen.filter(|&(_, typed)| typed).map(|seen| (signal, seen)));
+                let to_group = seen.is_some_and(|(time, _)| time.elapsed() < SAME_SIGNAL);
                 self.deliver(signal, to_group || self.detached);
             }
         }

@@ -155,10 +155,11 @@ fn is_full(place: &Path) -> bool {
 }
 
 /// The quick sum counts a page once for each process that shares it, so an excess is measured again.
+/// A fork or an exit changes the shares in the middle of a sum, so that has to hold three times.
 fn uses_more_than(bytes: u64) -> bool {
     let kib = bytes / 1024;
     total("status", &["RssAnon", "RssShmem", "VmSwap"]) > kib
-        && processes().map(|process| own_share(&process)).sum::<u64>() > kib
+        && (0..3).all(|_| processes().map(|process| own_share(&process)).sum::<u64>() > kib)
 }
 
 fn own_share(process: &Path) -> u64 {
