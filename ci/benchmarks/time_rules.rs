@@ -20,7 +20,7 @@ fn main() -> anyhow::Result<()> {
         settings: args.next().into_iter().collect(),
         ..Flags::default()
     };
-    let places = context::places()?;
+    let places = context::places(&std::env::current_dir()?, std::env::vars_os().collect())?;
     let paths: Vec<PathBuf> = args.map(|path| places.cwd.join(path)).collect();
 
     let start = Instant::now();

@@ -11,7 +11,6 @@ use cordon_prompt::{Keyboard, READING_TIME, choices, describe, parse};
 use cordon_protocol::approval::{Answer, Call, Question, Receipt, Subject, VERSION};
 use cordon_supervisor::approvals::socket::{self, ApproverSocket, Connection};
 use cordon_supervisor::approvals::{self, Store};
-use cordon_supervisor::state_dir;
 use cordon_text::{json_line, printable};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -32,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let state_dir = state_dir()?;
+    let state_dir = crate::state_dir()?;
     if args.list {
         list(&state_dir, args.json)?;
     } else if !args.revoke.is_empty() {

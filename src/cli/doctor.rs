@@ -87,10 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     sys::signal::restore_default(libc::SIGCHLD);
-    let report = examine(&Context::load(
-        &args.policy.into_flags(),
-        cordon_supervisor::context::places()?,
-    )?);
+    let report = examine(&Context::load(&args.policy.into_flags(), crate::places()?)?);
     match args.json {
         true => print(&json_line(serde_json::to_string(&report)?))?,
         false => print(&in_words(&report)?)?,

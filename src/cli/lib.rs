@@ -141,6 +141,21 @@ impl Command {
     }
 }
 
+/// Nothing below this crate looks at the process's own directory or environment.
+fn places() -> anyhow::Result<cordon_settings::Places> {
+    let cwd =
+        anyhow::Context::context(std::env::current_dir(), "cannot find the current directory");
+    cordon_supervisor::places(&cwd?, environment())
+}
+
+fn state_dir() -> anyhow::Result<std::path::PathBuf> {
+    cordon_supervisor::state_dir(&environment())
+}
+
+fn environment() -> cordon_policy::Environment {
+    std::env::vars_os().collect()
+}
+
 fn status(result: anyhow::Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| {
         say!("{error:#}");

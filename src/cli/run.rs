@@ -70,8 +70,8 @@ pub fn become_supervisor() -> anyhow::Result<()> {
 
 /// Finishes crashed sessions first, since one may have left the repository armed.
 pub fn recovered_places() -> anyhow::Result<Places> {
-    super::workspace::recover(&cordon_supervisor::state_dir()?)?;
-    cordon_supervisor::context::places()
+    super::workspace::recover(&crate::state_dir()?)?;
+    crate::places()
 }
 
 pub fn notices(has_agent: bool) -> Notices {

@@ -8,7 +8,7 @@ use anyhow::bail;
 use cordon_policy::Standing;
 use cordon_settings::trust::Trust;
 use cordon_settings::{self as settings, Flags, Kind, Setting, Source, Status};
-use cordon_supervisor::context::{self, Context};
+use cordon_supervisor::Context;
 use cordon_text::printable;
 
 use super::policy::{paths_by_rule, print};
@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let places = context::places()?;
+    let places = crate::places()?;
     let root = printable(&places.workspace.root);
     if args.revoke {
         match Trust::revoke(&places)? {

@@ -21,7 +21,7 @@ pub struct Here {
 
 impl Here {
     pub fn find() -> anyhow::Result<Self> {
-        let state_dir = supervisor::state_dir()?;
+        let state_dir = crate::state_dir()?;
         if std::env::var_os("CORDON_SESSION").is_some()
             && state_dir.join("running").read_dir().is_err()
         {
@@ -31,7 +31,7 @@ impl Here {
             );
         }
         recover(&state_dir)?;
-        let workspace = supervisor::context::places()?.workspace;
+        let workspace = crate::places()?.workspace;
         Ok(Self {
             store: workspace.store(&state_dir),
             workspace,
@@ -78,7 +78,7 @@ pub fn timestamp((seconds, _): Time) -> String {
 
 /// Finishes the sessions whose supervisors died.
 pub fn recover(state_dir: &Path) -> anyhow::Result<()> {
-    let host = supervisor::context::host_git(&std::env::vars_os().collect())?;
+    let host = supervisor::context::host_git(&crate::environment())?;
     for ending in cordon_workspace::recover(state_dir, &host) {
         match ending {
             Ok(ending) if ending.quarantined.is_empty() && ending.failures.is_empty() => {

@@ -209,11 +209,8 @@ pub fn binaries() -> anyhow::Result<[PathBuf; 2]> {
 }
 
 /// The start directory, its workspace, and the user's directories.
-#[expect(clippy::disallowed_methods, reason = "only the command line calls it")]
-pub fn places() -> anyhow::Result<Places> {
-    let cwd = env::current_dir();
-    let cwd = cwd.context("cannot find the current directory")?;
-    let env = env::vars_os().collect();
+pub fn places(cwd: &Path, env: Environment) -> anyhow::Result<Places> {
+    let cwd = resolve(cwd);
     let host = host_git(&env)?;
     // It starts while the settings are read.
     host.parser.start();
@@ -226,7 +223,6 @@ pub fn host_git(env: &Environment) -> anyhow::Result<HostGit> {
 }
 
 /// `$XDG_STATE_HOME/cordon`, as a real path, for commands that need no policy. It need not exist.
-#[expect(clippy::disallowed_methods, reason = "only the command line calls it")]
-pub fn state_dir() -> anyhow::Result<PathBuf> {
-    settings::state_dir(&env::vars_os().collect()).context(NO_HOME)
+pub fn state_dir(env: &Environment) -> anyhow::Result<PathBuf> {
+    settings::state_dir(env).context(NO_HOME)
 }

@@ -10,7 +10,7 @@ use cordon_audit::export::Machine;
 use cordon_audit::forward::{ATTENDING_FLAG, Courier};
 use cordon_audit::{Account, Store};
 use cordon_policy::audit::Forwarding;
-use cordon_supervisor::{self as supervisor, managed_audit_policy};
+use cordon_supervisor::managed_audit_policy;
 use cordon_text::printable;
 use serde::Serialize;
 
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn store(args: &Args) -> anyhow::Result<Store> {
     match &args.store {
-        None => Ok(Store::new(supervisor::state_dir()?)),
+        None => Ok(Store::new(crate::state_dir()?)),
         Some(dir) => store_at(dir).with_context(|| format!("{} holds no logs", printable(dir))),
     }
 }

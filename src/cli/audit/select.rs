@@ -10,7 +10,6 @@ use cordon_audit::{
 use cordon_files::resolve;
 use cordon_policy::Decision;
 use cordon_policy::network::HostPattern;
-use cordon_supervisor::context;
 use cordon_text::printable;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
@@ -98,7 +97,7 @@ impl Logs {
     /// The stores that are read as a whole.
     pub fn stores(&self) -> anyhow::Result<Vec<Store>> {
         Ok(match &self.paths[..] {
-            [] => vec![Store::new(context::state_dir()?)],
+            [] => vec![Store::new(crate::state_dir()?)],
             paths => paths.iter().filter_map(|path| store_at(path)).collect(),
         })
     }

@@ -10,7 +10,7 @@ use cordon_files::resolve;
 use cordon_policy::Decision;
 use cordon_settings as settings;
 use cordon_settings::learn::{Learner, Seen, Target};
-use cordon_supervisor::context::{self, Context};
+use cordon_supervisor::Context;
 use cordon_supervisor::noise::Noise;
 use cordon_text::{json_line, printable};
 use serde_json::json;
@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
-    let places = context::places()?;
+    let places = crate::places()?;
     let documents = settings::gather(&PolicyFlags::join([outer, args.flags]), &places)?;
     let context = Context::build(documents.clone(), places.clone())?.enforceable()?;
     let sessions = sessions(&args.logs, &context)?;

@@ -21,7 +21,6 @@ pub(super) use show::paths_by_rule;
 use super::flags::PolicyFlags;
 use cordon_policy::{Layer, Standing};
 use cordon_settings::{self as settings, Document, Flags, Places};
-use cordon_supervisor::context;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,7 +78,7 @@ fn under_review(
     files: &[(Layer, PathBuf)],
     trusted: bool,
 ) -> anyhow::Result<(Vec<Document>, Places)> {
-    let places = context::places()?;
+    let places = crate::places()?;
     let mut documents = Vec::new();
     for (layer, path) in files {
         documents.push(Document::named(*layer, path, &places)?);

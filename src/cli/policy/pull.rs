@@ -152,7 +152,7 @@ fn download(url: &str, local: &[Document], scratch: &Path) -> anyhow::Result<Vec
     let request = Request::get(url).body(Bytes::new())?;
     let most = MAX_BUNDLE as usize;
     let response = gateway::fetch(
-        Rules::new(&network, &std::env::vars_os().collect()),
+        Rules::new(&network, &crate::environment()),
         &log,
         request,
         most,

@@ -42,10 +42,7 @@ struct Row {
 }
 
 pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
-    let context = Context::load(
-        &PolicyFlags::join([outer, args.flags]),
-        cordon_supervisor::context::places()?,
-    )?;
+    let context = Context::load(&PolicyFlags::join([outer, args.flags]), crate::places()?)?;
     if let Some((Backend::Seatbelt, _)) = context.policy.platform.backend {
         return show_profile(&context, args.json);
     }

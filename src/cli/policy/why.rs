@@ -103,7 +103,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     };
     let context = Context::load(
         &PolicyFlags::join([outer, args.flags, inner]),
-        cordon_supervisor::context::places()?,
+        crate::places()?,
     )?;
     for notice in &context.notices {
         say!("{notice}");
