@@ -104,7 +104,7 @@ fn without_brackets(text: &str) -> Option<Parsed<'_>> {
     let named = named.and_then(|(name, spec)| Some((known_tool(name)?, spec.trim())));
     let (tool, spec) = match named {
         Some(named) => named,
-        None if text.is_empty() || text.starts_with('(') => return None,
+        None if text.is_empty() || text.starts_with('(') || wraps_a_rule(text) => return None,
         None if text.contains([' ', ':']) => ("Bash", text),
         None => ("Read", text),
     };
@@ -113,6 +113,12 @@ fn without_brackets(text: &str) -> Option<Parsed<'_>> {
         spec: Some(spec).filter(|spec| !spec.is_empty()),
         slip: Some("a rule is written Tool or Tool(…)"),
     })
+}
+
+/// As `"Bash(rm *)"` and `- Read(a)` do, or `Read（a）` with its wide brackets.
+fn wraps_a_rule(text: &str) -> bool {
+    let name = text.split_once(['(', '（']);
+    name.is_some_and(|(name, _)| TOOLS.iter().any(|tool| name.ends_with(tool)))
 }
 
 /// The tool that a deny or ask of `name` was probably meant for.

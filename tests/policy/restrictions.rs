@@ -144,6 +144,8 @@ fn a_deny_with_no_evident_meaning_stops_the_start() {
         ("Read(a), Read(b)", "several rules"),
         ("Bash, Write", "several rules"),
         ("(rm *)", "names no tool"),
+        ("'Bash(rm *)'", "names no tool"),
+        ("Read（a）", "names no tool"),
     ] {
         world.project_settings(json!({"permissions": {"deny": [rule]}}));
         world.confined("true").run().exits(125).stderr_has(cause);

@@ -33,6 +33,12 @@ pub fn read(text: &str, role: impl Fn(&str) -> Role) -> Result<(Vec<Entry>, Stri
         return Err("it must start with a header between two lines of ---".to_owned());
     }
     let header: Vec<_> = lines.by_ref().take_while(|line| !is_fence(line)).collect();
+    if header
+        .iter()
+        .any(|line| line.contains(|c: char| c.is_control() && c != '\t'))
+    {
+        return Err("its header has control characters, such as a terminal's colours".to_owned());
+    }
     let pieces = cut_at_keys(&header, &role);
     let restricts = |key: &str| role(key) == Role::Restricts;
     let written = pieces.iter().filter(|(key, _)| restricts(key)).count();

@@ -259,6 +259,7 @@ mod tests {
             assert!(kind(about, "tools: *").unwrap().1.may_use("Bash"));
             for line in [
                 "permissionMode: read-only",
+                "\u{1b}[32mtools: Read\u{1b}[0m",
                 "tools:\n  bash: false",
                 "permission:\n  bash: deny",
                 "hooks:\n  PreToolUse:\n    - matcher: Bash",
