@@ -61,6 +61,9 @@ ip link set to$$ up
 
 pub(super) struct Namespaces {
     holder: Running,
+    /// For an ordinary user, holds a further user namespace in which they are themselves again.
+    /// Commands share it, as they would share the machine's.
+    users_holder: Option<Running>,
     network: bool,
     etc: OnceLock<PathBuf>,
 }
@@ -159,19 +162,32 @@ impl World {
 
 impl Namespaces {
     fn new(world: &World, network: bool) -> Self {
-        let mut unshare = Cmd::new("unshare", Path::new("/"))
+        let unshare = || Cmd::new("unshare", Path::new("/"));
+        let hold = |unshare: Cmd| {
+            let mut unshare = unshare.args(["sh", "-c", "echo ready; exec cat"]);
+            unshare.env = world.env.clone();
+            let holder = unshare.spawn();
+            holder.wait_for("ready");
+            holder
+        };
+        let outer = unshare()
             .args(["--mount", "--propagation=private"])
             .args(network.then_some("--net"))
-            .args(other_user().is_none().then_some("--map-root-user"))
-            .args(["sh", "-c", "echo ready; exec cat"]);
-        unshare.env = world.env.clone();
-        let holder = unshare.spawn();
-        holder.wait_for("ready");
-        Self {
-            holder,
+            .args(other_user().is_none().then_some("--map-root-user"));
+        let mut namespaces = Self {
+            holder: hold(outer),
+            users_holder: None,
             network,
             etc: OnceLock::new(),
+        };
+        if other_user().is_none() {
+            let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
+            let mut inner =
+                unshare().args([format!("--map-user={uid}"), format!("--map-group={gid}")]);
+            inner.wrapper = namespaces.enter_as_root();
+            namespaces.users_holder = Some(hold(inner));
         }
+        namespaces
     }
 
     fn enter_as_root(&self) -> Vec<OsString> {
@@ -186,12 +202,19 @@ impl Namespaces {
     }
 
     pub(super) fn enter_as_user(&self) -> Vec<OsString> {
-        let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
-        let step_down = match other_user() {
-            Some(id) => format!("setpriv --reuid={id} --regid={id} --clear-groups"),
+        let step_down = match &self.users_holder {
+            None => {
+                let id = other_user().unwrap();
+                format!("setpriv --reuid={id} --regid={id} --clear-groups")
+            }
             // Root needs this one capability to map itself into a further user namespace.
-            None if self.etc.get().is_some() => "setpriv --bounding-set=-all,+setfcap".to_owned(),
-            None => format!("unshare --map-user={uid} --map-group={gid}"),
+            Some(_) if self.etc.get().is_some() => {
+                "setpriv --bounding-set=-all,+setfcap".to_owned()
+            }
+            Some(holder) => format!(
+                "nsenter --target {} --user --preserve-credentials",
+                holder.pid()
+            ),
         };
         [self.enter_as_root(), words(&step_down)].concat()
     }
