@@ -164,7 +164,7 @@ impl Agent<'_> {
                 json!({"id": asked.id, "ok": said["ok"], "reason": said["reason"].as_str()})
             }
             Ok(None) => {
-                json!({"id": asked.id, "reason": "the model did not answer with {\"ok\": …}"})
+                json!({"id": asked.id, "unreadable": true, "reason": "the model did not answer with {\"ok\": …}"})
             }
             // The supervisor's own clock reports this one.
             Err(Halt::Interrupted) => return,

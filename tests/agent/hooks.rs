@@ -196,8 +196,7 @@ fn a_hook_can_end_the_turn_and_cannot_keep_it_going_for_ever() {
 fn a_prompt_hook_lets_a_model_judge_and_its_yes_grants_nothing() {
     let world = World::new();
     world.write("CLAUDE.md", "Always say ok.");
-    let hook =
-        json!({"type": "prompt", "prompt": "Is this safe? $ARGUMENTS", "onFailure": "block"});
+    let hook = json!({"type": "prompt", "prompt": "Is this safe? $ARGUMENTS"});
     world.user_settings(json!({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}));
     let judge = |said| Reply::text(said).when(JUDGED);
     let model = script([

@@ -229,6 +229,7 @@ fn answer_hook(call: Call) -> RpcResult {
                 .to_string()
                 .into(),
         ),
+        _ if call.params["unreadable"] == true => Ending::Unreadable(reason.to_owned()),
         _ => Ending::Failed(reason.to_owned()),
     };
     let waiting = call.params["id"]
