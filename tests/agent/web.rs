@@ -1,8 +1,10 @@
-//! WebFetch and WebSearch.
+//! WebFetch, WebSearch, and the connection to the model.
 
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Barrier};
 
-use super::support::web::{Server, respond};
+use super::support::web::{Request, Server, respond};
 use super::*;
 
 fn site() -> Server {
@@ -129,4 +131,40 @@ fn a_search_needs_leave_and_shows_nothing_of_a_denied_site() {
         text.contains("On a") && !text.contains("On b") && !text.contains("agree"),
         "{text}"
     );
+}
+
+#[test]
+fn the_requests_of_a_conversation_share_one_connection() {
+    let model = script([read("missing"), read("absent")]);
+    let (port, listener) = (model.port(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let front = format!("http://{}", listener.local_addr().unwrap());
+    // The model closes each connection. This front keeps one open, and refuses a second.
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        drop(listener);
+        while let Some(mut request) = Request::read(&stream) {
+            let body = request.body.to_string();
+            request
+                .headers
+                .insert("content-length".into(), body.len().to_string());
+            let head: String = request
+                .headers
+                .iter()
+                .map(|(name, value)| format!("{name}: {value}\r\n"))
+                .collect();
+            let mut behind = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            write!(behind, "POST {} HTTP/1.1\r\n{head}\r\n{body}", request.path).unwrap();
+            let response = std::io::read_to_string(behind).unwrap();
+            let (head, events) = response.split_once("connection: close\r\n\r\n").unwrap();
+            let chunks = format!("{:x}\r\n{events}\r\n0\r\n\r\n", events.len());
+            let response = format!("{head}transfer-encoding: chunked\r\n\r\n{chunks}");
+            stream.write_all(response.as_bytes()).unwrap();
+        }
+    });
+    let world = World::new();
+    let run = agent(&world, &model, &[])
+        .env("ANTHROPIC_BASE_URL", front)
+        .run();
+    run.ok().prints("Done.\n");
+    model.finished();
 }
