@@ -29,7 +29,11 @@ pub fn read(stream: &mut impl BufRead, on_text: &dyn Fn(&str)) -> Result<Reply, 
         .and_then(|message| message.get("usage"));
     let usage = usage.map(Usage::read).unwrap_or_default();
     match read {
-        Ok(()) => Ok(partial.finish(usage)),
+        Ok(()) => {
+            // Only a response that is read to its end leaves its connection for the next request.
+            let _ = std::io::copy(stream, &mut std::io::sink());
+            Ok(partial.finish(usage))
+        }
         Err(failure) => Err(Failure {
             usage: Some(Box::new(usage)),
             ..failure
