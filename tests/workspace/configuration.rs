@@ -9,7 +9,7 @@ use cordon_workspace::git::paths::{Bounds, Route, Site};
 use proptest::prelude::*;
 
 use crate::support::World;
-use crate::{random, runs_marker, script};
+use crate::{round_trips, runs_marker, script};
 
 #[test]
 fn a_key_that_runs_or_redirects_is_refused_by_name() {
@@ -210,7 +210,7 @@ fn random_configuration_has_the_entries_that_git_finds() {
     let compared = std::cell::Cell::new(0);
     let texts = prop::collection::vec(prop::sample::select(PIECES), 0..9)
         .prop_map(|pieces| format!("[s]\nk={}", pieces.concat()));
-    random::check(600, texts, |text| {
+    round_trips::check(600, texts, |text| {
         world.write("sample", &text);
         let listed = world
             .command("git")

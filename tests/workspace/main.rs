@@ -19,7 +19,7 @@ mod model;
 mod ordinary;
 mod planting;
 mod quarantine;
-mod random;
+mod round_trips;
 mod undo;
 
 use serde_json::Value;

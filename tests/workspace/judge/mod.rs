@@ -63,7 +63,10 @@ fn after_any_confined_changes_git_executes_and_writes_nothing_new() {
         let verdict = judge.trial(&case);
         cases += 1;
         failed += u32::from(!verdict.findings.is_empty());
-        unfinished += u32::from(!verdict.is_complete);
+        if !verdict.is_complete {
+            unfinished += 1;
+            eprintln!("seed {seed}, case {number}: cut short");
+        }
         // The gravest stands for the case, since the others often follow from it.
         let Some(finding) = verdict.findings.first().cloned() else {
             continue;
