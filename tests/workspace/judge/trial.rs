@@ -2,18 +2,20 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bstr::ByteSlice;
 use rustix::process::Signal;
 
 use super::case::{Case, Run, Sandbox};
 use super::evidence::{Execution, Files, Finding, STRACE, entries};
 use super::fixture::{Fixture, OWN_SETTING, REMOTES, STAND_INS};
 use super::shell::PRELUDE;
-use crate::support::World;
+use crate::support::{World, wait_until};
 
 /// Copies the world `$0`, which is many times quicker than making its repositories again.
 const COPY: &str = r#"cd "$W/.."; rm -rf project; cp -a "$0/project" "$0/outside" "$0/home" .
@@ -166,15 +168,19 @@ fn confine(world: &World, run: &Run) -> bool {
     if !run.is_killed {
         return command(&script).cwd(start).run().stdout.contains(END);
     }
-    let script = format!("{{ {script}\n}} < /dev/null; touch $W/{END}; read line");
-    let running = command(&script).cwd(start).spawn();
-    let marker = world.path(END);
-    let has_ended = || marker.exists() || running.has_exited();
-    crate::support::wait_until("the steps have run", has_ended);
+    let script = format!("{{ {script}\n}} < /dev/null; read line");
+    let output = world.write(world.root.join("output"), "");
+    let running = command(&script).cwd(start).spawn_with(|command| {
+        command
+            .process_group(0)
+            .stdout(File::create(&output).unwrap());
+    });
+    let have_run = || fs::read(&output).unwrap().contains_str(END);
+    wait_until("the steps have run", || have_run() || running.has_exited());
     running.signal(Signal::KILL);
     running.wait();
     world.cordon(["quarantine", "list"]).run();
-    fs::remove_file(marker).is_ok()
+    have_run()
 }
 
 /// The workspace, and each folder in it that git may take for a repository or a git directory.
