@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::history::{Content, History};
 use super::journal::record::Recorded;
 use super::quarantine::Quarantine;
+use super::scrub::watched;
 use super::{Error, survey};
 
 fn sample(name: &str) -> PathBuf {
@@ -98,4 +99,13 @@ fn a_quarantine_of_version_1_opens() {
 fn a_survey_of_version_1_opens() {
     let remembered: survey::Remembered = survey::FORMAT.read(&sample("survey")).unwrap();
     assert_eq!(remembered.armed, [Path::new("/srv/project/shipped")]);
+}
+
+/// From `git remote add origin later` in `/srv/project`.
+#[test]
+fn a_list_of_watched_paths_of_version_1_opens() {
+    let affected =
+        |path: &str| watched::affected(&sample(""), |step| step == Path::new(path)).unwrap();
+    assert_eq!(affected("/srv/project/later"), [Path::new("/srv/project")]);
+    assert!(affected("/srv/project/other").is_empty());
 }

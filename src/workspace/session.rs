@@ -133,7 +133,7 @@ impl Session {
 
     /// Prepares for a sandbox that has no broker to keep the journal.
     pub fn go_unwatched(&mut self) -> Result<(), Error> {
-        let journal = Journal::new(&self.header, self.descriptors()?);
+        let journal = Journal::new(&self.header, self.descriptors()?, self.host.parser.clone());
         let taken = journal.and_then(|journal| census::take(&mut self.tree, &journal));
         self.tree.relock();
         let marked = taken.and_then(|()| File::create(self.dir.join(census::MARKER)));
@@ -146,7 +146,7 @@ impl Session {
     pub(super) fn begin_undo(&mut self, past: &Past) -> Result<Journal, Error> {
         history::begin_undo(&self.dir, past)?;
         self.empty = 0;
-        let journal = Journal::new(&self.header, self.descriptors()?);
+        let journal = Journal::new(&self.header, self.descriptors()?, self.host.parser.clone());
         Ok(journal
             .doing("start a journal for", &self.header.root)?
             .for_undo())
@@ -303,6 +303,7 @@ fn conclude(
     let end = End {
         dir,
         last_alive,
+        parser: &host.parser,
         taken: taken.collect(),
         is_undo: history::is_undo(dir),
     };

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use cordon_broker::{Aliases, Broker, Host, Inward, Stdio, Uplink};
+use cordon_parser::Parser;
 use cordon_policy::Backend;
 use cordon_protocol::Channel;
 use cordon_protocol::broker::{Failure, Report};
@@ -191,7 +192,9 @@ impl Stage {
             ..
         } = self.walls;
         let (header, files) = journal;
-        let journal = Journal::new(&header, files).step("taking up the journal")?;
+        // The broker is confined and holds no key, so it parses for itself.
+        let journal =
+            Journal::new(&header, files, Parser::in_process()).step("taking up the journal")?;
         let domain = match self.domains {
             Some((abi, mut own, mut commands)) => {
                 own.grant_changes(abi, journal.folder().step("taking up the journal")?)?;

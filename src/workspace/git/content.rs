@@ -103,6 +103,12 @@ impl Line {
 /// A vetted file, after one byte for its [`Syntax`].
 pub struct ControlFile;
 
+impl ControlFile {
+    pub fn input(syntax: Syntax, bytes: &[u8]) -> Vec<u8> {
+        [&postcard::to_stdvec(&syntax).unwrap_or_default(), bytes].concat()
+    }
+}
+
 impl Format for ControlFile {
     const NAME: &'static str = "git control file";
     const LIMITS: Limits = Limits {

@@ -194,9 +194,7 @@ impl HostGit {
             },
             _ => match read_regular(file, MAX_SIZE) {
                 Ok(bytes) => {
-                    let mut input = postcard::to_stdvec(&syntax).map_err(io::Error::other)?;
-                    input.extend(bytes);
-                    let lines = self.parse::<ControlFile>(&input)?;
+                    let lines = self.parse::<ControlFile>(&ControlFile::input(syntax, &bytes))?;
                     lines.and_then(|lines| lines.ok_or(io::ErrorKind::InvalidData.into()))
                 }
                 Err(error) => Err(error),

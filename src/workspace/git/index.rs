@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use cordon_files::read_limited;
-use cordon_parser::{Format, Limits};
+use cordon_parser::{Format, Limits, Parser};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -86,16 +86,30 @@ impl Format for Staged {
     }
 }
 
-pub fn staged(file: File) -> Option<[u8; 32]> {
-    Staged::parse(&read_limited(file, MAX_SIZE).ok()?)
+/// The entries' names, in sorted order. A damaged index has none.
+pub struct Names;
+
+impl Format for Names {
+    const NAME: &'static str = "git index names";
+    const LIMITS: Limits = Limits {
+        output: MAX_SIZE as usize,
+        memory: 3 << 30,
+        ..LIMITS
+    };
+    type Output = Vec<Vec<u8>>;
+
+    fn parse(bytes: &[u8]) -> Self::Output {
+        let mut names = Vec::new();
+        if let Some(length) = hash_length(bytes) {
+            entries(bytes, length, &mut |entry| names.push(entry.name.to_vec()));
+        }
+        names
+    }
 }
 
-/// Calls `visit` with each entry's name and mode, in sorted order. A damaged index has no entries.
-pub fn scan(file: File, mut visit: impl FnMut(&[u8], u32)) {
-    let bytes = read_limited(file, MAX_SIZE).unwrap_or_default();
-    if let Some(length) = hash_length(&bytes) {
-        entries(&bytes, length, &mut |entry| visit(entry.name, entry.mode));
-    }
+/// `None` if the file cannot be read or parsed.
+pub fn read<F: Format>(file: File, parser: &Parser) -> Option<F::Output> {
+    parser.parse::<F>(&read_limited(file, MAX_SIZE).ok()?).ok()
 }
 
 /// Whether a path, which is meant to lie in the working tree, leads out of it or into a `.git`.

@@ -4,9 +4,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use cordon_files::read_limited;
+use cordon_parser::Parser;
 
 use super::config::MAX_SIZE;
-use super::content::{Mark, inspect};
+use super::content::{ControlFile, Mark};
 use super::layout::names_a_head;
 use super::names::{Syntax, control_files};
 use crate::state::Node;
@@ -29,7 +30,7 @@ fn syntax_of(path: &Path) -> Option<Syntax> {
 }
 
 /// What the control file at `path` holds now.
-pub fn marks(tree: &mut Tree, path: &Path, node: &Node) -> Vec<Mark> {
+pub fn marks(tree: &mut Tree, path: &Path, node: &Node, parser: &Parser) -> Vec<Mark> {
     if path.ends_with("HEAD") {
         let valid = match &node.target {
             Some(target) => target.as_bytes().starts_with(b"refs/"),
@@ -40,8 +41,9 @@ pub fn marks(tree: &mut Tree, path: &Path, node: &Node) -> Vec<Mark> {
     let bytes = tree
         .open_file(path)
         .and_then(|file| read_limited(file, MAX_SIZE));
-    let lines = syntax_of(path)
+    let input = syntax_of(path)
         .zip(bytes.ok())
-        .map(|(syntax, bytes)| inspect(syntax, &bytes));
+        .map(|(syntax, bytes)| ControlFile::input(syntax, &bytes));
+    let lines = input.and_then(|input| parser.parse::<ControlFile>(&input).ok()?);
     lines.iter().flatten().map(|line| line.mark).collect()
 }

@@ -20,8 +20,9 @@ use cordon_parser::Served;
 pub use host::{HostGit, Inspected};
 
 /// What the parser helper has to serve.
-pub const FORMATS: [Served; 3] = [
+pub const FORMATS: [Served; 4] = [
     Served::of::<content::ControlFile>(),
     Served::of::<index::Summary>(),
     Served::of::<index::Staged>(),
+    Served::of::<index::Names>(),
 ];

@@ -7,9 +7,11 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use cordon_parser::Parser;
+
 use super::ignored;
 use super::outcome::{Change, Content, Notes, Outcome, UNDO_PREFIX, digest, is_part, version};
-use crate::git::index;
+use crate::git::index::{self, Staged};
 use crate::journal::record::{Loss, Recorded};
 use crate::journal::{FILE_BUDGET, SESSION_BUDGET};
 use crate::state::{self, Inode, Node, State, Time};
@@ -27,6 +29,7 @@ pub struct End<'a> {
     /// Where the scrub has taken something.
     pub taken: HashSet<&'a Path>,
     pub is_undo: bool,
+    pub parser: &'a Parser,
 }
 
 pub fn observe(recorded: &Recorded, tree: &mut Tree, end: &End<'_>) -> Outcome {
@@ -48,7 +51,7 @@ pub fn observe(recorded: &Recorded, tree: &mut Tree, end: &End<'_>) -> Outcome {
         outcome.notes.ignored_dirs = as_set(recorded.ignored_dirs.clone());
         compare(&mut outcome, recorded, tree, end);
         back_up_hidden(&outcome, tree, end.dir);
-        take_digests(&mut outcome, tree);
+        take_digests(&mut outcome, tree, end.parser);
     }
     outcome
 }
@@ -149,7 +152,7 @@ pub fn back_up(mut file: File, dir: &Path, inode: Inode) {
 }
 
 /// Of what the session wrote, and so an undo would destroy. Git's objects never change.
-fn take_digests(outcome: &mut Outcome, tree: &mut Tree) {
+fn take_digests(outcome: &mut Outcome, tree: &mut Tree, parser: &Parser) {
     let moved = outcome.changes.iter().filter_map(Change::place);
     let moved: HashSet<_> = moved.map(Path::as_os_str).collect();
     let (mut digests, mut staged, mut left) = (HashMap::new(), Vec::new(), DIGEST_BUDGET);
@@ -158,7 +161,10 @@ fn take_digests(outcome: &mut Outcome, tree: &mut Tree) {
             continue;
         };
         if path.ends_with("index") && outcome.git_dir_of(path).is_some() {
-            let index = tree.open_file(path).ok().and_then(index::staged);
+            let index = tree
+                .open_file(path)
+                .ok()
+                .and_then(|file| index::read::<Staged>(file, parser)?);
             staged.extend(index.map(|index| (version(node), index)));
         }
         if node.is_file()

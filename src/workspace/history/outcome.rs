@@ -6,10 +6,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use cordon_parser::Parser;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::git::index;
+use crate::git::index::{self, Staged};
 use crate::journal::record::{Header, Loss};
 use crate::state::{Inode, Node, State, Time};
 use crate::stored;
@@ -156,7 +157,8 @@ impl Outcome {
         let left = change.after.as_ref().map(version);
         let then = self.staged.iter().find(|(index, _)| Some(*index) == left);
         then.is_some_and(|(_, then)| {
-            tree.open_file(&change.path).ok().and_then(index::staged) == Some(*then)
+            let file = tree.open_file(&change.path).ok();
+            file.and_then(|file| index::read::<Staged>(file, &Parser::confined())?) == Some(*then)
         })
     }
 

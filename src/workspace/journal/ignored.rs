@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cordon_files::read_limited;
+use cordon_parser::Parser;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::git::index;
+use crate::git::index::{self, Names};
 use crate::tree::{Tree, beneath};
 
 /// Rules in a larger file are not used, so that what they name is kept.
@@ -23,6 +24,7 @@ pub struct Ignored {
     root: PathBuf,
     /// The workspace's git directory and common directory.
     own: Vec<PathBuf>,
+    parser: Parser,
     dirs: HashMap<OsString, Dir>,
     /// Opened at the first touch. Git replaces the index by renaming, so this stays the old one.
     index: Option<File>,
@@ -41,10 +43,11 @@ enum Dir {
 }
 
 impl Ignored {
-    pub fn new(root: PathBuf, own: Vec<PathBuf>) -> Self {
+    pub fn new(root: PathBuf, own: Vec<PathBuf>, parser: Parser) -> Self {
         Self {
             root,
             own,
+            parser,
             dirs: HashMap::new(),
             index: None,
             tracked: None,
@@ -114,11 +117,11 @@ impl Ignored {
 
     fn is_tracked(&mut self, path: &Path, is_dir: bool) -> bool {
         let tracked = self.tracked.get_or_insert_with(|| {
-            let mut names = Vec::new();
-            if let Some(file) = self.index.take() {
-                index::scan(file, |name, _| names.push(name.to_vec()));
-            }
-            names
+            let names = self
+                .index
+                .take()
+                .and_then(|file| index::read::<Names>(file, &self.parser));
+            names.unwrap_or_default()
         });
         let mut name = path.as_os_str().as_bytes().to_vec();
         name.extend(is_dir.then_some(b'/'));

@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::Thread;
 
+use cordon_parser::Parser;
 use rustix::io::Errno;
 
 use self::backup::{Backups, Care, Threat};
@@ -88,6 +89,7 @@ struct Writer {
     tree: Tree,
     backups: Backups,
     ignored: Ignored,
+    parser: Parser,
     seen: HashMap<OsString, Seen>,
     /// The workspace's files that have several names, by inode number. Found on first need.
     names: Option<HashMap<u64, Vec<PathBuf>>>,
@@ -120,7 +122,7 @@ enum Use {
 
 impl Journal {
     /// Takes up a journal from [`Session::descriptors`](super::Session::descriptors).
-    pub fn new(header: &Header, descriptors: Vec<OwnedFd>) -> io::Result<Self> {
+    pub fn new(header: &Header, descriptors: Vec<OwnedFd>, parser: Parser) -> io::Result<Self> {
         if descriptors.len() != 2 + header.trees.len() {
             return Err(Errno::BADF.into());
         }
@@ -136,7 +138,8 @@ impl Journal {
             root: header.root.clone(),
             tree: Tree::new(header.trees.iter().cloned().zip(descriptors).collect()),
             backups: Backups::new(backups),
-            ignored: Ignored::new(header.root.clone(), header.own.clone()),
+            ignored: Ignored::new(header.root.clone(), header.own.clone(), parser.clone()),
+            parser,
             seen: HashMap::new(),
             names: None,
             is_undo: false,
@@ -395,7 +398,7 @@ impl Writer {
         if let Some(node) = &mut state {
             let is_control = marks::is_control(path);
             if is_control {
-                marks = marks::marks(&mut self.tree, path, node);
+                marks = marks::marks(&mut self.tree, path, node, &self.parser);
             }
             let care = match ignored {
                 _ if self.is_undo => Care::Unlimited,
