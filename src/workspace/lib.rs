@@ -1,9 +1,9 @@
 //! The repository that a command works in, and what the command did to it.
 
-mod census;
 mod discover;
 pub mod git;
 pub mod history;
+mod inventory;
 mod journal;
 mod notable;
 mod protect;

@@ -22,7 +22,7 @@ use super::scrub::scrub;
 use super::state::{self, Time};
 use super::tree::Tree;
 use super::undo::Obstacle;
-use super::{Doing, Error, HostGit, Journal, Workspace, census, reserve, stored};
+use super::{Doing, Error, HostGit, Journal, Workspace, inventory, reserve, stored};
 
 /// Paths that end in NUL, from the sessions that ended during this one. See `scrub::Scrubbed`.
 const SUSPECTS: &str = "suspects";
@@ -134,9 +134,9 @@ impl Session {
     /// Prepares for a sandbox that has no broker to keep the journal.
     pub fn go_unwatched(&mut self) -> Result<(), Error> {
         let journal = Journal::new(&self.header, self.descriptors()?, self.host.parser.clone());
-        let taken = journal.and_then(|journal| census::take(&mut self.tree, &journal));
+        let taken = journal.and_then(|journal| inventory::take(&mut self.tree, &journal));
         self.tree.relock();
-        let marked = taken.and_then(|()| File::create(self.dir.join(census::MARKER)));
+        let marked = taken.and_then(|()| File::create(self.dir.join(inventory::MARKER)));
         marked.doing("take stock of", &self.header.root)?;
         self.empty = 0;
         Ok(())
@@ -293,7 +293,7 @@ fn conclude(
     last_alive: Option<Time>,
 ) -> Result<Ending, Error> {
     let ending = disarm((state_dir, host), dir, recorded, tree, vouched);
-    if dir.join(census::MARKER).exists() {
+    if dir.join(inventory::MARKER).exists() {
         tree.relock();
         return discard(dir).map(|()| ending);
     }
@@ -353,8 +353,8 @@ fn disarm(
         .map(|path| PathBuf::from(OsStr::from_bytes(path)));
     let mut suspects: Vec<_> = suspects.filter(|path| tree.covers(path)).collect();
     let mut recorded = Cow::Borrowed(recorded);
-    if dir.join(census::MARKER).exists() {
-        census::complete(recorded.to_mut(), tree);
+    if dir.join(inventory::MARKER).exists() {
+        inventory::complete(recorded.to_mut(), tree);
         suspects.extend(header.trees.iter().cloned());
     }
     let scrubbed = scrub(&recorded, dir, tree, (state_dir, host), &suspects, vouched);
