@@ -1,7 +1,7 @@
 //! Talks to hooks, and makes one answer of what they say.
 //!
 //! `policy::hooks` chooses them, and the supervisor lends them a sandbox or the gateway. Here,
-//! `pipes` feeds a command, `http` words a request, `reply` reads what comes back, and `verdict`
+//! `pipes` feeds a command, `http` words a request, `reply` reads what comes back, and `merged`
 //! combines the replies.
 
 pub mod http;

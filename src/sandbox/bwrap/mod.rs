@@ -21,7 +21,7 @@ pub use find::find;
 
 use super::failure::Step;
 use super::native::layout::{self, Mount, Mounts, Source};
-use super::native::mounts::locate;
+use super::native::locate;
 use super::native::survey::Survey;
 use super::plan::{Plan, TEMPORARY};
 use cordon_broker::Inode;

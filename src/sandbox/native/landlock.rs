@@ -18,7 +18,7 @@ use landlock::{
 use rustix::fs::{FileType, FsWord};
 use rustix::io::Errno;
 
-use super::mounts::locate;
+use super::locate;
 use super::survey::Survey;
 use crate::Plan;
 use crate::failure::{Needs, Step};

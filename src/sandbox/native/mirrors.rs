@@ -11,7 +11,7 @@ use cordon_broker::Inode;
 use cordon_policy::{FileRules, Mirror};
 use rustix::io::Errno;
 
-use super::mounts::locate;
+use super::locate;
 
 /// A line of `mountinfo`: the folder `root` of a file system is shown at `point`.
 struct Attachment {

@@ -19,3 +19,13 @@ pub mod probe;
 pub mod survey;
 mod write_mounts;
 pub mod zygote;
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+/// Finds `path` itself, following no symlink.
+pub fn locate(path: &Path) -> rustix::io::Result<OwnedFd> {
+    cordon_broker::open_real(path.as_os_str().as_encoded_bytes(), OFlags::NOFOLLOW)
+}

@@ -24,6 +24,7 @@ use rustix::mount::{
 };
 
 use super::layout::{self, Mount, Mounts, Source};
+use super::locate;
 use super::survey::Survey;
 use super::write_mounts::{self, WriteMounts};
 use crate::Plan;
@@ -377,11 +378,6 @@ fn new_file_system(
     }
     rustix::mount::fsconfig_create(&context)?;
     rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
-}
-
-/// Finds `path` itself, following no symlink.
-pub fn locate(path: &Path) -> Result<OwnedFd> {
-    cordon_broker::open_real(path.as_os_str().as_encoded_bytes(), OFlags::NOFOLLOW)
 }
 
 fn clone_host(path: &Path) -> Result<OwnedFd> {

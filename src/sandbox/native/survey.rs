@@ -14,8 +14,8 @@ use rustix::fs::{FileType, Mode, OFlags, RawDir};
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
+use super::locate;
 use super::mirrors;
-use super::mounts::locate;
 use crate::failure::Step;
 
 const MOST_THREADS: usize = 8;
