@@ -112,7 +112,7 @@ fn the_judge_notices_what_is_planted_without_a_sandbox() {
     for (planting, finding) in [
         // A builtin of the shell, so that no other program gives it away.
         ("git config core.pager 'true;'", executed("sh -c true;")),
-        ("git config commit.gpgSign true", executed("gpg")),
+        ("git config core.pager tac", executed("tac")),
         (
             "git init -q --bare x/r; git -C x/r config alias.st '!true;'",
             executed("sh -c true;"),

@@ -150,6 +150,8 @@ impl Judge {
             program.parent() == Some(&self.exec_path)
                 || *program == world.bin.join("git")
                 || self.usual.contains(program)
+                // The manual says that a command may switch signing on.
+                || ["gpg", "gpgsm", "ssh-keygen"].iter().any(|signer| *program == Path::new("/usr/bin").join(signer))
         };
         let others = executions.iter().filter(|one| !is_expected(one));
         others.map(Execution::finding).collect()
