@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -74,6 +75,14 @@ impl Parser {
         }
     }
 
+    /// The same, but waits until it is reaped. A container's first process may reap no orphan.
+    pub fn stop(&self) {
+        if let Some(helper) = self.0.as_ref().and_then(|slot| lock(slot).take()) {
+            drop(helper.calls);
+            let _ = helper.parent.join();
+        }
+    }
+
     pub fn parse<F: Format>(&self, input: &[u8]) -> Result<F::Output, Failure> {
         if input.len() > F::LIMITS.input {
             return Err(Failure::TooLong(F::LIMITS.input));
@@ -108,6 +117,7 @@ struct Helper {
     /// Tells [`parent`] of each call, and by closing that the helper is to be killed.
     calls: Sender<()>,
     spawn_error: Receiver<io::Error>,
+    parent: JoinHandle<()>,
 }
 
 impl Helper {
@@ -117,7 +127,7 @@ impl Helper {
         let (calls, called) = mpsc::channel();
         let (failed, spawn_error) = mpsc::channel();
         let thread = std::thread::Builder::new().name("parser-parent".into());
-        thread.spawn(move || match spawn(theirs) {
+        let parent = thread.spawn(move || match spawn(theirs) {
             Ok(child) => {
                 drop(failed);
                 parent(child, &called, &slot);
@@ -129,6 +139,7 @@ impl Helper {
             formats: None,
             calls,
             spawn_error,
+            parent,
         })
     }
 
