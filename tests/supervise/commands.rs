@@ -256,6 +256,8 @@ def once():
         "kib": sum(int(s["RssAnon"].split()[0]) for s in status),
     }
 def measure():
+    # The parser helper leaves when it is idle, so each measure brings it back.
+    cordon.call("command.run", {"command": "echo a; echo b"})
     seen = []
     while len(seen) < 4 or any(other != seen[-1] for other in seen[-4:]):
         time.sleep(0.1)
