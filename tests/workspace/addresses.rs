@@ -121,11 +121,11 @@ fn a_push_is_not_sent_to_a_repository_that_came_with_hooks() {
 #[test]
 fn the_users_own_address_and_a_clones_stay() {
     let world = World::new();
-    world.sh(script("git clone -q --bare . ../outside/r; hook ../outside/r/hooks/update; git remote add origin ../outside/r"));
-    let work = "git config user.name Me && git clone -q ../outside/r c && git clone -q . d && git remote add d d";
+    world.sh(script("git clone -q --bare . ../outside/r; hook ../outside/r/hooks/update; git remote add origin ../outside/r; git config remote.origin.pushurl ../outside/r; git clone -q . mine; hook mine/.git/hooks/update"));
+    let work = "git config user.name Me && git clone -q ../outside/r c && git clone -q mine e && git clone -q . d && git remote add d d && git remote rename origin other && git remote rename other origin && git remote rename origin last";
     world.confined(work).run().ok().stderr_lacks("cordon:");
     assert_eq!(quarantined(&world), [""; 0]);
-    assert!(runs_marker(&world, PUSH));
+    assert!(runs_marker(&world, &PUSH.replace("origin", "last")));
 }
 
 #[test]
@@ -136,4 +136,21 @@ fn a_submodules_tree_cannot_be_moved_out_by_a_link() {
     ];
     let trigger = "git -C lib checkout -f; test -e ~/README.md && touch ~/ran";
     assert_eq!(runs(SUBMODULE, &plants, trigger), ["later"]);
+}
+
+#[test]
+fn the_users_own_git_cannot_complete_a_repository_among_its_logs() {
+    let plant = "d=.git/logs/refs/remotes/o; mkdir -p $d/objects $d/refs; hook $d/hooks/pre-receive
+        git config remote.origin.url .; git config remote.origin.fetch +HEAD:refs/remotes/o/HEAD; git config remote.origin.pushurl $d";
+    route("", plant, &format!("git fetch; {PUSH}"), &[]);
+}
+
+#[test]
+fn the_workspace_cannot_be_made_bare_so_that_an_address_starts_from_a_subfolder() {
+    let plant =
+        format!("{PLANT}; ln -s $e src/r; git remote add origin r; git config core.bare true");
+    assert_eq!(
+        runs("mkdir src", &[&plant], &format!("cd src && {PUSH}")),
+        [""; 0]
+    );
 }

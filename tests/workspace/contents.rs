@@ -233,3 +233,27 @@ fn a_name_that_the_table_lacks_lasts_for_the_run_unless_a_rule_names_it() {
         "a\nnew\n"
     );
 }
+
+#[test]
+fn a_rebase_cannot_have_git_write_its_own_control_files() {
+    let plant = format!(
+        r#"{STOPPED}; printf 'commondir\n%040d\n%s\n' 0 $(git rev-parse HEAD) > .git/rebase-merge/update-refs"#
+    );
+    let trigger = "git rebase --continue; test -e .git/commondir && touch ~/ran";
+    route("", &plant, trigger, &[".git/rebase-merge/update-refs"]);
+}
+
+#[test]
+fn a_submodules_directory_is_vetted_before_it_has_a_head() {
+    let plant = "d=.git/modules/m; mkdir -p $d/objects $d/refs; hook $d/hooks/update";
+    let trigger = "echo 'ref: refs/heads/x' > .git/modules/m/HEAD; git push .git/modules/m main";
+    route("", plant, trigger, &[".git/modules/m/hooks/update"]);
+}
+
+#[test]
+fn a_file_called_dot_git_makes_no_worktree_of_an_unknown_folder() {
+    let world = World::new();
+    world.sh("mkdir d; echo x > d/.git; sleep 0.02");
+    world.confined("mv d .git/d").run().ok();
+    assert_eq!(quarantined(&world), [".git/d"]);
+}

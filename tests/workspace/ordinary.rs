@@ -244,3 +244,16 @@ fn a_worktree_that_is_kept_inside_its_repository_is_an_ordinary_tree() {
         world.sh(format!("test -L {tree}/link -a -f {tree}/new"));
     }
 }
+
+#[test]
+fn the_users_worktree_and_repository_can_be_moved_into_the_git_directory() {
+    let setup = "git worktree add -q w; echo mine > w/notes; git clone -q . lib; echo mine > lib/.git/notes; git submodule -q add ./lib lib; sleep 0.02";
+    let world = works(
+        setup,
+        "mkdir .git/trees; git worktree move w .git/trees/w; git worktree add -q .git/more/x; git submodule -q absorbgitdirs",
+    );
+    assert_eq!(
+        world.read(".git/trees/w/notes") + &world.read(".git/modules/lib/notes"),
+        "mine\nmine\n"
+    );
+}

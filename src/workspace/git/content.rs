@@ -40,6 +40,8 @@ pub enum Meaning {
     Path(Role, OsString),
     /// A path in a line that is a danger already.
     Source(Source, OsString),
+    /// Git then follows relative paths, that of the hooks too, from whichever folder the user is in.
+    Bare,
     /// Harmless, but it decides how git reads the index.
     ObjectFormat {
         is_sha256: bool,
@@ -197,13 +199,17 @@ pub fn inspect(syntax: Syntax, bytes: &[u8]) -> Vec<Line> {
             let stray = target.filter(|target| !is_ref_name(target));
             Box::new(
                 stray
-                    .map(|target| {
-                        elsewhere(
-                            target,
-                            "git would write to the file that it names, which is no reference",
-                        )
-                    })
+                    .map(|target| elsewhere(target, NO_REFERENCE))
                     .into_iter(),
+            )
+        }
+        Syntax::RefNames => {
+            let is_plain =
+                |line: &&[u8]| is_ref_name(line) || line.iter().all(u8::is_ascii_hexdigit);
+            Box::new(
+                split(b'\n')
+                    .filter(move |line| !is_plain(line))
+                    .map(|line| elsewhere(line, NO_REFERENCE)),
             )
         }
         Syntax::Index => Box::new(std::iter::empty()),
@@ -216,6 +222,7 @@ pub fn inspect(syntax: Syntax, bytes: &[u8]) -> Vec<Line> {
     lines
 }
 
+const NO_REFERENCE: &str = "git would write to the file that it names, which is no reference";
 pub const STRAY_COMMON_DIR: &str = "it sends git to another directory's configuration and hooks";
 
 fn is_ref_name(name: &[u8]) -> bool {
@@ -259,13 +266,20 @@ pub fn in_entries(entries: &[Entry]) -> Vec<Line> {
     for entry in entries {
         let subsection = entry.subsection.as_deref().unwrap_or_default();
         let mut push = |meaning, text: &dyn Fn() -> String| {
-            let parts = [
+            let key = [
                 entry.section.as_bytes(),
                 subsection,
                 entry.name.as_bytes(),
                 &entry.value,
             ];
-            lines.push(Line::new(&parts.join(&0), meaning, text()));
+            // An address is the same one when its remote has been renamed.
+            let marked = match &meaning {
+                Meaning::Path(role @ (Role::Remote | Role::PushOnly), path) => {
+                    [format!("{role:?} ").as_bytes(), path.as_bytes()].concat()
+                }
+                _ => key.join(&0),
+            };
+            lines.push(Line::new(&marked, meaning, text()));
         };
         let key = || entry.to_string();
         let path = || OsStr::from_bytes(&entry.value).to_owned();
@@ -288,6 +302,12 @@ pub fn in_entries(entries: &[Entry]) -> Vec<Line> {
             Ok(_) if entry.is("extensions", "objectformat") => {
                 let is_sha256 = entry.value == b"sha256";
                 Some(Meaning::ObjectFormat { is_sha256 })
+            }
+            Ok(_) if entry.is("core", "bare") => {
+                let is_false = ["false", "no", "off", "0"]
+                    .iter()
+                    .any(|word| word.as_bytes() == entry.value);
+                (!is_false).then_some(Meaning::Bare)
             }
             Ok(Value::Word | Value::Text | Value::OneOf(_)) => None,
             Err(danger) => {
@@ -358,8 +378,14 @@ fn strategy_option(word: &[u8]) -> Option<Line> {
 /// Whether a line of a todo list is a comment, or a command that runs nothing.
 fn is_plain_step(line: &[u8]) -> bool {
     const KNOWN: &str = "pick p revert edit e reword r fixup f squash s break b label l reset t \
-        merge m update-ref u noop drop d";
+        merge m noop drop d";
     let line = line.trim_ascii_start();
+    if let Some(name) = line
+        .strip_prefix(b"update-ref ")
+        .or(line.strip_prefix(b"u "))
+    {
+        return is_ref_name(name.trim_ascii());
+    }
     let length = line
         .iter()
         .take_while(|byte| !byte.is_ascii_whitespace())

@@ -19,7 +19,8 @@ use rustix::fs::{AtFlags, FileType};
 
 use super::config::MAX_SIZE;
 use super::content::{self, Line, Meaning};
-use super::names::{Class, Syntax, classify, is_dot_git};
+use super::keys::Danger;
+use super::names::{Class, Syntax, classify, in_dot_git, is_dot_git};
 use super::paths::{Bounds, Route, Site};
 use crate::journal::{Header, Journal};
 use crate::tree::{open_file_at, state_at};
@@ -285,19 +286,22 @@ impl Guard {
                     .err()?;
                 Some((line.mark, format!("{} {fault}", line.text)))
             }
-            Meaning::Source(..) | Meaning::ObjectFormat { .. } => None,
+            Meaning::Bare if in_dot_git(git_dir) && self.own.iter().any(|own| own == git_dir) => {
+                Some((line.mark, format!("{} {}", line.text, Danger::Redirects)))
+            }
+            Meaning::Source(..) | Meaning::Bare | Meaning::ObjectFormat { .. } => None,
         };
         let faults = |bytes| -> Vec<_> {
             let lines = content::inspect(Syntax::Config, bytes).into_iter();
             lines.filter_map(fault).collect()
         };
         let (old, new) = (faults(old), faults(new));
-        let known: std::collections::HashSet<_> = old.iter().collect();
-        let added = new.iter().find(|fault| !known.contains(fault));
+        let known: std::collections::HashSet<_> = old.iter().map(|(mark, _)| mark).collect();
+        let added = new.iter().find(|(mark, _)| !known.contains(mark));
         let at = old
             .iter()
             .zip(&new)
-            .take_while(|(old, new)| old == new)
+            .take_while(|(old, new)| old.0 == new.0)
             .count();
         let changed = added.or(old.get(at)).or(new.get(at));
         changed.map_or(Ok(()), |(_, why)| Err(why.clone()))

@@ -39,6 +39,7 @@ pub enum Syntax {
     Config,
     Index,
     Ref,
+    RefNames,
     Rerere,
     SequencerOptions,
     Strategy,
@@ -90,6 +91,7 @@ const TABLE: &[(Class, &str)] = &[
 
     // A stopped rebase, cherry-pick, revert or `am`, from which `--continue` takes its orders.
     (Vetted(Syntax::Todo), "rebase-merge/git-rebase-todo sequencer/todo"),
+    (Vetted(Syntax::RefNames), "rebase-merge/update-refs rebase-merge/refs-to-delete"),
     (Vetted(Syntax::Strategy), "rebase-merge/strategy"),
     (Vetted(Syntax::StrategyOptions), "rebase-merge/strategy_opts"),
     (Vetted(Syntax::SequencerOptions), "sequencer/opts"),
@@ -99,9 +101,9 @@ const TABLE: &[(Class, &str)] = &[
         cdate_is_adate,cmt.*,current,current-fixups,done,drop_redundant_commits,dropped,end,\
         git-rebase-todo.backup,gpg_sign_opt,head,head-name,ignore_date,interactive,\
         keep_redundant_commits,message,message-fixup,message-squash,msgnum,\
-        no-reschedule-failed-exec,onto,onto_name,orig-head,patch,quiet,refs-to-delete,\
+        no-reschedule-failed-exec,onto,onto_name,orig-head,patch,quiet,\
         reschedule-failed-exec,rewritten,rewritten-list,rewritten-pending,signoff,squash-onto,\
-        stopped-sha,trailer,update-refs,verbose}"),
+        stopped-sha,trailer,verbose}"),
     (Data, "rebase-apply rebase-apply/{0*,1*,2*,3*,4*,5*,6*,7*,8*,9*,abort-safety,\
         allow_rerere_autoupdate,applying,author-script,autostash,dirtyindex,final-commit,\
         gpg_sign_opt,head-name,info,keep,last,messageid,msg,next,onto,orig-head,original-commit,\
@@ -110,8 +112,9 @@ const TABLE: &[(Class, &str)] = &[
 
     // Merges. Rerere reads and rewrites the files that its list names.
     (Vetted(Syntax::Rerere), "MERGE_RR"),
-    (Data, "rr-cache rr-cache/** MERGE_MODE MERGE_AUTOSTASH AUTO_MERGE BISECT_*"),
-    (Data, "NOTES_MERGE_* NOTES_MERGE_WORKTREE/*"),
+    (Data, "rr-cache rr-cache/** MERGE_MODE NOTES_MERGE_WORKTREE NOTES_MERGE_WORKTREE/*"),
+    (Data, "BISECT_*.lock NOTES_MERGE_*.lock"),
+    (Vetted(Syntax::Ref), "AUTO_MERGE MERGE_AUTOSTASH BISECT_* NOTES_MERGE_*"),
 
     // Text on its way to and from an editor, and what editors leave beside it.
     (Data, "*_EDITMSG *_MSG EDIT_DESCRIPTION REPLACE_EDITOBJ ADD_EDIT.patch addp-hunk-edit.diff"),
@@ -121,6 +124,10 @@ const TABLE: &[(Class, &str)] = &[
     (Data, "info info/{attributes,exclude,grafts,refs,refs_*,rev-cache,sparse-checkout}"),
     (Data, "info/fast-import info/fast-import/* fast_import_crash_* lost-found lost-found/**"),
     (Data, "description common common/** gc.log gc.pid fsmonitor--daemon* fsmonitor--daemon/**"),
+
+    // `git svn` loads its caches as Perl objects.
+    (Class::Unknown, "svn/.caches svn/.caches/**"),
+    (Data, "svn svn/**"),
 
     // Git's own, libgit2's and JGit's.
     (Probe, "t?????? _git2_* tmplink"),

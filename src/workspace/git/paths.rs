@@ -81,6 +81,7 @@ impl Bounds<'_> {
             Role::Alternate => {
                 let objects = self.walk(&site.holder.join("objects").join(path), route)?;
                 let repository = objects.parent().filter(|_| objects.ends_with("objects"));
+                repository.map_or(Ok(()), |dir| self.check_git_dir(dir))?;
                 let repository = repository.filter(|dir| GitDir::open(dir).is_some());
                 route.repositories.extend(repository.map(Path::to_owned));
                 // Only in a repository are the alternates that it has in its turn vetted.
@@ -145,11 +146,34 @@ impl Bounds<'_> {
                     _ => continue,
                 }
             }
+            self.check_git_dir(&end)?;
             if is_head(&end.join("HEAD")) && !route.repositories.contains(&end) {
                 route.repositories.push(end);
             }
         }
         Ok(())
+    }
+
+    /// Git writes files called `HEAD` among references and their logs, and folders of any name. So
+    /// there the user's own git could complete a repository that the scrub had taken for none.
+    pub fn check_git_dir(&self, dir: &Path) -> Result<(), Fault> {
+        let is = |dir: &Path, name: &str| {
+            dir.file_name()
+                .is_some_and(|own| own.eq_ignore_ascii_case(name))
+        };
+        let is_module = |dir: &Path| {
+            dir.parent()
+                .is_some_and(|dir| is(dir, "modules") || is(dir, "worktrees"))
+        };
+        let mut dirs = dir
+            .ancestors()
+            .take_while(|dir| dir.parent().is_some_and(|dir| self.holds(dir)));
+        match dirs.any(|above| {
+            (is(above, "refs") || above == dir && is(dir, "logs")) && !is_module(above)
+        }) {
+            true => Err("leads among git's references or their logs"),
+            false => Ok(()),
+        }
     }
 
     /// The real path that the absolute `path` has, or will have once its missing parts are made.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::git::content::Mark;
 use crate::git::marks::VALID_HEAD;
+use crate::git::names::in_dot_git;
 use crate::journal::record::Recorded;
 use crate::state::{Inode, Node};
 use crate::tree::Tree;
@@ -165,10 +166,30 @@ impl<'a> Blame<'a> {
                 .collect()
         });
         in_git.get(&now.inode).is_some_and(|(origin, old)| {
-            from_dot_git(origin) == from_dot_git(path)
+            self.is_same_git_dir(origin, path)
                 && old.is_untouched(now)
                 && (old.is_dir() || old.changed < self.recorded.header.settled)
         })
+    }
+
+    /// Whether `path` has the place that `origin` had in its `.git`, and that very directory around it.
+    /// `git submodule absorbgitdirs` gives it another name.
+    fn is_same_git_dir(&self, origin: &Path, path: &Path) -> bool {
+        let depth = from_dot_git(origin).map_or(0, |end| end.iter().count() - 1);
+        let Some((from, to)) = origin
+            .ancestors()
+            .nth(depth)
+            .zip(path.ancestors().nth(depth))
+        else {
+            return false;
+        };
+        let (old, now) = (self.recorded.before.get(from), rustix::fs::lstat(to).ok());
+        let old = old.and_then(|before| before.state.as_ref());
+        origin.strip_prefix(from) == path.strip_prefix(to)
+            && in_dot_git(to)
+            && old
+                .zip(now)
+                .is_some_and(|(old, now)| old.inode == Node::new(&now).inode)
     }
 
     fn altered(&mut self, tree: &mut Tree) -> &HashSet<Inode> {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use super::blame::Blame;
 use crate::git::layout::is_head;
 use crate::git::marks::VALID_HEAD;
-use crate::git::names::is_dot_git;
+use crate::git::names::{in_dot_git, is_dot_git};
 use crate::journal::record::Recorded;
 use crate::state::Node;
 use crate::tree::{LIST, MAX_PATH, Tree, is_absent, state_at};
@@ -131,7 +131,16 @@ impl Found {
                 .map(|child| folder.join(&child.name));
             dirs.any(|dir| !matches!(tree.state(&dir.join("commondir")), Ok(None)))
         };
+        // A submodule's directory is one by its place, as a `.git` is by its name.
+        let is_module = || {
+            let mut above = dir
+                .ancestors()
+                .take_while(|dir| !dir.ends_with("refs") && !dir.ends_with("logs"));
+            above.any(|above| above != dir && above.ends_with("modules") && in_dot_git(above))
+                && (state("config").is_some_and(|config| !config.is_dir()) || has("hooks"))
+        };
         if head.is_some_and(may_be_valid)
+            || is_module()
             || is_dot_git(dir)
             || had_head() && has_body()
             || has_worktrees()

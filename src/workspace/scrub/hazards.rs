@@ -192,7 +192,7 @@ impl Search<'_> {
                     Some((kind, fault, turns)) => (kind, format!("{} {fault}", line.text), turns),
                     None => continue,
                 },
-                Meaning::Source(..) | Meaning::ObjectFormat { .. } => continue,
+                Meaning::Source(..) | Meaning::Bare | Meaning::ObjectFormat { .. } => continue,
             };
             let way = way
                 .get_or_insert_with(|| Hazard::new(file, kind, "").way)
@@ -233,9 +233,9 @@ impl Search<'_> {
         }
         for dir in route.repositories.iter().filter(|_| role != Role::Origin) {
             let server = GitDir::assume(dir).unwrap_or_else(|_| GitDir::alone(dir));
-            // A clone of one of the user's repositories elsewhere is meant to push there.
-            let matters =
-                bounds.holds(dir) || own.contains(&self.git.common) && role != Role::Alternate;
+            // A clone of one of the user's repositories is meant to push there.
+            let matters = bounds.holds(dir) && !in_dot_git(dir)
+                || own.contains(&self.git.common) && role != Role::Alternate;
             if matters
                 && server.common != self.git.common
                 && !own.contains(&server.common)

@@ -15,7 +15,7 @@ mod find;
 mod hazards;
 pub(crate) mod watched;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -32,7 +32,7 @@ use self::watched::Watched;
 use super::discover::{is_submodule_of, is_worktree_of};
 use super::git::config::MAX_SIZE;
 use super::git::content::without_exec;
-use super::git::layout::{GitDir, MAX_POINTER, pointer_target};
+use super::git::layout::{GitDir, MAX_POINTER, dot_git_target, pointer_target};
 use super::git::names::{in_dot_git, is_dot_git};
 use super::git::paths::{Bounds, Route};
 use super::git::{HostGit, index};
@@ -61,6 +61,8 @@ struct Scrub<'a> {
     /// The git directories and bases that are left for the last step. `None` in that step.
     clients: Option<BTreeSet<(PathBuf, PathBuf)>>,
     watched: Watched,
+    /// The linked worktrees of each git directory, as far as they were asked for.
+    linked: HashMap<PathBuf, Vec<PathBuf>>,
     done: Scrubbed,
 }
 
@@ -94,6 +96,7 @@ pub fn scrub(
         work_trees: BTreeSet::new(),
         clients: Some(BTreeSet::new()),
         watched: Watched::new(),
+        linked: HashMap::new(),
         done: Scrubbed::default(),
     };
     let user_config = scrub.or_fail(host.user_config().doing("inspect", &host.home));
@@ -180,12 +183,8 @@ impl Scrub<'_> {
             self.undo_completion(&piece, git_dir, &standing);
         }
         // Each of its worktrees follows a relative path from a place of its own.
-        let linked = has_new_config.then(|| fs::read_dir(git_dir.join("worktrees")));
-        for entry in linked.into_iter().flatten().flatten().flatten() {
-            let tree = GitDir::assume(&entry.path())
-                .ok()
-                .and_then(|git| git.linked_tree());
-            self.work_trees.extend(tree);
+        if has_new_config {
+            self.work_trees.extend(linked_trees(git_dir));
         }
         is_new
     }
@@ -242,13 +241,18 @@ impl Scrub<'_> {
         let is_empty = !own.iter().any(|own| own == git_dir)
             && fs::symlink_metadata(git_dir.join("HEAD")).is_err();
         let mut dirs = path.ancestors().take_while(|dir| *dir != git_dir);
-        grants.iter().any(is_named)
-            || is_empty
-            || dirs.any(|dir| {
-                let pointer = dir.join(".git");
-                pointer.is_file()
-                    && !(entries::is_gits_alone(git_dir) && self.blame.changed(self.tree, &pointer))
+        let is_in_work_tree = if entries::is_gits_alone(git_dir) {
+            let trees = self
+                .linked
+                .entry(git_dir.to_owned())
+                .or_insert_with(|| linked_trees(git_dir));
+            trees.iter().any(|tree| {
+                tree.starts_with(git_dir) && (path.starts_with(tree) || tree.starts_with(path))
             })
+        } else {
+            dirs.any(|dir| dir.join(".git").is_file())
+        };
+        grants.iter().any(is_named) || is_empty || is_in_work_tree
     }
 
     /// Disarms one repository as far as the session armed it. Returns the hazards that are left.
@@ -391,6 +395,8 @@ impl Scrub<'_> {
                 let (standing, is_armed) = self.standing_in_tree(&target, dir);
                 if !self.around.bounds.holds(&target) {
                     why = Some("it points git to a directory outside the workspace");
+                } else if self.around.bounds.check_git_dir(&target).is_err() {
+                    why = Some("it points git among references or their logs");
                 } else if is_armed && !self.is_at_home(dir, &target) {
                     why = Some("it points git to a repository that runs programs");
                     // The repository may have been moved to where the pointer was waiting.
@@ -504,6 +510,20 @@ impl Scrub<'_> {
         self.blame.vouch_for(path);
         Ok(())
     }
+}
+
+/// The worktrees that `git_dir` names, and that name it in return.
+fn linked_trees(git_dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(git_dir.join("worktrees"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let tree = |entry: fs::DirEntry| {
+        let git = GitDir::assume(&entry.path()).ok()?;
+        git.linked_tree()
+            .filter(|tree| dot_git_target(tree).is_some_and(|dir| dir == git.path))
+    };
+    entries.filter_map(tree).collect()
 }
 
 /// Completes "quarantined FILE, since …".
