@@ -308,3 +308,20 @@ fn fifty_commands_at_once_and_five_thousand_in_a_row_leave_no_growth() {
         "{before} {after}"
     );
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn harmless_old_system_calls_answer_as_they_do_outside() {
+    let world = World::new();
+    let script = |calls: &str| {
+        let call = "c.set_errno(0); libc.syscall(n, 3, 0, 0, 0, 0); print(c.get_errno())";
+        let start = "import ctypes as c; libc = c.CDLL(None, use_errno=True)";
+        format!("/usr/bin/python3 -c '{start}\nfor n in [{calls}]: {call}'")
+    };
+    let (sysfs_and_remap_file_pages, modify_ldt) = (script("139, 216"), script("154"));
+    let outside = world.sh(&sysfs_and_remap_file_pages).stdout;
+    let session = Session::start(&world, &[]);
+    let mut client = session.client();
+    assert_eq!(client.output(&sysfs_and_remap_file_pages), outside);
+    assert_eq!(client.output(&modify_ldt), "38\n");
+}
