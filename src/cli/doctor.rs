@@ -308,6 +308,15 @@ fn in_words(report: &Report) -> Result<String, std::fmt::Error> {
         };
         writeln!(text, "  {:<30} {outcome}", tried.what)?;
     }
+    if let Ok([_, agent]) = cordon_supervisor::binaries()
+        && !agent.exists()
+    {
+        writeln!(
+            text,
+            "\n{} is missing: only `cordon agent` needs it.",
+            printable(&agent)
+        )?;
+    }
     match (&report.refusal, report.chosen.filter(|_| report.ok)) {
         (Some(refusal), _) => writeln!(text, "\n{refusal}"),
         (None, Some(backend)) => writeln!(text, "\nCommands run confined: {}.", backend.describe()),

@@ -114,3 +114,14 @@ fn no_other_process_of_the_users_can_read_a_supervisors_keys() {
     ]);
     assert!(!can_look(model.point(agent), &|_| exists("begun")));
 }
+
+#[test]
+fn the_doctor_says_that_the_agent_binary_is_missing_and_still_succeeds() {
+    let world = World::new();
+    let alone = world.mkdir(world.root.join("alone")).join("cordon");
+    std::fs::copy(world.binary(), &alone).unwrap();
+    let doctor = || world.command(&alone).arg("doctor").run().ok();
+    doctor().stdout_has("cordon-agent is missing");
+    world.write_executable(alone.with_file_name("cordon-agent"), "");
+    assert!(!doctor().stdout.contains("is missing"));
+}
