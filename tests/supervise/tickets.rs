@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::approvals::{answer, person};
-use crate::session::{Client, Session, assert_has};
+use crate::session::{Client, EXAMPLE, Session, assert_has};
 use crate::support::World;
 
 const ASKED: &str = "echo asked";
@@ -50,21 +50,64 @@ fn a_ticket_runs_the_command_that_was_judged_once() {
 }
 
 #[test]
-fn authorized_without_a_ticket_holds_only_as_often_as_it_is_true() {
-    let world = asking();
+fn an_operators_authorized_lifts_an_ask_and_no_deny() {
+    let world = World::new();
+    world.write("sub/file", "");
+    world.user_settings(json!({
+        "permissions": {"deny": ["Bash(mkdir denied)"]},
+        "sandbox": {"autoAllowBashIfSandboxed": false},
+    }));
     let session = Session::start(&world, &[]);
     let mut client = session.client();
-    let run = json!({"command": ASKED, "authorized": true});
-    assert_has(
-        &client.fail("command.run", run.clone())["message"],
-        "nobody is there",
-    );
-    approved(&session, &mut client);
-    assert_eq!(client.call("command.run", run.clone())["stdout"], "asked\n");
+    for (mut run, made) in [
+        (json!({"command": "mkdir a", "cwd": "sub"}), "sub/a"),
+        (json!({"command": "cd . && mkdir b"}), "b"),
+        (
+            json!({"command": "mkdir c", "argv": ["env", "mkdir", "c"]}),
+            "c",
+        ),
+    ] {
+        assert_has(
+            &client.fail("command.run", run.clone())["message"],
+            "nobody is there",
+        );
+        run["authorized"] = true.into();
+        assert_eq!(client.call("command.run", run)["status"], 0);
+        assert!(world.exists(made));
+    }
+    let run = json!({"command": "mkdir denied", "authorized": true});
     assert_has(
         &client.fail("command.run", run)["message"],
-        "nobody is there",
+        "permissions.deny",
     );
+}
+
+#[test]
+fn an_agents_authorized_holds_only_for_what_was_judged_and_only_once() {
+    let world = World::new();
+    world.user_settings(json!({"sandbox": {"autoAllowBashIfSandboxed": false}}));
+    world.write("client.py", EXAMPLE);
+    let script = r#"
+import os, client
+cordon = client.Cordon(os.environ["CORDON_SOCKET"])
+def run(**more):
+    try:
+        print(cordon.call("command.run", {"command": "touch a", "authorized": True, **more})["status"])
+    except RuntimeError as error:
+        print("argv" if "`argv`" in str(error) else "refused")
+def authorize():
+    cordon.call("tools.authorize", {"tool": "Bash", "input": {"command": "touch a"}, "hook": "allow"})
+run()
+authorize()
+run(argv=["mkdir", "zz"])
+run()
+run()
+authorize()
+run(argv=["bash", "-c", "touch a"])
+"#;
+    let agent = world.cordon(["supervise", "/usr/bin/python3", "-B", "-c", script]);
+    agent.run().ok().prints("refused\nargv\n0\nrefused\n0\n");
+    assert!(world.exists("a") && !world.exists("zz"));
 }
 
 #[test]
@@ -104,6 +147,7 @@ fn a_hooks_allow_lifts_no_ask_that_an_allow_rule_would_not() {
         ("default", bash("echo a > .npmrc"), false),
         ("default", bash("rm -rf ."), false),
         ("default", bash("echo 'open"), false),
+        ("default", bash("if :; then curl a; fi\n)"), false),
         ("plan", write("notes"), false),
     ] {
         world.user_settings(json!({

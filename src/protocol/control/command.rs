@@ -24,7 +24,7 @@ pub struct Run {
     /// What `tools.authorize` gave for this command, so that nobody is asked again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
-    /// In place of `ticket`: any ticket that is good for this command is spent.
+    /// In place of `ticket`. An operator is believed, and an agent needs a ticket that fits.
     pub authorized: bool,
     pub unsandboxed: bool,
 }

@@ -118,12 +118,17 @@ pub fn admit_command(
             .agent
             .as_ref()
             .filter(|_| call.peer.role == Role::Agent);
-        let outcome = match agent.is_some_and(|agent| agent.asks_by_itself(&ruling.rule)) {
-            true => Ok(Rule::built_in(
-                Rule::APPROVAL,
-                "once, at the agent's own prompt",
-            )),
-            false => {
+        let approval = |how| Ok(Rule::built_in(Rule::APPROVAL, how));
+        let outcome = match call.peer.role {
+            // It could answer the question itself.
+            Role::Operator if run.authorized => approval("once, on the operator's word"),
+            _ if run.authorized && !runs_as_judged(run, command) => {
+                return Err(bad_ticket(call, &subject, "it is not good for this `argv`"));
+            }
+            _ if agent.is_some_and(|agent| agent.asks_by_itself(&ruling.rule)) => {
+                approval("once, at the agent's own prompt")
+            }
+            _ => {
                 let longest = authorization.longest_answer(&ruling);
                 ask(call, subject.clone(), &ruling.rule, longest, None)
             }
@@ -136,20 +141,35 @@ pub fn admit_command(
     }
 }
 
-/// What has been said of the command already. A client that knows no tickets says `authorized`,
-/// and without a ticket to back that it is judged as if it had not.
+/// What has been said of the command already. A client that knows no tickets says `authorized`.
 fn redeem(call: &Call, run: &Run, command: &str, cwd: &Path) -> Result<Opinions, Fault> {
     let judged = Judged::new(call.peer.role, command, cwd, run.unsandboxed);
     let tickets = &call.live.tickets;
     match &run.ticket {
         Some(id) => tickets.redeem(Some(id), &judged).ok_or_else(|| {
-            let rule = Rule::built_in(Rule::TICKET, "it is spent, too old, or for another call");
-            let ruling = Ruling::new(Decision::Deny, Reason::BadTicket, rule);
-            refuse(call, &command_subject(command, cwd), &ruling)
+            let why = "it is spent, too old, or for another call";
+            bad_ticket(call, &command_subject(command, cwd), why)
         }),
-        None if run.authorized => Ok(tickets.redeem(None, &judged).unwrap_or_default()),
+        None if run.authorized && runs_as_judged(run, command) => {
+            Ok(tickets.redeem(None, &judged).unwrap_or_default())
+        }
         None => Ok(Opinions::default()),
     }
+}
+
+fn runs_as_judged(run: &Run, command: &str) -> bool {
+    run.argv
+        .as_ref()
+        .is_none_or(|argv| *argv == ["bash", "-c", command])
+}
+
+fn bad_ticket(call: &Call, subject: &Subject, why: &str) -> Fault {
+    let rule = Rule::built_in(Rule::TICKET, why);
+    refuse(
+        call,
+        subject,
+        &Ruling::new(Decision::Deny, Reason::BadTicket, rule),
+    )
 }
 
 impl Authorization<'_> {

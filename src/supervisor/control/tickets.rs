@@ -1,5 +1,5 @@
 //! Tickets carry what hooks and a person said of a Bash call from `tools.authorize` to
-//! `command.run`, so that nobody is asked twice and no client is taken at its word.
+//! `command.run`, so that nobody is asked twice and no agent is taken at its word.
 
 use std::collections::VecDeque;
 use std::io;
