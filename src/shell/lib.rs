@@ -1,6 +1,7 @@
 //! Shell text as formats of the parser helper: any line for the permission rules to judge, and the
 //! literal lines that may leave the sandbox.
 
+mod documents;
 pub mod literal;
 mod script;
 

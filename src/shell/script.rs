@@ -13,6 +13,8 @@ use cordon_policy::tools::script::{
     Unparsed, Word,
 };
 
+use crate::documents::Documents;
+
 /// Any command line. `brush_parser` panics on some, and on others backtracks or loops without end.
 pub struct Shell;
 
@@ -27,15 +29,22 @@ impl Format for Shell {
     type Output = Result<Script, TooComplex>;
 
     fn parse(input: &[u8]) -> Self::Output {
-        let mut walker = Walker::default();
-        walker.script(&String::from_utf8_lossy(input))?;
+        let line = String::from_utf8_lossy(input);
+        let mut walker = Walker {
+            documents: Documents::of(&line),
+            ..Walker::default()
+        };
+        walker.script(&line)?;
+        for body in std::mem::take(&mut walker.documents).unclaimed() {
+            walker.guess(&body);
+        }
         Ok(walker.script)
     }
 }
 
 pub fn parse(parser: &Parser, line: &str) -> Result<Script, Unparsed> {
     match parser.parse::<Shell>(line.as_bytes()) {
-        Ok(script) => script.map_err(|TooComplex| Unparsed::TooComplex),
+        Ok(script) => script.map_err(Unparsed::TooComplex),
         Err(failure) => Err(Unparsed::Failed(failure.to_string())),
     }
 }
@@ -45,6 +54,7 @@ type Walked = Result<(), TooComplex>;
 #[derive(Default)]
 struct Walker {
     script: Script,
+    documents: Documents,
     options: ParserOptions,
     depth: usize,
     compound_depth: usize,
@@ -55,10 +65,19 @@ struct Walker {
 impl Walker {
     fn script(&mut self, text: &str) -> Walked {
         if self.scripts > MAX_INNER_SCRIPTS {
-            return Err(TooComplex);
+            return Err(TooComplex::InnerScripts);
         }
         self.scripts += 1;
+        let prepared = self.documents.set_aside(text);
+        if prepared.is_misread {
+            self.guess(text);
+        }
+        let text = &prepared.text;
         self.nested(|walker| {
+            for script in &prepared.lost {
+                walker.intricate();
+                walker.script(script)?;
+            }
             let tokens = brush_parser::tokenize_str(text).ok();
             let parse = |tokens: Vec<_>| brush_parser::parse_tokens(&tokens, &walker.options).ok();
             match tokens.and_then(parse) {
@@ -76,7 +95,7 @@ impl Walker {
 
     fn nested(&mut self, walk: impl FnOnce(&mut Self) -> Walked) -> Walked {
         if self.depth > MAX_NESTING {
-            return Err(TooComplex);
+            return Err(TooComplex::Nesting);
         }
         self.depth += 1;
         walk(self)?;
@@ -91,7 +110,8 @@ impl Walker {
             let word = |raw: &str| Word {
                 raw: raw.to_owned(),
                 text: raw.replace(['"', '\'', '\\'], ""),
-                ..Word::default()
+                is_dynamic: raw.contains("$HOME") || raw.contains("${HOME}"),
+                is_from_home: raw == "~" || raw.starts_with("~/"),
             };
             self.script.parts.push(Part {
                 words: piece.split_whitespace().map(word).collect(),
@@ -106,7 +126,7 @@ impl Walker {
 
     fn list(&mut self, list: &ast::CompoundList) -> Walked {
         if self.compound_depth > MAX_COMPOUND_NESTING {
-            return Err(TooComplex);
+            return Err(TooComplex::CompoundNesting);
         }
         self.compound_depth += 1;
         for ast::CompoundListItem(chain, separator) in &list.0 {
@@ -165,7 +185,7 @@ impl Walker {
             Kind::Arithmetic(arithmetic) => {
                 // `( (a) )` is two subshells to bash, and arithmetic to the parser.
                 if parenthesis_depth(&arithmetic.expr.value) > MAX_COMPOUND_NESTING {
-                    return Err(TooComplex);
+                    return Err(TooComplex::CompoundNesting);
                 }
                 self.expansions(&arithmetic.expr.value)?;
                 let was_guessed = self.script.is_guessed;
@@ -281,7 +301,7 @@ impl Walker {
                 if document.requires_expansion {
                     self.expansions(&document.doc.value)?;
                 }
-                input.push(document.doc.value.clone());
+                input.push(self.documents.claim(&document.doc.value));
             }
         }
         Ok(())
@@ -312,6 +332,8 @@ impl Walker {
             Ok(pieces) => self.pieces(&pieces, false, &mut word)?,
             Err(_) => self.guess(raw),
         }
+        word.raw = self.documents.restore(raw);
+        word.text = self.documents.restore(&word.text);
         Ok(word)
     }
 

@@ -379,7 +379,18 @@ fn a_command_past_the_limits_is_refused() {
     ] {
         let reply = why_bash(&world, json!({"command": line}));
         assert_eq!(reply["decision"], "deny", "{}", &line[..20]);
-        assert!(reply["rule"].as_str().unwrap().contains("nest 12 deep"));
+        assert!(reply["rule"].as_str().unwrap().contains("could not parse"));
+    }
+    for (line, limit) in [
+        (nest("echo $(", ")", 14), "12 deep"),
+        (nest("{ ", "; }", 102), "100 deep"),
+        ("echo `a`;".repeat(4100), "4096"),
+    ] {
+        let reply = why_bash(&world, json!({"command": line}));
+        for named in ["12 deep", "100 deep", "4096", "bytes"] {
+            let is_named = reply["rule"].as_str().unwrap().contains(named);
+            assert_eq!(is_named, named == limit, "{reply}");
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::session::{Session, assert_has};
+use crate::session::{Client, Session, assert_has};
 use crate::support::{World, wait_until};
 
 /// The parser helpers among the children of this session's supervisor.
@@ -109,7 +109,7 @@ fn a_line_on_which_the_parser_panics_or_spins_is_refused_and_the_session_goes_on
         client.output("true");
         let old = helper(&session);
         let refusal = client.fail("command.run", json!({"command": line}));
-        assert_has(&refusal["message"], "cannot be checked");
+        assert_has(&refusal["message"], "could not parse");
         wait_for_the_end_of(old);
     }
     client.output("true");
@@ -136,4 +136,132 @@ fn valid_shell_that_only_looks_deep_runs_and_is_still_judged() {
         let refusal = client.fail("command.run", json!({"command": format!("{line}\nrm a")}));
         assert_has(&refusal["message"], "Bash(rm *)");
     }
+}
+
+/// Runs nothing.
+fn decide(client: &mut Client, line: &str) -> Value {
+    let call = json!({"action": "tool", "tool": "Bash", "input": {"command": line}});
+    client.call("policy.decide", call)
+}
+
+/// Each line, with whether bash really runs its `touch ran`, and the decision if that is denied.
+fn as_bash_has_it(lines: &[String]) -> Vec<(bool, Value)> {
+    let world = World::new();
+    world.user_settings(json!({"permissions": {"deny": ["Bash(touch *)", "Bash(echo *secret*)"]}}));
+    let session = Session::start(&world, &[]);
+    let mut client = session.client();
+    let judge = |line: &String| {
+        world.command("bash").args(["-n", "-c", line]).run().ok();
+        world.command("bash").args(["-c", line]).run();
+        let has_run = world.exists("ran");
+        world.sh("rm -f ran");
+        (has_run, decide(&mut client, line)["decision"].take())
+    };
+    lines.iter().map(judge).collect()
+}
+
+#[test]
+fn the_text_of_a_here_document_is_allowed_and_what_follows_it_is_judged() {
+    let text = "1) one :) 5\" disk, it's\ntouch ran\n( #";
+    let lines = [
+        "echo -m \"$(cat <<'EOF'\nTEXT `touch ran` $(touch ran) \\\nEOF\n)\"",
+        "x=$(cat <<\"EOF\"\nTEXT\n EOF\nEOFS\nEOF\n)",
+        "echo \"$(cat <<-\\EOF\n\tTEXT\n\tEOF\n)\"",
+        "echo \"$(cat <<EOF\nTEXT\nEOF\n)\"",
+        "echo \"$(cat <<'EOF'\nTEXT\nEOF)\"",
+        "echo \"$(cat <<'A' <<'B'\nTEXT\nA\nTEXT\nB\n)\"",
+        "echo \"$(cat <<'A' | cat\nTEXT\nA\n)\" \"$(cat <<'A'\nTEXT\nA\n)\"",
+        "# it's <<'A'\necho $((1<<2)) ${#x} '<<B' && \\\n echo \"$(cat <<'A'\nTEXT\nA\n)\"",
+        "cat <<'E' > \"$(echo out)\"\nTEXT\nE",
+        "x=$(case a in a) echo 1;; esac)",
+        "echo \"$(case a in b|c) echo 1;; (d) ;; *) echo 2\nesac)\"",
+        "for ((;;)); do break; done",
+        "for ((i=0;;i++)); do break; done",
+    ]
+    .map(|line| line.replace("TEXT", text));
+    let followed = lines.clone().map(|line| line + "\ntouch ran");
+    let mut wrong = Vec::new();
+    for (lines, expected) in [
+        (lines, (false, json!("allow"))),
+        (followed, (true, json!("deny"))),
+    ] {
+        let found = as_bash_has_it(&lines).into_iter().zip(lines);
+        wrong.extend(found.filter(|(found, _)| *found != expected));
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn no_command_passes_for_the_text_of_a_here_document() {
+    let lines = [
+        "echo \"<<'E'\"\ntouch ran\nE",
+        "echo '<<\"E\"'\ntouch ran\nE",
+        "echo $'\\' <<\"E\" '\ntouch ran\nE",
+        "echo a # <<'E'\ntouch ran\nE",
+        "echo \\<<'E'\ntouch ran\nE",
+        "cat <<<'E'\ntouch ran\nE",
+        "echo $((1<<2))\ntouch ran\n2",
+        "((1<<\"2\"))\ntouch ran\n2",
+        "echo $[1<<2 ]\ntouch ran\n2",
+        "echo ${x:-<<'E' }\ntouch ran\nE",
+        "cat <<-'E'\n\ta\n\tE\ntouch ran\nE",
+        "cat <<'E'\na\\\nE\ntouch ran\nE",
+        "cat <<'A' <<B\na\nA\n$(touch ran)\nB",
+        "cat <<A\n<<'B'\nA\ntouch ran\nB",
+        "cat <<E $(touch ran)\n$x\nE",
+        "cat <<'E'; touch ran\na\nE",
+        "cat <<'E' \"\nE\n$(touch ran)\"\nE",
+        "echo $(cat <<'E'\na\nE)\ntouch ran\nE",
+        "sh <<'E'\ntouch ran\nE",
+        "sh <<-'E'\n\tcat <<F\n\tF\n\ttouch ran\n\tE",
+        "echo \"$(sh <<'E'\n# it's :)\ntouch ran\nE\n)\"",
+        "echo \"$(case a in a) touch ran;; esac)\"",
+        "for ((;;)); do touch ran; break; done",
+        "cat <<'E'\na\nE\nsh <<'E'\ntouch ran\n\u{fdd0}0\u{fdd0}\nE",
+        "echo \"$(cat <<'E'\na secret :)\nE\n)\" > ran",
+    ]
+    .map(str::to_owned);
+    let found = as_bash_has_it(&lines).into_iter().zip(lines);
+    let wrong: Vec<_> = found
+        .filter(|(found, _)| *found != (true, json!("deny")))
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_line_that_was_not_parsed_asks_if_it_removes_anything() {
+    let world = World::new();
+    let session = Session::start(&world, &[]);
+    let mut client = session.client();
+    for (line, decision, why) in [
+        ("rm -rf ~; for ((;;)); do break; done", "ask", "home"),
+        ("( (rm -rf ~) )", "ask", "home"),
+        ("( (rm -rf $HOME) )", "ask", "home"),
+        ("rm -rf $HOME\necho 'open", "ask", "could not parse"),
+        (
+            "if :; then A=1 /bin/r'm' $x; fi\n)",
+            "ask",
+            "could not parse",
+        ),
+        ("r\\\nm -rf ~\n)", "ask", "could not parse"),
+        ("docker run --rm form\n)", "allow", ""),
+        ("rm a", "allow", ""),
+    ] {
+        let reply = decide(&mut client, line);
+        assert_eq!(reply["decision"], decision, "{line}");
+        assert_has(&reply["rule"], why);
+    }
+}
+
+#[test]
+fn a_commit_message_with_stray_quotes_is_committed_under_a_deny_rule() {
+    let world = World::new();
+    world.user_settings(json!({"permissions": {"deny": ["Bash(curl *)"]}}));
+    let session = Session::start(&world, &[]);
+    let mut client = session.client();
+    let message = "1) one :) 5\" disk, it's\n";
+    client.output(&format!(
+        "git commit --allow-empty -m \"$(cat <<'EOF'\n{message}EOF\n)\""
+    ));
+    assert_eq!(client.output("git log -1 --format=%s"), message);
 }

@@ -10,9 +10,11 @@ use super::paths::{Situation, Target};
 use super::programs;
 use super::rules::{Mode, Subject, ToolRule, Tools};
 use super::ruling::{Placement, Reason, Ruling};
-use super::script::{MAX_LENGTH, MAX_NESTING, Part, Script, Unparsed, Word};
+use super::script::{MAX_NESTING, Part, Script, Unparsed, Word};
 use crate::{Access, Decision, Policy, Rule};
 
+const UNPARSED: &str = "Cordon could not parse the line";
+const REMOVERS: [&str; 2] = ["rm", "rmdir"];
 const FREE_DEVICES: [&str; 4] = ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin"];
 
 /// A command line, parsed.
@@ -41,6 +43,17 @@ impl<'a> Line<'a> {
     pub fn is_obscure(&self) -> bool {
         let is_computed = |words: &[Word]| words.first().is_some_and(|word| word.is_dynamic);
         self.script.is_guessed || self.commands().any(is_computed)
+    }
+
+    /// By the bare text, in which a backslash may or may not join two lines.
+    fn mentions_removal(&self) -> bool {
+        [self.text, &self.text.replace("\\\n", "")]
+            .iter()
+            .any(|text| {
+                let text = text.replace(['"', '\'', '\\'], "");
+                let mut names = text.split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
+                names.any(|name| REMOVERS.contains(&name))
+            })
     }
 
     fn is_simple(&self) -> bool {
@@ -133,9 +146,7 @@ pub(super) fn refuse_unparsed(tools: &Tools, text: &str, why: &Unparsed) -> Ruli
     let named = Line::new(text, &Script::default()).restriction(tools);
     let deny = named.filter(|rule| rule.decision == Decision::Deny);
     deny.map(ToolRule::ruling).unwrap_or_else(|| {
-        let limits =
-            format!("a command may be {MAX_LENGTH} bytes long and nest {MAX_NESTING} deep");
-        let why = format!("the command cannot be checked: {why} ({limits})");
+        let why = format!("{UNPARSED}: {why}");
         Ruling::built_in(Decision::Deny, Reason::Unparsed, &why)
     })
 }
@@ -188,7 +199,7 @@ fn files<'a>(policy: &'a Policy, line: &Line, situation: &Situation) -> Vec<File
                 target,
                 access,
                 is_redirection: program.is_empty(),
-                is_removed: matches!(program, "rm" | "rmdir"),
+                is_removed: REMOVERS.contains(&program),
             };
             let Some(path) = path_of(&word, situation.home) else {
                 files.push(file(None));
@@ -246,7 +257,10 @@ impl Judge<'_> {
                 .any(|(_, rule)| rule.decision != Decision::Allow)
         };
         if self.line.script.is_guessed && has_restrictions() {
-            return Ruling::safeguard("rules cannot be checked against invalid shell");
+            return Ruling::safeguard(&format!("{UNPARSED}, so the rules cannot be checked"));
+        }
+        if self.line.script.is_guessed && self.line.mentions_removal() {
+            return Ruling::safeguard(&format!("{UNPARSED}, so it cannot tell what is removed"));
         }
         if self.removes_a_vital_directory() {
             return Ruling::safeguard("it removes a top-level, home or working directory");

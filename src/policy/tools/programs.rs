@@ -93,7 +93,7 @@ pub(super) fn commands_in(words: &[Word]) -> Result<Vec<&[Word]>, TooComplex> {
     while let Some(&(words, depth)) = commands.get(next) {
         next += 1;
         if depth > MAX_NESTING {
-            return Err(TooComplex);
+            return Err(TooComplex::Nesting);
         }
         commands.extend(wrapped(words).map(|inner| (inner, depth + 1)));
         if name(words) == "find" {

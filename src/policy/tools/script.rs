@@ -43,18 +43,26 @@ pub struct Script {
     pub pipelines: Vec<String>,
     /// It is more than simple commands joined by `&&`, `||`, `;`, `|` and newlines.
     pub is_intricate: bool,
-    /// Some of it is no valid shell, and was only split at its punctuation.
+    /// Some of it could not be parsed, and was only split at its punctuation.
     pub is_guessed: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct TooComplex;
+/// The limit that a line is past.
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
+pub enum TooComplex {
+    #[error("its substitutions, wrappers or scripts nest more than {MAX_NESTING} deep")]
+    Nesting,
+    #[error("its loops, conditions or groups nest more than {MAX_COMPOUND_NESTING} deep")]
+    CompoundNesting,
+    #[error("it has more than {MAX_INNER_SCRIPTS} substitutions and inner scripts")]
+    InnerScripts,
+}
 
 /// Why a command line has no [`Script`].
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Unparsed {
-    #[error("it nests too deeply, or has too many substitutions")]
-    TooComplex,
+    #[error(transparent)]
+    TooComplex(TooComplex),
     /// With the cause, for people.
     #[error("{0}")]
     Failed(String),
