@@ -132,8 +132,8 @@ pub fn rows<'a>(outcome: &Outcome, changes: impl IntoIterator<Item = &'a Change>
     rows
 }
 
-/// A session's rows, with one for each ignored file or tree that it removed or that holds code. The
-/// map says which of those cannot be undone.
+/// A session's rows, with one for each ignored file or tree that it removed, moved or replaced, or
+/// that holds code. The map says which of those cannot be undone.
 fn all_rows(outcome: &Outcome) -> (Vec<Row<'_>>, HashMap<&Path, Obstacle>) {
     const UNSAVED: Obstacle = Obstacle::Unsaved(Loss::Ignored);
     let (mut all, mut losses) = (rows(outcome, &outcome.changes), HashMap::new());
@@ -146,6 +146,13 @@ fn all_rows(outcome: &Outcome) -> (Vec<Row<'_>>, HashMap<&Path, Obstacle>) {
             });
             losses.extend((!loss.is_saved).then_some((loss.path, UNSAVED)));
         }
+    }
+    for change in outcome.ignored_arrivals().filter(|it| it.before.is_none()) {
+        all.push(Row {
+            path: &change.path,
+            subject: Subject::One(change),
+            notable: None,
+        });
     }
     for path in outcome.notes.code_trees.iter().map(Path::new) {
         let notable = Some("ignored by git, and holds code that your tools run");
@@ -162,6 +169,7 @@ fn all_rows(outcome: &Outcome) -> (Vec<Row<'_>>, HashMap<&Path, Obstacle>) {
         }
     }
     all.sort_by_key(|row| row.path.as_os_str());
+    all.dedup_by_key(|row| row.path);
     (all, losses)
 }
 

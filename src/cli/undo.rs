@@ -158,7 +158,7 @@ struct Line<'a> {
     is_ignored_loss: bool,
 }
 
-/// A git directory, and an ignored one, each get one line for all that they hold.
+/// A git directory, an ignored one and a working tree that stays each get one line for all that they hold.
 fn lines<'a>(here: &Here, plan: &Plan<'a>) -> Vec<Line<'a>> {
     let outcome = &plan.past.outcome;
     let line = |action, path| Line {
@@ -207,7 +207,14 @@ fn lines<'a>(here: &Here, plan: &Plan<'a>) -> Vec<Line<'a>> {
     let mut lines: Vec<_> = steps.into_values().collect();
     let blocked = plan.blocked.iter().map(|&(change, obstacle)| {
         let path = change.path.as_path();
-        match (outcome.git_dir_of(path), obstacle) {
+        let git_dir = outcome.git_dir_of(path);
+        if (obstacle == Obstacle::WorkingTree
+            || obstacle == Obstacle::NotEmpty && git_dir.is_none())
+            && let Some(tree) = path.ancestors().find(|dir| plan.kept_trees.contains(dir))
+        {
+            return (tree, Obstacle::WorkingTree, false);
+        }
+        match (git_dir, obstacle) {
             _ if change.ignored => (outcome.ignored_top(path), obstacle, false),
             (Some(git_dir), Obstacle::Unsaved(_)) if git_dir != path => (path, obstacle, false),
             (Some(git_dir), _) => (git_dir, Obstacle::Repository, false),

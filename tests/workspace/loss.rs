@@ -45,6 +45,120 @@ fn an_ignored_file_comes_back_from_wherever_the_undo_clears_up() {
 }
 
 #[test]
+fn the_users_file_in_a_folder_that_the_session_made_comes_back() {
+    for (work, status) in [
+        ("rm -r d", 0),
+        ("mv d e", 0),
+        ("echo its | tee d/g d/s/h", 1),
+        ("rm -r d/*", 1),
+        ("echo its > t; mv t d/g", 1),
+        ("mkdir t; echo its > t/g; mv -T t d; rm -r t", 1),
+    ] {
+        for is_live in [false, true] {
+            let world = world_with("echo old > a");
+            let mut session = match is_live {
+                true => Actor::live(&world),
+                false => Actor::run(&world, &[], "it"),
+            };
+            session.does("mkdir d").does(":");
+            world.sh("mkdir d/s; echo mine | tee d/g d/s/h");
+            session.does(work).does("echo its >> a");
+            session.ends();
+            let undone = world.cordon(["undo", "--yes"]).run();
+            world
+                .sh("cat a d/g d/s/h; test ! -e e")
+                .prints("old\nmine\nmine\n");
+            undone.exits(status);
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_changed_through_an_ignored_hard_link_comes_back() {
+    for (link, work) in [
+        ("n.bak", "echo x > n.bak"),
+        ("n.bak", "chmod 600 n.bak"),
+        ("n.bak", "mv n.bak m.bak; echo x > m.bak"),
+        ("out/n", "echo x > out/n"),
+        ("out/n", "ln out/n out/m; echo x >> out/m; rm out/m"),
+    ] {
+        let world = world_with(&format!(
+            "mkdir out; echo precious > notes; chmod 644 notes; ln notes {link}"
+        ));
+        world.confined(work).run().ok();
+        world
+            .cordon(["changes"])
+            .run()
+            .stdout_has("modified notes\n");
+        undo(&world);
+        world
+            .sh(format!("cat notes {link}; stat -c %a notes"))
+            .prints("precious\nprecious\n644\n");
+    }
+}
+
+#[test]
+fn a_session_that_only_moves_or_replaces_ignored_files_is_the_one_undone() {
+    for (work, listed) in [
+        ("mv app.db app.bak", "added    app.bak\ndeleted  app.db\n"),
+        ("mv out/f f.db", "added    f.db\n"),
+        ("mv app.db out/", "deleted  app.db\n"),
+        ("mv b.db app.db", "modified app.db\ndeleted  b.db\n"),
+        ("sed -i s/db/new/ app.db", "modified app.db\n"),
+        (
+            "mv app.db app.bak; echo new > app.db",
+            "added    app.bak\nmodified app.db\n",
+        ),
+    ] {
+        for is_live in [false, true] {
+            let world = world_with(
+                "mkdir out; echo db | tee app.db out/f; echo b > b.db; cordon run touch earlier",
+            );
+            let first = snapshot(&world);
+            if is_live {
+                let mut live = Actor::live(&world);
+                live.does(work);
+                live.ends();
+            } else {
+                world.confined(work).run().ok();
+            }
+            let second = snapshot(&world);
+            world.cordon(["changes"]).run().prints(listed);
+            undo(&world);
+            assert_eq!(snapshot(&world), first, "{work}");
+            undo(&world);
+            assert_eq!(snapshot(&world), second, "{work}");
+        }
+    }
+}
+
+#[test]
+fn a_new_repository_that_stays_keeps_its_working_tree() {
+    for (work, since) in [
+        ("git clone -q . w", "git -C w fetch"),
+        ("git worktree add -q w", "echo x > w/f; git -C w add f"),
+    ] {
+        let world = world_with("mkdir d; touch d/f; git add -A; git commit -qm More");
+        let first = snapshot(&world);
+        let work = format!("{work}; touch other");
+        world.confined(&work).run().ok();
+        undo(&world);
+        assert_eq!(snapshot(&world), first);
+        world.confined(&work).run().ok();
+        world.sh(since);
+        let status = "cd w; git rev-parse --show-toplevel; git status -s";
+        let left = world.sh(status).stdout;
+        world
+            .cordon(["undo", "--yes"])
+            .run()
+            .exits(1)
+            .stdout_has("keep     w  [it is the working tree of a repository that stays]\n");
+        world.sh(status).prints(&left);
+        assert!(!world.exists("other"));
+    }
+}
+
+#[test]
 fn content_is_followed_through_ignored_names_and_across_commands() {
     for commands in [
         ["sed -i.bak s/old/new/ notes", "rm notes.bak"],

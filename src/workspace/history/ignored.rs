@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::journal::record::Recorded;
+use crate::state::State;
 use crate::tree::{Tree, beneath};
 
 /// Where package managers install what a project then runs.
@@ -72,17 +73,22 @@ pub fn code_trees(recorded: &Recorded, tree: &mut Tree) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Whether an ignored file or tree as a whole has left its place, as after `git clean` or `mv`. A
-/// build only adds and replaces, and its files then need not be looked at.
+/// Whether an ignored file or tree as a whole has left its place or come to one, as after `git clean`
+/// or `mv`. What a build does inside its folder then need not be looked at.
 pub fn has_any_left(recorded: &Recorded, tree: &mut Tree) -> bool {
     let dirs: HashSet<_> = recorded.ignored_dirs.iter().map(PathBuf::as_path).collect();
+    let olds = recorded.before.values().flat_map(|before| &before.state);
+    let olds: HashSet<_> = olds.map(|old| old.inode).collect();
     let mut is_inside = HashMap::new();
     recorded.before.iter().any(|(path, before)| {
         let parent = path.parent().unwrap_or(path);
-        before.state.is_some()
-            && !*is_inside
-                .entry(parent.as_os_str())
-                .or_insert_with(|| parent.ancestors().any(|dir| dirs.contains(dir)))
-            && matches!(tree.state(path), Ok(None))
+        let has_moved = |new: State| match (&before.state, new) {
+            (Some(old), new) => new.is_none_or(|new| new.inode != old.inode),
+            (None, new) => new.is_some_and(|new| olds.contains(&new.inode)),
+        };
+        !*is_inside
+            .entry(parent.as_os_str())
+            .or_insert_with(|| parent.ancestors().any(|dir| dirs.contains(dir)))
+            && tree.state(path).is_ok_and(has_moved)
     })
 }

@@ -1,6 +1,6 @@
 //! What a session changed in the end.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -117,12 +117,12 @@ pub struct Outcome {
     pub notes: Notes,
 }
 
-/// An ignored file, or an outermost ignored directory, that lost content.
+/// An ignored file, or an outermost ignored directory, that content has left.
 pub struct IgnoredLoss<'a> {
     pub path: &'a Path,
-    /// The change at `path` itself, if that removed it.
+    /// The change at `path` itself, if that removed it, moved it or put another file there.
     pub removal: Option<&'a Change>,
-    /// There is a backup of all that it lost.
+    /// All that has left it has a backup, or has only moved.
     pub is_saved: bool,
 }
 
@@ -140,16 +140,32 @@ impl Outcome {
     pub fn ignored_losses(&self) -> impl Iterator<Item = IgnoredLoss<'_>> {
         let mut tops = BTreeMap::new();
         for change in self.changes.iter().filter(|change| change.ignored) {
-            if let Content::Saved | Content::Lost(_) = change.content {
+            if change.content != Content::Nothing && change.place() != Some(&change.path) {
                 let is_saved = tops.entry(self.ignored_top(&change.path)).or_insert(true);
-                *is_saved &= change.content == Content::Saved;
+                *is_saved &= !matches!(change.content, Content::Lost(_));
             }
         }
-        tops.into_iter().map(|(path, is_saved)| IgnoredLoss {
+        let places: HashSet<_> = self.changes.iter().filter_map(Change::place).collect();
+        let has_left = move |change: &&Change| match change.content {
+            _ if change.after.is_none() => true,
+            Content::Nothing => false,
+            // Inode numbers are used again, so they do not tell this from a file written in place.
+            Content::Lost(_) => places.contains(change.path.as_path()),
+            Content::Saved | Content::At(_) => !change.stays(),
+        };
+        tops.into_iter().map(move |(path, is_saved)| IgnoredLoss {
             path,
-            removal: self.change_at(path).filter(|change| change.after.is_none()),
+            removal: self.change_at(path).filter(&has_left),
             is_saved,
         })
+    }
+
+    /// The changes at the ignored names, outside ignored directories, that ignored files have moved to.
+    pub fn ignored_arrivals(&self) -> impl Iterator<Item = &Change> {
+        let ignored = self.changes.iter().filter(|change| change.ignored);
+        ignored
+            .filter_map(|change| self.change_at(change.place()?))
+            .filter(|it| it.ignored && !it.stays() && self.ignored_top(&it.path) == it.path)
     }
 
     /// Whether `change` left a git index that has only been refreshed since, as by `git status`.
@@ -168,10 +184,8 @@ impl Outcome {
             !change.ignored
                 || change.after.is_none() && self.ignored_top(&change.path) == change.path
         };
-        match is_part(&self.header.session) {
-            true => self.changes.iter().chain(&self.bystanders).any(matters),
-            false => self.has_changes(),
-        }
+        is_part(&self.header.session) && self.changes.iter().chain(&self.bystanders).any(matters)
+            || self.has_changes()
     }
 
     /// Whether the session is worth showing.
@@ -192,6 +206,7 @@ impl Outcome {
         let mut changes = self.changes.iter();
         changes.any(|change| !change.ignored && !is_refresh(change))
             || self.ignored_losses().any(|loss| loss.removal.is_some())
+            || self.ignored_arrivals().next().is_some()
     }
 
     /// The changes that cannot be undone for want of the old content.

@@ -61,6 +61,7 @@ struct Original {
     id: Inode,
     size: u64,
     modified: Time,
+    links: u64,
     care: Care,
     status: Status,
 }
@@ -103,11 +104,18 @@ impl Backups {
             id,
             size: node.size,
             modified: node.modified,
+            links: node.links,
             care: Care::Nothing,
             status: Status::Intact,
         };
         self.files.insert(node.inode, original);
         id
+    }
+
+    /// Whether the file had several names from the start, and only ignored ones are known so far.
+    pub fn is_shared_and_ignored(&self, node: &Node) -> bool {
+        let file = self.files.get(&node.inode);
+        file.is_some_and(|file| file.links > 1 && file.care < Care::Full)
     }
 
     /// Says whether that is more care than the file had.

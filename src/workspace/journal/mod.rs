@@ -1,8 +1,8 @@
 //! The journal: told of each change before it happens, it records what was there.
 //!
-//! The first touch of a path costs one `stat` and one `write`, and beneath a new directory only
-//! the `write`. Later touches seldom write. The scrub, `changes` and `undo` all work from these
-//! records, and so never walk the tree.
+//! The first touch of a path costs one `stat` and one `write`, and a creation in a new directory
+//! only the `write`. Later touches seldom write. The scrub, `changes` and `undo` all work from
+//! these records, and so never walk the tree.
 
 mod backup;
 mod heartbeat;
@@ -91,7 +91,7 @@ struct Writer {
     ignored: Ignored,
     parser: Parser,
     seen: HashMap<OsString, Seen>,
-    /// The workspace's files that have several names, by inode number. Found on first need.
+    /// The workspace's files outside ignored directories, by inode number. Found on first need.
     names: Option<HashMap<u64, Vec<PathBuf>>>,
     /// An undo saves all that it destroys, and leaves no file open.
     is_undo: bool,
@@ -271,13 +271,24 @@ impl Shared {
 impl Writer {
     fn note(&mut self, intent: Intent<'_>) -> io::Result<()> {
         match intent {
-            Intent::Create(path) | Intent::Metadata(path) => self.touch(path, false, None),
-            Intent::CreateDir(path) => self.touch(path, true, None),
+            Intent::Create(path) => self.create(path, false),
+            Intent::CreateDir(path) => self.create(path, true),
+            Intent::Metadata(path) => {
+                self.touch(path, false, None)?;
+                if self.is_ignored(path)
+                    && !self.backups.is_idle()
+                    && let Ok(Some(node)) = self.tree.state(path)
+                    && self.backups.is_shared_and_ignored(&node)
+                {
+                    self.touch_other_names(path, &node)?;
+                }
+                Ok(())
+            }
             Intent::Write(path) => self.touch(path, false, Some(Threat::Write)),
             Intent::Remove(path) => self.touch(path, false, Some(Threat::Unlink)),
             Intent::Link { from, to } => {
                 from.map_or(Ok(()), |from| self.touch(from, false, None))?;
-                self.touch(to, false, None)?;
+                self.create(to, false)?;
                 if let Some(from) = from.filter(|from| self.is_ignored(from))
                     && self.would_be_undone(to)
                     && let Ok(Some(node)) = self.tree.state(from)
@@ -339,6 +350,17 @@ impl Writer {
         self.push(&Record::Reopened(path.to_owned(), changed))
     }
 
+    /// Notes a call that fails if `path` exists. Any other has to look even in a new directory,
+    /// where the user may have saved a file.
+    fn create(&mut self, path: &Path, is_dir: bool) -> io::Result<()> {
+        if path.parent().is_some_and(|parent| self.is_new(parent))
+            && !self.seen.contains_key(path.as_os_str())
+        {
+            return self.record(path, None, is_dir).map(drop);
+        }
+        self.touch(path, is_dir, None)
+    }
+
     fn touch(&mut self, path: &Path, makes_dir: bool, threat: Option<Threat>) -> io::Result<()> {
         if !self.tree.covers(path) {
             return Ok(());
@@ -353,9 +375,6 @@ impl Writer {
             }
             None => true,
         };
-        if first && path.parent().is_some_and(|parent| self.is_new(parent)) {
-            return self.record(path, None, makes_dir).map(drop);
-        }
         if !first && (threat.is_none() || self.backups.is_idle()) {
             return Ok(());
         }
@@ -369,10 +388,12 @@ impl Writer {
                 Ok(())
             };
         };
-        if first && self.record(path, Some(node.clone()), node.is_dir())? && node.links > 1 {
-            for other in self.other_names(path, &node) {
-                self.touch(&other, false, None)?;
-            }
+        let is_wanted = first && self.record(path, Some(node.clone()), node.is_dir())?;
+        // A build links, removes and replaces its output, and none of that reaches another name.
+        if is_wanted && node.links > 1
+            || threat == Some(Threat::Write) && self.backups.is_shared_and_ignored(&node)
+        {
+            self.touch_other_names(path, &node)?;
         }
         if let Some((threat, name)) = threat.zip(path.file_name())
             && node.is_file()
@@ -469,6 +490,7 @@ impl Writer {
             return Ok(());
         }
         self.push(&Record::Moved(to.to_owned()))?;
+        let is_vacant = matches!(self.tree.state(to), Ok(None));
         let mut dirs = vec![(from.to_owned(), to.to_owned())];
         while let Some((from, to)) = dirs.pop() {
             let is_shallow = from.as_os_str().len().max(to.as_os_str().len()) <= MAX_PATH;
@@ -480,7 +502,10 @@ impl Writer {
             for child in children {
                 let (from, to) = (from.join(&child.name), to.join(&child.name));
                 self.touch(&from, false, None)?;
-                self.touch(&to, child.is_dir, None)?;
+                match is_vacant {
+                    true => self.create(&to, child.is_dir)?,
+                    false => self.touch(&to, child.is_dir, None)?,
+                }
                 if child.is_dir {
                     dirs.push((from, to));
                 } else if let Some(dir) = exposed {
@@ -505,11 +530,12 @@ impl Writer {
         Ok(())
     }
 
-    /// The other names of a file with hard links, which change with it. The kernel keeps no such
-    /// list, so this is the one case that costs a walk, once. Git's objects never change.
-    fn other_names(&mut self, path: &Path, node: &Node) -> Vec<PathBuf> {
+    /// Notes the other names of a file with hard links, which change with it. The kernel keeps no
+    /// such list, so this is the one case that costs a walk: once, and not into ignored directories.
+    /// Git's objects never change.
+    fn touch_other_names(&mut self, path: &Path, node: &Node) -> io::Result<()> {
         if path.iter().any(|name| name == ".git") {
-            return Vec::new();
+            return Ok(());
         }
         let (tree, ignored) = (&mut self.tree, &mut self.ignored);
         let names = self.names.get_or_insert_with(|| {
@@ -528,12 +554,11 @@ impl Writer {
                     }
                 }
             }
-            names.retain(|_, paths| paths.len() > 1);
             names
         });
-        let mut others = names.remove(&node.inode.number).unwrap_or_default();
-        others.retain(|other| other != path);
-        others
+        let all = names.remove(&node.inode.number).unwrap_or_default();
+        let mut others = all.iter().filter(|other| *other != path);
+        others.try_for_each(|other| self.touch(other, false, None))
     }
 
     fn retract(&mut self, path: &Path, may_be_linked: bool) {

@@ -258,8 +258,11 @@ impl<'a> Undo<'a> {
             return Ok(());
         }
         self.make_way(path)?;
+        if change.after.is_none() {
+            self.make_folders(path)?;
+        }
         match (old.kind(), &old.target) {
-            (FileType::Directory, _) => self.make_dir(path),
+            (FileType::Directory, _) => self.make_dir(path, Mode::RWXU),
             (FileType::RegularFile, _) => {
                 if !self.stays(change) {
                     self.place(change, old)?;
@@ -311,10 +314,18 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
-    fn make_dir(&mut self, path: &Path) -> io::Result<()> {
+    /// Makes the missing folders above `path`, as `mkdir -p` would.
+    fn make_folders(&mut self, path: &Path) -> io::Result<()> {
+        let is_missing = |dir: &&Path| matches!(self.tree.state(dir), Ok(None));
+        let missing: Vec<_> = path.ancestors().skip(1).take_while(is_missing).collect();
+        let mut missing = missing.into_iter().rev();
+        missing.try_for_each(|dir| self.make_dir(dir, Mode::RWXU | Mode::RWXG | Mode::RWXO))
+    }
+
+    fn make_dir(&mut self, path: &Path, mode: Mode) -> io::Result<()> {
         self.journal.before(Intent::CreateDir(path))?;
         let (dir, name) = self.tree.parent(path, CHANGE)?;
-        Ok(fs::mkdirat(dir, name, Mode::RWXU)?)
+        Ok(fs::mkdirat(dir, name, mode)?)
     }
 
     fn remove(&mut self, path: &Path, is_dir: bool) -> io::Result<()> {

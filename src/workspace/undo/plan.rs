@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use crate::git::layout::dot_git_target;
 use crate::history::{Change, Condition, Content, History, Past, whole};
 use crate::journal::{FILE_BUDGET, Loss, SESSION_BUDGET};
 use crate::running;
@@ -28,6 +29,8 @@ pub enum Obstacle {
     Special,
     /// Something else in the same git directory stays, and half an undo would corrupt it.
     Repository,
+    /// It is in the working tree of a new repository or worktree whose git directory stays.
+    WorkingTree,
 }
 
 impl fmt::Display for Obstacle {
@@ -54,6 +57,7 @@ impl fmt::Display for Obstacle {
             Self::OnlyCopy => f.write_str("it cannot go back to where it was moved from"),
             Self::Special => f.write_str("a socket or a device cannot be made again"),
             Self::Repository => f.write_str("the repository has changed since"),
+            Self::WorkingTree => f.write_str("it is the working tree of a repository that stays"),
         }
     }
 }
@@ -93,6 +97,8 @@ pub struct Plan<'a> {
     /// In order of path. Ignored files are among them only if they have left their place.
     pub blocked: Vec<(&'a Change, Obstacle)>,
     pub warnings: BTreeMap<&'a Path, Vec<Warning>>,
+    /// The working trees in which all that is new stays.
+    pub kept_trees: HashSet<&'a Path>,
     /// For each step whose old file is still in the workspace, where it is.
     pub(super) places: HashMap<&'a Path, &'a Path>,
 }
@@ -104,6 +110,7 @@ struct Planner<'a> {
     blocked: BTreeMap<&'a Path, (&'a Change, Obstacle)>,
     warnings: BTreeMap<&'a Path, Vec<Warning>>,
     places: HashMap<&'a Path, &'a Path>,
+    kept_trees: HashSet<&'a Path>,
 }
 
 impl<'a> Plan<'a> {
@@ -115,11 +122,13 @@ impl<'a> Plan<'a> {
             blocked: BTreeMap::new(),
             warnings: BTreeMap::new(),
             places: HashMap::new(),
+            kept_trees: HashSet::new(),
         };
         for change in select(past) {
             planner.weigh(change);
         }
-        while planner.weigh_together() {}
+        let new_trees = new_working_trees(past);
+        while planner.weigh_together() || planner.keep_working_trees(&new_trees) {}
         planner.find_others();
         planner.find_room();
         let Planner {
@@ -127,6 +136,7 @@ impl<'a> Plan<'a> {
             blocked,
             mut warnings,
             places,
+            kept_trees,
             ..
         } = planner;
         // Somebody else's change that the session carried off is told of at its old path.
@@ -145,6 +155,7 @@ impl<'a> Plan<'a> {
                 .filter(|(change, _)| !change.ignored || is_missed(change))
                 .collect(),
             warnings,
+            kept_trees,
             places,
         }
     }
@@ -168,11 +179,24 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// The folders that the session gave a `.git`, each with the git directory that this leads to.
+fn new_working_trees(past: &Past) -> Vec<(&Path, PathBuf)> {
+    let changes = past.outcome.changes.iter();
+    let new = changes.filter(|change| change.before.is_none() && change.path.ends_with(".git"));
+    new.filter_map(|change| change.path.parent())
+        .filter_map(|tree| Some((tree, dot_git_target(tree)?)))
+        .collect()
+}
+
 /// The changes that an undo is about, in order of path. An ignored one is among them if it has a
-/// backup, if its directory appears or disappears, or if its file lies where the undo clears up.
+/// backup, if its directory appears or disappears, or if its file has moved, other than within
+/// ignored directories that stay.
 fn select(past: &Past) -> Vec<&Change> {
     let outcome = &past.outcome;
     let mut chosen = HashSet::<&Path>::new();
+    let gone = outcome.ignored_losses().filter(|it| it.removal.is_some());
+    let gone: HashSet<_> = gone.map(|loss| loss.path).collect();
+    let arrivals: HashSet<_> = outcome.ignored_arrivals().map(|it| &it.path).collect();
     loop {
         let count = chosen.len();
         for change in &outcome.changes {
@@ -185,7 +209,12 @@ fn select(past: &Past) -> Vec<&Change> {
             let is_chosen = match &change.content {
                 _ if !change.ignored => true,
                 Content::Lost(_) => false,
-                Content::At(place) => chosen.contains(place.as_path()) || goes_along(),
+                Content::At(place) => {
+                    chosen.contains(place.as_path())
+                        || arrivals.contains(place)
+                        || goes_along()
+                        || path.ancestors().any(|top| gone.contains(top))
+                }
                 Content::Saved => outcome.git_dir_of(path).is_none() || goes_along(),
                 Content::Nothing => goes_along(),
             };
@@ -328,6 +357,13 @@ impl<'a> Planner<'a> {
         let outcome = &self.past.outcome;
         let count = self.blocked.len();
         let steps: Vec<_> = self.steps.values().copied().collect();
+        // Somebody else's file that the session took from a new directory goes back into it.
+        let refilled: HashSet<_> = steps
+            .iter()
+            .filter(|change| change.before.is_some() && change.after.is_none())
+            .filter(|change| !change.ignored || change.content != Content::Nothing)
+            .flat_map(|change| change.path.ancestors())
+            .collect();
         for change in steps
             .iter()
             .rev()
@@ -339,7 +375,9 @@ impl<'a> Planner<'a> {
                     .get(change.path.join(name).as_path())
                     .is_some_and(|step| step.before.is_none())
             };
-            if !children.is_ok_and(|children| children.iter().all(|child| goes(&child.name))) {
+            if change.before.is_none() && refilled.contains(change.path.as_path())
+                || !children.is_ok_and(|children| children.iter().all(|child| goes(&child.name)))
+            {
                 self.block(change, Obstacle::NotEmpty);
             }
         }
@@ -347,12 +385,7 @@ impl<'a> Planner<'a> {
             .iter()
             .filter(|change| change.before.is_some() && change.after.is_none())
         {
-            let parent = change.path.parent().unwrap_or(&change.path);
-            let is_there = match self.steps.get(parent) {
-                Some(step) => is_dir(&step.before),
-                None => self.tree.state(parent).is_ok_and(|state| is_dir(&state)),
-            };
-            if !is_there {
+            if !self.can_have_folder(&change.path) {
                 self.block(change, Obstacle::NoFolder);
             }
         }
@@ -383,6 +416,38 @@ impl<'a> Planner<'a> {
                     .is_some_and(|git_dir| stuck.get(git_dir) == Some(&true))
             {
                 self.block(change, Obstacle::Repository);
+            }
+        }
+        self.blocked.len() > count
+    }
+
+    /// Whether the folder of `path` will be there, or can be made. A part of a git directory cannot.
+    fn can_have_folder(&mut self, path: &Path) -> bool {
+        let git_dir = self.past.outcome.git_dir_of(path);
+        let may_make = git_dir.is_none_or(|git_dir| git_dir == path);
+        for dir in path.ancestors().skip(1) {
+            if let Some(step) = self.steps.get(dir) {
+                return is_dir(&step.before);
+            }
+            match self.tree.state(dir) {
+                Ok(None) if may_make && !self.blocked.contains_key(dir) => {}
+                state => return state.is_ok_and(|state| is_dir(&state)),
+            }
+        }
+        false
+    }
+
+    /// Blocks the removals in those of `trees` whose git directories stay. Says whether there were any.
+    fn keep_working_trees(&mut self, trees: &[(&'a Path, PathBuf)]) -> bool {
+        let count = self.blocked.len();
+        for (tree, git_dir) in trees {
+            if self.blocked.contains_key(git_dir.as_path()) && self.kept_trees.insert(tree) {
+                let steps = self.steps.range(*tree..).map(|(_, &change)| change);
+                let inside = steps.take_while(|change| change.path.starts_with(tree));
+                let new: Vec<_> = inside.filter(|change| change.before.is_none()).collect();
+                for change in new {
+                    self.block(change, Obstacle::WorkingTree);
+                }
             }
         }
         self.blocked.len() > count
