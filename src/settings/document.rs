@@ -109,6 +109,16 @@ impl Node {
         matches!(self.value, Value::Table(_))
     }
 
+    /// Whether this is `null`, an empty list, or a table that holds nothing else.
+    pub fn is_empty(&self) -> bool {
+        match &self.value {
+            Value::Null => true,
+            Value::List(items) => items.is_empty(),
+            Value::Table(members) => members.iter().all(|member| member.node.is_empty()),
+            _ => false,
+        }
+    }
+
     /// What kind of value this is, for a message.
     pub fn kind(&self) -> &'static str {
         match self.value {

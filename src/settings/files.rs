@@ -179,6 +179,12 @@ impl<'a> Files<'a> {
             }
             _ => {}
         }
+        // A permission rule's path keeps the meaning that it has there, too.
+        for path in readings.iter().filter(|_| slips::as_rule(path).is_some()) {
+            for pattern in paths::permission(path, intent, &setting.source, self.places) {
+                self.add(effect, pattern, false, setting);
+            }
+        }
         for path in readings.iter().map(String::as_str).chain([path]) {
             for pattern in paths::sandbox(path, is_literal, intent, &setting.source, self.places) {
                 // To except the workspace is to except its git directory too.

@@ -177,7 +177,24 @@ impl Key {
         let withholds = value.flag() == Some(false)
             || matches!(self.shape, Shape::Set(_))
             || matches!(self.name, "hooks" | "disableAllHooks");
-        self.restricts() || withholds && self.support == Support::Enforced
+        !self.is_lax(value) && (self.restricts() || withholds && self.support == Support::Enforced)
+    }
+
+    /// Whether the value asks for no restriction, whatever others of this key may do.
+    fn is_lax(&self, value: &Node) -> bool {
+        match (self.shape, self.power) {
+            // An empty list may mean that nothing is allowed.
+            (Shape::Set(_) | Shape::Any, _) => false,
+            (Shape::Flag, Power::Tightens) => value.flag() == Some(false),
+            (Shape::Choice(words), Power::Tightens) if words.len() > 1 => {
+                value.text() == Some(words[0])
+            }
+            (Shape::Choice(words), Power::LoosensOver(_)) => {
+                let mut laxer = words.iter().take_while(|word| **word != "default");
+                laxer.any(|word| value.text() == Some(word))
+            }
+            _ => value.is_empty(),
+        }
     }
 }
 

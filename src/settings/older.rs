@@ -20,6 +20,7 @@ const MOVED: [(&str, &str); 7] = [
         "allowManagedPermissionRulesOnly",
     ),
 ];
+const DENY: &str = "permissions.deny";
 const BYPASS: &str = "permissions.disableBypassPermissionsMode";
 const DOMAINS_LOCK: &str = "sandbox.network.allowManagedDomainsOnly";
 const READ_LOCK: &str = "sandbox.filesystem.allowManagedReadPathsOnly";
@@ -69,6 +70,8 @@ pub fn modernise(root: &mut Node, file: &str, findings: &mut Findings) {
         true
     });
     if let Value::Table(members) = &mut root.value {
+        // Denies go first, so that a `!` among them cannot cut into the file's own.
+        members.splice(0..0, rewritten.extract_if(.., |member| member.name == DENY));
         members.append(&mut rewritten);
     }
 }
@@ -117,11 +120,27 @@ fn modern_form(path: &str, old: &Node) -> Option<Vec<Member>> {
         ("sandbox.ignoreViolations", Value::Flag(true)) => {
             one("sandbox.ignoreViolations", Value::Table(one("*", all())))
         }
+        ("ignorePatterns" | "permissions.ignorePatterns", Value::List(patterns)) => {
+            one(DENY, Value::List(read_denies(patterns)?))
+        }
         (BYPASS, Value::Flag(true)) => one(BYPASS, Value::Text("disable".to_owned())),
         ("sandbox.ignoreViolations" | BYPASS, Value::Flag(false)) => Vec::new(),
         (path, value) if moved.is_some() => one(path, value.clone()),
         _ => return None,
     })
+}
+
+/// Nothing if an entry is no string. As in `.gitignore`, blanks and comments name no file.
+fn read_denies(patterns: &[Node]) -> Option<Vec<Node>> {
+    let mut rules = Vec::new();
+    for pattern in patterns {
+        let text = pattern.text()?;
+        if !text.trim().is_empty() && !text.starts_with('#') {
+            let (value, at) = (Value::Text(format!("Read({text})")), pattern.at);
+            rules.push(Node { value, at });
+        }
+    }
+    Some(rules)
 }
 
 fn member(name: &str, value: Value, at: Position) -> Member {

@@ -1,11 +1,16 @@
 //! The evident meanings of a deny that can match nothing as it is typed.
 
+use super::permission_rule::{known_tool, path_tool};
+
 /// What editors and chat programs put into text, and nobody sees.
 const INVISIBLE: [char; 9] = [
     '\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{200e}', '\u{200f}', '\u{202c}', '\u{2060}',
     '\u{feff}',
 ];
-const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
+const DOUBLE_QUOTES: [char; 4] = ['"', '`', '“', '”'];
+const SINGLE_QUOTES: [char; 3] = ['\'', '‘', '’'];
+/// What tools call the parameter that holds a path.
+const LABELS: [&str; 5] = ["file_path", "filepath", "notebook_path", "path", "file"];
 
 /// Ways to write the start of a path, and how Cordon writes each.
 const STARTS: [(&str, &str); 10] = [
@@ -30,12 +35,15 @@ pub fn of_path(typed: &str) -> Result<Vec<String>, String> {
     let mut readings = Vec::new();
     for text in text.split(", ").chain([text.as_str()]) {
         let text = without_stray_spaces(text.trim());
-        let is_quoted = text.starts_with(QUOTES) && text.ends_with(QUOTES);
-        let text = match is_quoted {
-            true => text.trim_matches(QUOTES),
-            false => &text,
+        let text = match as_rule(&text) {
+            Some((tool, path)) if path_tool(tool).is_some() => path,
+            Some((tool, _)) if text.starts_with(tool) => {
+                return Err(format!("a rule for {tool} belongs in permissions.deny"));
+            }
+            _ => &text,
         };
-        let text = with_usual_start(text)?;
+        let text = without_quotes(without_label(text));
+        let text = with_usual_start(&with_prefix_as_glob(text))?;
         if !(text == typed || text.is_empty() || text.starts_with('!') || readings.contains(&text))
         {
             readings.push(text);
@@ -49,6 +57,12 @@ pub fn of_path(typed: &str) -> Result<Vec<String>, String> {
     Ok(readings)
 }
 
+/// The tool and the path, if the text is written like `Read(path)`.
+pub fn as_rule(text: &str) -> Option<(&'static str, &str)> {
+    let (name, inside) = text.trim().strip_suffix(')')?.split_once('(')?;
+    Some((known_tool(name)?, inside.trim()))
+}
+
 /// A command as it was before a word processor had it.
 pub fn of_command(typed: &str) -> String {
     let text = without_invisibles(typed).replace(['“', '”'], "\"");
@@ -60,7 +74,8 @@ pub fn of_command(typed: &str) -> String {
 pub fn of_variable(typed: &str) -> Vec<String> {
     let text = plain(typed);
     let text = text.split('=').next().unwrap_or_default();
-    let names = text.split(|c| " ,;|${}%".contains(c) || QUOTES.contains(&c));
+    let is_quote = |c| DOUBLE_QUOTES.contains(&c) || SINGLE_QUOTES.contains(&c);
+    let names = text.split(|c| " ,;|${}%".contains(c) || is_quote(c));
     names
         .filter(|name| !name.is_empty())
         .map(str::to_owned)
@@ -73,6 +88,34 @@ pub fn without_invisibles(text: &str) -> String {
 
 fn plain(text: &str) -> String {
     without_invisibles(text).replace(char::is_whitespace, " ")
+}
+
+/// The path in `file_path:a` or `path=a`.
+fn without_label(text: &str) -> &str {
+    let is_label = |label: &str| LABELS.iter().any(|l| l.eq_ignore_ascii_case(label.trim()));
+    match text.split_once([':', '=']) {
+        Some((label, path)) if is_label(label) && !text.starts_with("file://") => path.trim(),
+        _ => text,
+    }
+}
+
+/// A single quote is an apostrophe, unless one opens a name.
+fn without_quotes(path: &str) -> String {
+    let path = path.replace(DOUBLE_QUOTES, "");
+    if !path.split('/').any(|name| name.starts_with(SINGLE_QUOTES)) {
+        return path;
+    }
+    let names = path.split('/').map(|name| name.trim_matches(SINGLE_QUOTES));
+    names.collect::<Vec<_>>().join("/")
+}
+
+/// `.env:*` borrows the way in which a Bash rule says "starts with".
+fn with_prefix_as_glob(path: String) -> String {
+    match path.strip_suffix(":*").or(path.strip_suffix(":**")) {
+        Some(prefix) if prefix.ends_with('*') => prefix.to_owned(),
+        Some(prefix) => format!("{}*", prefix.trim_end()),
+        None => path,
+    }
 }
 
 /// A backslash is a separator, unless what follows is often escaped.

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use cordon_policy::hooks::Event;
 
-use super::document::{Member, Node, Value};
+use super::document::{Member, Node};
 use super::finding::Kind;
-use super::key::{Key, Support};
+use super::key::{Key, Support, is_beneath};
 use super::keys;
 
 /// What would limit the grants beside it to some people, machines or time.
@@ -59,8 +59,27 @@ static KNOWN: LazyLock<Vec<Known>> = LazyLock::new(|| {
 
 impl Known {
     fn restricts(&self, value: &Node) -> bool {
-        self.key.is_none_or(|key| key.restricts_with(value))
+        match self.key {
+            Some(key) => key.restricts_with(value),
+            None => keys_in(self.path).any(Key::restricts) && !is_vacant(self.path, value),
+        }
     }
+}
+
+fn keys_in(table: &str) -> impl Iterator<Item = &'static Key> {
+    keys::all().filter(move |key| is_beneath(key.name, table))
+}
+
+/// Whether `value` holds nothing, and no list whose being empty would itself restrict.
+fn is_vacant(path: &str, value: &Node) -> bool {
+    value.is_empty()
+        && restriction_within(value).is_none()
+        && !plain(split(path).1).starts_with("only")
+}
+
+/// Whether every key of the table restricts, as in `cordon.limits`.
+fn only_restricts(table: &str) -> bool {
+    keys::is_table(table) && keys_in(table).all(Key::restricts)
 }
 
 /// What there is to say of the member at `path`. `is_shared` says that the file's top level is
@@ -74,6 +93,8 @@ pub fn judge(path: &str, value: &Node, is_shared: bool) -> Option<(Kind, String)
     let plain = plain(name);
     let starts_as = |words: &str| words.split_whitespace().any(|word| plain.starts_with(word));
     let is_ours = !is_top || !is_shared;
+    let is_vacant = is_vacant(path, value);
+    let is_off = is_vacant || value.flag() == Some(false);
     let meant = meant(table, name, Some(value));
     let hint = match meant {
         Some(meant) if meant.table == table => format!(" (did you mean \"{}\"?)", meant.name),
@@ -83,12 +104,12 @@ pub fn judge(path: &str, value: &Node, is_shared: bool) -> Option<(Kind, String)
     };
     let (kind, rest) = if let Some(message) = scope(name) {
         return Some((Kind::Unenforced, message));
-    } else if is_among(&plain, IMPORTS) && meant.is_none_or(|m| m.table != table) {
+    } else if is_among(&plain, IMPORTS) && !is_vacant && meant.is_none_or(|m| m.table != table) {
         let rest = ": a file cannot name other policies, so give each with --policy";
         (Kind::Unenforced, rest.to_owned())
     } else if meant.is_some_and(|meant| meant.restricts(value)) {
         (Kind::Unenforced, hint)
-    } else if let Some(event) = closest(name, Event::names()).filter(|_| is_list(value)) {
+    } else if let Some(event) = closest(name, Event::names()).filter(|_| has_items(value)) {
         (
             Kind::Unenforced,
             format!(" (did you mean \"hooks.{event}\"?)"),
@@ -96,7 +117,14 @@ pub fn judge(path: &str, value: &Node, is_shared: bool) -> Option<(Kind, String)
     } else if let Some((inner, known)) = restriction_within(value) {
         let rest = format!(", which holds \"{inner}\" (did you mean \"{known}\"?)");
         (Kind::Unenforced, rest)
-    } else if meant.is_none() && (starts_as(REFUSALS) || is_ours && starts_as(RESTRICTIONS)) {
+    } else if !is_vacant && only_restricts(table) {
+        let names: Vec<_> = keys_in(table).map(|key| split(key.name).1).collect();
+        let rest = format!(" in {table} (known: {})", names.join(", "));
+        (Kind::Unenforced, rest)
+    } else if meant.is_none()
+        && !is_off
+        && (starts_as(REFUSALS) || is_ours && starts_as(RESTRICTIONS))
+    {
         let rest = ", which seems to restrict something: remove it";
         (Kind::Unenforced, rest.to_owned())
     } else if is_ours || meant.is_some_and(|meant| is_distinctive(meant, table)) {
@@ -180,8 +208,8 @@ fn restriction_within(value: &Node) -> Option<(&str, &'static str)> {
     in_members.or_else(|| value.items().iter().find_map(restriction_within))
 }
 
-fn is_list(node: &Node) -> bool {
-    matches!(node.value, Value::List(_))
+fn has_items(node: &Node) -> bool {
+    !node.items().is_empty()
 }
 
 fn is_among(name: &str, words: &str) -> bool {

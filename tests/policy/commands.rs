@@ -81,7 +81,7 @@ fn check_finds_slips_shadowed_and_idle_rules_and_risky_grants() {
         ("  'b.a.test',", "shadowed"),
         ("  '*']", "risky"),
         ("[sandbox.filesystem]", ""),
-        ("denywrite = []", "unenforced"),
+        ("denywrite = ['a']", "unenforced"),
         ("allowRead = ['~/.ssh']", "risky"),
         ("allowWrite = ['~']", "risky"),
     ];

@@ -18,6 +18,12 @@ fn a_misplaced_restriction_stops_the_start_and_fails_the_check() {
         ("lokced = ['env']".to_owned(), "\"cordon.locked\""),
         ("[audit]\nonFailure = 'stop'".to_owned(), "\"cordon.audit\""),
         ("[limits]\nmemoryMiB = 9".to_owned(), "\"cordon.limits\""),
+        ("[cordon.limits]\nmemory = 10".to_owned(), "memoryMiB"),
+        ("[cordon.limits]\ncpus = 1".to_owned(), "\"cpus\" in cordon.limits"),
+        ("[cordon.audit.forward]\nsplunk = 'a'".to_owned(), "\"splunk\""),
+        ("defaultMode = 'plan'".to_owned(), "\"permissions.defaultMode\""),
+        ("[company]\nallowedMcpServers = []".to_owned(), "holds \"allowedMcpServers\""),
+        ("[sandbox.network]\nonlyHosts = []".to_owned(), "seems to restrict"),
         ("[company.rules]\ndenyRead = ['a']".to_owned(), "holds \"denyRead\""),
         ("[[rules]]\ndeny = ['Bash']".to_owned(), "holds \"deny\""),
         ("[cordon]\nallowUnsandboxedCommands = false".to_owned(), "\"sandbox.allowUnsandboxedCommands\""),
@@ -94,6 +100,12 @@ fn a_denied_path_that_can_match_nothing_as_typed_holds_as_it_was_meant() {
         "my keys/\u{200b}k",
         "other, my keys/k",
         "$CLAUDE_PROJECT_DIR/my keys",
+        "./\"my keys\"/k",
+        "./'my keys'/k",
+        "my keys/k:*",
+        "my k:*",
+        "file_path:my keys/k",
+        "path: \"my keys/k\"",
         &url,
     ] {
         for settings in [
@@ -104,9 +116,66 @@ fn a_denied_path_that_can_match_nothing_as_typed_holds_as_it_was_meant() {
             read().fails().prints("").stderr_has("applied as");
         }
     }
+    for typed in ["Read(my keys/k)", "Read(k)", "Read(/my keys/k)"] {
+        world.project_settings(json!({"sandbox": {"filesystem": {"denyRead": [typed]}}}));
+        read().fails().prints("").stderr_has("applied as");
+    }
+    world.project_settings(json!({"sandbox": {"filesystem": {"denyRead": ["Bash(cat *)"]}}}));
+    read().exits(125).stderr_has("belongs in permissions.deny");
+    world.project_settings(json!({"permissions": {"deny": ["Read(Ann's/kids')"]}}));
+    read().ok().stderr_lacks("cordon:");
     for typed in ["my\\ keys/k", "my keys/k"] {
         world.project_settings(json!({"sandbox": {"filesystem": {"denyRead": [typed]}}}));
         read().fails().stderr_lacks("applied as");
+    }
+}
+
+#[test]
+fn a_path_deny_with_a_bash_rules_ending_covers_what_starts_so_and_fails_the_check() {
+    let world = World::new();
+    world.project_settings(json!({"permissions": {"deny": ["Read(.env:*)", "Edit(a:*)"]}}));
+    for (access, path, expected) in [
+        ("read", ".env", "deny"),
+        ("read", "app/.env.local", "deny"),
+        ("read", "a", "allow"),
+        ("write", "a", "deny"),
+        ("write", "b", "allow"),
+    ] {
+        assert_eq!(decision(&world, &[access, path]), expected, "{path}");
+    }
+    let checked = world.cordon(["policy", "check"]).run().fails();
+    let said = checked.stdout + &checked.stderr;
+    assert!(said.contains("applied as Read(.env*)"), "{said}");
+}
+
+#[test]
+fn ignore_patterns_are_read_denies_that_reopen_no_other() {
+    let world = World::new();
+    world.project_settings(json!({
+        "permissions": {"deny": ["Read(key)"]},
+        "ignorePatterns": ["*.log", "!open.log", "", "!key"],
+    }));
+    for file in ["sub/a.log", "open.log", "key"] {
+        world.write(file, file);
+    }
+    let run = world.confined("cat sub/a.log key open.log").run();
+    run.exits(1).prints("open.log");
+    let call = ["tool", "Read", r#"{"file_path": "README.md"}"#];
+    assert_eq!(decision(&world, &call), "allow");
+}
+
+#[test]
+fn a_misplaced_key_whose_value_restricts_nothing_lets_the_command_start() {
+    let world = World::new();
+    for settings in [
+        json!({"disallowedTools": [], "ignorePatterns": [], "deny": [], "PreToolUse": []}),
+        json!({"limits": {}, "extends": [], "settings": {"permissions": {"deny": []}}}),
+        json!({"permissions": {"hooks": {}, "denyRead": []}, "sandbox": {"deniedDomains": []}}),
+        json!({"blockTelemetry": false, "failIfUnavailable": false, "sandbox": {"readOnly": false}}),
+        json!({"defaultMode": "acceptEdits", "git": {"autoCommit": true}}),
+    ] {
+        world.project_settings(settings);
+        world.confined("echo ran").run().ok().prints("ran\n");
     }
 }
 
