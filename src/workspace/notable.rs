@@ -67,7 +67,7 @@ const NOTABLE: &[(&str, &str)] = &[
     ),
     (
         "instructs or configures coding agents",
-        ".claude/{rules,output-styles}/** .{agents,codex,cursor,gemini,qwen,windsurf,clinerules,roo,kiro,amp,amazonq,continue,factory,junie}/** .aider.model.* .{aider,cursor,gemini}ignore",
+        ".claude/{rules,output-styles}/** .{agents,codex,cursor,gemini,opencode,qwen,windsurf,clinerules,roo,kiro,amp,amazonq,continue,factory,junie}/** .aider.model.* .{aider,cursor,gemini}ignore",
     ),
     (
         "sets variables for the tools that load it, such as Aider and Gemini CLI",

@@ -20,7 +20,11 @@ fn what_another_agent_runs_by_itself_cannot_be_written() {
     let world = World::new();
     let files = "opencode.json sub/opencode.jsonc .opencode/plugins/a.ts .aider.conf.yml \
         .codex/rules/a.rules .gemini/.env .gemini/commands/a.toml .github/hooks/a.json \
-        .github/copilot/settings.json .cursor/worktrees.json .windsurf/hooks.json .roo/mcp.json";
+        .github/copilot/settings.json .cursor/worktrees.json .windsurf/hooks.json .roo/mcp.json \
+        .cursor/permissions.json .kiro/agents/a.json .kiro/settings/lsp.json .amp/plugins/a.ts \
+        .amp/settings.jsonc .opencode/tool/a.ts .opencode/agents/a.md .opencode/mode/a.md \
+        .opencode/commands/a.md .opencode/opencode.json .opencode/tui.json .opencode/package.json \
+        .opencode/node_modules/a/index.js";
     assert_eq!(succeeding(|s| world.confined(s), files, WRITE), [""; 0]);
     let all = files.split_whitespace().count();
     assert_eq!(succeeding(|s| world.unconfined(s), files, WRITE).len(), all);
@@ -30,9 +34,9 @@ fn what_another_agent_runs_by_itself_cannot_be_written() {
 fn what_only_instructs_an_agent_is_written_and_flagged() {
     let world = World::new();
     let files = ".github/instructions/a.md .agents/skills/a/SKILL.md .cursor/commands/a.md .env \
-        .github/workflows/a.yml";
+        .github/workflows/a.yml .opencode/plans/a.md .opencode/skills/a/SKILL.md";
     let written = succeeding(|s| world.confined(s), &format!("{files} notes"), WRITE);
-    assert_eq!(written.len(), 6);
+    assert_eq!(written.len(), 8);
     for file in written {
         let is_flagged = cordon_workspace::why_notable(file.as_ref()).is_some();
         assert_eq!(is_flagged, file != "notes", "{file}");
@@ -45,7 +49,9 @@ fn other_tools_credentials_and_histories_are_hidden() {
     let files = ".m2/settings.xml .gradle/gradle.properties .yarnrc.yml .config/pypoetry/auth.toml \
         .local/share/uv/credentials/credentials.toml .bash_history .zsh_history \
         .local/share/fish/fish_history .local/share/opencode/auth.json .gemini/.env \
-        .aider/oauth-keys.env .codex/.credentials.json";
+        .aider/oauth-keys.env .codex/.credentials.json .qwen/mcp-oauth-tokens.json \
+        .qwen/settings.json .gemini/gemini-credentials.json .gemini/a2a-oauth-tokens.json \
+        .local/share/kiro-cli/data.sqlite3 .cursor/auth.json .cline/data/settings/providers.json";
     for file in files.split_whitespace() {
         world.write(world.home.join(file), "hunter2");
     }
