@@ -41,6 +41,9 @@ pub(super) struct Matcher {
     /// From a node, by a name's number.
     by_name: FxHashMap<(u32, u32), u32>,
     letters: Vec<Letter>,
+    /// The names of the last base, each with its node. Most rules start as the one before does.
+    #[serde(skip)]
+    trail: Vec<(Vec<u8>, u32)>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -73,14 +76,23 @@ impl Matcher {
             names: FxHashMap::default(),
             by_name: FxHashMap::default(),
             letters: Vec::new(),
+            trail: Vec::new(),
         }
     }
 
     pub fn insert(&mut self, pattern: &Pattern, id: u32) {
         let mut at = 0;
-        for name in names(pattern.base()) {
+        for (depth, name) in names(pattern.base()).enumerate() {
             self.nodes[at as usize].beneath.push(id);
-            at = self.insert_name(at, name);
+            at = match self.trail.get(depth) {
+                Some((last, node)) if last == name => *node,
+                _ => {
+                    let node = self.insert_name(at, name);
+                    self.trail.truncate(depth);
+                    self.trail.push((name.to_vec(), node));
+                    node
+                }
+            };
         }
         for segment in pattern.tail() {
             self.nodes[at as usize].beneath.push(id);

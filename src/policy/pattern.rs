@@ -209,7 +209,8 @@ impl Segment {
         if name == "**" {
             return Self::AnyDepth;
         }
-        if !name.contains(['*', '?', '[', '\\']) {
+        let is_special = |byte: &u8| matches!(byte, b'*' | b'?' | b'[' | b'\\');
+        if !name.as_bytes().iter().any(is_special) {
             return Self::Name(name.to_owned());
         }
         let mut tokens = Vec::new();

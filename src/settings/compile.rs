@@ -108,6 +108,10 @@ fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) ->
     }
     let env = &mut policy.env;
     for setting in merged.list("cordon.dropEnv") {
+        if setting.layer() == Layer::Default {
+            env.drop(setting.text(), setting.rule());
+            continue;
+        }
         let names = super::slips::of_variable(setting.text());
         if names != [setting.text().trim()] {
             let message = format!(

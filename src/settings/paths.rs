@@ -65,7 +65,8 @@ pub fn sandbox(
             patterns.extend(globs(anchor, rest, intent));
         }
         // Names such as `app/[id]` are common.
-        let looks_special = || rest.contains(['[', '?', '\\']) && !rest.contains('*');
+        let is_special = |byte: &u8| matches!(byte, b'[' | b'?' | b'\\');
+        let looks_special = || rest.as_bytes().iter().any(is_special) && !rest.contains('*');
         if is_literal || looks_special() && (intent == Intent::Deny || exact().base().exists()) {
             patterns.push(exact());
         }

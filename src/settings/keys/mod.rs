@@ -6,7 +6,10 @@ pub(crate) mod network;
 pub(crate) mod platform;
 pub(crate) mod signed;
 
+use std::sync::LazyLock;
+
 use cordon_policy::tools::Mode;
+use rustc_hash::FxHashMap;
 
 use super::document::Node;
 use super::key::Power::{Loosens, LoosensIf, LoosensOver, Reopens, Tightens};
@@ -164,7 +167,9 @@ pub fn all() -> impl Iterator<Item = &'static Key> {
 }
 
 pub fn named(name: &str) -> Option<&'static Key> {
-    all().find(|key| key.name == name)
+    static BY_NAME: LazyLock<FxHashMap<&str, &Key>> =
+        LazyLock::new(|| all().map(|key| (key.name, key)).collect());
+    BY_NAME.get(name).copied()
 }
 
 /// Whether `path` is a table of keys, as `sandbox.network` is.
