@@ -149,7 +149,7 @@ fn a_failed_pull_keeps_the_last_good_policy() {
     sign_by_hand(&world, &lax, 0, "git", "commit");
     sign_by_hand(
         &world,
-        "sandbox.filesystem.denyread = []\n",
+        "sandbox.filesystem.denyread = ['a']\n",
         0,
         "cordon-policy",
         "broken",
