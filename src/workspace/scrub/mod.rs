@@ -13,32 +13,29 @@ mod blame;
 mod entries;
 mod find;
 mod hazards;
+mod take;
 pub(crate) mod watched;
+mod work_tree;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use cordon_files::{read_limited, read_regular};
+use cordon_files::read_regular;
 use cordon_text::printable;
 
 use self::blame::Blame;
 use self::entries::Fault;
 use self::hazards::{Hazard, Kind, Surroundings};
 use self::watched::Watched;
-use super::discover::{is_submodule_of, is_worktree_of};
+use super::git::HostGit;
 use super::git::config::MAX_SIZE;
-use super::git::content::without_exec;
-use super::git::layout::{GitDir, MAX_POINTER, dot_git_target, pointer_target};
-use super::git::names::{in_dot_git, is_dot_git};
-use super::git::paths::{Bounds, Route};
-use super::git::{HostGit, index};
+use super::git::layout::{GitDir, dot_git_target};
+use super::git::names::is_dot_git;
+use super::git::paths::Bounds;
 use super::journal::record::{Header, Recorded};
 use super::quarantine::{Item, Quarantine};
-use super::tree::{CHANGE, Tree, create_at, is_absent};
+use super::tree::{Tree, is_absent};
 use super::{Doing, Error};
 
 #[derive(Debug, Default)]
@@ -373,142 +370,6 @@ impl Scrub<'_> {
                 self.blame.is_guarded(&twin)
                     && read(file).is_some_and(|bytes| Some(bytes) == read(&twin))
             })
-    }
-
-    fn work_tree(&mut self, dir: &Path) {
-        let dot_git = dir.join(".git");
-        if fs::symlink_metadata(&dot_git).is_ok_and(|node| node.is_dir()) {
-            let standing = self.standing_in_tree(&dot_git, dir).0;
-            if let Some(piece) = self.blame.new_piece(self.tree, &dot_git) {
-                self.undo_completion(&piece, dir, &standing);
-            }
-            return;
-        }
-        let mut route = Route::default();
-        let target = self.follow_pointer(dir, &mut route);
-        self.watch(dir, route.steps);
-        let mut culprit = route.turns.iter().find(|turn| self.is_to_blame(turn));
-        let mut why = None;
-        match target {
-            Ok(None) => {}
-            Ok(Some(target)) => {
-                let (standing, is_armed) = self.standing_in_tree(&target, dir);
-                if !self.around.bounds.holds(&target) {
-                    why = Some("it points git to a directory outside the workspace");
-                } else if self.around.bounds.check_git_dir(&target).is_err() {
-                    why = Some("it points git among references or their logs");
-                } else if is_armed && !self.is_at_home(dir, &target) {
-                    why = Some("it points git to a repository that runs programs");
-                    // The repository may have been moved to where the pointer was waiting.
-                    let has_met = self.blame.arrived(&target)
-                        && !self.blame.arrived(&dot_git)
-                        && self.tree.covers(dir);
-                    culprit = culprit
-                        .or(Some(&dot_git).filter(|_| has_met && !self.blame.is_guarded(&dot_git)));
-                } else if let Some(culprit) = culprit {
-                    self.undo_completion(culprit, dir, &standing);
-                }
-            }
-            Err(fault) => why = Some(fault),
-        }
-        if let Some((culprit, why)) = culprit.zip(why) {
-            self.take(culprit, why);
-        }
-    }
-
-    /// Disarms a repository as git sees it from the working tree `dir`. Returns the hazards left that
-    /// are there only for that tree, and whether any at all are left.
-    fn standing_in_tree(&mut self, git_dir: &Path, dir: &Path) -> (Vec<Hazard>, bool) {
-        let mut standing = self.repository(git_dir, dir);
-        let is_armed = !standing.is_empty();
-        standing.retain(|hazard| match hazard.kind {
-            Kind::Path { is_relative } => is_relative,
-            _ => hazard.file.starts_with(dir) && !hazard.file.starts_with(git_dir),
-        });
-        (standing, is_armed)
-    }
-
-    /// Where the link or the pointer file that is the `.git` of `dir` leads. `None` if it is neither.
-    fn follow_pointer(
-        &self,
-        dir: &Path,
-        route: &mut Route,
-    ) -> Result<Option<PathBuf>, &'static str> {
-        const UNCLEAR: &str = "it may point git somewhere, and cannot be inspected";
-        let walk = |path: &Path, route: &mut Route| {
-            let end = self.around.bounds.walk(path, route);
-            end.map_err(|_| "it points git to a directory outside the workspace")
-        };
-        let file = walk(&dir.join(".git"), route)?;
-        let is_link = !route.turns.is_empty();
-        if file.is_dir() || !file.exists() {
-            return Ok(is_link.then_some(file));
-        }
-        route.turns.push(file.clone());
-        match pointer_target(&read_regular(&file, MAX_POINTER).map_err(|_| UNCLEAR)?) {
-            Some(target) => walk(&dir.join(target), route).map(Some),
-            None if is_link || fs::metadata(&file).is_ok_and(|node| node.nlink() > 1) => {
-                Err(UNCLEAR)
-            }
-            None => Ok(None),
-        }
-    }
-
-    /// Whether `dir` is a worktree or a submodule of one of the user's repositories, as git makes them.
-    fn is_at_home(&self, dir: &Path, git_dir: &Path) -> bool {
-        GitDir::assume(git_dir).is_ok_and(|git| {
-            let is_users = self.header.own.contains(&git.common) || in_dot_git(&git.common);
-            is_users && (is_worktree_of(dir, &git) || is_submodule_of(dir, &git, self.around.host))
-        })
-    }
-
-    /// Moves `path` to quarantine, and leaves in its place what git needs there.
-    fn take(&mut self, path: &Path, why: &str) {
-        let stand_in = self.stand_in(path);
-        let bytes = stand_in.as_ref().map(|(bytes, _)| bytes.as_slice());
-        let taken = self
-            .quarantine
-            .take(self.tree, path, why, &self.header.session, bytes);
-        let placed = taken.and_then(|item| {
-            self.done.items.push(item);
-            self.put_back(path, stand_in).doing("put back", path)
-        });
-        self.done.failures.extend(placed.err());
-    }
-
-    /// The content and mode of a todo list less its exec lines, or else of the user's own file.
-    fn stand_in(&mut self, path: &Path) -> Option<(Vec<u8>, u32)> {
-        if path.ends_with("rebase-merge/git-rebase-todo") && !path.is_symlink() {
-            let todo = read_limited(self.tree.open_file(path).ok()?, MAX_SIZE).ok()?;
-            return Some((without_exec(&todo), 0o644));
-        }
-        let (old, _) = self
-            .blame
-            .original(path)
-            .filter(|(old, _)| old.is_file() && old.size <= index::MAX_SIZE)?;
-        let bytes = match fs::read(self.backups.join(old.inode.backup_name())) {
-            Ok(bytes) => bytes,
-            // A file that was only made executable has no other content.
-            Err(_) if self.blame.is_unwritten(self.tree, path, old) => {
-                read_limited(self.tree.open_file(path).ok()?, MAX_SIZE).ok()?
-            }
-            Err(_) => return None,
-        };
-        Some((bytes, old.permissions()))
-    }
-
-    fn put_back(&mut self, path: &Path, stand_in: Option<(Vec<u8>, u32)>) -> io::Result<()> {
-        let (dir, name) = self.tree.parent(path, CHANGE)?;
-        let old = self.blame.original(path).map(|(old, _)| old);
-        if let Some((bytes, mode)) = stand_in {
-            let mut file = create_at(dir.as_fd(), name)?;
-            file.write_all(&bytes)?;
-            file.set_permissions(Permissions::from_mode(mode))?;
-        } else if let Some(target) = old.and_then(|old| old.target.as_ref()) {
-            rustix::fs::symlinkat(target, &dir, name)?;
-        }
-        self.blame.vouch_for(path);
-        Ok(())
     }
 }
 
