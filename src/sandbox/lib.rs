@@ -27,7 +27,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 pub use handle::{Prepared, Sandbox, candidates};
-pub use plan::{Overlay, Plan, Provisions, Role, SUPPORT_DIR, Task, most_threads};
+pub use plan::{Plan, Provisions, Role, SUPPORT_DIR, StandIn, Task, most_threads};
 pub use scratch::Scratch;
 pub use siblings::Siblings;
 

@@ -64,7 +64,7 @@ pub struct Task {
 
 /// A read-only file shown over one of the host's, or new in [`SUPPORT_DIR`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Overlay {
+pub struct StandIn {
     pub path: OsString,
     pub bytes: Vec<u8>,
 }
@@ -75,7 +75,7 @@ pub struct Provisions {
     pub task: Task,
     /// Cordon's folder for the workspace.
     pub store: PathBuf,
-    pub overlays: Vec<Overlay>,
+    pub stand_ins: Vec<StandIn>,
     /// What the gateway asks of the broker.
     pub gateway: net::Needs,
     pub scratch: Option<PathBuf>,
@@ -95,7 +95,7 @@ pub struct Terms {
     pub backend: Backend,
     pub view: View,
     pub reads: Reads,
-    pub overlays: Vec<Overlay>,
+    pub stand_ins: Vec<StandIn>,
     pub network: net::Needs,
     pub limits: Limits,
     pub in_cgroup: bool,
@@ -124,7 +124,7 @@ impl Plan {
             return Err(Failure::Setup("it has no scratch folder".into()));
         }
         let (mut task, cache) = (given.task.clone(), role.cache(&given.store));
-        let (mut view, mut overlays) = (task.view(policy, &cache), given.overlays.clone());
+        let (mut view, mut stand_ins) = (task.view(policy, &cache), given.stand_ins.clone());
         let (mut reads, mut temporary) = (policy.reads, PathBuf::from("/tmp"));
         if let Some(scratch) = given.scratch.as_ref().filter(|_| backend.shares_the_host()) {
             // With no masks, a read that was judged must not be left to the kernel.
@@ -132,7 +132,7 @@ impl Plan {
             temporary = scratch.join(TEMPORARY);
             view.share_the_host(&temporary);
             show_support(&mut view, &scratch.join(SUPPORT));
-            overlays.retain(|overlay| !Path::new(&overlay.path).starts_with(SUPPORT_DIR));
+            stand_ins.retain(|stand_in| !Path::new(&stand_in.path).starts_with(SUPPORT_DIR));
             task.replace_in_env(SUPPORT_DIR, scratch.join(SUPPORT).as_os_str().as_bytes());
             task.env.entry("TMPDIR".into()).or_default();
         }
@@ -150,7 +150,7 @@ impl Plan {
             backend,
             view,
             reads,
-            overlays,
+            stand_ins,
             network: net::Needs {
                 unix_sockets: policy.network.options.granted_sockets(),
                 ..given.gateway
@@ -262,7 +262,7 @@ mod tests {
                 cwd: "/w".into(),
             },
             store: "/s".into(),
-            overlays: Vec::new(),
+            stand_ins: Vec::new(),
             gateway: net::Needs::default(),
             scratch: None,
             in_cgroup: false,

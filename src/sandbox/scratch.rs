@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::plan::{Overlay, SUPPORT, SUPPORT_DIR, TEMPORARY};
+use super::plan::{SUPPORT, SUPPORT_DIR, StandIn, TEMPORARY};
 
 /// It lies in Cordon's state, which every command is denied, and goes when this is dropped.
 pub struct Scratch {
@@ -38,16 +38,16 @@ impl Scratch {
     }
 
     /// Holds what a mount would have given, for a backend that cannot make one.
-    pub fn for_sandbox(state_dir: &Path, overlays: &[Overlay]) -> io::Result<Self> {
+    pub fn for_sandbox(state_dir: &Path, stand_ins: &[StandIn]) -> io::Result<Self> {
         let scratch = Self::claim(&state_dir.join("tmp"), std::process::id()..)?;
         for name in [TEMPORARY, SUPPORT] {
             DirBuilder::new()
                 .mode(0o700)
                 .create(scratch.dir.join(name))?;
         }
-        for overlay in overlays {
-            if let Ok(name) = Path::new(&overlay.path).strip_prefix(SUPPORT_DIR) {
-                fs::write(scratch.dir.join(SUPPORT).join(name), &overlay.bytes)?;
+        for stand_in in stand_ins {
+            if let Ok(name) = Path::new(&stand_in.path).strip_prefix(SUPPORT_DIR) {
+                fs::write(scratch.dir.join(SUPPORT).join(name), &stand_in.bytes)?;
             }
         }
         Ok(scratch)

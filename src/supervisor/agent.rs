@@ -12,7 +12,7 @@ use cordon_policy::network::Host;
 use cordon_policy::tools::host_and_port;
 use cordon_policy::{Backend, Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
 use cordon_protocol::control::SOCKET_VARIABLE;
-use cordon_sandbox::{Overlay, Task};
+use cordon_sandbox::{StandIn, Task};
 use cordon_settings::Places;
 use cordon_text::printable;
 
@@ -91,7 +91,7 @@ pub struct Agent {
     pub(super) endpoints: Vec<(Host, u16, Rule)>,
     /// Set for the agent, and kept from its commands.
     pub(super) variables: Environment,
-    pub(super) overlays: Vec<Overlay>,
+    pub(super) stand_ins: Vec<StandIn>,
     pub(super) built_in: Option<BuiltIn>,
     secrets: Vec<OsString>,
     /// The whole environment that the agent was started with.
@@ -123,7 +123,7 @@ impl Agent {
                 .cloned()
                 .collect(),
             variables,
-            overlays: Vec::new(),
+            stand_ins: Vec::new(),
             built_in: None,
             started_with: OnceLock::new(),
         };
@@ -232,11 +232,11 @@ impl Agent {
                  sockets from it; use `cordon run`, or `cordon supervise --agent other`"
             );
         }
-        if let (Backend::Seatbelt, Some(overlay)) = (backend, self.overlays.first()) {
+        if let (Backend::Seatbelt, Some(stand_in)) = (backend, self.stand_ins.first()) {
             bail!(
                 "the agent must be shown an edited {}, and macOS cannot show one file in place of another; \
                  use `cordon run` or `cordon agent`",
-                printable(&overlay.path)
+                printable(&stand_in.path)
             );
         }
         Ok(())

@@ -127,14 +127,14 @@ impl Live {
         let _post = self.commands.post();
         let agent = self.agent.as_ref().zip(self.agent_context.as_ref());
         let (agent, context) = agent.context("the session has no agent")?;
-        let (role, task, overlays) = (
+        let (role, task, stand_ins) = (
             sandbox::Role::Agent,
             agent.task(context),
-            agent.overlays.clone(),
+            agent.stand_ins.clone(),
         );
         let setup = self
             .session
-            .set_up(context, prepared, role, task, overlays)?;
+            .set_up(context, prepared, role, task, stand_ins)?;
         agent.check(setup.plan.backend)?;
         agent.note_start(&setup.task.env);
         setup.gateway.rules.consult(self.approvals.clone());

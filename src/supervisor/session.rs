@@ -19,7 +19,7 @@ use cordon_audit::{self as audit, Event, Kind, Log, Store};
 use cordon_gateway::Gateway;
 use cordon_policy::{Decision, Rule};
 use cordon_protocol::broker::{Exit, Failure, Order, Report};
-use cordon_sandbox::{Overlay, Plan, Prepared, Provisions, Role, Sandbox, Scratch, Task};
+use cordon_sandbox::{Plan, Prepared, Provisions, Role, Sandbox, Scratch, StandIn, Task};
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -140,14 +140,14 @@ impl Session {
         is_new
     }
 
-    /// Does all that can stop the start. `overlays` are the role's own.
+    /// Does all that can stop the start. `stand_ins` are the role's own.
     pub(crate) fn set_up(
         &self,
         context: &Context,
         prepared: Prepared,
         role: Role,
         mut task: Task,
-        mut overlays: Vec<Overlay>,
+        mut stand_ins: Vec<StandIn>,
     ) -> anyhow::Result<Setup> {
         let (policy, store) = (&context.policy, context.store());
         make_folder(&role.cache(&store))?;
@@ -170,14 +170,14 @@ impl Session {
             .iter()
             .for_each(|line| _ = self.say(line));
         let files = furnishings.files.into_iter();
-        overlays.extend(files.map(|(path, bytes)| Overlay {
+        stand_ins.extend(files.map(|(path, bytes)| StandIn {
             path: path.into(),
             bytes,
         }));
 
         let scratch = role
             .needs_scratch(backend)
-            .then(|| Scratch::for_sandbox(&context.state_dir, &overlays));
+            .then(|| Scratch::for_sandbox(&context.state_dir, &stand_ins));
         let scratch = scratch
             .transpose()
             .context("cannot make the session's temporary folder")?;
@@ -189,7 +189,7 @@ impl Session {
         let provisions = Provisions {
             task,
             store,
-            overlays,
+            stand_ins,
             gateway: furnishings.needs,
             scratch: scratch.as_ref().map(|scratch| scratch.dir.clone()),
             in_cgroup: cgroup.is_some(),

@@ -45,7 +45,7 @@ pub fn plan(rules: &[impl AsRef<str>]) -> Plan {
             cwd: "/w".into(),
         },
         store: "/state".into(),
-        overlays: Vec::new(),
+        stand_ins: Vec::new(),
         gateway: Default::default(),
         scratch: Some("/state/tmp".into()),
         in_cgroup: false,

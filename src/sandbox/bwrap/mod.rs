@@ -269,9 +269,9 @@ pub fn verify(expected: &[Expected], plan: &Plan) -> Result<u64, Failure> {
         ))?;
     }
     let mut stand_ins = plan
-        .overlays
+        .stand_ins
         .iter()
-        .map(|overlay| PathBuf::from(&overlay.path));
+        .map(|stand_in| PathBuf::from(&stand_in.path));
     let first = stand_ins.find_map(|path| rustix::fs::lstat(path).ok());
     Ok(first
         .filter(|_| !plan.backend.shares_the_host())

@@ -73,13 +73,13 @@ pub fn host(plan: &Plan) -> Result<Option<Host>, Failure> {
     let mut options = OpenOptions::new();
     options.read(true).append(true).create(true).mode(0o600);
     let servers = options.open(Path::new(scratch).join("servers"));
-    let stand_ins = plan.overlays.iter().map(|overlay| {
-        let mut bytes = overlay.bytes.clone();
+    let stand_ins = plan.stand_ins.iter().map(|stand_in| {
+        let mut bytes = stand_in.bytes.clone();
         // No datagram socket can be made, so the C library must ask by TCP.
         if bytes.starts_with(b"nameserver 127.0.0.1\n") {
             bytes.extend(b"options use-vc\n");
         }
-        (PathBuf::from(&overlay.path), bytes)
+        (PathBuf::from(&stand_in.path), bytes)
     });
     let servers = servers.step("opening the scratch folder")?;
     Ok(Some(Host::new(servers, stand_ins.collect())))

@@ -232,8 +232,8 @@ impl Stage {
         }
         if let Some(listener) = listener {
             let plan = plan.into_terms();
-            let overlays = plan.overlays.into_iter();
-            let stand_ins = overlays.map(|overlay| PathBuf::from(overlay.path));
+            let stand_ins = plan.stand_ins.into_iter();
+            let stand_ins = stand_ins.map(|stand_in| PathBuf::from(stand_in.path));
             let broker = Broker {
                 guard: Guard::new(&header, &plan.view),
                 uplink: self.uplink,

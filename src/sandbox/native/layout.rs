@@ -76,11 +76,11 @@ pub fn add_edges<'a>(plan: &'a Plan, survey: &Survey, mounts: &mut Mounts<'a>) {
             },
         );
     }
-    for overlay in &plan.overlays {
+    for stand_in in &plan.stand_ins {
         let mount = Mount {
-            source: Source::Text(&overlay.bytes),
+            source: Source::Text(&stand_in.bytes),
             is_directory: false,
         };
-        mounts.insert(overlay.path.clone().into(), mount);
+        mounts.insert(stand_in.path.clone().into(), mount);
     }
 }

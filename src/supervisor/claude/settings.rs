@@ -11,7 +11,7 @@ use anyhow::{Context as _, anyhow, bail};
 use cordon_files::{read_regular, resolve};
 use cordon_policy::tools::Mode;
 use cordon_policy::{Effect, Layer, Standing};
-use cordon_sandbox::Overlay;
+use cordon_sandbox::StandIn;
 use cordon_settings::document::{self, Syntax};
 use cordon_text::printable;
 use serde_json::{Value, json};
@@ -227,7 +227,7 @@ fn stand_in(
             agent.own_rules.push(fixed(Effect::DenyRead, &path, why));
         }
         let bytes = format!("{edited:#}\n").into_bytes();
-        agent.overlays.push(Overlay {
+        agent.stand_ins.push(StandIn {
             path: path.into(),
             bytes,
         });
