@@ -27,6 +27,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 pub use handle::{Prepared, Sandbox, candidates};
+#[cfg(target_os = "linux")]
+pub use native::overlay;
 pub use plan::{Plan, Provisions, Role, SUPPORT_DIR, StandIn, Task, most_threads};
 pub use scratch::Scratch;
 pub use siblings::Siblings;

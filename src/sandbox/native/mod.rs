@@ -15,6 +15,7 @@ mod mirrors;
 pub mod mounts;
 pub mod namespaces;
 mod network;
+pub mod overlay;
 pub mod probe;
 pub mod survey;
 mod write_mounts;
