@@ -1,0 +1,9 @@
+//! Real toolchains do their ordinary work under Cordon.
+//!
+//! These tests need programs that `ci/setup` leaves out for their size. So each is marked
+//! `#[ignore = "run by ci/toolchains"]`, and that script installs the programs and runs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod programs;
