@@ -349,3 +349,19 @@ fn a_glob_hides_a_file_at_any_depth_and_the_run_starts() {
     }
     world.confined(&script).run().prints("SECRETplain");
 }
+
+#[test]
+fn a_folder_too_deep_for_a_path_outside_the_project_does_not_stop_the_start() {
+    let world = World::new();
+    world.write(".env", "SECRET");
+    let descend = world.command("python3").args(["-c", DESCEND]);
+    descend.cwd(&world.outside).run().ok();
+    let glob = format!("{}/**/.env", world.root.display());
+    let script = "cat .env || echo hidden";
+    for level in LEVELS {
+        at(&world, level, &["--deny-read", &glob], script)
+            .run()
+            .prints("hidden\n");
+    }
+    world.confined(script).run().prints("SECRET");
+}

@@ -5,6 +5,7 @@ mod support;
 
 mod calls;
 mod git;
+mod hidden_tracked;
 mod process;
 mod terminal;
 mod tools;

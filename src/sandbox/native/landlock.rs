@@ -165,6 +165,16 @@ impl Domain {
         Ok(Some(domain))
     }
 
+    /// For the maker of an overlay that must open no file.
+    pub fn reading_nothing() -> Result<Self, Failure> {
+        Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(make_bitflags!(AccessFs::{ReadFile | ReadDir | Execute | WriteFile}))
+            .and_then(Ruleset::create)
+            .map(Self)
+            .step("making a Landlock ruleset")
+    }
+
     /// Grants every change beneath `dir`.
     pub fn grant_changes(&mut self, abi: Abi, dir: impl AsFd) -> Result<(), Failure> {
         self.grant(dir, abi.writing() | MAKE_AND_REMOVE)

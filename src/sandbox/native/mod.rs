@@ -17,6 +17,7 @@ pub mod namespaces;
 mod network;
 pub mod overlay;
 pub mod probe;
+mod stat_masks;
 pub mod survey;
 mod write_mounts;
 pub mod zygote;

@@ -25,6 +25,7 @@ use rustix::mount::{
 
 use super::layout::{self, Mount, Mounts, Source};
 use super::locate;
+use super::stat_masks::{self, StatMasks};
 use super::survey::Survey;
 use super::write_mounts::{self, WriteMounts};
 use crate::Plan;
@@ -116,9 +117,16 @@ pub fn build(
     layout::add_edges(plan, survey, &mut mounts);
     clone_shown(&mut mounts)?;
     let (workshop, made) = furnish(&mounts).step("preparing the masks")?;
+    let mut stat_masks = StatMasks::new(&workshop, &survey.writable);
     for ((path, mount), made) in mounts.iter().zip(made) {
         let attached = match (&mount.source, made) {
             (Source::Ready(tree) | Source::Private(tree), _) => attach(tree, path),
+            (Source::Hollow(_), _)
+                if !mount.is_directory
+                    && let Some(mask) = stat_masks.make(path) =>
+            {
+                attach(&mask, path)
+            }
             (_, Some(name)) => clone(&workshop, &name).and_then(|tree| attach(&tree, path)),
             (_, None) => Ok(()),
         };
@@ -286,7 +294,8 @@ fn furnish(mounts: &Mounts<'_>) -> Result<(OwnedFd, Vec<Option<PathBuf>>)> {
     let workshop = new_file_system("tmpfs", &[("mode", "700")], INERT)?;
     // Only an attached mount can be cloned. The sandbox's own `/dev` will cover it.
     attach(&workshop, Path::new("/dev"))?;
-    rustix::fs::mkdirat(&workshop, "folder", Mode::empty())?;
+    rustix::fs::mkdirat(&workshop, stat_masks::EMPTY, Mode::empty())?;
+    rustix::fs::mkdirat(&workshop, stat_masks::MOUNT_POINT, Mode::empty())?;
     create_file(&workshop, Path::new("file"), Mode::empty())?;
 
     let mut homes: BTreeMap<&Path, PathBuf> = BTreeMap::new();
@@ -317,7 +326,8 @@ fn furnish(mounts: &Mounts<'_>) -> Result<(OwnedFd, Vec<Option<PathBuf>>)> {
                 homes.insert(path, own_name.clone());
                 Some(own_name)
             }
-            Source::Hollow(_) => Some(if mount.is_directory { "folder" } else { "file" }.into()),
+            Source::Hollow(_) if mount.is_directory => Some(stat_masks::EMPTY.into()),
+            Source::Hollow(_) => Some("file".into()),
             Source::Text(bytes) => {
                 let mut file = std::fs::File::from(create_file(&workshop, &own_name, Mode::RUSR)?);
                 file.write_all(bytes).map_err(|error| errno_of(&error))?;
