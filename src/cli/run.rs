@@ -49,6 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let session = Session::open(&context, notices(false))?;
     let mut job = JobControl::begin().context("cannot catch signals")?;
+    let sandbox = sandbox.with_pipes(cordon_sandbox::pipes::named_by(&argv, &context.env));
     let outcome = session.run(&context, sandbox, &argv, stdio(), Some(&mut job));
     context.workspace.host.parser.stop();
     if let (Ok(Outcome::Unconfinable(failure @ Failure::Unavailable { .. })), Some(rule)) =

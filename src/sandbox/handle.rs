@@ -18,6 +18,7 @@ use rustix::net::Shutdown;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 use super::failure::Step;
+use super::pipes::Pipes;
 use super::plan::{Plan, Role, Task};
 use super::wire::{self, Assignment, Config, unless_gone};
 use super::{coverage, refusal};
@@ -28,6 +29,7 @@ pub struct Sandbox {
     pub(super) config: Config,
     /// `None` once it has ended.
     first: Mutex<Option<First>>,
+    pipes: Pipes,
 }
 
 /// A sandbox's first process.
@@ -42,7 +44,7 @@ enum First {
 
 /// A head start on the likeliest backend, whose namespaces need no policy and take a while.
 #[derive(Default)]
-pub struct Prepared(Option<Result<Sandbox, Failure>>);
+pub struct Prepared(Option<Result<Sandbox, Failure>>, Pipes);
 
 /// The backends of this operating system, the best first.
 pub fn candidates() -> impl Iterator<Item = Backend> {
@@ -51,6 +53,11 @@ pub fn candidates() -> impl Iterator<Item = Backend> {
 }
 
 impl Prepared {
+    /// The command is to get these too.
+    pub fn with_pipes(self, pipes: Pipes) -> Self {
+        Self(self.0, pipes)
+    }
+
     /// A sandbox of the best backend that works here and that `policy` accepts, which waits for a
     /// plan. If that is a step down, this also gives what to tell the user.
     pub fn choose(
@@ -60,7 +67,7 @@ impl Prepared {
         env: &Environment,
     ) -> Result<(Sandbox, Option<String>), Failure> {
         let mut passed_over = Vec::new();
-        let sandbox = if let Some((backend, rule)) = &policy.platform.backend {
+        let mut sandbox = if let Some((backend, rule)) = &policy.platform.backend {
             let tried = match refusal::falls_short(*backend, policy) {
                 Some(why) => return Err(refusal::of_named(*backend, rule, &why)),
                 None => self.probe(*backend, policy, role, env),
@@ -96,6 +103,7 @@ impl Prepared {
         };
         coverage::require(policy, sandbox.backend())?;
         let step_down = refusal::step_down(&passed_over, sandbox.backend());
+        sandbox.pipes = self.1;
         Ok((sandbox, step_down))
     }
 
@@ -144,9 +152,12 @@ fn config(backend: Backend) -> Config {
 impl Sandbox {
     pub fn prepare() -> Prepared {
         #[cfg(target_os = "linux")]
-        return Prepared(Some(Self::in_namespaces(Backend::Native, Role::Run)));
+        return Prepared(
+            Some(Self::in_namespaces(Backend::Native, Role::Run)),
+            Pipes::new(),
+        );
         #[cfg(not(target_os = "linux"))]
-        Prepared(None)
+        Prepared::default()
     }
 
     #[cfg(target_os = "linux")]
@@ -196,6 +207,7 @@ impl Sandbox {
             channel,
             config,
             first,
+            pipes: Pipes::new(),
         }
     }
 
@@ -243,7 +255,13 @@ impl Sandbox {
             *self.first() = Some(First::Forked(Some(pidfd.step("ordering a sandbox")?)));
         }
         let journal = session.descriptors().step("opening the journal")?;
-        let sent = Assignment::send(&self.channel, task, stdio, (session.header(), &journal));
+        let sent = Assignment::send(
+            &self.channel,
+            task,
+            stdio,
+            &self.pipes,
+            (session.header(), &journal),
+        );
         unless_gone(sent).step("sending the command")
     }
 

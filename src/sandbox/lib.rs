@@ -14,6 +14,7 @@ mod landlock;
 mod monitor;
 #[cfg(target_os = "linux")]
 mod native;
+pub mod pipes;
 mod plan;
 mod refusal;
 pub mod remedy;

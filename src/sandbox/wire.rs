@@ -6,7 +6,7 @@
 
 use std::ffi::{CStr, OsString};
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use cordon_policy::Backend;
 use cordon_protocol::Channel;
@@ -16,6 +16,7 @@ use cordon_workspace::Header;
 use serde::{Deserialize, Serialize};
 
 use super::failure::Step;
+use super::pipes::Pipes;
 use super::plan::{Plan, Task};
 
 /// The arguments with which Cordon runs itself.
@@ -65,6 +66,8 @@ pub struct Assignment {
     pub task: Task,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub journal: (Header, Vec<OwnedFd>),
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub pipes: Pipes,
 }
 
 impl Assignment {
@@ -72,17 +75,32 @@ impl Assignment {
         to: &Channel,
         task: &Task,
         stdio: [BorrowedFd<'_>; 3],
+        pipes: &Pipes,
         (header, journal): (&Header, &[OwnedFd]),
     ) -> io::Result<()> {
         to.send(header, &borrow(journal))?;
-        to.send(task, &stdio)
+        let numbers = Vec::from_iter(pipes.iter().map(|(number, _)| number));
+        let pipes = pipes.iter().map(|(_, pipe)| pipe.as_fd());
+        to.send(
+            &(task, numbers),
+            &Vec::from_iter(stdio.into_iter().chain(pipes)),
+        )
     }
 
     /// Gives the command's standard input, output and error too.
     pub fn receive(from: &Channel) -> Result<(Self, [OwnedFd; 3]), Failure> {
         let journal = receive(from)?;
-        let (task, stdio) = receive(from)?;
-        Ok((Self { task, journal }, exactly(stdio)?))
+        let ((task, numbers), mut stdio): ((_, Vec<RawFd>), _) = receive(from)?;
+        let pipes = stdio.split_off(stdio.len().saturating_sub(numbers.len()));
+        let pipes = numbers.into_iter().zip(pipes).collect();
+        Ok((
+            Self {
+                task,
+                journal,
+                pipes,
+            },
+            exactly(stdio)?,
+        ))
     }
 }
 
@@ -110,7 +128,7 @@ pub fn exactly<const N: usize>(descriptors: Vec<OwnedFd>) -> Result<[OwnedFd; N]
 }
 
 pub fn borrow(descriptors: &[OwnedFd]) -> Vec<BorrowedFd<'_>> {
-    descriptors.iter().map(std::os::fd::AsFd::as_fd).collect()
+    descriptors.iter().map(AsFd::as_fd).collect()
 }
 
 /// If the sandbox has failed already, its report says why.

@@ -6,6 +6,7 @@ pub mod group;
 pub mod helper;
 #[cfg_attr(target_os = "macos", path = "macos/net.rs")]
 pub mod net;
+pub mod pipes;
 #[cfg_attr(target_os = "macos", path = "macos/portable.rs")]
 pub mod portable;
 #[cfg_attr(target_os = "macos", path = "macos/process.rs")]

@@ -115,6 +115,17 @@ pub fn spawn_confined(
     unsafe { command.pre_exec(confine) }.spawn()
 }
 
+/// Likewise, and the program gets `numbered`.
+pub fn spawn_confined_with(
+    command: &mut Command,
+    numbered: super::pipes::Numbered,
+    mut confine: impl FnMut() -> std::io::Result<()> + Send + Sync + 'static,
+) -> std::io::Result<Child> {
+    spawn_confined(command, move || {
+        confine().and_then(|()| Ok(numbered.put_in_place()?))
+    })
+}
+
 /// Spawns `command` in a session of its own, with no signal blocked and no descriptor but stdio.
 pub fn spawn_detached(command: &mut Command) -> std::io::Result<Child> {
     let detach = || {

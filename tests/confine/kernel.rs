@@ -59,6 +59,40 @@ fn the_command_has_no_privilege_and_no_descriptor_but_stdio() {
 }
 
 #[test]
+fn a_pipe_that_the_command_line_names_is_passed_on_and_no_other() {
+    let world = World::new();
+    let bash = |script: &str| world.command("bash").arg("-c").arg(script).run();
+    for backend in ["native", "bwrap", "landlock"] {
+        let run = format!("cordon run --backend {backend}");
+        bash(&format!("{run} cat <(echo a) <(echo b)"))
+            .ok()
+            .prints("a\nb\n");
+        bash(&format!(
+            "{run} -c 'cat <&3; echo d >&4' 3< <(echo c) 4> >(cat) | cat"
+        ))
+        .prints("c\nd\n");
+        bash(&format!(
+            "{run} missing /dev/fd/{{3..12}} {}",
+            Vec::from_iter((3..=12).map(|n| format!("{n}< <(:)"))).join(" ")
+        ))
+        .exits(127);
+    }
+    let list =
+        "sh -c 'ls /proc/$$/fd' /dev/fd/6 /dev/fd/7 /dev/fd/8 5< <(:) 6< <(:) 7< . 8< README.md";
+    bash(list).stdout_has("\n5\n6\n").stdout_has("\n7\n8\n");
+    bash(&format!("cordon run {list}")).prints("0\n1\n2\n6\n");
+
+    world.write(
+        "Makefile",
+        "all:\n\t+@cordon run make -s inner\ninner:\n\t@echo made\n",
+    );
+    world
+        .sh("make -sj2")
+        .prints("made\n")
+        .stderr_lacks("jobserver");
+}
+
+#[test]
 fn the_broker_cannot_be_inspected_not_even_with_its_own_help() {
     let world = world();
     for level in LEVELS {

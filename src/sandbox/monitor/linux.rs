@@ -57,7 +57,11 @@ pub fn watch_over(
         }
     };
     let (mut child, channel) = spawn(command, inherited)?;
-    let Assignment { task, journal } = charge.assignment;
+    let Assignment {
+        task,
+        journal,
+        pipes,
+    } = charge.assignment;
     let brief = Errand::Run(Box::new(Brief {
         plan: charge.plan,
         survey,
@@ -69,11 +73,11 @@ pub fn watch_over(
     let stdio = charge.stdio.each_ref().map(AsFd::as_fd);
     let has_begun = channel
         .send(&brief, &files)
-        .and_then(|()| Assignment::send(&channel, &task, stdio, (&journal.0, &journal.1)))
+        .and_then(|()| Assignment::send(&channel, &task, stdio, &pipes, (&journal.0, &journal.1)))
         .is_ok()
         && matches!(channel.receive::<()>(), Ok(Some(_)));
     // The command's readers and writers must see it close its streams, and the gateway its socket.
-    drop((charge.stdio, charge.gateway));
+    drop((charge.stdio, pipes, charge.gateway));
     if has_begun {
         let lifeline = charge
             .lifeline

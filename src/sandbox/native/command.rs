@@ -23,6 +23,7 @@ use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
 use super::{inherited, namespaces};
 use crate::failure::Step;
+use crate::pipes::Pipes;
 use crate::{Plan, Role, Task};
 
 /// How far apart the broker's and the supervisor's copies of one signal may arrive.
@@ -82,6 +83,7 @@ impl Command {
     pub fn start(
         plan: &Plan,
         task: Task,
+        pipes: Pipes,
         program: Vec<sock_filter>,
         mut domain: Option<Domain>,
         umask: Mode,
@@ -131,7 +133,8 @@ impl Command {
         if detached {
             command.process_group(0);
         }
-        let spawned = sys::process::spawn_confined(&mut command, in_child);
+        let pipes = sys::pipes::Numbered::new(pipes).step("passing on the pipes")?;
+        let spawned = sys::process::spawn_confined_with(&mut command, pipes, in_child);
         // This closes our copy of the child's end.
         drop(command);
         let Some((confined, mut descriptors)) = ours

@@ -180,7 +180,11 @@ impl Stage {
         self,
         supervisor: &Arc<Channel>,
         signals: &Signals,
-        Assignment { task, journal }: Assignment,
+        Assignment {
+            task,
+            journal,
+            pipes,
+        }: Assignment,
         stdio: Stdio,
         for_gateway: Option<(Sockets, Inward)>,
     ) -> Result<Report, Failure> {
@@ -212,11 +216,11 @@ impl Stage {
 
         // The command missed what was sent to the group so far, so the supervisor's copies count.
         while signals.take().is_some() {}
-        let (mut command, listener) = match Command::start(&plan, task, filter, domain, self.umask)?
-        {
-            Started::Running(command, listener) => (command, listener),
-            Started::Not(errno) => return Ok(Report::NotStarted(errno)),
-        };
+        let (mut command, listener) =
+            match Command::start(&plan, task, pipes, filter, domain, self.umask)? {
+                Started::Running(command, listener) => (command, listener),
+                Started::Not(errno) => return Ok(Report::NotStarted(errno)),
+            };
         // The command's readers and writers must see it close these.
         rustix::stdio::dup2_stdin(&self.proc)
             .and(rustix::stdio::dup2_stdout(&self.proc))
