@@ -283,7 +283,7 @@ impl<'a> Files<'a> {
             link.ancestors().skip(1).any(is_exposed)
                 || !fs::symlink_metadata(link).is_ok_and(is_ours)
         };
-        let mut detours = detours.into_iter();
+        let (mut detours, mut as_written) = (detours.into_iter(), Vec::new());
         self.allows.retain_mut(|(allow, setting)| {
             let Some(Detour { real, links }) = detours.next().flatten() else {
                 return true;
@@ -300,9 +300,14 @@ impl<'a> Files<'a> {
             if !are_roots(&links) {
                 allow.standing = allow.standing.min(Standing::Ordinary);
             }
+            // The link itself may lie in a hidden folder, as `~/.ssh/config` does.
+            if allow.effect == Effect::AllowRead {
+                as_written.push((allow.clone(), *setting));
+            }
             allow.pattern = allow.pattern.rebased(&real);
             true
         });
+        self.allows.append(&mut as_written);
     }
 
     /// A managed `~/x` must not reopen another managed deny because `HOME` points into it.
