@@ -32,6 +32,8 @@ pub struct Broker {
     pub host: Option<Host>,
     /// The host's sockets that rules grant, or folders of them.
     pub unix_sockets: Vec<(OsString, Rule)>,
+    /// The host's sockets that a command is told of, and cannot see.
+    pub unseen_sockets: Vec<OsString>,
     pub stdio: Stdio,
     pub aliases: Aliases,
     pub journal: Journal,

@@ -1,6 +1,7 @@
 //! Unix sockets with a path: the session's own are reachable, and the host's only by a rule.
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use bstr::ByteSlice;
 use cordon_audit::{Event, Kind};
@@ -43,11 +44,17 @@ pub fn permit_bind(request: &Request<'_>, name: &Name) -> Result<()> {
 }
 
 pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<()> {
+    let mut unseen = request.broker.unseen_sockets.iter();
+    let unseen = unseen.find(|path| path.as_encoded_bytes() == name.path);
     let name = Name {
         base: name.base,
         path: name.path.clone(),
     };
-    let object = request.object(&Subject::Named { name, follow: true })?;
+    let found = request.object(&Subject::Named { name, follow: true });
+    if let (Err(Errno::NOENT), Some(path)) = (&found, unseen) {
+        report_unreachable(request, path.as_ref());
+    }
+    let object = found?;
     request.permit_read(&object)?;
     if object.kind() != FileType::Socket {
         return Err(Errno::CONNREFUSED);
@@ -65,12 +72,7 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<(
             ..Event::new(Kind::Network, Decision::Allow, rule.clone())
         });
     } else if !is_private && !is_bound_here(request, &object)? {
-        let rule = Rule::built_in("default", "the host's Unix sockets are unreachable");
-        request.report(Event {
-            path: Some(object.path.clone()),
-            remedy: Some("add the path to sandbox.network.allowUnixSockets".to_owned()),
-            ..Event::new(Kind::Network, Decision::Deny, rule)
-        });
+        report_unreachable(request, &object.path);
         // It may be one that an earlier run left, which a server removes only if it is "refused".
         return Err(if view.write(&object.path).allowed {
             Errno::CONNREFUSED
@@ -83,6 +85,15 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<(
         socket,
         &[&FAMILY, object.handle().as_bytes()].concat(),
     )
+}
+
+fn report_unreachable(request: &Request<'_>, socket: &Path) {
+    let rule = Rule::built_in("default", "the host's Unix sockets are unreachable");
+    request.report(Event {
+        path: Some(socket.into()),
+        remedy: Some("add the path to sandbox.network.allowUnixSockets".to_owned()),
+        ..Event::new(Kind::Network, Decision::Deny, rule)
+    });
 }
 
 /// Whether a socket of this network namespace is bound to the file. See `sock_diag(7)`.

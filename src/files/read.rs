@@ -2,9 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
+
+/// Whether `path` leads to a Unix socket.
+pub fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.file_type().is_socket())
+}
 
 /// Opens a regular file. A FIFO in its place does not block.
 pub fn open_regular(path: &Path) -> io::Result<File> {

@@ -1,7 +1,8 @@
 //! The variables and files that lead confined programs to the gateway.
 
+use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cordon_protocol::net::PROXY_PORT;
 
@@ -33,6 +34,14 @@ pub fn point_at_proxy(env: &mut Environment) {
         env.insert(name.into(), value.into());
         env.insert(name.to_ascii_lowercase().into(), value.into());
     }
+}
+
+/// Such as an SSH agent's. A program that misses one would fail with no refusal to explain it.
+pub fn sockets_in_tmp(env: &Environment) -> Vec<OsString> {
+    let values = env.values().filter_map(|value| value.to_str());
+    let paths = values.map(|value| Path::new(value.trim_start_matches("unix://")));
+    let sockets = paths.filter(|path| path.starts_with("/tmp") && cordon_files::is_socket(path));
+    sockets.map(OsString::from).collect()
 }
 
 /// Sends every lookup but the sandbox's own names to the DNS stub. An entry of the host's

@@ -163,6 +163,7 @@ impl Gateway {
             files: environment::resolver_files(),
             needs: Needs {
                 unix_sockets: options.granted_sockets(),
+                unseen_sockets: environment::sockets_in_tmp(env),
                 inward: listens || !publish.is_empty(),
                 listens,
             },

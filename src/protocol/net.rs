@@ -104,6 +104,8 @@ impl Sockets {
 pub struct Needs {
     /// The host's Unix sockets that may be reached: these real paths, and what lies beneath them.
     pub unix_sockets: Vec<(OsString, Rule)>,
+    /// Sockets that the environment names in the host's `/tmp`, which a sandbox does not show.
+    pub unseen_sockets: Vec<OsString>,
     /// The gateway will ask for sockets on `inward`.
     pub inward: bool,
     /// The gateway wants [`Report::Listening`].

@@ -153,7 +153,7 @@ impl Plan {
             stand_ins,
             network: net::Needs {
                 unix_sockets: policy.network.options.granted_sockets(),
-                ..given.gateway
+                ..given.gateway.clone()
             },
             limits: policy.limits.clone(),
             in_cgroup: given.in_cgroup,

@@ -243,6 +243,7 @@ impl Stage {
                 uplink: self.uplink,
                 host: self.host,
                 unix_sockets: plan.network.unix_sockets,
+                unseen_sockets: plan.network.unseen_sockets,
                 view: plan.view,
                 reads: plan.reads,
                 limits: plan.limits,
