@@ -7,12 +7,13 @@ use regex_automata::{meta::Regex, util::syntax};
 use super::document::Node;
 use super::files::Files;
 use super::finding::{Error, Findings, Kind};
-use super::keys::credentials::{FILES, PLAINTEXT, VARIABLES, masks};
+use super::keys::credentials::{FILES, PLAINTEXT, REGISTRIES, VARIABLES, masks};
 use super::keys::network::TERMINATE;
 use super::merge::{Merged, report_overridden};
 use super::network::{host_list, member};
 use super::places::Places;
 use super::setting::{Setting, Status};
+use super::tool_files;
 
 fn is_masking(setting: &Setting) -> bool {
     masks(&setting.node) && setting.status == Status::InForce
@@ -63,9 +64,7 @@ pub fn settle(
     {
         let credential = credential(setting, places, findings)?;
         if !can_inject {
-            let message =
-                format!("a mask needs {TERMINATE}, or else {PLAINTEXT}, to put the real value in");
-            findings.add(Kind::Unenforced, setting.place(), message);
+            report_no_way_to_inject(setting, findings);
         }
         let same = credentials
             .iter()
@@ -88,8 +87,22 @@ pub fn settle(
             }
         }
     }
+    if let Some(setting) = merged.list(REGISTRIES).next().filter(|_| !can_inject) {
+        report_no_way_to_inject(setting, findings);
+    }
+    let registries = merged.list(REGISTRIES).flat_map(|s| s.text().parse());
+    credentials.extend(tool_files::masks(
+        &policy.files,
+        &Vec::from_iter(registries),
+    ));
     policy.network.options.credentials = credentials;
     Ok(())
+}
+
+fn report_no_way_to_inject(setting: &Setting, findings: &mut Findings) {
+    let message =
+        format!("a mask needs {TERMINATE}, or else {PLAINTEXT}, to put the real value in");
+    findings.add(Kind::Unenforced, setting.place(), message);
 }
 
 fn deny_of<'a>(source: &Source, policy: &'a Policy) -> Option<&'a Rule> {

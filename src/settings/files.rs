@@ -15,7 +15,7 @@ use super::merge::{Merged, report_overridden};
 use super::paths::{self, Intent};
 use super::places::Places;
 use super::setting::Setting;
-use super::{slips, tool_settings};
+use super::{slips, tool_files};
 
 /// The longest path or pattern, in bytes.
 pub const MAX_PATH: usize = 4096;
@@ -196,7 +196,7 @@ impl<'a> Files<'a> {
                 let may_show = setting.layer() == Layer::Default
                     && effect == Effect::DenyRead
                     && self.merged.locks.on(DENY_READ).is_none();
-                match may_show && tool_settings::holds_no_secret(pattern.base()) {
+                match may_show && tool_files::is_plain(text, pattern.base()) {
                     true => self.add(Effect::DenyWrite, pattern, false, setting),
                     false => self.add(effect, pattern, excepted.is_some(), setting),
                 }

@@ -33,11 +33,13 @@ mod shadows;
 pub mod signed;
 mod slips;
 mod source;
-mod tool_settings;
+mod ssh;
+mod tool_files;
 pub mod trust;
 mod unknown;
 mod validate;
 mod wide;
+mod wildcards;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -57,6 +59,7 @@ pub use places::{Places, home, state_dir};
 pub use schema::schema;
 pub use setting::{Setting, Status};
 pub use source::{Document, MAX_SIZE, Source, flags as flag_layer, read_if_present};
+pub use ssh::SshConfig;
 pub use wide::guard as guard_wide_workspace;
 
 use cordon_policy::{AuditPolicy, Effect, Layer, Policy, Standing};

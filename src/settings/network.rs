@@ -1,26 +1,28 @@
 //! Reads `sandbox.network`.
 
 mod requests;
+mod sockets;
 
-use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use cordon_policy::network::{Asking, HostPattern, Termination, Upstreams};
 use cordon_policy::tools::Mode;
-use cordon_policy::{Decision, Effect, FileRules, Layer, Policy};
+use cordon_policy::{Decision, Effect, Layer, Policy};
 
 use super::document::Node;
 use super::files::Files;
 use super::finding::{Error, Findings, Kind};
+use super::keys::ALLOWED_DOMAINS;
+use super::keys::credentials::REGISTRIES;
 use super::keys::network::{
     ALL_UNIX_SOCKETS, CLOSED_RANGES, DENIED_DOMAINS, HOST_MATCH, HTTP_PORT, LOCAL_BINDING,
     LOCAL_PORTS, PARENT_PROXY, PUBLISH, REASONS, REFUSE_OPAQUE, SOCKS_PORT, STRICT, STRIP_HEADERS,
-    TERMINATE, UNIX_SOCKETS,
+    TERMINATE,
 };
-use super::keys::{ALLOW_READ, ALLOWED_DOMAINS};
 use super::merge::Merged;
 use super::places::Places;
 use super::setting::Setting;
+pub use sockets::settle;
 
 pub fn read<'a>(
     merged: &'a Merged,
@@ -31,6 +33,7 @@ pub fn read<'a>(
 ) -> Result<(), Error> {
     read_hosts(merged, policy, findings)?;
     requests::read(merged, &mut policy.network, findings)?;
+    sockets::read(merged, places, files, policy, findings);
     let options = &mut policy.network.options;
     let switch = |key| merged.switched_on(key).map(Setting::rule);
     options.publish.extend(
@@ -57,27 +60,6 @@ pub fn read<'a>(
     options
         .reasons
         .extend(reasons.filter_map(|s| Some((s.member.clone()?, s.text().to_owned()))));
-    for setting in merged.list(UNIX_SOCKETS) {
-        let path = setting.path(
-            setting
-                .text()
-                .trim_end_matches("/**")
-                .trim_end_matches("/*"),
-            places,
-        );
-        // The socket must also be there to see: the host's /tmp is not, nor is a hidden folder.
-        let may_show = merged.locks.binding(setting.layer(), ALLOW_READ).is_none();
-        if may_show && (path.starts_with("/tmp") || !path.is_dir()) {
-            files.add_path(
-                Effect::AllowRead,
-                &path.to_string_lossy(),
-                true,
-                setting,
-                findings,
-            )?;
-        }
-        options.unix_sockets.push((path, setting.rule()));
-    }
     match merged
         .value(TERMINATE)
         .filter(|s| s.node.flag() != Some(false))
@@ -87,35 +69,17 @@ pub fn read<'a>(
             if let Some(setting) = merged.list(STRIP_HEADERS).next() {
                 needs_termination(setting, findings);
             }
+            // A login can only be put into a request that the gateway reads.
+            let is_unset = merged.value(TERMINATE).is_none();
+            if is_unset && merged.list(REGISTRIES).next().is_some() {
+                options.termination = Some(Termination {
+                    only_where_needed: true,
+                    ..Termination::default()
+                });
+            }
         }
     }
     Ok(())
-}
-
-/// Follows the socket grants through symlinks, once it is known which a command could have planted.
-pub fn settle(policy: &mut Policy) {
-    for (path, _) in &mut policy.network.options.unix_sockets {
-        if let Some(real) = follow_fixed_links(path, &policy.files, &mut 40) {
-            *path = real;
-        }
-    }
-}
-
-fn follow_fixed_links(path: &Path, files: &FileRules, links_left: &mut u32) -> Option<PathBuf> {
-    let mut real = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(real.pop()),
-            _ => real.push(component),
-        }
-        if let Ok(target) = real.read_link() {
-            *links_left = links_left
-                .checked_sub(1)
-                .filter(|_| !files.write(&real).allowed)?;
-            real = follow_fixed_links(&real.parent()?.join(target), files, links_left)?;
-        }
-    }
-    Some(real)
 }
 
 fn read_hosts(merged: &Merged, policy: &mut Policy, findings: &mut Findings) -> Result<(), Error> {
@@ -123,7 +87,7 @@ fn read_hosts(merged: &Merged, policy: &mut Policy, findings: &mut Findings) -> 
     if let Some(lock) = merged.locks.on(ALLOWED_DOMAINS) {
         network.lock_to_managed(lock.clone());
     }
-    for setting in merged.list(ALLOWED_DOMAINS) {
+    for setting in merged.list(ALLOWED_DOMAINS).chain(merged.list(REGISTRIES)) {
         match setting.text().parse() {
             Ok(hosts) => network.add(Decision::Allow, hosts, setting.rule()),
             Err(error) => {

@@ -41,6 +41,8 @@ const MOVERS: &[(&str, &str)] = &[
     (".config/gh", "GH_CONFIG_DIR"),
     (".config/gcloud", "CLOUDSDK_CONFIG"),
     (".azure", "AZURE_CONFIG_DIR"),
+    (".npmrc", "NPM_CONFIG_USERCONFIG"),
+    (".npmrc", "npm_config_userconfig"),
     (".netrc", "NETRC"),
     (".aws/credentials", "AWS_SHARED_CREDENTIALS_FILE"),
 ];

@@ -29,13 +29,10 @@ const OPTIONAL_CREDENTIALS: &[(&str, &[&str])] = &[
     (".python_history", &["python"]),
     (".sqlite_history", &["sqlite3"]),
     (".zsh_history", &["zsh"]),
-    (".cargo/credentials", &["cargo"]),
-    (".cargo/credentials.toml", &["cargo"]),
     (
         ".netrc",
         &["git-remote-http", "go", "pip", "python", "uv", "wget"],
     ),
-    (".npmrc", &["node", "npm", "pnpm", "yarn"]),
 ];
 
 pub struct Noise<'a> {

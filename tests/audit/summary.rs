@@ -101,13 +101,11 @@ fn a_lock_file_that_matters_is_not_routine() {
 #[test]
 fn only_its_own_tool_reads_a_credentials_file_as_routine() {
     let world = World::new();
-    world.write(world.home.join(".npmrc"), "fund=false\n");
-    assert_eq!(
-        summary_of(&world, "npm config get fund --no-update-notifier"),
-        ""
-    );
-    world.event("fs_read", world.home.join(".npmrc"));
-    assert!(summary_of(&world, "cat ~/.npmrc").contains("/home/.npmrc (cat)"));
+    world.write(world.home.join(".netrc"), "\n");
+    let optional = "python3 -c 'import netrc; netrc.netrc()' 2>/dev/null || true";
+    assert_eq!(summary_of(&world, optional), "");
+    world.event("fs_read", world.home.join(".netrc"));
+    assert!(summary_of(&world, "cat ~/.netrc").contains("/home/.netrc (cat)"));
 }
 
 #[test]

@@ -10,6 +10,8 @@ mod credentials;
 mod internet;
 mod limits;
 mod ports;
+mod registries;
 mod rules;
+mod ssh;
 mod termination;
 mod transparent;

@@ -92,19 +92,19 @@ fn a_store_or_an_agents_folder_that_a_variable_has_moved_is_guarded_there() {
 }
 
 #[test]
-fn a_build_tools_settings_stay_readable_while_they_hold_no_secret() {
+fn a_build_tools_settings_stay_readable_and_its_secrets_do_not() {
     let world = World::new();
     let maven = |inside| format!("<?xml version=\"1.0\"?>\n<settings>{inside}</settings>\n");
     let (mirror, server) = (
         "<mirrors><mirror><url>https://a.test</url></mirror></mirrors>",
-        "<servers><server/></servers>",
+        "<servers><server><password>hunter2</password></server></servers>",
     );
     for (file, plain, secret) in [
         (".m2/settings.xml", &*maven(mirror), &*maven(server)),
         (
             ".m2/settings.xml",
             &maven(""),
-            &maven(&mirror.replace("//", "//a:b@")),
+            &maven(&mirror.replace("//", "//a:hunter2@")),
         ),
         (
             ".gradle/gradle.properties",
@@ -114,13 +114,19 @@ fn a_build_tools_settings_stay_readable_while_they_hold_no_secret() {
         (
             ".yarnrc.yml",
             "enableTelemetry: false\r\n",
-            "npmAuthToken: a",
+            "npmAuthToken: hunter2",
         ),
     ] {
         let read = || world.confined(format!("cat ~/{file}")).run();
         world.write(world.home.join(file), plain);
         read().ok().prints(plain);
         world.write(world.home.join(file), secret);
+        let shown = read().ok().stdout;
+        assert!(
+            !shown.contains("hunter2") && shown.len() > secret.len(),
+            "{shown}"
+        );
+        world.write(world.home.join(file), "hunter2");
         read().fails().stderr_has("--allow-read");
     }
 }

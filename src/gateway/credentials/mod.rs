@@ -4,6 +4,7 @@
 //! No type that holds a real value implements `Debug` or `Display`.
 
 mod swap;
+mod tool_file;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
@@ -13,13 +14,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use cordon_policy::network::{Credential, HostPattern, NoMatch, Source};
+use cordon_policy::Layer;
+use cordon_policy::network::{Credential, Host, HostPattern, NoMatch, Source};
+use cordon_secrets::Syntax;
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::target::Target;
 use super::{Environment, Error, Furnishings};
 
-const MAX_FILE_BYTES: u64 = 1024 * 1024;
+const MAX_FILE_BYTES: u64 = cordon_secrets::LARGEST;
 /// A shorter stand-in could turn up in a request by chance.
 const MIN_RANDOM: usize = 16;
 /// A shorter secret could turn up in other text by chance, so it is not looked for there.
@@ -48,6 +51,8 @@ struct Secret {
     stand_in: Vec<u8>,
     /// `None` is every allowed host.
     hosts: Option<Vec<HostPattern>>,
+    /// The one of them that a tool's file has it for.
+    registry: Option<Host>,
 }
 
 impl Secret {
@@ -55,6 +60,7 @@ impl Secret {
         let names =
             |hosts: &Vec<HostPattern>| hosts.iter().any(|h| h.matches(&target.host, target.port));
         self.hosts.as_ref().is_none_or(names)
+            && self.registry.as_ref().is_none_or(|own| *own == target.host)
     }
 }
 
@@ -68,7 +74,9 @@ pub fn mask(
     out: &mut Furnishings,
 ) -> Result<Secrets, Error> {
     let mut secrets = Secrets::default();
-    for credential in credentials {
+    let is_built_in = |credential: &&Credential| credential.rule.origin.layer == Layer::Default;
+    let (built_in, written): (Vec<_>, Vec<_>) = credentials.iter().partition(is_built_in);
+    for credential in written {
         secrets
             .mask_one(credential, host, env, out)
             .map_err(|error| Error::Mask {
@@ -84,6 +92,17 @@ pub fn mask(
     {
         for text in env.values_mut().chain(&mut *argv) {
             *text = OsString::from_vec(text.as_bytes().replace(&secret.real, &secret.stand_in));
+        }
+    }
+    // These come last, since nobody asked for them: a variable that is passed keeps its value.
+    for credential in built_in {
+        if let Source::File(path) = &credential.source
+            && let Ok(path) = path.canonicalize()
+            && let Ok(real) = cordon_files::read_regular(&path, MAX_FILE_BYTES)
+            && let Some(syntax) = Syntax::of(&credential.rule.text)
+            && let Some(shown) = secrets.mask_tool_file(syntax, &real, credential, host, env)?
+        {
+            out.files.push((path, shown));
         }
     }
     Ok(secrets)
@@ -114,11 +133,15 @@ impl Secrets {
             }
             // The policy denies the real file, so without a stand-in it is hidden.
             Source::File(path) => {
-                if let Some((path, real)) = read_file(path)?
-                    && let Some(shown) = self.disguise(&real, credential, &mut out.warnings)?
-                {
-                    out.files.push((path, shown));
-                }
+                let Some((path, real)) = read_file(path)? else {
+                    return Ok(());
+                };
+                let syntax = Syntax::of(&credential.rule.text);
+                let shown = match syntax.filter(|_| credential.extract.is_none()) {
+                    Some(syntax) => self.mask_tool_file(syntax, &real, credential, host, env)?,
+                    None => self.disguise(&real, credential, &mut out.warnings)?,
+                };
+                out.files.extend(shown.map(|shown| (path, shown)));
             }
         }
         Ok(())
@@ -176,6 +199,7 @@ impl Secrets {
             real: real.to_vec(),
             stand_in: stand_in.clone(),
             hosts: credential.hosts.clone(),
+            registry: None,
         });
         Ok(stand_in)
     }

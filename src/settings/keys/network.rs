@@ -1,6 +1,6 @@
 //! The keys of `sandbox.network`.
 
-use super::ALLOWED_DOMAINS;
+use super::{ALLOW_READ, ALLOWED_DOMAINS};
 use crate::key::Power::{Loosens, LoosensIf, Tightens};
 use crate::key::Scope::Personal;
 use crate::key::Shape::{Any, Either, Flag, Table};
@@ -13,6 +13,7 @@ pub const PUBLISH: &str = "cordon.publish";
 pub const LOCAL_BINDING: &str = "sandbox.network.allowLocalBinding";
 pub const LOCAL_PORTS: &str = "sandbox.network.allowLocalPorts";
 pub const UNIX_SOCKETS: &str = "sandbox.network.allowUnixSockets";
+pub const SSH: &str = "cordon.ssh";
 pub const ALL_UNIX_SOCKETS: &str = "sandbox.network.allowAllUnixSockets";
 pub const HTTP_PORT: &str = "sandbox.network.httpProxyPort";
 pub const SOCKS_PORT: &str = "sandbox.network.socksProxyPort";
@@ -47,6 +48,7 @@ pub const KEYS: &[Key] = &[
     Key::new(LOCAL_PORTS, Shape::PORTS, Loosens, "Ports of the host's loopback that may be reached.").acts_as(&[ALLOWED_DOMAINS]),
     Key::new(UNIX_SOCKETS, Shape::TEXTS, Loosens, "The host's Unix sockets that may be reached, or folders of them."),
     Key::new(ALL_UNIX_SOCKETS, Flag, Loosens, "Every Unix socket with a readable path may be reached.").acts_as(&[UNIX_SOCKETS]),
+    Key::new(SSH, Flag, Loosens, "ssh may use your agent, and read your configuration, known hosts and public keys.").acts_as(&[UNIX_SOCKETS, ALLOW_READ]),
     Key::new(HTTP_PORT, Shape::PORT, Loosens, "An HTTP proxy on the host's loopback to chain to.").scope(Personal),
     Key::new(SOCKS_PORT, Shape::PORT, Loosens, "A SOCKS5 proxy on the host's loopback to chain to.").scope(Personal),
     Key::new(PARENT_PROXY, Table, Loosens, "The proxy to chain to: http, https and noProxy.").scope(Personal),
