@@ -30,6 +30,7 @@ pub const PRESETS: &[Preset] = &[
     preset!("maven", ".m2/repository"),
     preset!("npm", ".npm", ".cache/yarn"),
     preset!("pip", ".cache/pip", ".cache/uv"),
+    preset!("ssh"),
 ];
 
 /// Whether the preset is a toolchain's, with a cache, and not just a list of hosts.
@@ -84,7 +85,7 @@ mod tests {
         }
         let cure = |host: &str, port| for_host(&host.parse().unwrap(), port);
         assert_eq!(cure("PyPI.org", 443), Some("pip"));
-        assert_eq!(cure("github.com", 22), None);
+        assert_eq!(cure("github.com", 80), None);
         assert_eq!(cure("pypi.org.test", 443), None);
     }
 

@@ -164,6 +164,9 @@ impl Context {
     }
 
     pub(super) fn with_remedy(&self, mut event: Event) -> Event {
+        if event.decision == Decision::Deny && super::ssh::is_about_the_agent(&event, self) {
+            event.remedy = Some("to use your SSH agent's socket, add --policy ssh".to_owned());
+        }
         let access = match event.kind {
             EventKind::FsRead => Access::Read,
             EventKind::FsWrite => Access::Write,

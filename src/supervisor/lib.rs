@@ -19,6 +19,7 @@ pub mod noise;
 mod paths;
 mod reload;
 mod session;
+mod ssh;
 
 pub use context::{Context, binaries, places, state_dir};
 pub use job_control::JobControl;

@@ -169,6 +169,7 @@ impl Session {
             .warnings
             .iter()
             .for_each(|line| _ = self.say(line));
+        stand_ins.extend(super::ssh::stand_ins(policy));
         let files = furnishings.files.into_iter();
         stand_ins.extend(files.map(|(path, bytes)| StandIn {
             path: path.into(),
