@@ -6,8 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use cordon_policy::Standing;
+use cordon_settings::keys::PRESETS_KEY;
 use cordon_settings::trust::Trust;
-use cordon_settings::{self as settings, Flags, Kind, Setting, Source, Status};
+use cordon_settings::{self as settings, Document, Flags, Kind, Setting, Source, Status};
 use cordon_supervisor::Context;
 use cordon_text::printable;
 
@@ -18,7 +19,7 @@ pub struct Args {
     /// Trust without asking
     #[arg(long, short)]
     yes: bool,
-    /// Withdraw trust from every settings file of this workspace
+    /// Withdraw trust from every settings file of this repository
     #[arg(long)]
     revoke: bool,
 }
@@ -42,7 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .filter(|d| d.source.standing == Standing::Untrusted)
     {
         document.source.standing = Standing::Ordinary;
-        waiting.push(document.source.clone());
+        waiting.push(document.clone());
     }
     if waiting.is_empty() {
         match documents
@@ -55,34 +56,45 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let context = Context::build(documents, places.clone())?.enforceable()?;
-    let mut switches = context.settings.merged.written("cordon.allowTrust");
-    if let Some(switch) = switches.rfind(|switch| !switch.is_true()) {
-        bail!(
-            "{}: cordon.allowTrust is false, so no project can be trusted",
-            switch.place()
-        );
-    }
+    check_permitted(&context)?;
     let mut trust = Trust::load(&places)?;
-    for source in &waiting {
+    for Document { source, .. } in &waiting {
         print(&describe(source, trust.knows(source), &context)?)?;
     }
     if !args.yes && !confirm()? {
         say!("nothing was trusted");
         return Ok(ExitCode::FAILURE);
     }
-    waiting.iter().for_each(|source| trust.approve(source));
+    waiting.iter().for_each(|it| trust.approve(it, &places));
     trust.save(&places)?;
-    say!("trusted until the content changes; `cordon trust --revoke` undoes this");
+    say!("trusted until it asks for more; `cordon trust --revoke` undoes this");
     Ok(ExitCode::SUCCESS)
 }
 
-/// Values are shown whole, since a long one could hide its point at the end.
-fn describe(source: &Source, has_changed: bool, context: &Context) -> anyhow::Result<String> {
+pub fn check_permitted(context: &Context) -> anyhow::Result<()> {
+    let mut switches = context.settings.merged.written("cordon.allowTrust");
+    match switches.rfind(|switch| !switch.is_true()) {
+        Some(switch) => bail!(
+            "{}: cordon.allowTrust is false, so no project can be trusted",
+            switch.place()
+        ),
+        None => Ok(()),
+    }
+}
+
+/// What `source` grants in `context`, in written order.
+pub fn grants<'a>(source: &Source, context: &'a Context) -> Vec<&'a Setting> {
     let is_grant = |setting: &&Setting| {
         setting.source.name == source.name && setting.is_grant && setting.status != Status::Ignored
     };
     let mut grants: Vec<_> = context.settings.merged.all().filter(is_grant).collect();
-    grants.sort_by_key(|setting| setting.node.at);
+    grants.sort_by_key(|setting| (setting.node.at, setting.key.name != PRESETS_KEY));
+    grants
+}
+
+/// Values are shown whole, since a long one could hide its point at the end.
+pub fn describe(source: &Source, has_changed: bool, context: &Context) -> anyhow::Result<String> {
+    let grants = grants(source, context);
     let changed = if has_changed {
         " has changed since it was trusted, and"
     } else {

@@ -26,7 +26,7 @@ pub struct Source {
     pub name: String,
     pub path: Option<PathBuf>,
     pub standing: Standing,
-    /// For a project's file, what `cordon trust` binds to.
+    /// For a project's file, a hash of its place and its bytes.
     pub fingerprint: Option<String>,
     /// Where relative paths start in `sandbox.filesystem`.
     pub base: PathBuf,
@@ -92,6 +92,22 @@ impl Document {
         Ok(document)
     }
 
+    /// A project's file in the folder `dir`, untrusted.
+    pub fn of_project(
+        layer: Layer,
+        dir: &Path,
+        path: &Path,
+        bytes: &[u8],
+        places: &Places,
+    ) -> Result<Self, Error> {
+        let mut document = Self::from_file(layer, path, bytes, places)?;
+        let source = &mut document.source;
+        source.fingerprint = Some(fingerprint(path, bytes));
+        source.base = dir.to_owned();
+        source.rule_base = dir.to_owned();
+        Ok(document)
+    }
+
     /// A file that the user named, which may be a pipe.
     pub fn named(layer: Layer, path: &Path, places: &Places) -> Result<Self, Error> {
         let path: PathBuf = places.cwd.join(path).components().collect();
@@ -121,6 +137,14 @@ fn new_source(layer: Layer, name: &str, base: &Path) -> Source {
 
 pub fn unreadable(path: &Path, cause: &io::Error) -> Error {
     let place = Place::whole(path.to_string_lossy());
+    if cause.kind() == ErrorKind::NotFound && path.is_symlink() {
+        let message = format!(
+            "cannot read these settings: this is a link to {}, which does not exist. Restore \
+             that file, or remove the link",
+            resolve(path).display()
+        );
+        return Error::new(place, message);
+    }
     Error::new(place, format!("cannot read these settings: {cause}"))
 }
 
@@ -160,12 +184,7 @@ pub fn project(places: &Places) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     for (layer, dir, path) in places.project_files() {
         if let Some(bytes) = read_if_present(&path)? {
-            let mut document = Document::from_file(layer, &path, &bytes, places)?;
-            let source = &mut document.source;
-            source.fingerprint = Some(fingerprint(&path, &bytes));
-            source.base = dir.to_owned();
-            source.rule_base = dir.to_owned();
-            documents.push(document);
+            documents.push(Document::of_project(layer, dir, &path, &bytes, places)?);
         }
     }
     Ok(documents)

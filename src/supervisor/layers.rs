@@ -57,7 +57,7 @@ impl Layers {
     pub fn read(mut flags: Flags, places: Places) -> anyhow::Result<(Self, Loaded)> {
         let project = places.project_files().into_iter().map(|(.., path)| path);
         let mut files: Vec<_> = project.chain(places.user_files()).collect();
-        files.push(settings::trust::file(&places));
+        files.extend(settings::trust::files(&places));
         let named = flags.policies.iter().chain(&flags.settings);
         files.extend(
             named

@@ -83,11 +83,13 @@ fn on_a_terminal_only_a_yes_trusts() {
 }
 
 #[test]
-fn trust_ends_when_the_content_changes() {
+fn trust_ends_when_a_grant_is_added() {
     let world = World::new();
     world.project_settings(grant());
     trust(&world);
-    world.project_settings(format!("{} ", grant()));
+    let mut wider = grant();
+    wider["env"] = json!({"A": "1"});
+    world.project_settings(wider);
     world.confined(WRITE).run().fails();
     let shown = world.cordon(["trust", "--yes"]).run().ok();
     shown.stdout_has("has changed since it was trusted");
@@ -95,6 +97,72 @@ fn trust_ends_when_the_content_changes() {
 
     world.local_settings(json!({"sandbox": {"network": {"allowedDomains": ["a.test"]}}}));
     assert_eq!(decision(&world, &["net", "a.test"]), "deny");
+}
+
+#[test]
+fn trust_outlasts_every_edit_that_allows_no_more() {
+    let world = World::new();
+    let file = |allows: &str, denies: &str| {
+        format!("[sandbox.filesystem]\nallowWrite = [{allows}]\ndenyWrite = [{denies}]\n")
+    };
+    let (allows, denies) = ("'../outside', '~/b'", "'../outside/x*', '!../outside/xy'");
+    world.project_policy(&file(allows, denies));
+    trust(&world);
+    let edits = [
+        (format!("# A note\r\n{}", file(allows, denies)), true),
+        (file("\"~/b\", '../outside'", denies), true),
+        (file("'../outside'", &format!("{denies}, 'docs'")), true),
+        (file("'../outside', '~/c'", denies), false),
+        (file(allows, ""), false),
+        (file(allows, &format!("{denies}, '!../outside/xz'")), false),
+        (
+            format!("apiKeyHelper = 'x'\n{}", file(allows, denies)),
+            false,
+        ),
+    ];
+    for (text, is_trusted) in edits {
+        world.project_policy(&text);
+        assert_eq!(world.confined(WRITE).run().code == 0, is_trusted, "{text}");
+    }
+}
+
+#[test]
+fn trust_holds_in_a_worktree_where_the_grants_mean_the_same() {
+    let world = World::new();
+    world.project_settings(grant());
+    world.sh("git add -A; git commit -qm Settings; mkdir -p ../far/outside");
+    world.sh("git worktree add -q ../near; git worktree add -q ../far/tree");
+    let write_in = |dir: &str| world.confined(WRITE).cwd(dir).run();
+    write_in("../near").fails();
+    trust(&world);
+    write_in("../near").ok();
+    write_in("../far/tree").fails();
+    world
+        .cordon(["trust", "--revoke"])
+        .cwd("../near")
+        .run()
+        .ok();
+    write_in("../near").fails();
+    write_in(".").fails();
+}
+
+#[test]
+fn stored_records_of_both_versions_still_grant() {
+    use sha2::{Digest, Sha256};
+    let world = World::new();
+    let text = "sandbox.network.allowedDomains = ['a.test']\n";
+    let file = world.project_policy(text).display().to_string();
+    trust(&world);
+    let record = world.path(world.sh("find ../state -name trust.json").stdout.trim());
+    let fingerprint = hex::encode(Sha256::digest(format!("{file}\0{file}\0{text}")));
+    let first = json!({"v": 1, "files": {file: fingerprint}}).to_string();
+    for stored in [&first, include_str!("../fixtures/trust-v2.json")] {
+        fs::write(&record, stored).unwrap();
+        world.project_policy(text);
+        assert_eq!(decision(&world, &["net", "a.test"]), "allow");
+        world.project_policy(&text.replace("a.test", "b.test"));
+        assert_eq!(decision(&world, &["net", "b.test"]), "deny");
+    }
 }
 
 #[test]
