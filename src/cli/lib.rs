@@ -15,8 +15,10 @@ mod audit;
 mod changes;
 mod doctor;
 pub mod flags;
+mod init;
 mod manual;
 mod policy;
+mod project_file;
 mod quarantine;
 mod run;
 mod serve;
@@ -57,6 +59,8 @@ enum Command {
     Supervise(Box<supervise::Args>),
     /// Run the built-in coding agent, confined from its first instruction
     Agent(Box<agent::Args>),
+    /// Find what this project needs, and write and trust its .cordon.toml
+    Init(init::Args),
     /// Answer sessions' questions, and list or revoke approvals
     Approve(approve::Args),
     /// Show, question, check and test the merged policy
@@ -110,6 +114,7 @@ pub fn main() -> ExitCode {
     let is_nested = command.confines() && std::env::var_os("CORDON_SESSION").is_some();
     let result = match command {
         Command::Policy(args) => policy::run(*args),
+        Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),
         Command::Run(args) => run::run(*args),
         Command::Supervise(args) => supervise::run(*args),

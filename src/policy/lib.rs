@@ -1,6 +1,7 @@
 //! The merged policy and its decisions. Nothing here does I/O.
 
 pub mod audit;
+pub mod breadth;
 mod env;
 mod files;
 mod filters;
@@ -30,7 +31,7 @@ pub use mirror::Mirror;
 pub use pattern::Pattern;
 pub use platform::{Backend, Level, Platform};
 pub use regex::Leaning;
-pub use remedy::Limitations;
+pub use remedy::{Limitations, variable_remedy};
 pub use rule::{Decision, Layer, Origin, Rule};
 pub use view::{Backing, DEVICES, Place, View};
 
@@ -55,4 +56,6 @@ pub struct Policy {
     pub hooks: hooks::Hooks,
     /// How long a question waits for a person.
     pub approval_timeout: std::time::Duration,
+    /// A person is at the terminal, and may make more folders writable while the command runs.
+    pub asks_for_folders: bool,
 }

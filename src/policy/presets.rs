@@ -53,6 +53,13 @@ pub fn for_host(host: &Host, port: u16) -> Option<&'static str> {
     found.map(|&(_, name)| name)
 }
 
+/// Whether the preset of this name allows this host and port.
+pub fn allows(name: &str, host: &Host, port: u16) -> bool {
+    let named = PRESETS.iter().filter(|preset| preset.name == name);
+    let mut hosts = named.filter_map(hosts_of).flatten();
+    hosts.any(|hosts| hosts.matches(host, port))
+}
+
 fn hosts_of(preset: &Preset) -> Option<Vec<HostPattern>> {
     let settings: toml::Table = preset.toml.parse().ok()?;
     let network = settings.get("sandbox")?.get("network")?;

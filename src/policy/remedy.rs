@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cordon_text::printable;
 
-use super::{Access, Layer, Policy, Rule, presets};
+use super::{Access, Layer, Policy, Rule, breadth, presets};
 
 /// The locks that keep the user from granting what the default withholds.
 #[derive(Debug, Clone, Default)]
@@ -22,7 +22,7 @@ impl Policy {
             Access::Write => self.files.write(path),
         };
         let rule = verdict.rule;
-        let grant = |flag: &str, key: &str, lock: &Option<Rule>| match lock {
+        let grant = |flag: &str, key: &str, lock: &Option<Rule>, path: &Path| match lock {
             Some(lock) => format!(
                 "an administrator must add it to sandbox.filesystem.{key}, which {} locks",
                 lock.origin
@@ -32,7 +32,11 @@ impl Policy {
                 argument(path)
             ),
         };
-        let grant_write = || grant("--allow-write", "allowWrite", &self.limitations.on_writes);
+        let lock = &self.limitations.on_writes;
+        let grant_write = || match self.path_to_grant(path) {
+            Some(path) => grant("--allow-write", "allowWrite", lock, path),
+            None => too_wide(path),
+        };
         if verdict.allowed {
             // A link or a move was refused here for the sake of what lies beneath.
             return match self
@@ -53,16 +57,79 @@ impl Policy {
                 None => grant_write(),
             };
         }
-        if rule.origin.layer != Layer::Default || read.allowed || rule.key == "protected" {
+        // A narrower allow reopens what the policies that come with Cordon hide.
+        let is_built_in = rule.origin.layer == Layer::Default
+            || rule.origin.layer == Layer::Flag && rule.origin.file.starts_with("built-in");
+        if !is_built_in || read.allowed || rule.key == "protected" {
             return change(rule);
         }
-        let grant_read = grant("--allow-read", "allowRead", &self.limitations.on_reads);
+        let is_ssh = path.starts_with(self.home.join(".ssh"));
+        if breadth::is_private_key(path) {
+            return match is_ssh {
+                true => format!("none, since it is a private key; {BY_THE_AGENT}"),
+                false => "none, since it is a private key: do this outside the sandbox".to_owned(),
+            };
+        }
+        let shown = match access {
+            Access::Read => Some(path).filter(|path| !breadth::is_shared(&self.home, path)),
+            Access::Write => self.path_to_grant(path),
+        };
+        // A folder of keys is no better than a key.
+        let Some(shown) = shown.filter(|shown| !breadth::is_private_key(shown)) else {
+            return change(rule);
+        };
+        let grant_read = grant(
+            "--allow-read",
+            "allowRead",
+            &self.limitations.on_reads,
+            shown,
+        );
         match access {
             Access::Write if self.files.write_allow(path).is_none() => {
                 format!("{grant_read}; and {}", grant_write())
             }
+            Access::Read if is_ssh => format!("{grant_read}; {BY_THE_AGENT}"),
             _ => grant_read,
         }
+    }
+
+    /// What to make writable so that this write and its like succeed in later runs. There is
+    /// nothing where that would be a folder which many programs share.
+    pub fn path_to_grant<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let is_narrow = |path: &&Path| !breadth::is_shared(&self.home, path);
+        let folder = path.parent().filter(is_narrow);
+        if breadth::looks_temporary(path) || path.to_str() != Some(&printable(path)) {
+            return folder;
+        }
+        let is_top = path.components().count() == 2 && !self.home.starts_with(path);
+        folder
+            .filter(|_| breadth::is_companion(path))
+            .or(Some(path).filter(|path| is_top || is_narrow(path)))
+    }
+}
+
+const BY_THE_AGENT: &str = "with --policy ssh, ssh and git use your agent's keys";
+
+fn too_wide(path: &Path) -> String {
+    let folder = argument(path.parent().unwrap_or(path));
+    if breadth::looks_temporary(path) {
+        format!("none, since the name changes each time, and all of {folder} would be too much")
+    } else if path.to_str() != Some(&printable(path)) {
+        format!("none, since the name cannot be typed, and all of {folder} would be too much")
+    } else {
+        format!(
+            "many programs share this folder, so if it is missing, make it yourself: mkdir -p {}",
+            argument(path)
+        )
+    }
+}
+
+/// How the variable `name`, which `rule` drops, could be inherited.
+pub fn variable_remedy(name: &str, rule: &Rule) -> String {
+    match rule.origin.layer {
+        Layer::Default => format!("--pass-env {name}, or add it to cordon.passEnv"),
+        Layer::Managed => format!("only an administrator can change {}", rule.origin),
+        _ => format!("change or remove the rule in {}", rule.origin),
     }
 }
 
@@ -82,10 +149,7 @@ fn change(rule: &Rule) -> String {
                 .file
                 .trim_start_matches("built-in ")
                 .trim_end_matches(".toml");
-            match rule.key.ends_with("denyRead") {
-                true => format!("add --allow-read for it, or leave out --policy {name}"),
-                false => format!("leave out --policy {name}"),
-            }
+            format!("leave out --policy {name}")
         }
         _ if origin.line.is_none() => format!("leave out {origin} {}", printable(&rule.text)),
         _ => format!("change or remove \"{}\" in {origin}", printable(&rule.text)),
@@ -94,7 +158,11 @@ fn change(rule: &Rule) -> String {
 
 /// The path as one shell word, with its glob characters escaped.
 fn argument(path: &Path) -> String {
-    let text = printable(path).replace('*', "\\*");
+    let mut text = String::new();
+    for c in printable(path).chars() {
+        text.extend("*?[\\".contains(c).then_some('\\'));
+        text.push(c);
+    }
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+@%,:=".contains(c);
     match text.chars().all(is_plain) {
         true => text,

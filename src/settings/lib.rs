@@ -4,6 +4,7 @@
 //! `validate` takes documents apart into [`Setting`]s by the declared [`Key`]s; `merge` applies
 //! locks and trust; and `compile` has each reader turn what is in force into rules.
 
+pub mod amend;
 mod audit;
 mod compile;
 mod credentials;
@@ -27,6 +28,7 @@ mod permission_rule;
 mod permissions;
 mod places;
 mod platform;
+mod presets;
 mod schema;
 mod setting;
 mod shadows;
@@ -98,7 +100,7 @@ pub fn gather(flags: &Flags, places: &Places) -> Result<Vec<Document>, Error> {
     let mut project = source::project(places)?;
     if !project.is_empty() {
         let trust = Trust::load(places)?;
-        for document in project.iter_mut().filter(|d| trust.covers(&d.source)) {
+        for document in project.iter_mut().filter(|d| trust.covers(d, places)) {
             document.source.standing = Standing::Ordinary;
         }
     }
@@ -137,6 +139,7 @@ pub fn build(mut documents: Vec<Document>, places: &Places) -> Result<(Policy, S
         settings.extend(validate::settings(&source, root, &mut findings)?);
         sources.push(source);
     }
+    let mut settings = presets::expand(settings, &mut findings)?;
     withdraw_trust(&mut sources, &mut settings);
     let merged = Merged::new(settings, &mut findings)?;
     let all = sources.iter().map(Arc::as_ref);
@@ -198,7 +201,7 @@ impl Settings {
             let own = self
                 .merged
                 .all()
-                .filter(|s| s.source.number == source.number);
+                .filter(|s| s.source.number == source.number && s.key.name != keys::PRESETS_KEY);
             let waiting: Vec<_> = own
                 .filter(|s| s.status == Status::Untrusted || is_stopped(s))
                 .collect();

@@ -104,8 +104,11 @@ pub fn judge(path: &str, value: &Node, is_shared: bool) -> Option<(Kind, String)
     };
     let (kind, rest) = if let Some(message) = scope(name) {
         return Some((Kind::Unenforced, message));
-    } else if is_among(&plain, IMPORTS) && !is_vacant && meant.is_none_or(|m| m.table != table) {
-        let rest = ": a file cannot name other policies, so give each with --policy";
+    } else if is_among(&plain, IMPORTS)
+        && !is_vacant
+        && meant.is_none_or(|m| m.table != table || m.path == keys::PRESETS_KEY)
+    {
+        let rest = ": name toolchain presets in cordon.presets, and other policies with --policy";
         (Kind::Unenforced, rest.to_owned())
     } else if meant.is_some_and(|meant| meant.restricts(value)) {
         (Kind::Unenforced, hint)

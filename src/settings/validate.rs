@@ -155,7 +155,7 @@ impl Reader<'_> {
 }
 
 /// JSON has no comments, so people write them as keys.
-fn is_comment(name: &str) -> bool {
+pub fn is_comment(name: &str) -> bool {
     name.starts_with(['$', '_', '/', '#']) || name == "comment" || name == "description"
 }
 

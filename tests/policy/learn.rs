@@ -165,20 +165,21 @@ fn a_guarded_address_or_a_socket_is_never_proposed() {
             .extend(target.as_object().unwrap().clone());
         format!("{record}\n")
     };
-    let hosts = ["169.254.169.254", "localhost", "::1", "*", "good.test"];
+    let hosts = ["169.254.169.254", "127.0.0.2", "fe80::1", "*", "good.test"];
     let log = hosts
         .map(|host| record(json!({"domain": host, "port": 80})))
         .concat();
     world.write(
         "s.jsonl",
-        log + &record(json!({"path": "/run/service.sock"})),
+        log + &record(json!({"path": "/run/service.sock"}))
+            + &record(json!({"domain": "localhost", "port": 2375})),
     );
     let learnt = learn(&world, &["s.jsonl"]);
     assert_eq!(
         learnt["settings"],
         json!({"sandbox": {"network": {"allowedDomains": ["good.test:80"]}}})
     );
-    assert_eq!(learnt["withheld"].as_array().unwrap().len(), 5);
+    assert_eq!(learnt["withheld"].as_array().unwrap().len(), 6);
 }
 
 #[test]
@@ -206,10 +207,7 @@ fn a_toolchain_gets_its_preset_and_not_the_users_own_cache() {
         .confined("mkdir ~/.cargo/registry/index")
         .run()
         .fails();
-    let expected = json!({
-        "cordon": {"cacheEnv": {"CARGO_HOME": "{cache}/cargo"}},
-        "sandbox": {"network": {"allowedDomains": ["index.crates.io:443", "static.crates.io:443"]}},
-    });
+    let expected = json!({"cordon": {"presets": ["cargo"]}});
     assert_eq!(learn(&world, &[])["settings"], expected);
     assert_eq!(
         toml::from_str::<Value>(&save(&world, &[])).unwrap(),

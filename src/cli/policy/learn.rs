@@ -10,14 +10,16 @@ use cordon_files::resolve;
 use cordon_policy::Decision;
 use cordon_settings as settings;
 use cordon_settings::learn::{Learner, Seen, Target};
-use cordon_supervisor::Context;
 use cordon_supervisor::noise::Noise;
+use cordon_supervisor::{Context, variables};
 use cordon_text::{json_line, printable};
 use serde_json::json;
 
 use super::replay::start_directory;
 use crate::audit::select::{Logs, Scan};
 use crate::flags::PolicyFlags;
+use crate::project_file::Amendment;
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(after_help = "With no LOG and no --session, it reads this workspace's last session.")]
@@ -27,6 +29,12 @@ pub struct Args {
     /// Count routine probes too, such as lock files and shell histories
     #[arg(long)]
     routine: bool,
+    /// Add the proposal to the workspace's .cordon.toml, and trust it
+    #[arg(long)]
+    write: bool,
+    /// With --write, do not ask on a terminal
+    #[arg(long, short, requires = "write")]
+    yes: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -42,17 +50,22 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
 
     let noise = Noise::new(&context, &[]);
     let mut refusals: BTreeMap<Target, Seen> = BTreeMap::new();
-    let mut routine = 0;
+    let mut routine: BTreeMap<Target, Seen> = BTreeMap::new();
+    let mut has_harmless = false;
     let mut scan = Scan::new(Filter {
         decisions: vec![Decision::Deny],
         ..Filter::default()
     });
     for session in &sessions {
         scan.session(session, |record, _| {
-            if !args.routine && noise.is_routine(&record) {
-                routine += 1;
+            if !args.routine && noise.is_harmless(&record) {
+                has_harmless = true;
             } else if let Some(target) = target_of(&record) {
-                let seen = refusals.entry(target).or_default();
+                let kind = match !args.routine && noise.is_routine(&record) {
+                    true => &mut routine,
+                    false => &mut refusals,
+                };
+                let seen = kind.entry(target).or_default();
                 seen.count = seen.count.saturating_add(record.count);
                 seen.processes.extend(record.process);
             }
@@ -60,6 +73,10 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
         })?;
     }
     scan.finish()?;
+    // With no other lead, one of these is what stopped the command.
+    if refusals.keys().all(|it| matches!(it, Target::Variable(_))) {
+        refusals.append(&mut routine);
+    }
 
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let search_path = std::env::split_paths(&search_path).filter(|dir| dir.is_absolute());
@@ -75,7 +92,12 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     let names: Vec<_> = sessions.iter().map(|session| &session.name).collect();
     if args.json {
         let (settings, withheld) = (proposal.settings(), proposal.withheld());
-        let all = json!({"v": 1, "sessions": names, "settings": settings, "withheld": withheld});
+        let mut all =
+            json!({"v": 1, "sessions": names, "settings": settings, "withheld": withheld});
+        if args.write && !proposal.is_empty() {
+            let amendment = Amendment::prepare(&proposal.additions(), &places)?;
+            all["trusted"] = amendment.apply(false, &places)?.into();
+        }
         super::print(&json_line(all))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -85,16 +107,26 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     };
     let advice = match proposal.is_empty() {
         true => "There is nothing to propose.",
-        false => "The command chose what it asked for: review each line, then use --policy FILE.",
+        false if args.write => "The command chose what it asked for: review each line.",
+        false => "The command chose what it asked for: review each line, then use --write.",
     };
     let mut text = format!("# Learnt from {from}.\n# {advice}\n{proposal}");
-    if routine > 0 {
+    if has_harmless || !routine.is_empty() {
         writeln!(
             text,
             "\n# Routine probes were refused too: --routine counts them."
         )?;
     }
     super::print(&text)?;
+    if args.write && !proposal.is_empty() {
+        let amendment = Amendment::prepare(&proposal.additions(), &places)?;
+        let asks = !args.yes && terminal::can_ask();
+        if asks {
+            super::print(&format!("\n{}", amendment.describe()?))?;
+            terminal::confirm("Write .cordon.toml, and trust it?")?;
+        }
+        amendment.apply(asks, &places)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -122,6 +154,6 @@ fn target_of(record: &Record) -> Option<Target> {
         (Kind::FsWrite, _) => path().map(Target::Write),
         (Kind::Network, Some(host)) => Some(Target::Host(host.clone(), record.port)),
         (Kind::Network, None) => path().map(Target::Socket),
-        _ => None,
+        _ => variables::dropped(record).map(|name| Target::Variable(name.to_owned())),
     }
 }

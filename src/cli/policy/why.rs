@@ -196,11 +196,8 @@ impl Question {
             Self::Env(name) => {
                 let value = std::env::var_os(name).unwrap_or_default();
                 let (decision, rule) = policy.env.decide(name.as_ref(), &value);
-                Reply::new(decision, rule).with_remedy(|| match rule.origin.layer {
-                    Layer::Default => format!("--pass-env {name}, or add it to cordon.passEnv"),
-                    Layer::Managed => format!("only an administrator can change {}", rule.origin),
-                    _ => format!("change or remove the rule in {}", rule.origin),
-                })
+                Reply::new(decision, rule)
+                    .with_remedy(|| cordon_policy::variable_remedy(name, rule))
             }
             Self::Tool(name, input) => {
                 let call = super::tool_use(name, input);

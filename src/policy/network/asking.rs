@@ -1,8 +1,8 @@
 //! Which refusals a person may lift.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::{Entry, Host, NetVerdict, NetworkPolicy, Request};
+use super::{Entry, GUARDED, Host, NetVerdict, NetworkPolicy, Request};
 use crate::{Decision, Layer};
 
 /// Whether the settings let anybody be asked.
@@ -66,6 +66,27 @@ impl NetworkPolicy {
             self.refuse_address(host, address, port.unwrap_or(0), |_| false)
                 .is_some()
         })
+    }
+
+    /// Whether `host` is the host's own loopback, and all that closes `port` there is the lack of
+    /// an entry in `allowLocalPorts`.
+    pub fn lacks_local_port(&self, host: &Host, port: u16) -> bool {
+        let addresses = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].map(Host::Ip);
+        let spellings: Vec<_> = "localhost".parse().into_iter().chain(addresses).collect();
+        let is_open_or_ungranted = |spelling: &Host| {
+            let verdict = self.decide(spelling, Some(port));
+            verdict.allowed()
+                || verdict.is_unlisted()
+                || GUARDED.iter().any(|(_, rule)| rule == verdict.rule)
+        };
+        spellings.contains(host) && spellings.iter().all(is_open_or_ungranted)
+    }
+
+    /// Whether a person's yes may stand for an entry in `allowLocalPorts`.
+    pub fn may_ask_for_local_port(&self, host: &Host, port: u16) -> bool {
+        self.options.asking == Asking::Freely
+            && self.lock.is_none()
+            && self.lacks_local_port(host, port)
     }
 
     /// What stands against one request on a connection that is allowed or approved. A person's

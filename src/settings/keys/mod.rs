@@ -22,6 +22,9 @@ pub const DENY_READ: &str = "sandbox.filesystem.denyRead";
 pub const ALLOW_WRITE: &str = "sandbox.filesystem.allowWrite";
 pub const DENY_WRITE: &str = "sandbox.filesystem.denyWrite";
 pub const ALLOWED_DOMAINS: &str = "sandbox.network.allowedDomains";
+pub const PRESETS_KEY: &str = "cordon.presets";
+pub const ASK: &str = "cordon.ask";
+pub use network::LOCAL_PORTS;
 
 const PATHS: Shape = Shape::TEXTS_OR_TABLES;
 const NUMBER: Shape = Integer(i64::MIN, i64::MAX);
@@ -53,6 +56,8 @@ const MACOS_ONLY: &str = "it would let a command out of the sandbox on macOS";
 
 #[rustfmt::skip]
 const KEYS: &[Key] = &[
+    Key::new(PRESETS_KEY, Shape::TEXTS, Loosens, "Toolchain presets, each of which counts as if it were written out here."),
+
     // Files
     Key::new(ALLOW_WRITE, PATHS, Loosens, "Paths that are writable besides the workspace."),
     Key::new(DENY_WRITE, PATHS, Tightens, "Paths that are not writable, whatever allows them."),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use cordon_policy::breadth::{is_shared, looks_temporary};
 use cordon_policy::{Effect, FileRules};
 
 use crate::Places;
@@ -22,18 +23,10 @@ const PROGRAMS: &[&str] = &[
     ".rustup", ".sdkman", ".vim", ".vimrc", ".volta", ".vscode",
 ];
 
-/// Folders that many programs share.
-#[rustfmt::skip]
-const SHARED: &[&str] = &[
-    "/var/cache", "/var/lib", "/var/log", "/var/tmp", "/private/tmp", "/private/var",
-    ".cache", ".config", ".local/share", ".local/state", "Desktop", "Documents", "Downloads",
-    "Library/Application Support", "Library/Caches",
-];
-
 pub struct Folders<'a> {
     files: &'a FileRules,
     programs: Vec<PathBuf>,
-    shared: Vec<PathBuf>,
+    home: &'a Path,
     /// The folders above what a deny names.
     around_denies: HashSet<&'a Path>,
     workspace: &'a Path,
@@ -53,7 +46,7 @@ impl<'a> Folders<'a> {
             around_denies: denies
                 .flat_map(|deny| deny.base.ancestors().skip(1))
                 .collect(),
-            shared: from_home(SHARED).collect(),
+            home: &places.home,
             programs,
             workspace,
         }
@@ -64,12 +57,11 @@ impl<'a> Folders<'a> {
     }
 
     pub fn is_wide(&self, path: &Path) -> bool {
-        path.components().count() <= 2
+        is_shared(self.home, path)
             || self
                 .workspace
                 .parent()
                 .is_some_and(|above| above.starts_with(path))
-            || self.shared.iter().any(|dir| dir.starts_with(path))
             || self
                 .programs
                 .iter()
@@ -124,18 +116,4 @@ impl<'a> Folders<'a> {
         }
         covered
     }
-}
-
-/// The next run will use another such name, so only the folder is of use.
-fn looks_temporary(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_marked = name.starts_with("tmp") && name.len() > 6 || name.contains(".tmp");
-    // `mkstemp` ends a name in six random letters and digits.
-    let is_random = name.as_bytes().last_chunk::<6>().is_some_and(|end| {
-        let capitals = end[1..].iter().filter(|byte| byte.is_ascii_uppercase());
-        end.iter().all(u8::is_ascii_alphanumeric)
-            && end.iter().any(u8::is_ascii_lowercase)
-            && capitals.count() >= 2
-    });
-    is_marked || is_random
 }

@@ -11,13 +11,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cordon_policy::network::Host;
-use cordon_policy::{Effect, FileRules, Layer, Policy, Rule, Verdict, presets};
+use cordon_policy::{
+    Decision, Effect, FileRules, Layer, Policy, Rule, Verdict, presets, variable_remedy,
+};
 use cordon_text::printable;
-use folders::Folders;
+pub use folders::Folders;
 
+use super::amend::Entry as Value;
 use super::document::Syntax;
-use super::keys::{ALLOW_READ, ALLOW_WRITE, ALLOWED_DOMAINS, DENY_READ};
-use super::{Document, Error, Places, Settings, Status, build, embedded};
+use super::keys::{ALLOW_READ, ALLOW_WRITE, ALLOWED_DOMAINS, DENY_READ, LOCAL_PORTS, PRESETS_KEY};
+use super::{Document, Error, Places, Settings, Status, build};
 
 /// What was refused.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +30,8 @@ pub enum Target {
     /// A refused lookup has no port.
     Host(String, Option<u16>),
     Socket(PathBuf),
+    /// A variable that the command did not inherit.
+    Variable(String),
 }
 
 /// How often, and by whom.
@@ -36,27 +41,17 @@ pub struct Seen {
     pub processes: BTreeSet<String>,
 }
 
-/// One entry of a list, or one member of a map.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
-    key: &'static str,
-    member: Option<String>,
-    value: String,
-    /// A path that would be read as a glob.
-    is_literal: bool,
-}
+/// A list, and one entry of it.
+type Entry = (&'static str, Value);
 
-/// What an entry is for.
-#[derive(Debug, Clone, Default)]
-struct Need {
-    targets: Vec<Target>,
-    preset: Option<&'static str>,
-}
+/// Whoever reaches these ports of Docker, Chrome and Node's inspector can run anything.
+const COMMANDING_PORTS: [u16; 4] = [2375, 2376, 9222, 9229];
 
 #[derive(Debug, Default)]
 pub struct Proposal {
     refusals: BTreeMap<Target, Seen>,
-    entries: BTreeMap<Entry, Need>,
+    /// With what each is for.
+    entries: BTreeMap<Entry, Vec<Target>>,
     /// With the reason for each.
     withheld: BTreeMap<Target, String>,
 }
@@ -75,10 +70,9 @@ pub struct Learner<'a> {
 enum Cure {
     /// The policy allows it by now.
     Nothing,
-    Host(String),
+    Add(Entry),
     Read,
     Write,
-    Preset(&'static str),
     Withheld(String),
 }
 
@@ -88,18 +82,17 @@ impl Learner<'_> {
         let folders = Folders::new(&self.policy.files, self.places, &self.search_path);
         let mut proposal = Proposal::default();
         let (mut reads, mut writes) = (BTreeMap::new(), BTreeMap::new());
-        let mut by_preset: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for target in refusals.keys().cloned() {
             let cure = match &target {
                 Target::Read(path) => self.cure_path(path, false, &secrets, &folders),
                 Target::Write(path) => self.cure_path(path, true, &secrets, &folders),
                 Target::Host(host, port) => self.cure_host(host, *port, &refusals),
                 Target::Socket(path) => self.cure_socket(path),
+                Target::Variable(name) => self.cure_variable(name),
             };
             match (cure, &target) {
                 (Cure::Withheld(why), _) => drop(proposal.withheld.insert(target, why)),
-                (Cure::Preset(name), _) => by_preset.entry(name).or_default().push(target),
-                (Cure::Host(host), _) => proposal.add(Entry::new(ALLOWED_DOMAINS, host), target),
+                (Cure::Add(entry), _) => proposal.add(entry, target),
                 (Cure::Read, Target::Read(path)) => drop(reads.insert(path.clone(), target)),
                 (Cure::Write, Target::Write(path)) => drop(writes.insert(path.clone(), target)),
                 _ => {}
@@ -118,9 +111,6 @@ impl Learner<'_> {
             for target in targets {
                 proposal.add(self.path_entry(ALLOW_READ, &folder), target);
             }
-        }
-        for (name, targets) in by_preset {
-            self.add_preset(name, targets, &mut proposal)?;
         }
         proposal.refusals = refusals;
         self.try_out(&mut proposal)?;
@@ -161,13 +151,15 @@ impl Learner<'_> {
         } else if !verdict.by_default && files.read(path).allowed {
             Cure::Withheld(denied_by(verdict.rule))
         } else if let Some(name) = presets::for_cache(&self.places.home, path).filter(|_| writes) {
-            Cure::Preset(name)
+            self.cure_by_preset(name)
         } else if writes && folders.holds_programs(path) {
             withheld("programs outside the sandbox run, or are set up by, what lies there")
         } else if folders.is_wide(path) {
             withheld("it would grant too much (if the folder is only missing, make it)")
         } else if path.to_str() != Some(&printable(path)) {
             withheld("its name cannot be shown faithfully")
+        } else if writes && self.policy.path_to_grant(path).is_none() {
+            withheld("its name changes each time, and its folder would be too much")
         } else if writes {
             Cure::Write
         } else {
@@ -190,14 +182,32 @@ impl Learner<'_> {
         let preset = presets::for_host(&host, port.unwrap_or(443));
         if verdict.allowed() || port.is_none() && port_is_known() {
             Cure::Nothing
+        } else if let Some(port) = port.filter(|&port| network.lacks_local_port(&host, port)) {
+            match COMMANDING_PORTS.contains(&port) {
+                true => Cure::Withheld("the service there can run anything".to_owned()),
+                false => Cure::Add((LOCAL_PORTS, Value::Port(port))),
+            }
         } else if network.is_closed(&host, port) {
             Cure::Withheld("it is this machine's, or another guarded address".to_owned())
         } else if !verdict.is_unlisted() {
             Cure::Withheld(denied_by(verdict.rule))
         } else if let Some(name) = preset.filter(|name| presets::has_cache(name)) {
-            Cure::Preset(name)
+            self.cure_by_preset(name)
         } else {
-            Cure::Host(port.map_or(host.to_string(), |port| host.authority(port)))
+            let entry = port.map_or(host.to_string(), |port| host.authority(port));
+            Cure::Add((ALLOWED_DOMAINS, Value::Text(entry)))
+        }
+    }
+
+    /// The log cannot tell whether the command wanted a variable, and it may well be a secret.
+    fn cure_variable(&self, name: &str) -> Cure {
+        // A URL with a password is dropped whatever its variable's name.
+        match self.policy.env.decide(name.as_ref(), "a://b:c@d".as_ref()) {
+            (Decision::Deny, rule) => Cure::Withheld(format!(
+                "it may be a secret; if it is needed, {}",
+                variable_remedy(name, rule)
+            )),
+            _ => Cure::Nothing,
         }
     }
 
@@ -213,42 +223,25 @@ impl Learner<'_> {
             Ok(rest) => format!("~/{}", rest.display()),
             Err(_) => path.display().to_string(),
         };
-        Entry {
-            is_literal: text.contains(['*', '?', '[', '\\']) || text.trim() != text,
-            ..Entry::new(key, text)
+        match text.contains(['*', '?', '[', '\\']) || text.trim() != text {
+            true => (key, Value::Literal(text)),
+            false => (key, Value::Text(text)),
         }
     }
 
     /// A toolchain gets its preset, which keeps it out of the user's own cache and knows the hosts
     /// that it would ask for next.
-    fn add_preset(
-        &self,
-        name: &'static str,
-        targets: Vec<Target>,
-        proposal: &mut Proposal,
-    ) -> Result<(), Error> {
-        let text = embedded::named(name).unwrap_or_default().as_bytes();
-        let document = Document::from_text(Layer::Flag, name, text, Syntax::Toml, self.places)?;
-        let (_, preset) = build(vec![document], self.places)?;
-        let mut is_needed = false;
-        for setting in preset.merged.all().filter(|s| s.layer() == Layer::Flag) {
-            let mut in_force = self.settings.merged.list(setting.key.name);
-            if !in_force.any(|s| (&s.member, s.text()) == (&setting.member, setting.text())) {
-                let entry = Entry {
-                    member: setting.member.clone(),
-                    ..Entry::new(setting.key.name, setting.text().to_owned())
-                };
-                let need = proposal.entries.entry(entry).or_default();
-                need.preset = Some(name);
-                need.targets.extend_from_slice(&targets);
-                is_needed = true;
-            }
+    fn cure_by_preset(&self, name: &'static str) -> Cure {
+        let built_in = format!("built-in {name}.toml");
+        let mut named = self.settings.merged.list(PRESETS_KEY);
+        match named.any(|entry| entry.text() == name)
+            || self.settings.sources.iter().any(|it| it.name == built_in)
+        {
+            true => Cure::Withheld(format!(
+                "the preset {name} is in force, and stands in for it"
+            )),
+            false => Cure::Add((PRESETS_KEY, Value::Text(name.to_owned()))),
         }
-        for target in targets.into_iter().filter(|_| !is_needed) {
-            let why = format!("it is your own cache, which the preset {name} stands in for");
-            proposal.withheld.insert(target, why);
-        }
-        Ok(())
     }
 
     /// Merges the proposal with the real layers, and withholds what is refused all the same.
@@ -273,53 +266,44 @@ impl Learner<'_> {
         let mut locked = BTreeMap::new();
         for setting in settings.merged.all().filter(|s| s.source.name == name) {
             if let Status::Locked(lock) = &setting.status {
-                locked.insert((setting.key.name, setting.member.clone()), lock);
+                locked.insert(setting.key.name, lock);
             }
         }
         let withheld = &mut proposal.withheld;
-        for (entry, need) in &proposal.entries {
-            let lock = locked.get(&(entry.key, entry.member.clone()));
-            for target in &need.targets {
-                let why = match (lock, target) {
-                    (Some(lock), _) => {
-                        Some(format!("{lock} ({}) locks {}", lock.origin, entry.key))
-                    }
-                    (_, Target::Read(path)) => refusal(policy.files.read(path)),
-                    (_, Target::Write(path)) if need.preset.is_none() => {
-                        refusal(policy.files.write(path))
-                    }
-                    _ if need.preset.is_some() && entry.key == ALLOWED_DOMAINS => {
-                        let host = Host::with_port(&entry.value).ok();
-                        let verdict = host.map(|(host, port)| policy.network.decide(&host, port));
-                        verdict.filter(|v| !v.allowed()).map(|v| denied_by(v.rule))
+        for (&(key, _), targets) in &proposal.entries {
+            for target in targets {
+                // A preset is of no use without its hosts.
+                let keys = match key {
+                    PRESETS_KEY => [key, ALLOWED_DOMAINS],
+                    _ => [key, key],
+                };
+                let lock = keys.iter().find_map(|key| {
+                    let lock = locked.get(key)?;
+                    Some(format!("{lock} ({}) locks {key}", lock.origin))
+                });
+                let why = lock.or_else(|| match target {
+                    Target::Read(path) => refusal(policy.files.read(path)),
+                    Target::Write(path) if key != PRESETS_KEY => refusal(policy.files.write(path)),
+                    Target::Host(host, port) => {
+                        let verdict = policy.network.decide(&host.parse().ok()?, *port);
+                        (!verdict.allowed()).then(|| denied_by(verdict.rule))
                     }
                     _ => None,
-                };
+                });
                 withheld.extend(why.map(|why| (target.clone(), why)));
             }
         }
-        proposal.entries.retain(|_, need| {
-            need.targets.retain(|target| !withheld.contains_key(target));
-            !need.targets.is_empty()
+        proposal.entries.retain(|_, targets| {
+            targets.retain(|target| !withheld.contains_key(target));
+            !targets.is_empty()
         });
         Ok(())
     }
 }
 
-impl Entry {
-    fn new(key: &'static str, value: String) -> Self {
-        Self {
-            key,
-            member: None,
-            value,
-            is_literal: false,
-        }
-    }
-}
-
 impl Proposal {
     fn add(&mut self, entry: Entry, target: Target) {
-        self.entries.entry(entry).or_default().targets.push(target);
+        self.entries.entry(entry).or_default().push(target);
     }
 
     pub fn is_empty(&self) -> bool {

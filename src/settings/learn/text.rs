@@ -6,7 +6,8 @@ use cordon_policy::network::Host;
 use cordon_text::printable;
 use serde_json::{Value, json};
 
-use super::{Entry, Proposal, Seen, Target};
+use super::{Proposal, Seen, Target};
+use crate::amend::{Addition, amend};
 
 const MOST_WITHHELD: usize = 20;
 const MOST_PROCESSES: usize = 3;
@@ -15,20 +16,23 @@ impl Proposal {
     /// The settings alone.
     pub fn settings(&self) -> Value {
         let mut root = json!({});
-        for entry in self.entries.keys() {
-            let names = entry.key.split('.');
-            let at = names.fold(&mut root, |at, name| &mut at[name]);
-            let value = match entry.is_literal {
-                true => json!({"path": entry.value, "literal": true}),
-                false => json!(entry.value),
-            };
-            match (&entry.member, at) {
-                (Some(member), at) => at[member] = value,
-                (None, Value::Array(list)) => list.push(value),
-                (None, at) => *at = json!([value]),
+        for (key, value) in self.entries.keys() {
+            match key.split('.').fold(&mut root, |at, name| &mut at[name]) {
+                Value::Array(list) => list.push(value.to_json()),
+                at => *at = json!([value.to_json()]),
             }
         }
         root
+    }
+
+    pub fn additions(&self) -> Vec<Addition> {
+        let entries = self.entries.iter();
+        let additions = entries.map(|((key, value), targets)| Addition {
+            key,
+            value: value.clone(),
+            why: self.seen(targets),
+        });
+        additions.collect()
     }
 
     pub fn withheld(&self) -> Value {
@@ -60,6 +64,7 @@ impl Target {
         match self {
             Self::Read(path) => ("read", printable(path)),
             Self::Write(path) => ("write", printable(path)),
+            Self::Variable(name) => ("inherit", printable(name)),
             Self::Socket(path) => ("connect", printable(path)),
             Self::Host(name, port) => match (name.parse::<Host>(), port) {
                 (Ok(host), Some(port)) => ("connect", host.authority(*port)),
@@ -69,45 +74,12 @@ impl Target {
     }
 }
 
-impl Entry {
-    /// The table that it is written in, and its name there.
-    fn place(&self) -> (&str, &str) {
-        match &self.member {
-            Some(member) => (self.key, member),
-            None => self.key.rsplit_once('.').unwrap_or(("", self.key)),
-        }
-    }
-}
-
 /// TOML, with a comment on each entry.
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let entries: Vec<_> = self.entries.iter().collect();
-        for of_table in entries.chunk_by(|a, b| a.0.place().0 == b.0.place().0) {
-            writeln!(f, "\n[{}]", of_table[0].0.place().0)?;
-            for of_key in of_table.chunk_by(|a, b| a.0.place() == b.0.place()) {
-                let (name, is_list) = (of_key[0].0.place().1, of_key[0].0.member.is_none());
-                if is_list {
-                    writeln!(f, "{name} = [")?;
-                }
-                for (entry, need) in of_key {
-                    let mut value = toml::Value::from(entry.value.as_str()).to_string();
-                    if entry.is_literal {
-                        value = format!("{{ path = {value}, literal = true }}");
-                    }
-                    let why = match need.preset {
-                        Some(preset) => format!("as in --policy {preset}"),
-                        None => self.seen(&need.targets),
-                    };
-                    match is_list {
-                        true => writeln!(f, "  {value},  # {why}")?,
-                        false => writeln!(f, "{name} = {value}  # {why}")?,
-                    }
-                }
-                if is_list {
-                    writeln!(f, "]")?;
-                }
-            }
+        if !self.is_empty() {
+            let settings = amend("", &self.additions()).map_err(|_| fmt::Error)?;
+            write!(f, "\n{settings}")?;
         }
         if !self.withheld.is_empty() {
             writeln!(f, "\n# Refused, and not proposed:")?;
