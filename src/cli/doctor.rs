@@ -1,20 +1,21 @@
 //! `cordon doctor`: tries each backend, then a real denial, and says what becomes of each rule.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write as _;
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::Context as _;
-use cordon_policy::{Backend, Level};
+use cordon_policy::audit::Collection;
+use cordon_policy::{AuditPolicy, Backend, Level};
 use cordon_protocol::broker::Failure;
 use cordon_sandbox::coverage::{self, Enforcement};
-use cordon_sandbox::{self as sandbox, Prepared, Role, remedy};
-use cordon_supervisor::Context;
-use cordon_sys as sys;
+use cordon_sandbox::{self as sandbox, Prepared, Role, Scratch, remedy};
+use cordon_supervisor::{Context, Outcome, Session};
 use cordon_text::{json_line, printable};
 use serde::Serialize;
 
@@ -28,6 +29,9 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// List every rule, and what becomes of it here
+    #[arg(long)]
+    rules: bool,
     /// Print the AppArmor profile that Ubuntu 24.04 and later need, and nothing else
     #[arg(long, exclusive = true)]
     apparmor_profile: bool,
@@ -86,11 +90,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             port.to_string_lossy().parse()?,
         );
     }
-    sys::signal::restore_default(libc::SIGCHLD);
+    super::run::become_supervisor()?;
     let report = examine(&Context::load(&args.policy.into_flags(), crate::places()?)?);
     match args.json {
         true => print(&json_line(serde_json::to_string(&report)?))?,
-        false => print(&in_words(&report)?)?,
+        false => print(&in_words(&report, args.rules)?)?,
     }
     Ok(ExitCode::from(u8::from(!report.ok)))
 }
@@ -183,7 +187,7 @@ impl Drop for Bait {
     }
 }
 
-/// Has `cordon run`, with the same flags, try what the policy forbids on things that are made here.
+/// Has a confined command try what the policy forbids on things that are made here.
 fn try_denials(context: &Context) -> anyhow::Result<Vec<Tried>> {
     let policy = &context.policy;
     std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700)
@@ -203,28 +207,15 @@ fn try_denials(context: &Context) -> anyhow::Result<Vec<Tried>> {
             .is_ok_and(|host| policy.network.decide(&host, Some(port)).allowed())
     };
 
-    let binary = std::env::current_exe()?;
-    let flags = std::env::args_os()
-        .skip_while(|word| word != "doctor")
-        .skip(1);
-    let mut command = Command::new(&binary);
-    command
-        .arg("run")
-        .args(without_own_flags(flags))
-        .arg("--")
-        .arg(&binary);
-    command.args(["doctor", "--attempt"]).arg(&hidden.0);
-    command
-        .arg(&unwritable.as_ref().unwrap_or(&hidden).0)
-        .arg(port.to_string());
-    let output = command
-        .stdin(Stdio::null())
-        .output()
-        .context("cannot start the trial")?;
-    let Ok([read, written, _]) = serde_json::from_slice::<[bool; 3]>(&output.stdout) else {
-        let words = String::from_utf8_lossy(&output.stderr);
-        anyhow::bail!("the trial did not run: {}", printable(words.trim()));
-    };
+    let target = &unwritable.as_ref().unwrap_or(&hidden).0;
+    let [read, written, _] = run_trial(
+        context,
+        [
+            hidden.0.as_ref(),
+            target.as_ref(),
+            port.to_string().as_ref(),
+        ],
+    )?;
     server.set_nonblocking(true)?;
     let is_unreached = server
         .accept()
@@ -244,17 +235,36 @@ fn try_denials(context: &Context) -> anyhow::Result<Vec<Tried>> {
     ])
 }
 
-/// `--user` has had its effect by now.
-fn without_own_flags(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut kept = Vec::new();
-    while let Some(word) = words.next() {
-        if word == "--user" {
-            words.next();
-        } else if word != "--json" && !word.as_encoded_bytes().starts_with(b"--user=") {
-            kept.push(word);
-        }
+/// Runs [`attempt`] as `cordon run` would. Its log and history are thrown away, since its
+/// refusals are no work of the user's.
+fn run_trial(context: &Context, targets: [&OsStr; 3]) -> anyhow::Result<[bool; 3]> {
+    if matches!(context.policy.audit.collector, Collection::Required(_)) {
+        // No command starts unless the collector answers.
+        Session::open(context, Box::new(drop))?.log.finish()?;
     }
-    kept
+    let scratch = Scratch::claim(&context.state_dir.join("tmp"), std::process::id()..)?;
+    let mut context = context.clone();
+    context.state_dir.clone_from(&scratch.dir);
+    context.policy.audit = AuditPolicy::default();
+
+    let mut argv = vec![
+        std::env::current_exe()?.into(),
+        "doctor".into(),
+        "--attempt".into(),
+    ];
+    argv.extend(targets.map(OsString::from));
+    let (input, (mut output, writer)) = (File::open("/dev/null")?, std::io::pipe()?);
+    let stdio = [input.as_fd(), writer.as_fd(), writer.as_fd()];
+    let session = Session::open(&context, Box::new(drop))?;
+    match session.run(&context, Prepared::default(), &argv, stdio, None)? {
+        Outcome::Ended(_) => drop(writer),
+        Outcome::NotStarted(error) => return Err(error).context("the trial did not start"),
+        Outcome::Unconfinable(failure) => return Err(failure.into()),
+    }
+    let mut words = String::new();
+    output.read_to_string(&mut words)?;
+    serde_json::from_str(&words)
+        .map_err(|_| anyhow::anyhow!("the trial did not run: {}", printable(words.trim())))
 }
 
 fn attempt(hidden: &Path, unwritable: &Path, port: u16) -> anyhow::Result<ExitCode> {
@@ -269,17 +279,12 @@ fn attempt(hidden: &Path, unwritable: &Path, port: u16) -> anyhow::Result<ExitCo
     Ok(ExitCode::SUCCESS)
 }
 
-fn in_words(report: &Report) -> Result<String, std::fmt::Error> {
-    let mut text = String::new();
-    if let Some(backend) = report.rules_for {
-        writeln!(text, "rules, under the {backend} backend")?;
-        for rule in &report.rules {
-            let (name, source) = (printable(&rule.rule), printable(&rule.source));
-            let why = rule.why.map(|why| format!(": {why}")).unwrap_or_default();
-            writeln!(text, "  {:<12} {name} ({source}){why}", rule.status)?;
-        }
-        text += "\n";
-    }
+fn in_words(report: &Report, all_rules: bool) -> Result<String, std::fmt::Error> {
+    let mut text = match (&report.refusal, report.chosen.filter(|_| report.ok)) {
+        (Some(refusal), _) => format!("No command would start: {refusal}\n\n"),
+        (None, Some(backend)) => format!("Commands run confined: {}.\n\n", backend.describe()),
+        (None, None) => "The sandbox does not hold here. Do not rely on it.\n\n".to_owned(),
+    };
     text += "backends\n";
     for backend in &report.backends {
         let state = backend.cause.as_deref().unwrap_or("works");
@@ -317,10 +322,41 @@ fn in_words(report: &Report) -> Result<String, std::fmt::Error> {
             printable(&agent)
         )?;
     }
-    match (&report.refusal, report.chosen.filter(|_| report.ok)) {
-        (Some(refusal), _) => writeln!(text, "\n{refusal}"),
-        (None, Some(backend)) => writeln!(text, "\nCommands run confined: {}.", backend.describe()),
-        (None, None) => writeln!(text, "\nThe sandbox does not hold here. Do not rely on it."),
-    }?;
+    if let Some(backend) = report.rules_for {
+        let count = report.rules.len();
+        match all_rules {
+            true => writeln!(text, "\n{count} rules, under the {backend} backend")?,
+            false => writeln!(
+                text,
+                "\n{count} rules, under the {backend} backend (--rules lists each)"
+            )?,
+        }
+        list_rules(&mut text, &report.rules, all_rules)?;
+    }
     Ok(text)
+}
+
+/// Unless `all` are wanted, one line stands for the rules that fare alike.
+fn list_rules(text: &mut String, rules: &[Assessed], all: bool) -> std::fmt::Result {
+    let mut rules: Vec<_> = rules.iter().collect();
+    if !all {
+        rules.sort_by_key(|rule| (rule.status, rule.why, rule.source.starts_with("built-in")));
+    }
+    for alike in rules.chunk_by(|a, b| !all && (a.status, a.why) == (b.status, b.why)) {
+        let Assessed {
+            rule,
+            source,
+            status,
+            why,
+        } = alike[0];
+        let first = printable(format!("{rule} ({source})"));
+        let which = match (alike.len(), why) {
+            (1, _) => first,
+            (count, None) => format!("{count} rules"),
+            (count, Some(_)) => format!("{first} and {} more", count - 1),
+        };
+        let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+        writeln!(text, "  {status:<12} {which}{why}")?;
+    }
+    Ok(())
 }
