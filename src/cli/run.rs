@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 use anyhow::Context as _;
 use cordon_audit::{self as audit, Event, Kind, Log};
 use cordon_policy::{Decision, Rule};
-use cordon_protocol::broker::{Exit, Failure};
+use cordon_protocol::broker::Failure;
 use cordon_sandbox::Sandbox;
 use cordon_settings::Places;
 use cordon_supervisor::{Context, JobControl, Notice, Notices, Outcome, Session};
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     {
         return run_bare(&context, &session.log, &argv, failure, rule);
     }
-    let failed = !matches!(outcome, Ok(Outcome::Ended(Exit::Code(0))));
+    let failed = outcome.as_ref().map_or(true, Outcome::is_failure);
     super::summary::print(&session.log.finish()?, &context, &argv, failed);
     conclude(outcome?, &mut job, &argv)
 }

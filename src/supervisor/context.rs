@@ -76,10 +76,23 @@ impl Context {
 
         let start = files.read(&places.cwd);
         if !start.allowed {
-            let message = format!(
+            let mut message = format!(
                 "{} hides the start directory: add it to sandbox.filesystem.allowRead",
                 start.rule
             );
+            let mut allows = settings.merged.list(settings::keys::ALLOW_READ);
+            let is_misread = |allow: &&settings::Setting| {
+                allow.text().starts_with('.') && allow.source.base == places.claude_dir
+            };
+            if let Some(allow) = allows.find(is_misread) {
+                message += &format!(
+                    ". \"{}\" in {} means {}, since a relative path there starts at that file's \
+                     folder: write the project's own path, or put the rule in ~/.config/cordon/policy.toml",
+                    allow.text(),
+                    allow.place(),
+                    allow.path(allow.text(), &places).display()
+                );
+            }
             let place = Place::whole(start.rule.origin.to_string());
             settings.findings.add(Kind::Obstructive, place, message);
         }

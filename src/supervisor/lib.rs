@@ -20,6 +20,7 @@ mod paths;
 mod reload;
 mod session;
 mod ssh;
+pub mod variables;
 
 pub use context::{Context, binaries, places, state_dir};
 pub use job_control::JobControl;

@@ -1,10 +1,10 @@
 //! Refusals that stay in the log and out of what a person or a model is told.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cordon_audit::{Kind, Record};
-use cordon_policy::Layer;
+use cordon_policy::{Layer, breadth, presets};
 
 use crate::context::Context;
 
@@ -33,6 +33,20 @@ const OPTIONAL_CREDENTIALS: &[(&str, &[&str])] = &[
         ".netrc",
         &["git-remote-http", "go", "pip", "python", "uv", "wget"],
     ),
+];
+
+/// Programs that touch only what they were told to, so that no refusal of theirs is a side effect.
+#[rustfmt::skip]
+const UTILITIES: &[&str] = &[
+    "bash", "cat", "cp", "curl", "dash", "dd", "fish", "git", "install", "ln", "mkdir", "mktemp", "mv",
+    "nc", "rm", "rsync", "sed", "sh", "tar", "tee", "touch", "wget", "zsh",
+];
+
+/// Parts of the names of hosts to which tools report, or at which they look for a newer version.
+#[rustfmt::skip]
+const CALLS_HOME: &[&str] = &[
+    "analytics", "checkpoint", "metrics", "posthog", "scarf.sh", "segment.io", "sentry.io",
+    "statsig", "telemetry", "update",
 ];
 
 pub struct Noise<'a> {
@@ -74,13 +88,80 @@ impl<'a> Noise<'a> {
             return false;
         }
         match (record.kind, &record.process) {
-            (Kind::FsWrite, _) => is_convenience(&path),
+            (Kind::FsWrite, _) => is_convenience(&path) || self.is_go_telemetry(record, &path),
+            (Kind::FsRead, Some(process)) if path.starts_with(self.context.home.join(".ssh")) => {
+                ["ssh", "scp", "sftp"]
+                    .iter()
+                    .any(|it| process.starts_with(it))
+            }
             (Kind::FsRead, Some(process)) => OPTIONAL_CREDENTIALS.iter().any(|(file, programs)| {
                 path.ends_with(file) && programs.iter().any(|name| process.starts_with(name))
             }),
             _ => false,
         }
     }
+
+    /// Whether it is a routine probe of which no command dies.
+    pub fn is_harmless(&self, record: &Record) -> bool {
+        let Some(path) = record.exact_path().filter(|_| self.is_routine(record)) else {
+            return false;
+        };
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_by_its_shell = || {
+            let process = record.process.as_deref().unwrap_or_default();
+            name.starts_with(&format!(".{process}_history"))
+        };
+        let is_optional = name.contains("_history")
+            || [".lesshst", ".viminfo"].contains(&&*name)
+            || path.iter().any(|part| part == "__pycache__");
+        is_optional && (!is_utility(record) || is_by_its_shell())
+            || self.is_go_telemetry(record, &path)
+    }
+
+    /// Whether it is a tool's own housekeeping, which is of no interest if the command succeeded.
+    pub fn is_incidental(&self, record: &Record) -> bool {
+        if self.is_routine(record) {
+            return true;
+        } else if record.layer != Layer::Default || is_utility(record) {
+            return false;
+        }
+        match (record.kind, record.exact_path(), &record.domain) {
+            (Kind::FsWrite, Some(path), _) => {
+                let from_home = path.strip_prefix(&self.context.home);
+                let is_hidden = from_home.is_ok_and(|it| it.to_string_lossy().starts_with('.'));
+                let is_probe = breadth::looks_temporary(&path)
+                    && self.context.policy.path_to_grant(&path).is_none();
+                (is_hidden || is_probe) && self.context.policy.files.write(&path).by_default
+            }
+            (Kind::Network, _, Some(name)) => {
+                // A package manager asks its registry for a newer version of itself.
+                let is_package_manager = record.process.as_ref().is_some_and(|process| {
+                    let mut names = ["npm", "npx", "pip", "pnpm", "python", "node", "yarn"].iter();
+                    names.any(|name| process.starts_with(name))
+                });
+                let preset = name.parse().ok().and_then(|it| presets::for_host(&it, 443));
+                is_package_manager && matches!(preset, Some("npm" | "pip"))
+                    || CALLS_HOME.iter().any(|part| name.contains(part))
+            }
+            _ => false,
+        }
+    }
+
+    /// Every program of Go's counts its runs there, and first makes the folders on the way.
+    fn is_go_telemetry(&self, record: &Record, path: &Path) -> bool {
+        let config = self.context.variable("XDG_CONFIG_HOME").map(Into::into);
+        let config: PathBuf = config.unwrap_or_else(|| self.context.home.join(".config"));
+        let programs = [
+            "go", "asm", "cgo", "compile", "cover", "gofmt", "link", "vet",
+        ];
+        let is_gos = programs.contains(&record.process.as_deref().unwrap_or_default());
+        let folder = config.join("go/telemetry");
+        is_gos && folder.starts_with(path) || path.starts_with(folder) && !is_utility(record)
+    }
+}
+
+fn is_utility(record: &Record) -> bool {
+    UTILITIES.contains(&record.process.as_deref().unwrap_or_default())
 }
 
 fn is_convenience(path: &Path) -> bool {

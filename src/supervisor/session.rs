@@ -52,6 +52,13 @@ pub enum Outcome {
     Unconfinable(Failure),
 }
 
+impl Outcome {
+    /// A command that the user has interrupted did not fail.
+    pub fn is_failure(&self) -> bool {
+        !matches!(self, Self::Ended(exit) if [0, 130].contains(&exit.status()))
+    }
+}
+
 /// What all the sandboxes of one session share. A process can have any number of these.
 pub struct Session {
     pub log: Log,
@@ -113,7 +120,10 @@ impl Session {
     ) -> anyhow::Result<Outcome> {
         context.log_survey(&self.log);
         match self.set_up(context, prepared, Role::Run, context.task(argv), Vec::new()) {
-            Ok(setup) => self.run_to_end(context, setup, self.log.session(), stdio, job),
+            Ok(setup) => {
+                context.log_dropped(&setup.task.env, &self.log);
+                self.run_to_end(context, setup, self.log.session(), stdio, job)
+            }
             Err(error) => error.downcast().map(Outcome::Unconfinable),
         }
     }

@@ -78,7 +78,7 @@ fn routine_probes_are_logged_and_do_not_drown_a_real_refusal() {
     );
     let after_failure = summary_of(&world, probes);
     assert!(
-        after_failure.starts_with("cordon: only routine probes"),
+        after_failure.contains("/outside/50.lock") && !after_failure.contains("pycache"),
         "{after_failure}"
     );
 }

@@ -3,6 +3,8 @@
 //! The session's log is read back a record at a time, so the summary can say nothing that the log
 //! does not, and a flood costs no memory.
 
+mod variables;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
@@ -28,25 +30,36 @@ pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: boo
         return;
     }
     let noise = Noise::new(context, command);
-    let mut summary = Summary {
-        failed,
-        ..Summary::default()
-    };
+    let mut summary = Summary::default();
+    let mut dropped = Vec::new();
+    let mut probes = Probes::default();
     let lines = Reader::over(tally.files.clone());
     for line in lines.map_while(Result::ok) {
         let Ok(record) = line.record() else { continue };
-        if !is_refusal(&record) {
+        if let Some(name) = cordon_supervisor::variables::dropped(&record) {
+            summary.ignored += 1;
+            dropped.extend((record.layer == Layer::Default).then(|| name.to_owned()));
+        } else if !is_refusal(&record) {
             if matches!(record.kind, Kind::Scrub | Kind::Limit) {
                 summary.add(record, &context.workspace.root);
             }
-        } else if noise.is_ignored(&record) {
+        } else if noise.is_ignored(&record)
+            || noise.is_harmless(&record)
+            || !failed && noise.is_incidental(&record)
+        {
             summary.ignored += record.count;
         } else if noise.is_routine(&record) {
-            summary.routine += record.count;
-            summary.routine_example.get_or_insert(record);
+            probes.add(record);
         } else {
+            if !noise.is_incidental(&record) {
+                probes.note_other(&record);
+            }
             summary.add(record, &context.workspace.root);
         }
+    }
+    summary.unlisted += probes.unlisted;
+    for record in probes.suspects {
+        summary.add(record, &context.workspace.root);
     }
     let text = if summary.is_empty() {
         let file = printable(&tally.files[0]);
@@ -55,7 +68,7 @@ pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: boo
             tally.notable
         )
     } else {
-        summary.to_string()
+        summary.to_string() + &variables::describe(dropped, command, failed)
     };
     // The command's status must survive a closed stderr.
     let _ = io::stderr().write_all(text.as_bytes());
@@ -73,9 +86,33 @@ struct Summary {
     /// Refusals by rules for which there was no room.
     unlisted: u64,
     ignored: u64,
-    routine: u64,
-    routine_example: Option<Record>,
-    failed: bool,
+}
+
+/// The refusals, in a run that failed, of what tools usually do without. A command may have died
+/// of one, unless it went on to be refused something else.
+#[derive(Default)]
+struct Probes {
+    suspects: Vec<Record>,
+    /// Those that the command outlived, or for which there was no room.
+    unlisted: u64,
+}
+
+impl Probes {
+    fn add(&mut self, record: Record) {
+        if self.suspects.len() == MAX_TARGETS {
+            self.unlisted += self.suspects.remove(0).count;
+        }
+        self.suspects.push(record);
+    }
+
+    /// A record that counts repeats is written late, and says nothing of the order.
+    fn note_other(&mut self, record: &Record) {
+        if record.count == 1 {
+            let is_over = |probe: &mut Record| probe.kind == Kind::FsWrite;
+            let outlived = self.suspects.extract_if(.., is_over);
+            self.unlisted += outlived.map(|probe| probe.count).sum::<u64>();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -107,7 +144,7 @@ impl Summary {
     }
 
     fn is_empty(&self) -> bool {
-        self.groups.is_empty() && self.routine + self.ignored == 0
+        self.groups.is_empty() && self.ignored == 0
     }
 }
 
@@ -141,19 +178,7 @@ impl fmt::Display for Summary {
         }
         if self.unlisted > 0 {
             let more = self.unlisted;
-            writeln!(
-                f,
-                "cordon: {more} more refused by other rules: see `cordon audit list`"
-            )?;
-        }
-        // A probe is seldom the cause of a failure, but with no other lead it is worth a line.
-        let example = self.routine_example.as_ref().and_then(Record::target);
-        if let Some(example) = example.filter(|_| self.failed && self.groups.is_empty()) {
-            writeln!(
-                f,
-                "cordon: only routine probes were refused, such as {example}: \
-                 see `cordon audit list`"
-            )?;
+            writeln!(f, "cordon: {more} more refused: see `cordon audit list`")?;
         }
         Ok(())
     }

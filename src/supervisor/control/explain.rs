@@ -15,9 +15,11 @@ pub const FINAL: &str = "This is the sandbox's policy, so another try or another
                          If the task needs it, tell the user.";
 
 /// Whole lines, or nothing.
-pub fn refusals(context: &Context, command: &str, records: &[Record]) -> String {
+pub fn refusals(context: &Context, command: &str, records: &[Record], failed: bool) -> String {
     let noise = Noise::new(context, &[command.into()]);
-    let worth_telling = |r: &&Record| !noise.is_ignored(r) && !noise.is_routine(r);
+    let worth_telling = |r: &&Record| {
+        !noise.is_ignored(r) && !noise.is_harmless(r) && (failed || !noise.is_routine(r))
+    };
     let mut lines = Vec::new();
     for line in records.iter().filter(worth_telling).map(sentence) {
         if !lines.contains(&line) {

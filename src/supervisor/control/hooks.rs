@@ -208,7 +208,15 @@ impl Occasion {
         let finished = waiting
             .join()
             .map_err(|_| anyhow::anyhow!("its thread panicked"))??;
-        stderr.extend(explain::refusals(&self.context, &label, &finished.refusals).bytes());
+        stderr.extend(
+            explain::refusals(
+                &self.context,
+                &label,
+                &finished.refusals,
+                finished.outcome.is_failure(),
+            )
+            .bytes(),
+        );
         match finished.outcome {
             Outcome::Ended(exit) => Ok(Ending::Exited {
                 status: exit.status(),

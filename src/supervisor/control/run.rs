@@ -218,7 +218,12 @@ fn result(
     program: &OsString,
     finished: Finished,
 ) -> anyhow::Result<Ran> {
-    let mut explanation = explain::refusals(context, &job.command, &finished.refusals);
+    let mut explanation = explain::refusals(
+        context,
+        &job.command,
+        &finished.refusals,
+        finished.outcome.is_failure(),
+    );
     let exit = match finished.outcome {
         Outcome::Ended(exit) => exit,
         Outcome::NotStarted(error) => {
