@@ -74,8 +74,9 @@ impl Policy {
             Access::Read => Some(path).filter(|path| !breadth::is_shared(&self.home, path)),
             Access::Write => self.path_to_grant(path),
         };
-        // A folder of keys is no better than a key.
-        let Some(shown) = shown.filter(|shown| !breadth::is_private_key(shown)) else {
+        // What the default hides are credential stores, and none is offered whole.
+        let is_whole_store = |shown: &Path| shown != path && rule.origin.layer == Layer::Default;
+        let Some(shown) = shown.filter(|shown| !is_whole_store(shown)) else {
             return change(rule);
         };
         let grant_read = grant(
@@ -90,6 +91,25 @@ impl Policy {
             }
             Access::Read if is_ssh => format!("{grant_read}; {BY_THE_AGENT}"),
             _ => grant_read,
+        }
+    }
+
+    /// As [`Self::remedy`], for a write that would make `path`. Only what exists can be shown
+    /// inside a hidden folder.
+    pub fn remedy_for_new(&self, path: &Path, is_folder: bool) -> String {
+        let remedy = self.remedy(Access::Write, path);
+        let folder = path.parent().unwrap_or(path);
+        let hiding = self.files.read(folder);
+        if hiding.allowed || !remedy.starts_with("--") || self.path_to_grant(path) != Some(path) {
+            remedy
+        } else if hiding.rule.origin.layer == Layer::Default
+            || breadth::is_shared(&self.home, folder)
+        {
+            let make = if is_folder { "mkdir -p" } else { "touch" };
+            let path = quoted(printable(path));
+            format!("its folder is hidden, so make it yourself: {make} {path}; and {remedy}")
+        } else {
+            self.remedy(Access::Write, folder)
         }
     }
 
@@ -119,7 +139,7 @@ fn too_wide(path: &Path) -> String {
     } else {
         format!(
             "many programs share this folder, so if it is missing, make it yourself: mkdir -p {}",
-            argument(path)
+            quoted(printable(path))
         )
     }
 }
@@ -163,6 +183,10 @@ fn argument(path: &Path) -> String {
         text.extend("*?[\\".contains(c).then_some('\\'));
         text.push(c);
     }
+    quoted(text)
+}
+
+fn quoted(text: String) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+@%,:=".contains(c);
     match text.chars().all(is_plain) {
         true => text,

@@ -17,9 +17,9 @@ pub struct Addition {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entry {
-    Text(String),
     /// A path that would be read as a glob.
     Literal(String),
+    Text(String),
     Port(u16),
 }
 

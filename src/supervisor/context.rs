@@ -186,7 +186,11 @@ impl Context {
             _ => return event,
         };
         if let (None, Some(path)) = (&event.remedy, &event.path) {
-            event.remedy = Some(self.policy.remedy(access, path));
+            let is_folder = event.operation.as_deref() == Some("mkdir");
+            event.remedy = Some(match access == Access::Write && !path.exists() {
+                true => self.policy.remedy_for_new(path, is_folder),
+                false => self.policy.remedy(access, path),
+            });
         }
         event
     }

@@ -88,12 +88,12 @@ impl<'a> Noise<'a> {
             return false;
         }
         match (record.kind, &record.process) {
-            (Kind::FsWrite, _) => is_convenience(&path) || self.is_go_telemetry(record, &path),
-            (Kind::FsRead, Some(process)) if path.starts_with(self.context.home.join(".ssh")) => {
+            (_, Some(process)) if path.starts_with(self.context.home.join(".ssh")) => {
                 ["ssh", "scp", "sftp"]
                     .iter()
                     .any(|it| process.starts_with(it))
             }
+            (Kind::FsWrite, _) => is_convenience(&path) || self.is_go_telemetry(record, &path),
             (Kind::FsRead, Some(process)) => OPTIONAL_CREDENTIALS.iter().any(|(file, programs)| {
                 path.ends_with(file) && programs.iter().any(|name| process.starts_with(name))
             }),

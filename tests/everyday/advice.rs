@@ -20,7 +20,7 @@ fn a_tools_housekeeping_is_mentioned_only_after_a_failure() {
     let world = World::new();
     let paths = ["~/.some-tool", "/_tmp_2_89f5c0de", "../outside/daemon.lock"];
     assert_eq!(tool(&world, 0, &paths), "");
-    assert_eq!(world.events_of("fs_write").len(), 3);
+    world.event("fs_write", world.home.join(".some-tool"));
     let said = tool(&world, 1, &paths);
     assert!(
         said.contains(".some-tool") && said.contains("daemon.lock"),

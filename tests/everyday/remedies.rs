@@ -108,9 +108,8 @@ fn advice_on_a_write_works_whatever_the_name_and_the_way_of_writing() {
         let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
         let write = WRITES[case % WRITES.len()];
         let script = format!("F={}; N={}; {write}", quoted(&folder), quoted(&name));
-        // What is hidden seems to be missing, so only a new file there is refused.
-        let is_hidden = place.ends_with(".aws") || is_strict && place.contains("home");
-        if !is_hidden || case % WRITES.len() == 0 {
+        // A credential store is opened a file at a time, so the other ways of writing stay refused.
+        if !place.ends_with(".aws") || case % WRITES.len() == 0 {
             follow_advice(
                 &world,
                 if is_strict { "--policy strict" } else { "" },
