@@ -6,17 +6,23 @@
 //! the whole of its own, and by one byte, chosen by the tree, in that of each directory above it. Two
 //! locks therefore meet only if one tree holds the other.
 //!
+//! Most calls move nothing, and those take their workspace's own range alone. A rename further out
+//! would not meet that, so each broker also keeps its bytes locked in a second file for as long as it
+//! lives. There a rename finds the workspaces within its tree, and locks their ranges too. A broker
+//! that has only just entered itself may have been missed, and so takes every lock the first time.
+//!
 //! A call locks its workspace. If it turns out to change something elsewhere, it starts again with
 //! that folder locked too.
 
-use std::cell::RefCell;
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cordon_sys::fs::{Lock, lock_range};
+use cordon_sys::fs::{Lock, find_lock, lock_range};
 use cordon_sys::signal::Ticker;
 use cordon_text::printable;
 use cordon_workspace::Header;
@@ -34,6 +40,10 @@ type Range = ((i64, i64), PathBuf);
 /// One thread's hold on the lock file. The kernel tells holders apart by open file.
 pub struct NamesLock {
     file: OwnedFd,
+    /// The second file, which tells where brokers are at work.
+    register: OwnedFd,
+    /// Whether every rename from now on finds this workspace there.
+    is_registered: Cell<bool>,
     root: PathBuf,
     grants: Vec<PathBuf>,
     workspace: Vec<Range>,
@@ -74,11 +84,19 @@ fn ranges<'a>(trees: impl IntoIterator<Item = &'a PathBuf>) -> Vec<Range> {
     all
 }
 
+/// Whether it is a tree's own range, and not its byte in that of a directory above.
+fn is_whole(((_, length), _): &Range) -> bool {
+    *length == SPAN
+}
+
 impl NamesLock {
     pub fn open(dir: &OwnedFd, header: &Header) -> Result<Self> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC;
+        let open = |name| rustix::fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR);
         Ok(Self {
-            file: rustix::fs::openat(dir, c"names", flags, Mode::RUSR | Mode::WUSR)?,
+            file: open(c"names")?,
+            register: open(c"workspaces")?,
+            is_registered: Cell::new(false),
             root: header.root.clone(),
             grants: header.grants.clone(),
             workspace: ranges([&header.root]),
@@ -88,6 +106,17 @@ impl NamesLock {
 
     /// `explain` is told what a long wait is for.
     pub fn hold(&self, lock: Lock, explain: impl FnOnce(&Path)) -> Result<Held<'_>> {
+        if self.is_registered.get() {
+            return self.acquire(lock, explain);
+        }
+        for (byte, _) in self.workspace.iter().filter(|range| !is_whole(range)) {
+            lock_range(&self.register, Lock::Shared, *byte, false)?;
+        }
+        self.acquire(lock, explain)
+            .inspect(|_| self.is_registered.set(true))
+    }
+
+    fn acquire(&self, lock: Lock, explain: impl FnOnce(&Path)) -> Result<Held<'_>> {
         let mut elsewhere = self.elsewhere.borrow_mut();
         let mut wider = None;
         if !elsewhere.locked.is_empty() {
@@ -99,7 +128,14 @@ impl NamesLock {
                 Err(_) => elsewhere.locked.clear(),
             }
         }
-        let all = wider.as_ref().unwrap_or(&self.workspace);
+        let own = self.workspace.iter().find(|range| is_whole(range));
+        let all = match (&wider, own) {
+            (Some(wider), _) => wider,
+            (None, Some(own)) if lock == Lock::Shared && self.is_registered.get() => {
+                std::slice::from_ref(own)
+            }
+            (None, _) => &self.workspace[..],
+        };
         if let Ok(held) = self.take(lock, all, false) {
             return Ok(held);
         }
@@ -112,27 +148,59 @@ impl NamesLock {
         let line = format!(
             "cordon: waiting for another command that is changing files in {}; \
              if it is stopped, continue or end it\n",
-            printable(dir)
+            printable(&dir)
         );
         // A broker is a process of its own, whose standard error is its command's.
         #[allow(clippy::disallowed_methods)]
         let _ = std::io::stderr().write_all(line.as_bytes());
-        explain(dir);
+        explain(&dir);
         retry_on_intr(|| self.take(lock, all, true).map_err(|(errno, _)| errno))
     }
 
     /// Takes all of `ranges` or none.
-    fn take<'a>(
+    fn take(
         &self,
         lock: Lock,
-        ranges: &'a [Range],
+        ranges: &[Range],
         waits: bool,
-    ) -> std::result::Result<Held<'_>, (Errno, &'a Path)> {
-        let held = Held(&self.file);
-        for (range, dir) in ranges {
-            lock_range(&self.file, lock, *range, waits).map_err(|errno| (errno, dir.as_path()))?;
+    ) -> std::result::Result<Held<'_>, (Errno, PathBuf)> {
+        let mut all = Cow::Borrowed(ranges);
+        loop {
+            let held = Held(&self.file);
+            for (range, dir) in all.iter() {
+                lock_range(&self.file, lock, *range, waits)
+                    .map_err(|errno| (errno, dir.clone()))?;
+            }
+            if lock == Lock::Shared {
+                return Ok(held);
+            }
+            let inner = self.workspaces_within(ranges);
+            let mut missed = inner.map_err(|errno| (errno, self.root.clone()))?;
+            missed.retain(|(range, _)| all.iter().all(|(taken, _)| taken != range));
+            if missed.is_empty() {
+                return Ok(held);
+            }
+            all.to_mut().append(&mut missed);
+            all.to_mut().sort();
         }
-        Ok(held)
+    }
+
+    /// The ranges of the workspaces that brokers have within these trees.
+    fn workspaces_within(&self, ranges: &[Range]) -> Result<Vec<Range>> {
+        let mut found = Vec::new();
+        for ((first, _), tree) in ranges.iter().filter(|range| is_whole(range)) {
+            let mut unsearched = vec![(*first, first + SPAN)];
+            while let Some((start, end)) = unsearched.pop() {
+                if start < end
+                    && let Some(byte) = find_lock(&self.register, (start, end - start))?
+                {
+                    let byte = byte.max(start);
+                    found.push((((byte - first) * SPAN, SPAN), tree.clone()));
+                    unsearched.extend([(start, byte), (byte + 1, end)]);
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// Fails unless the lock covers these paths of the host's. The call then has to be repeated.

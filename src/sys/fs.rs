@@ -62,6 +62,21 @@ pub fn lock_range(
     check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, &request) }).map(drop)
 }
 
+/// The start of one of the locks that other open files have in this range, if there is any.
+pub fn find_lock(file: impl AsFd, (start, length): (i64, i64)) -> Result<Option<i64>> {
+    let mut request = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: start,
+        l_len: length,
+        l_pid: 0,
+    };
+    let file = file.as_fd().as_raw_fd();
+    // SAFETY: the command reads and writes one `struct flock`.
+    check(unsafe { libc::fcntl(file, libc::F_OFD_GETLK, &raw mut request) })?;
+    Ok((request.l_type != libc::F_UNLCK as libc::c_short).then_some(request.l_start))
+}
+
 const FS_IOC_SETFLAGS: u32 = 0x4008_6602;
 const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
 

@@ -8,6 +8,11 @@ use crate::support::{Running, World, wait_until};
 
 /// A session that is stopped in the middle of renaming a folder in `dir`.
 fn stopped_while_renaming(world: &World, flags: &[&str], dir: &str) -> Running {
+    stopped_around(0, world, flags, dir)
+}
+
+/// The same, when this many workspaces within it are in use.
+fn stopped_around(inner: usize, world: &World, flags: &[&str], dir: &str) -> Running {
     world.sh(format!(
         "mkdir -p {dir}/a; cd {dir}/a; seq 300 | xargs touch"
     ));
@@ -27,7 +32,7 @@ fn stopped_while_renaming(world: &World, flags: &[&str], dir: &str) -> Running {
     );
     let depth = |dir: &Path| dir.canonicalize().unwrap().ancestors().count();
     // The workspace's ranges, and two more for a folder beside it.
-    let ranges = depth(&world.project) + 2 * usize::from(dir.starts_with(".."));
+    let ranges = depth(&world.project) + 2 * usize::from(dir.starts_with("..")) + inner;
     let is_held = || {
         let locks = std::fs::read_to_string("/proc/locks").unwrap();
         let ours = locks
@@ -70,6 +75,24 @@ fn a_stopped_session_holds_up_a_nested_workspace_and_no_other() {
         .ok()
         .stderr_lacks("wait");
     waits_and_says_so(&world, &holder, "inner", "", "touch f");
+}
+
+#[test]
+fn a_rename_holds_up_a_nested_workspace_that_was_at_work_before_it() {
+    let world = World::new();
+    world.sh("git init -q inner");
+    let work = "seq 60 | xargs touch; echo ready; read go; mkdir late";
+    let line = format!("cordon run -c '{work}' 2>&1");
+    let mut waiting = world.unconfined(line).cwd("inner").spawn();
+    waiting.wait_for("ready");
+    let holder = stopped_around(1, &world, &[], ".");
+    waiting.send("\n");
+    waiting.wait_for("waiting for another command that is changing files in /");
+    assert!(!world.exists("inner/late"));
+    kill_process_group(holder.pid(), Signal::CONT).unwrap();
+    holder.signal(Signal::KILL);
+    waiting.wait().ok();
+    assert!(world.exists("inner/late"));
 }
 
 #[test]
