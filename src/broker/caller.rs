@@ -1,5 +1,6 @@
 //! Looking into the thread that made a call.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -32,6 +33,32 @@ impl Status {
         let text = value.and_then(|value| value.trim().to_str().ok());
         text.and_then(|text| u64::from_str_radix(text, radix).ok())
             .ok_or(Errno::SRCH)
+    }
+}
+
+/// A descriptor for each of a few recent callers. It stands for the thread, and not for its id.
+#[derive(Default)]
+pub struct Handles(RefCell<[Option<(Pid, OwnedFd)>; 4]>);
+
+impl Handles {
+    fn with<T>(
+        &self,
+        thread: Pid,
+        open: impl FnOnce() -> Result<OwnedFd>,
+        act: impl Fn(&OwnedFd) -> Result<T>,
+    ) -> Result<T> {
+        let mut slots = self.0.borrow_mut();
+        let index = thread.as_raw_pid() as usize % slots.len();
+        if let Some((owner, handle)) = &slots[index]
+            && *owner == thread
+        {
+            match act(handle) {
+                // Its id has been given to a new thread.
+                Err(Errno::SRCH) => {}
+                result => return result,
+            }
+        }
+        act(&slots[index].insert((thread, open()?)).1)
     }
 }
 
@@ -77,24 +104,14 @@ impl Request<'_> {
         if number < 0 {
             return Err(Errno::BADF);
         }
-        let copy = |pidfd: &OwnedFd| pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
-        let mut last = self.worker.last_caller.borrow_mut();
-        if let Some((thread, pidfd)) = &*last
-            && *thread == self.thread
-        {
-            match copy(pidfd) {
-                // Its id has been given to a new thread.
-                Err(Errno::SRCH) => {}
-                result => return result,
-            }
-        }
         // Before Linux 6.9 only a whole process has a pidfd.
-        let pidfd = pidfd_open(
-            self.thread,
-            PidfdFlags::from_bits_retain(libc::PIDFD_THREAD),
-        )
-        .or_else(|_| pidfd_open(self.process()?, PidfdFlags::empty()))?;
-        copy(&last.insert((self.thread, pidfd)).1)
+        let open = || {
+            let flags = PidfdFlags::from_bits_retain(libc::PIDFD_THREAD);
+            pidfd_open(self.thread, flags)
+                .or_else(|_| pidfd_open(self.process()?, PidfdFlags::empty()))
+        };
+        let copy = |pidfd: &OwnedFd| pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty());
+        self.worker.pidfds.with(self.thread, open, copy)
     }
 
     /// The directory that a relative path starts from.
@@ -124,10 +141,14 @@ impl Request<'_> {
     /// overrides it.
     pub fn adopt_umask(&self) -> Result<()> {
         // The field is in the second line, and a name has at most 64 bytes.
-        let mut start = vec![0; 128];
-        let count = rustix::io::read(self.open_proc(self.thread, "status")?, &mut start)?;
-        start.truncate(count);
-        let mask = Status(start).number("Umask", 8)?;
+        let read = |status: &OwnedFd| {
+            let mut start = vec![0; 128];
+            let count = rustix::io::pread(status, &mut start, 0)?;
+            start.truncate(count);
+            Status(start).number("Umask", 8)
+        };
+        let open = || self.open_proc(self.thread, "status");
+        let mask = self.worker.statuses.with(self.thread, open, read)?;
         rustix::process::umask(Mode::from_bits_retain(mask as u32));
         Ok(())
     }

@@ -1,21 +1,24 @@
 //! The threads that receive calls and answer them.
 
-use std::cell::RefCell;
-use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use cordon_sys as sys;
 use cordon_sys::seccomp::Notification;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
+use super::caller::Handles;
 use super::lock::NamesLock;
 use super::state::Broker;
 
 /// More threads than this only contend for the kernel's queue.
 const MOST_THREADS: usize = 8;
+/// After this many calls in a row from one thread, one of the pool's is enough.
+const STREAK: usize = 32;
+/// How often the others look whether that is still so.
+const REST: Duration = Duration::from_millis(4);
 
 /// What a thread does with each call that it receives.
 type Handler = fn(&Broker, &Worker, &Notification);
@@ -27,6 +30,11 @@ pub struct Pool {
     available: AtomicUsize,
     /// Threads that wait for a call.
     idle: AtomicUsize,
+    /// Threads that leave the calls to another for now.
+    resting: AtomicUsize,
+    /// The thread that made the last call, and how many before that were its own too.
+    last_caller: AtomicU32,
+    streak: AtomicUsize,
     size: usize,
 }
 
@@ -35,8 +43,9 @@ pub struct Pool {
 pub struct Worker {
     pool: &'static Pool,
     pub names_lock: NamesLock,
-    /// The pidfd of the thread that last needed one.
-    pub last_caller: RefCell<Option<(Pid, OwnedFd)>>,
+    /// The pidfds and the `status` files of recent callers.
+    pub pidfds: Handles,
+    pub statuses: Handles,
 }
 
 /// How many threads answer calls, besides those that wait in one.
@@ -52,6 +61,9 @@ impl Pool {
             handler,
             available: AtomicUsize::new(0),
             idle: AtomicUsize::new(0),
+            resting: AtomicUsize::new(0),
+            last_caller: AtomicU32::new(0),
+            streak: AtomicUsize::new(0),
             size: pool_size(),
         }));
         // A limit on processes makes room for the whole pool, which the command must not get.
@@ -74,6 +86,28 @@ impl Pool {
         }
         started.map(drop)
     }
+
+    /// Counts a call, and says whether its caller seems to be the only one at work.
+    fn is_alone(&self, caller: u32) -> bool {
+        if self.last_caller.swap(caller, SeqCst) != caller {
+            self.streak.store(0, SeqCst);
+        }
+        self.streak.fetch_add(1, SeqCst) >= STREAK
+    }
+
+    /// The kernel wakes every waiting thread for each call. So a spare one keeps away until another
+    /// caller comes, or the calls stop, as they do when one of them takes long.
+    fn rest(&self) {
+        self.resting.fetch_add(1, SeqCst);
+        loop {
+            let before = self.streak.load(SeqCst);
+            std::thread::sleep(REST);
+            if self.streak.load(SeqCst) <= before.max(STREAK) {
+                break;
+            }
+        }
+        self.resting.fetch_sub(1, SeqCst);
+    }
 }
 
 impl Worker {
@@ -85,7 +119,8 @@ impl Worker {
         Ok(Self {
             pool,
             names_lock: NamesLock::open(&pool.broker.names_lock, pool.broker.journal.header())?,
-            last_caller: RefCell::new(None),
+            pidfds: Handles::default(),
+            statuses: Handles::default(),
         })
     }
 
@@ -97,11 +132,16 @@ impl Worker {
             let was_last_idle = pool.idle.fetch_sub(1, SeqCst) == 1;
             match received {
                 Ok(notification) => {
-                    if was_last_idle && pool.available.load(SeqCst) < pool.size {
+                    let is_alone = pool.is_alone(notification.thread);
+                    let has_spare = !was_last_idle || pool.resting.load(SeqCst) > 0;
+                    if !has_spare && pool.available.load(SeqCst) < pool.size {
                         // This thread alone can still do the work.
                         let _ = pool.grow();
                     }
                     (pool.handler)(&pool.broker, self, &notification);
+                    if is_alone && pool.idle.load(SeqCst) > 0 {
+                        pool.rest();
+                    }
                 }
                 Err(Errno::INTR) => {}
                 // A caller was interrupted, or no process is left and the sandbox is about to end.
