@@ -55,6 +55,8 @@ fn bound(address: IpAddr, port: u16, kind: SocketType) -> Result<OwnedFd> {
 
 fn listener(address: IpAddr, port: u16) -> Result<OwnedFd> {
     let socket = bound(address, port, SocketType::STREAM)?;
+    // The host's choice may pace each packet by a timer, as BBR does, which only slows loopback.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
     rustix::net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }
