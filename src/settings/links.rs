@@ -31,7 +31,8 @@ pub struct Links {
 impl Links {
     /// Nothing if `path`, which is absolute and free of dots, passes no link.
     pub fn detour(&mut self, path: &Path) -> Option<Detour> {
-        (self.look(path) == Found::Link).then(|| {
+        let known = self.directories.get(path.as_os_str()).copied();
+        (known.unwrap_or_else(|| self.look(path)) == Found::Link).then(|| {
             let mut links = Vec::new();
             let real = resolve_noting(path, &mut |link| links.push(link.to_owned()));
             Detour { real, links }
