@@ -1,5 +1,6 @@
 //! Chooses records.
 
+use std::ops::Deref;
 use std::path::PathBuf;
 
 use cordon_policy::Decision;
@@ -30,7 +31,7 @@ pub struct PathFilter {
 }
 
 impl Filter {
-    pub fn admits(&self, record: &Record) -> bool {
+    pub fn admits(&self, record: &Record<impl Deref<Target = str>>) -> bool {
         let has_rule = |part: &String| {
             let texts = [&record.rule, &record.source];
             texts.iter().any(|text| text.to_lowercase().contains(part))
@@ -53,7 +54,7 @@ impl Filter {
             && self.domains.is_empty()
     }
 
-    fn is_in_time(&self, record: &Record) -> bool {
+    fn is_in_time(&self, record: &Record<impl Deref<Target = str>>) -> bool {
         self.since.or(self.until).is_none()
             || record.timestamp().is_some_and(|time| {
                 self.since.is_none_or(|since| time >= since)
@@ -63,7 +64,7 @@ impl Filter {
 }
 
 impl PathFilter {
-    fn covers(&self, record: &Record) -> bool {
+    fn covers(&self, record: &Record<impl Deref<Target = str>>) -> bool {
         record.exact_path().is_some_and(|path| {
             let matches = |glob: &GlobMatcher| path.ancestors().any(|path| glob.is_match(path));
             path.starts_with(&self.literal) || self.glob.as_ref().is_some_and(matches)
@@ -71,7 +72,7 @@ impl PathFilter {
     }
 }
 
-fn names_host(record: &Record, hosts: &HostPattern) -> bool {
+fn names_host(record: &Record<impl Deref<Target = str>>, hosts: &HostPattern) -> bool {
     let host = record.domain.as_ref().and_then(|name| name.parse().ok());
     host.is_some_and(|host: Host| hosts.matches(&host, record.port.unwrap_or(0)))
 }

@@ -31,7 +31,7 @@ pub use filter::{Filter, PathFilter};
 pub use helper::helper;
 pub use log::{Log, Tally};
 pub use read::{BadLine, Line, Position, Reader};
-pub use record::Record;
+pub use record::{Borrowed, Record};
 pub use redact::{command_line, redact};
 pub use store::{Seal, Session, Store, new_session_name};
 pub use verify::{Status, Verification, verify};

@@ -117,6 +117,7 @@ impl Reader {
             }
             self.position.bytes += length as u64;
             self.position.lines += 1;
+            cordon_text::progress::advance(length as u64);
             // An editor may have added a byte order mark or carriage returns.
             let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
             let text = text.trim_ascii();
@@ -142,11 +143,21 @@ impl Iterator for Reader {
 
 impl Line {
     pub fn record(&self) -> Result<Record, BadLine> {
+        self.record_of()
+    }
+
+    /// The record, with its text as `T`.
+    pub fn record_of<'a, T: Deserialize<'a>>(&'a self) -> Result<Record<T>, BadLine> {
         #[derive(Deserialize)]
         struct Versioned {
             v: u32,
         }
-        match serde_json::from_slice::<Record>(&self.bytes) {
+        // One check of the whole line is quicker than one for each string.
+        let parsed: Result<Record<T>, _> = match str::from_utf8(&self.bytes) {
+            Ok(text) => serde_json::from_str(text),
+            Err(_) => serde_json::from_slice(&self.bytes),
+        };
+        match parsed {
             Ok(record) if record.v <= VERSION => Ok(record),
             Ok(record) => Err(BadLine::Newer(record.v)),
             Err(error) => Err(match serde_json::from_slice(&self.bytes) {

@@ -1,6 +1,9 @@
 //! The stored form of an event: one line of the log.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
+use std::fmt::Write;
+use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
@@ -20,55 +23,67 @@ const MAX_TEXT: usize = 64 * 1024;
 
 /// One line of the log. Readers pass over fields that they do not know.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct Record<T = String> {
     pub v: u32,
     /// Counts a session's records from 1.
     pub seq: u64,
     /// RFC 3339 in UTC, of fixed width, so that it sorts as text.
-    pub time: String,
-    pub session: String,
+    pub time: T,
+    pub session: T,
     #[serde(rename = "type")]
     pub kind: Kind,
     pub decision: Decision,
-    pub rule: String,
+    pub rule: T,
     /// Where the rule stands, as `file:line`.
-    pub source: String,
+    pub source: T,
     pub layer: Layer,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub path: Option<String>,
+    pub path: Option<T>,
     /// The exact bytes of a path that is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub path_base64: Option<String>,
+    pub path_base64: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub domain: Option<String>,
+    pub domain: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub process: Option<String>,
+    pub process: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command_id: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub command: Option<String>,
+    pub command: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub operation: Option<String>,
+    pub operation: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub detail: Option<String>,
+    pub detail: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
+    pub remedy: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub approver: Option<String>,
+    pub approver: Option<T>,
     /// Whose session it is, as the kernel told the collector.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
+    pub user: Option<T>,
     /// How many events this record stands for. Counts add up: no event is in two records.
     pub count: u64,
     /// Covers this record and all before it in the session. It is the last field of the line.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hash: Option<String>,
+    pub hash: Option<T>,
+}
+
+/// Text that stays in the line that it was read from, unless it has an escape there.
+#[derive(Deserialize)]
+pub struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Deref for Borrowed<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
 }
 
 impl Record {
@@ -130,7 +145,9 @@ impl Record {
         self.time = format!("{:.6}", jiff::Timestamp::now());
         session.clone_into(&mut self.session);
     }
+}
 
+impl<T: Deref<Target = str>> Record<T> {
     pub fn timestamp(&self) -> Option<jiff::Timestamp> {
         self.time.parse().ok()
     }
@@ -145,36 +162,50 @@ impl Record {
 
     /// What happened and by which rule, on one line that is fit for a terminal.
     pub fn describe(&self) -> String {
-        let actor = self.process.as_ref().map(|process| match self.pid {
-            Some(pid) => format!("by {process}[{pid}]"),
-            None => format!("by {process}"),
-        });
-        let what = match (&self.command, self.target()) {
-            (Some(command), Some(dir)) if self.kind == Kind::Command => {
-                Some(format!("{command} in {dir}"))
-            }
-            (command, target) => target.or(command.clone()),
-        };
-        let parts = [
-            self.operation.clone(),
-            what,
-            actor,
-            (self.count > 1).then(|| format!("{} times", self.count)),
-            self.detail.as_ref().map(|detail| format!("({detail})")),
-        ];
-        let what: Vec<_> = parts.into_iter().flatten().collect();
-        let line = format!("{}  {} ({})", what.join(" "), self.rule, self.source);
+        let mut line = String::new();
+        self.describe_in(&mut line);
         printable(line.trim_start())
+    }
+
+    /// Appends the description, which is not yet fit for a terminal and may start with spaces.
+    pub fn describe_in(&self, line: &mut String) {
+        if let Some(operation) = &self.operation {
+            line.extend([" ", operation]);
+        }
+        let target = match (&self.domain, &self.path_base64) {
+            (None, None) => self.path.as_deref().map(Cow::Borrowed),
+            _ => self.target().map(Cow::Owned),
+        };
+        match (self.command.as_deref(), target.as_deref()) {
+            (Some(command), Some(dir)) if self.kind == Kind::Command => {
+                line.extend([" ", command, " in ", dir]);
+            }
+            (_, Some(what)) | (Some(what), None) => line.extend([" ", what]),
+            (None, None) => {}
+        }
+        if let Some(process) = &self.process {
+            line.extend([" by ", process]);
+            if let Some(pid) = self.pid {
+                let _ = write!(line, "[{pid}]");
+            }
+        }
+        if self.count > 1 {
+            let _ = write!(line, " {} times", self.count);
+        }
+        if let Some(detail) = &self.detail {
+            line.extend([" (", detail, ")"]);
+        }
+        line.extend(["  ", &self.rule, " (", &self.source, ")"]);
     }
 
     /// The path, or the host and port, fit for a terminal.
     pub fn target(&self) -> Option<String> {
-        let host = self.domain.as_ref().map(|host| match self.port {
+        let host = self.domain.as_deref().map(|host| match self.port {
             Some(port) if host.contains(':') && !host.starts_with('[') => {
                 format!("[{host}]:{port}")
             }
             Some(port) => format!("{host}:{port}"),
-            None => host.clone(),
+            None => host.to_owned(),
         });
         host.map(printable)
             .or_else(|| self.exact_path().map(printable))
@@ -182,10 +213,10 @@ impl Record {
 
     /// The path, byte for byte.
     pub fn exact_path(&self) -> Option<PathBuf> {
-        let encoded = self.path_base64.as_ref();
+        let encoded = self.path_base64.as_deref();
         match encoded.and_then(|text| BASE64_STANDARD.decode(text).ok()) {
             Some(bytes) => Some(OsString::from_vec(bytes).into()),
-            None => self.path.as_ref().map(PathBuf::from),
+            None => self.path.as_deref().map(PathBuf::from),
         }
     }
 }

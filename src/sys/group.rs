@@ -1,6 +1,8 @@
 //! Process groups and sessions. One whose leader is outside this pid namespace has the id 0, which
 //! the calls of `rustix` assume cannot happen; `clippy.toml` bars those.
 
+use std::os::fd::{AsRawFd, BorrowedFd};
+
 use rustix::io::Result;
 use rustix::process::Pid;
 
@@ -16,4 +18,10 @@ pub fn visible_group(pid: i32) -> Result<Option<Pid>> {
 pub fn own_session() -> i32 {
     // SAFETY: `getsid` touches no memory, and cannot fail for the caller.
     unsafe { libc::getsid(0) }
+}
+
+/// Whether `terminal` is this process's own, and its group is in the foreground there.
+pub fn is_in_foreground(terminal: BorrowedFd<'_>) -> bool {
+    // SAFETY: neither call touches the caller's memory.
+    unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgid(0) }
 }

@@ -1,5 +1,7 @@
 //! Keeps other people's text harmless when it is shown.
 
+pub mod progress;
+
 use std::ffi::OsStr;
 use std::fmt::{Display, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +10,16 @@ use std::os::unix::ffi::OsStrExt;
 /// byte that is not UTF-8. The result is a single line.
 pub fn printable(text: impl AsRef<OsStr>) -> String {
     let mut shown = String::new();
-    for chunk in text.as_ref().as_bytes().utf8_chunks() {
+    push_printable(&mut shown, text.as_ref());
+    shown
+}
+
+/// Appends what [`printable`] gives.
+pub fn push_printable(shown: &mut String, text: &OsStr) {
+    if let Some(plain) = text.to_str().filter(|text| is_plain(text)) {
+        return shown.push_str(plain);
+    }
+    for chunk in text.as_bytes().utf8_chunks() {
         for c in chunk.valid().chars() {
             if c.is_control() || is_layout_mark(c) {
                 shown.extend(c.escape_default());
@@ -20,11 +31,19 @@ pub fn printable(text: impl AsRef<OsStr>) -> String {
             let _ = write!(shown, "\\x{byte:02x}");
         }
     }
-    shown
+}
+
+/// Whether it is all printable ASCII. With no early exit, the loop takes many bytes at a time.
+fn is_plain(text: &str) -> bool {
+    let bytes = text.bytes();
+    bytes.fold(true, |all, byte| all & matches!(byte, b' '..=b'~'))
 }
 
 /// JSON lets some characters that a terminal acts on stand bare. This escapes all but plain ASCII.
 pub fn ascii_json(json: &str) -> String {
+    if is_plain(json) {
+        return json.to_owned();
+    }
     let mut ascii = String::with_capacity(json.len());
     for c in json.chars() {
         match c {

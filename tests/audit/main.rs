@@ -11,6 +11,7 @@ mod export;
 mod forward;
 mod keeping;
 mod list;
+mod progress;
 mod report;
 mod rsyslog;
 mod summary;

@@ -46,6 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     let mut scan = Scan::new(args.filters);
     let mut batch = Vec::new();
+    let _task = crate::progress::of_printing("exporting the events", &sessions);
     for session in &sessions {
         scan.session(session, |mut record, _| {
             machine.attribute(&mut record);

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cordon_audit::{Kind, Line, Position, Reader, Record};
-use cordon_text::printable;
+use cordon_audit::{Borrowed, Kind, Line, Position, Reader};
+use cordon_text::{printable, push_printable};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::select::{Filters, Logs, Scan};
@@ -30,17 +30,20 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut list = List {
-        out: BufWriter::new(io::stdout().lock()),
+        out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
         json: args.json,
         with_seals: args.filters.kinds.contains(&Kind::Seal),
         session: String::new(),
+        buffers: Default::default(),
     };
     let mut scan = Scan::new(args.filters);
     if args.follow {
         return follow(args.logs, &mut scan, &mut list);
     }
-    for session in args.logs.sessions()? {
-        scan.session(&session, |record, line| list.print(record, line))?;
+    let sessions = args.logs.sessions()?;
+    let _task = crate::progress::of_printing("listing the events", &sessions);
+    for session in &sessions {
+        scan.lines(session, |scan, line, file| list.print(scan, line, file))?;
     }
     list.out.flush()?;
     scan.finish()
@@ -60,9 +63,7 @@ fn follow(mut logs: Logs, scan: &mut Scan, list: &mut List<impl Write>) -> anyho
                 let mut lines = Reader::resume(&file, position)?;
                 while let Some(line) = lines.next().transpose()?.filter(|line| line.ended) {
                     position = lines.position();
-                    if let Some(record) = scan.chosen(&line, &file) {
-                        list.print(record, &line)?;
-                    }
+                    list.print(scan, &line, &file)?;
                 }
             }
             positions.insert(file, position);
@@ -86,10 +87,15 @@ struct List<W> {
     with_seals: bool,
     /// The session of the last heading.
     session: String,
+    /// A description as it is, and the row that shows it. They are kept for their room.
+    buffers: [String; 2],
 }
 
 impl<W: Write> List<W> {
-    fn print(&mut self, record: Record, line: &Line) -> io::Result<()> {
+    fn print(&mut self, scan: &mut Scan, line: &Line, file: &Path) -> io::Result<()> {
+        let Some(record) = scan.chosen::<Borrowed<'_>>(line, file) else {
+            return Ok(());
+        };
         if record.kind == Kind::Seal && !self.with_seals {
             return Ok(());
         }
@@ -97,14 +103,22 @@ impl<W: Write> List<W> {
             // As stored, with the fields that this version does not know.
             return write_json(&mut self.out, &line.bytes);
         }
-        if record.session != self.session {
-            writeln!(self.out, "session {}", printable(&record.session))?;
-            self.session.clone_from(&record.session);
+        if *record.session != *self.session {
+            writeln!(self.out, "session {}", printable(&*record.session))?;
+            self.session = record.session.to_string();
         }
-        let time = record.time.split_once('.');
-        let time = time.map_or(record.time.clone(), |(seconds, _)| format!("{seconds}Z"));
-        let (time, what) = (printable(time), record.describe());
-        let (decision, kind) = (record.decision_name(), record.kind.name());
-        writeln!(self.out, "  {time}  {decision:<5} {kind:<8} {what}")
+        let [what, row] = &mut self.buffers;
+        what.clear();
+        record.describe_in(what);
+        row.replace_range(.., "  ");
+        let seconds = record.time.split_once('.').map(|(seconds, _)| seconds);
+        push_printable(row, seconds.unwrap_or(&record.time).as_ref());
+        row.push_str(if seconds.is_some() { "Z  " } else { "  " });
+        for (word, width) in [(record.decision_name(), 5), (record.kind.name(), 8)] {
+            row.extend([word, &"         "[word.len().min(width)..=width]]);
+        }
+        push_printable(row, what.trim_start().as_ref());
+        row.push('\n');
+        self.out.write_all(row.as_bytes())
     }
 }

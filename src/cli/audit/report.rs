@@ -32,6 +32,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     );
     let mut scan = Scan::new(args.filters);
     let (mut digest, mut seals) = (Digest::default(), Seals::default());
+    let task = crate::progress::of_logs("writing the report", &sessions, 2);
     // Newest first, since the page has room for only so many rows.
     for session in sessions.iter().rev() {
         let mut sheet = digest.sheet(&session.name);
@@ -43,6 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let verification = verification.and_then(|noted| audit::verify(session, noted));
         digest.file(sheet, verification.ok());
     }
+    drop(task);
     let page = page(&digest, scan.is_filtered());
     if args.output == Path::new("-") {
         io::stdout().write_all(page.as_bytes())?;

@@ -1,6 +1,7 @@
 //! The arguments that choose logs and events, and the reading of what they choose.
 
 use std::io;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
@@ -13,7 +14,7 @@ use cordon_policy::network::HostPattern;
 use cordon_text::printable;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use serde::de::{Deserialize, DeserializeOwned, IntoDeserializer, value};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Logs {
@@ -152,14 +153,22 @@ impl Scan {
         session: &Session,
         mut take: impl FnMut(Record, &Line) -> io::Result<()>,
     ) -> io::Result<()> {
+        self.lines(session, |scan, line, file| match scan.chosen(line, file) {
+            Some(record) => take(record, line),
+            None => Ok(()),
+        })
+    }
+
+    /// Hands over each line and the path of its file, to be [`Self::chosen`] or not.
+    pub fn lines(
+        &mut self,
+        session: &Session,
+        mut take: impl FnMut(&mut Self, &Line, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut lines = Reader::over(session.files.clone());
         while let Some(line) = lines.next() {
             match line {
-                Ok(line) => {
-                    if let Some(record) = self.chosen(&line, lines.path()) {
-                        take(record, &line)?;
-                    }
-                }
+                Ok(line) => take(self, &line, lines.path())?,
                 Err(error) => {
                     self.complete = false;
                     say!("{:#}", anyhow::Error::from(error));
@@ -169,8 +178,11 @@ impl Scan {
         Ok(())
     }
 
-    pub fn chosen(&mut self, line: &Line, file: &Path) -> Option<Record> {
-        let record = line.record().inspect_err(|problem| {
+    pub fn chosen<'a, T>(&mut self, line: &'a Line, file: &Path) -> Option<Record<T>>
+    where
+        T: Deserialize<'a> + Deref<Target = str>,
+    {
+        let record = line.record_of().inspect_err(|problem| {
             // A session that is running, or was killed, may end in half a line.
             self.complete &= matches!(problem, BadLine::Torn);
             let problem = printable(problem.to_string());

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use cordon_audit::{self as audit, Seal, Session, Status, Verification};
-use cordon_text::printable;
+use cordon_text::{printable, progress};
 
 use super::select::{Logs, store_at};
 use super::write_json;
@@ -37,6 +37,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout().lock();
     let mut seals = Seals::default();
     let (mut records, mut incomplete, mut altered, mut unread) = (0, 0, 0, 0);
+    let task = crate::progress::of_logs("verifying the log", &sessions, 1);
     for session in &sessions {
         let verification = seals.of(session);
         let mut verification = match verification.and_then(|noted| audit::verify(session, noted)) {
@@ -60,12 +61,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             status if !status.is_sound() => incomplete += 1,
             _ => {}
         }
+        if args.json || verification.status != Status::Intact {
+            progress::erase();
+        }
         if args.json {
             write_json(&mut out, &serde_json::to_vec(&verification)?)?;
         } else if verification.status != Status::Intact {
             writeln!(out, "{}", printable(describe(&verification)))?;
         }
     }
+    drop(task);
     if !args.json {
         let sound = sessions.len() - incomplete - altered - unread;
         writeln!(
