@@ -1,8 +1,6 @@
 //! `cordon changes`: what a session did to the workspace.
 
-use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,9 +8,10 @@ use cordon_text::{json_line, printable};
 use cordon_workspace::history::{Change, Content, History, Outcome, Past};
 use cordon_workspace::state::{Node, State};
 use cordon_workspace::undo::Obstacle;
-use cordon_workspace::{Loss, Tree, why_notable};
+use cordon_workspace::{Loss, Tree};
 use serde_json::json;
 
+use super::rows::{Listing, Row};
 use super::terminal;
 use super::workspace::{Here, relative, timestamp};
 
@@ -34,143 +33,20 @@ pub struct Args {
     json: bool,
 }
 
-/// One line of a listing.
-pub struct Row<'a> {
-    pub path: &'a Path,
-    pub subject: Subject<'a>,
-    pub notable: Option<&'static str>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Subject<'a> {
-    One(&'a Change),
-    /// All the changes in a git directory.
-    Git,
-    /// All those in an ignored directory.
-    IgnoredTree,
-}
-
-impl<'a> Row<'a> {
-    fn change(&self) -> Option<&'a Change> {
-        match self.subject {
-            Subject::One(change) => Some(change),
-            _ => None,
-        }
+/// Why the old content cannot be brought back.
+fn loss(row: &Row, past: &Past, tree: &mut Tree) -> Option<Obstacle> {
+    if row.is_unsaved {
+        return Some(Obstacle::Unsaved(Loss::Ignored));
     }
-
-    fn kind(&self) -> &'static str {
-        let change = match self.subject {
-            Subject::One(change) => change,
-            Subject::Git => return "git",
-            Subject::IgnoredTree => return "directory",
-        };
-        match change.after.as_ref().or(change.before.as_ref()) {
-            Some(node) if node.is_file() => "file",
-            Some(node) if node.is_dir() => "directory",
-            Some(node) if node.target.is_some() => "symlink",
-            _ => "special",
-        }
+    let change = row.change.as_ref()?;
+    match change.content {
+        Content::Lost(loss) => Some(Obstacle::Unsaved(loss)),
+        Content::Nothing => None,
+        _ => past
+            .old_content(tree, change)
+            .err()
+            .map(|_| Obstacle::ContentGone),
     }
-
-    pub fn verb(&self) -> &'static str {
-        match self.change() {
-            Some(Change { before: None, .. }) => "added",
-            Some(Change { after: None, .. }) => "deleted",
-            _ => "modified",
-        }
-    }
-
-    pub fn label(&self, here: &Here) -> String {
-        let end = match self.kind() {
-            "git" => "/ (git's own files)",
-            "directory" => "/",
-            _ => "",
-        };
-        format!("{}{end}", here.show(self.path))
-    }
-
-    /// Why the old content cannot be brought back.
-    fn loss(&self, past: &Past, tree: &mut Tree) -> Option<Obstacle> {
-        let change = self.change()?;
-        match change.content {
-            Content::Lost(loss) => Some(Obstacle::Unsaved(loss)),
-            Content::Nothing => None,
-            _ => past
-                .old_content(tree, change)
-                .err()
-                .map(|_| Obstacle::ContentGone),
-        }
-    }
-}
-
-/// Leaves out ignored output, and folds each git directory into one row and its notable files.
-pub fn rows<'a>(outcome: &Outcome, changes: impl IntoIterator<Item = &'a Change>) -> Vec<Row<'a>> {
-    let (mut rows, mut folded) = (Vec::new(), HashSet::new());
-    for change in changes.into_iter().filter(|change| !change.ignored) {
-        let path = &change.path;
-        let is_dir = [&change.before, &change.after]
-            .into_iter()
-            .flatten()
-            .all(Node::is_dir);
-        let notable = why_notable(relative(&outcome.header.root, path)).filter(|_| !is_dir);
-        let git_dir = outcome.git_dir_of(path);
-        if let Some(path) = git_dir.filter(|git_dir| folded.insert(*git_dir)) {
-            rows.push(Row {
-                path,
-                subject: Subject::Git,
-                notable: None,
-            });
-        }
-        if git_dir.is_none() || notable.is_some() {
-            rows.push(Row {
-                path,
-                subject: Subject::One(change),
-                notable,
-            });
-        }
-    }
-    rows
-}
-
-/// A session's rows, with one for each ignored file or tree that it removed, moved or replaced, or
-/// that holds code. The map says which of those cannot be undone.
-fn all_rows(outcome: &Outcome) -> (Vec<Row<'_>>, HashMap<&Path, Obstacle>) {
-    const UNSAVED: Obstacle = Obstacle::Unsaved(Loss::Ignored);
-    let (mut all, mut losses) = (rows(outcome, &outcome.changes), HashMap::new());
-    for loss in outcome.ignored_losses() {
-        if let Some(change) = loss.removal {
-            all.push(Row {
-                path: loss.path,
-                subject: Subject::One(change),
-                notable: None,
-            });
-            losses.extend((!loss.is_saved).then_some((loss.path, UNSAVED)));
-        }
-    }
-    for change in outcome.ignored_arrivals().filter(|it| it.before.is_none()) {
-        all.push(Row {
-            path: &change.path,
-            subject: Subject::One(change),
-            notable: None,
-        });
-    }
-    for path in outcome.notes.code_trees.iter().map(Path::new) {
-        let notable = Some("ignored by git, and holds code that your tools run");
-        match all.iter_mut().find(|row| row.path == path) {
-            Some(row) => row.notable = notable,
-            None => {
-                all.push(Row {
-                    path,
-                    subject: Subject::IgnoredTree,
-                    notable,
-                });
-                losses.insert(path, UNSAVED);
-            }
-        }
-    }
-    all.sort_by_key(|row| row.path.as_os_str());
-    all.dedup_by_key(|row| row.path);
-    (all, losses)
 }
 
 /// One line that says which session this is.
@@ -205,7 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn print_session(out: &mut dyn Write, outcome: &Outcome, json: bool) -> io::Result<()> {
-    let count = all_rows(outcome).0.len();
+    let count = Listing::new(outcome).count();
     if !json {
         return writeln!(out, "{count:>6} changed  {}", describe(outcome));
     }
@@ -219,21 +95,18 @@ fn print_session(out: &mut dyn Write, outcome: &Outcome, json: bool) -> io::Resu
 
 fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> io::Result<()> {
     let mut tree = past.tree();
-    let (rows, losses) = all_rows(&past.outcome);
-    for row in rows {
-        let loss = losses
-            .get(row.path)
-            .copied()
-            .or_else(|| row.loss(past, &mut tree));
-        let name = here.show(row.path);
+    for row in Listing::new(&past.outcome).rows() {
+        let loss = loss(&row, past, &mut tree);
+        let name = here.show(&row.path);
         let diff = row
-            .change()
+            .change
+            .as_ref()
             .filter(|_| args.diff)
             .map(|change| diff(past, &mut tree, change, &name));
         if args.json {
             let mut object = json!({
                 "v": 1, "session": past.outcome.header.session, "change": row.verb(), "type": row.kind(),
-                "path": relative(&here.workspace.root, row.path).to_str().unwrap_or(&name),
+                "path": relative(&here.workspace.root, &row.path).to_str().unwrap_or(&name),
                 "flag": row.notable, "undoable": loss.is_none(),
                 "reason": loss.map(|loss| loss.to_string()),
             });
@@ -243,7 +116,7 @@ fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> 
             write!(out, "{}", json_line(object))?;
             continue;
         }
-        write!(out, "{:<9}{}", row.verb(), row.label(here))?;
+        write!(out, "{:<9}{name}{}", row.verb(), row.suffix())?;
         if let Some(why) = row.notable {
             write!(out, "  [review: {why}]")?;
         }

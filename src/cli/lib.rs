@@ -5,6 +5,7 @@ macro_rules! say {
     ($($text:tt)*) => {{
         use std::io::Write as _;
         let line = format!("cordon: {}\n", format_args!($($text)*));
+        cordon_text::progress::erase();
         let _ = std::io::stderr().write_all(line.as_bytes());
     }};
 }
@@ -18,8 +19,10 @@ pub mod flags;
 mod init;
 mod manual;
 mod policy;
+mod progress;
 mod project_file;
 mod quarantine;
+mod rows;
 mod run;
 mod serve;
 mod shim;
@@ -28,6 +31,7 @@ mod supervise;
 mod terminal;
 mod trust;
 mod undo;
+mod undo_lines;
 mod user;
 mod workspace;
 
@@ -110,6 +114,10 @@ pub fn main() -> ExitCode {
     if let Some(Err(error)) = user.as_deref().map(user::assume) {
         say!("{error:#}");
         return ExitCode::from(FAILURE);
+    }
+    // An agent draws on the terminal itself.
+    if !matches!(command, Command::Agent(_) | Command::Supervise(_)) {
+        progress::enable();
     }
     let is_nested = command.confines() && std::env::var_os("CORDON_SESSION").is_some();
     let result = match command {

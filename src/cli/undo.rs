@@ -1,24 +1,18 @@
 //! `cordon undo`: takes a session's changes back.
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
 use cordon_audit::{Event, Kind, Log};
 use cordon_policy::{Decision, Rule};
-use cordon_text::json_line;
 use cordon_workspace::history::{History, whole};
-use cordon_workspace::undo::{self, Obstacle, Plan};
-use cordon_workspace::{Loss, Running, Session, Start};
-use serde_json::json;
+use cordon_workspace::undo::{self, Applied, Plan};
+use cordon_workspace::{Running, Session, Start};
 
-use super::changes::{describe, rows};
+use super::changes::describe;
 use super::terminal;
-use super::workspace::{self, Here, relative};
-
-/// How many ignored paths that cannot be restored are named before the rest are counted.
-const NAMED: usize = 20;
+use super::undo_lines::{look_alike, print};
+use super::workspace::{self, Here};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,13 +65,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut plan = Plan::new(&past);
     print(&here, &plan, args.json)?;
-    let status = |plan: &Plan<'_>| ExitCode::from(u8::from(!plan.is_whole()));
-    if plan.steps.is_empty() {
+    let status = |is_whole: bool| ExitCode::from(u8::from(!is_whole));
+    if !plan.has_steps() {
         say!("there is nothing that can be undone");
     }
     // Even with nothing left to do, an interrupted undo has to be completed.
-    if plan.steps.is_empty() && past.interrupted.is_none() || args.dry_run {
-        return Ok(status(&plan));
+    if !plan.has_steps() && past.interrupted.is_none() || args.dry_run {
+        return Ok(status(plan.is_whole()));
     }
     if !args.yes {
         if !terminal::can_ask() {
@@ -87,7 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             terminal::confirm("undo these changes?")?;
             // The user may have gone on working while the question stood.
             let shown = std::mem::replace(&mut plan, Plan::new(&past));
-            if lines(&here, &shown) == lines(&here, &plan) {
+            if look_alike(&shown, &plan) {
                 break;
             }
             say!("files have changed meanwhile, so the plan is now this");
@@ -98,20 +92,29 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     undo::make_room(&plan);
     let log = cordon_supervisor::open_own_log(&here.state_dir)?;
     let name = past.interrupted.as_deref().unwrap_or(log.session());
-    let taken_back = take_back(&here, &plan, &log, name);
+    let (applied, is_whole) = (take_back(&here, &plan, &log, name), plan.is_whole());
+    // The undo's own record takes as much memory again.
+    drop(plan);
+    drop(past);
+    let taken_back = applied.and_then(|applied| finish(applied, &log));
     log.finish()?;
     taken_back?;
-    let rest = if plan.is_whole() {
+    let rest = if is_whole {
         ""
     } else {
         ", but for what is marked above"
     };
     say!("undone{rest}. `cordon undo` again brings the changes back");
-    Ok(status(&plan))
+    Ok(status(is_whole))
 }
 
 /// Carries `plan` out, as a session of this name.
-pub(super) fn take_back(here: &Here, plan: &Plan<'_>, log: &Log, name: &str) -> anyhow::Result<()> {
+pub(super) fn take_back(
+    here: &Here,
+    plan: &Plan<'_>,
+    log: &Log,
+    name: &str,
+) -> anyhow::Result<Applied> {
     let header = &plan.past.outcome.header;
     let command = format!("cordon undo {}", header.session);
     log.record(Event {
@@ -134,154 +137,21 @@ pub(super) fn take_back(here: &Here, plan: &Plan<'_>, log: &Log, name: &str) -> 
         guarded: header.guarded.clone(),
         nested: header.nested.clone(),
     })?;
-    let undone = undo::apply(plan, session)?;
-    for failure in &undone.failures {
+    Ok(undo::apply(plan, session)?)
+}
+
+/// Scrubs and files an undo, and tells how it went.
+pub(super) fn finish(mut applied: Applied, log: &Log) -> anyhow::Result<()> {
+    let failures = std::mem::take(&mut applied.failures);
+    let ending = applied.finish()?;
+    for failure in &failures {
         say!("{failure}");
     }
-    workspace::report(log, &undone.ending);
-    if !undone.failures.is_empty() {
+    workspace::report(log, &ending);
+    if !failures.is_empty() {
         bail!(
             "the undo is incomplete; `cordon changes` shows what it did, and `cordon undo` goes on with it"
         );
     }
     Ok(())
-}
-
-#[derive(PartialEq)]
-struct Line<'a> {
-    action: &'static str,
-    path: &'a Path,
-    label: String,
-    flag: Option<&'static str>,
-    reason: Option<String>,
-    /// It tells of ignored content that the session destroyed.
-    is_ignored_loss: bool,
-}
-
-/// A git directory, an ignored one and a working tree that stays each get one line for all that they hold.
-fn lines<'a>(here: &Here, plan: &Plan<'a>) -> Vec<Line<'a>> {
-    let outcome = &plan.past.outcome;
-    let line = |action, path| Line {
-        action,
-        path,
-        label: here.show(path),
-        flag: None,
-        reason: None,
-        is_ignored_loss: false,
-    };
-    let mut steps = BTreeMap::new();
-    for row in rows(outcome, plan.steps.iter().copied()) {
-        let is_added = row.verb() == "added";
-        let step = Line {
-            label: row.label(here),
-            flag: row.notable.filter(|_| !is_added),
-            ..line(if is_added { "remove" } else { "restore" }, row.path)
-        };
-        steps.insert(row.path.as_os_str(), step);
-    }
-    for change in plan.steps.iter().filter(|change| change.ignored) {
-        let top = outcome.ignored_top(&change.path);
-        let is_added = outcome
-            .change_at(top)
-            .is_some_and(|top| top.before.is_none());
-        let action = if is_added { "remove" } else { "restore" };
-        steps
-            .entry(top.as_os_str())
-            .or_insert_with(|| line(action, top));
-    }
-    let mut told = HashSet::new();
-    for (&path, warnings) in &plan.warnings {
-        let shown = outcome
-            .git_dir_of(path)
-            .unwrap_or_else(|| outcome.ignored_top(path));
-        let step = steps
-            .entry(shown.as_os_str())
-            .or_insert_with(|| line("keep", shown));
-        for warning in warnings.iter().map(ToString::to_string) {
-            if told.insert((step.path, warning.clone())) {
-                let earlier = step.reason.take().map(|earlier| earlier + "; ");
-                step.reason = Some(earlier.unwrap_or_default() + &warning);
-            }
-        }
-    }
-    let mut lines: Vec<_> = steps.into_values().collect();
-    let blocked = plan.blocked.iter().map(|&(change, obstacle)| {
-        let path = change.path.as_path();
-        let git_dir = outcome.git_dir_of(path);
-        if (obstacle == Obstacle::WorkingTree
-            || obstacle == Obstacle::NotEmpty && git_dir.is_none())
-            && let Some(tree) = path.ancestors().find(|dir| plan.kept_trees.contains(dir))
-        {
-            return (tree, Obstacle::WorkingTree, false);
-        }
-        match (git_dir, obstacle) {
-            _ if change.ignored => (outcome.ignored_top(path), obstacle, false),
-            (Some(git_dir), Obstacle::Unsaved(_)) if git_dir != path => (path, obstacle, false),
-            (Some(git_dir), _) => (git_dir, Obstacle::Repository, false),
-            (None, _) => (path, obstacle, false),
-        }
-    });
-    let mut losses: Vec<_> = outcome
-        .ignored_losses()
-        .filter(|loss| !loss.is_saved)
-        .collect();
-    losses.sort_by_key(|loss| loss.removal.is_none());
-    let losses = losses
-        .iter()
-        .map(|loss| (loss.path, Obstacle::Unsaved(Loss::Ignored), true));
-    let mut folded = HashSet::new();
-    for (path, obstacle, is_ignored_loss) in blocked.chain(losses) {
-        if folded.insert(path) {
-            let reason = Some(obstacle.to_string());
-            lines.push(Line {
-                reason,
-                is_ignored_loss,
-                ..line("keep", path)
-            });
-        }
-    }
-    lines
-}
-
-pub(super) fn print(here: &Here, plan: &Plan<'_>, json: bool) -> anyhow::Result<()> {
-    let mut losses = 0;
-    terminal::print(|out| {
-        for Line {
-            action,
-            path,
-            label,
-            flag,
-            reason,
-            is_ignored_loss,
-        } in lines(here, plan)
-        {
-            if json {
-                let shown = here.show(path);
-                let path = relative(&here.workspace.root, path)
-                    .to_str()
-                    .unwrap_or(&shown);
-                let object =
-                    json!({"v": 1, "action": action, "path": path, "flag": flag, "reason": reason});
-                write!(out, "{}", json_line(object))?;
-                continue;
-            }
-            losses += usize::from(is_ignored_loss);
-            if losses <= NAMED {
-                let notes = flag
-                    .map(|why| format!("review: {why}"))
-                    .into_iter()
-                    .chain(reason);
-                let notes: String = notes.map(|note| format!("  [{note}]")).collect();
-                writeln!(out, "{action:<9}{label}{notes}")?;
-            }
-        }
-        if losses > NAMED {
-            let more = losses - NAMED;
-            writeln!(
-                out,
-                "and {more} more ignored paths, which --dry-run --json lists"
-            )?;
-        }
-        Ok(())
-    })
 }

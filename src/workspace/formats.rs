@@ -19,7 +19,7 @@ fn sample(name: &str) -> PathBuf {
 fn a_journal_of_version_1_opens() {
     let recorded = Recorded::read(&sample("journal")).unwrap().unwrap();
     assert_eq!(recorded.header.root, Path::new("/srv/project"));
-    let state = |path: &str| recorded.before[Path::new(path)].state.clone();
+    let state = |path: &str| recorded.before.get(Path::new(path)).unwrap().state;
     assert_eq!(state("/srv/project/removed").unwrap().size, 4);
     assert_eq!(state("/srv/project/r/config"), None);
 }
@@ -35,8 +35,8 @@ fn a_journal_cut_at_any_byte_gives_the_records_before_the_cut() {
         let cut = Recorded::read(file.path()).unwrap();
         assert!(cut.is_some() || !has_begun);
         has_begun = cut.is_some();
-        for (path, before) in cut.iter().flat_map(|cut| &cut.before) {
-            assert!(whole.before.get(path).is_none_or(|last| last == before));
+        for (path, before) in cut.iter().flat_map(|cut| cut.before.iter()) {
+            assert!(whole.before.get(&path).is_none_or(|last| last == before));
         }
     }
     assert!(has_begun);
@@ -57,7 +57,7 @@ fn a_history_of_version_1_opens() {
         .change_at(Path::new("/srv/project/edited"))
         .unwrap();
     assert_eq!(change.content, Content::Saved);
-    let old = past.old_content(&mut past.tree(), change).unwrap();
+    let old = past.old_content(&mut past.tree(), &change).unwrap();
     assert_eq!(std::io::read_to_string(old).unwrap(), "old\n");
 }
 
@@ -70,11 +70,7 @@ fn a_journal_and_a_history_of_version_2_open() {
         recorded.ignored_dirs,
         [Path::new("/srv/project/node_modules")]
     );
-    assert!(
-        recorded
-            .closed
-            .contains_key(Path::new("/srv/project/edited"))
-    );
+    assert!(recorded.closed.contains_key("/srv/project/edited".as_ref()));
     let history = History::new(&store);
     let sessions: Vec<_> = history.sessions().unwrap().map(Result::unwrap).collect();
     assert!(

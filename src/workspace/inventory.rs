@@ -8,6 +8,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use cordon_text::progress;
+
 use super::git::names::is_dot_git;
 use super::journal::record::{Before, Recorded};
 use super::tree::{MAX_PATH, Tree};
@@ -41,11 +43,12 @@ pub fn complete(recorded: &mut Recorded, tree: &mut Tree) {
     let (files, unknown) = control_files(tree);
     recorded.unknown.extend(unknown);
     for path in files {
-        recorded.before.entry(path).or_insert(Before {
+        let before = Before {
             state: None,
             ignored: false,
             marks: Vec::new(),
-        });
+        };
+        recorded.before.insert_new(&path, before);
     }
 }
 
@@ -55,7 +58,9 @@ fn control_files(tree: &mut Tree) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let (mut files, mut unknown) = (Vec::new(), Vec::new());
     let roots = tree.roots().iter();
     let mut waiting: Vec<_> = roots.map(|(root, _)| (root.clone(), false)).collect();
+    let _task = progress::begin("looking for repositories", 0);
     while let Some((dir, is_inside)) = waiting.pop() {
+        progress::advance(1);
         if dir.as_os_str().len() > MAX_PATH {
             unknown.push(dir);
             continue;

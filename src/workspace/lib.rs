@@ -6,6 +6,7 @@ pub mod history;
 mod inventory;
 mod journal;
 mod notable;
+pub mod packed;
 mod protect;
 pub mod quarantine;
 mod reserve;

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::journal::record::{Header, JOURNAL, Recorded};
+use super::packed::PathSet;
 use super::stored;
 
 pub struct Running {
     pub header: Header,
     /// What it has touched so far, less what git ignores.
-    pub paths: Vec<PathBuf>,
+    pub paths: PathSet,
 }
 
 /// Those of the workspace at `root`, oldest first.
@@ -18,7 +19,7 @@ pub fn running(state_dir: &Path, root: &Path) -> Vec<Running> {
         let journal = dir.join(JOURNAL);
         Header::read(&journal).filter(|header| header.root == root)?;
         let Recorded { header, before, .. } = Recorded::read(&journal).ok()??;
-        let listed = before.into_iter().filter(|(_, before)| !before.ignored);
+        let listed = before.into_entries().filter(|(_, before)| !before.ignored);
         let paths = listed.map(|(path, _)| path).collect();
         Some(Running { header, paths })
     };

@@ -15,6 +15,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use cordon_text::progress;
+
 use super::history::{self, End, History, Past};
 use super::journal::record::{FORMAT, Header, JOURNAL, Recorded, push_frame};
 use super::quarantine::{Item, Quarantine};
@@ -215,6 +217,7 @@ impl Session {
     }
 
     pub(super) fn finish_vouching(mut self, vouched: HashSet<PathBuf>) -> Result<Ending, Error> {
+        let _task = progress::begin("recording the changes", 0);
         let Some(recorded) = self.read()? else {
             return discard(&self.dir).map(|()| Ending::default());
         };
@@ -262,6 +265,7 @@ fn recover_one(state_dir: &Path, host: &HostGit, dir: &Path) -> Result<Option<En
         }
         std::thread::sleep(Duration::from_millis(2));
     }
+    let _task = progress::begin("finishing a session that was cut short", 0);
     let Some(recorded) = Recorded::read(&path)? else {
         return discard(dir).map(|()| None);
     };
@@ -314,7 +318,7 @@ fn conclude(
     Ok(Ending {
         unsaved: outcome
             .unsaved()
-            .map(|(path, loss)| (path.to_owned(), Obstacle::Unsaved(loss)))
+            .map(|(path, loss)| (path, Obstacle::Unsaved(loss)))
             .collect(),
         unrecorded: filed.err(),
         ..ending
@@ -329,8 +333,8 @@ fn back_up_taken(recorded: &Recorded, dir: &Path, quarantine: &Quarantine, items
             && !dir.join(id.backup_name()).exists()
             && recorded
                 .before
-                .values()
-                .flat_map(|before| &before.state)
+                .iter()
+                .filter_map(|(_, before)| before.state)
                 .any(|old| old.inode == id)
             && let Ok(file) = quarantine.open(item)
         {

@@ -2,8 +2,8 @@
 //! version, then postcard.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
-use std::io;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Doing, Error};
+
+/// How much of a large file is in memory at a time.
+const CHUNK: usize = 64 << 10;
 
 pub struct Format(pub &'static str);
 
@@ -31,6 +34,81 @@ impl Format {
         let bytes = postcard::to_extend(value, self.0.as_bytes().to_vec());
         let bytes = bytes.map_err(io::Error::other).doing("write", path)?;
         cordon_files::replace(path, &bytes).doing("write", path)
+    }
+
+    /// As [`Self::read`], for a file that is taken a value at a time.
+    pub fn open<'a>(&self, path: &'a Path) -> Result<Source<'a>, Error> {
+        let mut source = Source {
+            file: File::open(path).doing("read", path)?,
+            path,
+            bytes: Vec::new(),
+            taken: 0,
+        };
+        source.refill()?;
+        self.body(&source.bytes, path)?;
+        source.taken = self.0.len();
+        Ok(source)
+    }
+
+    /// As [`Self::write`], for a file that `fill` gives a value at a time.
+    pub fn write_with(
+        &self,
+        path: &Path,
+        fill: impl FnOnce(&mut Sink<'_>) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        let written = cordon_files::replace_at(rustix::fs::CWD, path, |file| {
+            let bytes = self.0.as_bytes().to_vec();
+            let mut sink = Sink { file, bytes };
+            fill(&mut sink)?;
+            sink.file.write_all(&sink.bytes)
+        });
+        written.map(drop).doing("write", path)
+    }
+}
+
+pub struct Source<'a> {
+    file: File,
+    path: &'a Path,
+    bytes: Vec<u8>,
+    taken: usize,
+}
+
+impl Source<'_> {
+    pub fn take<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        loop {
+            let rest = &self.bytes[self.taken..];
+            match postcard::take_from_bytes(rest).map(|(value, rest)| (value, rest.len())) {
+                Ok((value, left)) => {
+                    self.taken = self.bytes.len() - left;
+                    return Ok(value);
+                }
+                Err(postcard::Error::DeserializeUnexpectedEnd) if self.refill()? => {}
+                Err(_) => return Err(Error::Format(self.path.to_owned())),
+            }
+        }
+    }
+
+    /// Says whether there was more.
+    fn refill(&mut self) -> Result<bool, Error> {
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        let mut more = (&self.file).take(CHUNK.max(self.bytes.len()) as u64);
+        Ok(more.read_to_end(&mut self.bytes).doing("read", self.path)? > 0)
+    }
+}
+
+pub struct Sink<'a> {
+    file: &'a mut File,
+    bytes: Vec<u8>,
+}
+
+impl Sink<'_> {
+    pub fn put(&mut self, value: &impl Serialize) -> io::Result<()> {
+        postcard::to_io(value, &mut self.bytes).map_err(io::Error::other)?;
+        if self.bytes.len() >= CHUNK {
+            self.file.write_all(&self.bytes)?;
+            self.bytes.clear();
+        }
+        Ok(())
     }
 }
 

@@ -17,6 +17,7 @@ mod loss;
 mod model;
 
 mod ordinary;
+mod packed;
 mod planting;
 mod quarantine;
 mod round_trips;

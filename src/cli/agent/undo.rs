@@ -8,8 +8,8 @@ use cordon_supervisor::Live;
 use cordon_workspace::history::History;
 use cordon_workspace::undo::Plan;
 
-use crate::undo;
 use crate::workspace::Here;
+use crate::{undo, undo_lines};
 
 /// How many paths the model is told of.
 const NAMED: usize = 50;
@@ -54,17 +54,16 @@ impl Turns {
             }
         };
         let plan = Plan::new(&past);
-        undo::print(&here, &plan, false)?;
+        undo_lines::print(&here, &plan, false)?;
         // As a part of this session, so that `cordon changes` shows what is left.
         let name = format!("{}.undo{}", live.log.session(), self.known.len());
         self.known.insert(name.clone());
-        undo::take_back(&here, &plan, &live.log, &name)?;
-        let paths = plan.steps.iter().map(|change| {
-            past.outcome
-                .git_dir_of(&change.path)
-                .unwrap_or(&change.path)
+        undo::finish(undo::take_back(&here, &plan, &live.log, &name)?, &live.log)?;
+        let paths = plan.steps().map(|change| {
+            let git_dir = past.outcome.git_dir_of(&change.path);
+            here.show(git_dir.unwrap_or(&change.path))
         });
-        let paths: BTreeSet<_> = paths.map(|path| here.show(path)).collect();
+        let paths: BTreeSet<_> = paths.collect();
         let named: Vec<_> = paths.into_iter().take(NAMED).collect();
         Ok(format!(
             "The user has undone an earlier turn's changes, among them those to: {}",

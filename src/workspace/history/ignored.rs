@@ -1,10 +1,11 @@
 //! What a session did to paths that git ignores, told by the tree and not by the file.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::journal::record::Recorded;
+use crate::packed::PackedMap;
 use crate::state::State;
 use crate::tree::{Tree, beneath};
 
@@ -44,6 +45,7 @@ pub fn code_trees(recorded: &Recorded, tree: &mut Tree) -> Vec<PathBuf> {
     let environments: Vec<_> = dirs.into_iter().filter(&mut is_environment).collect();
     let mut changed = BTreeSet::new();
     for (path, before) in recorded.before.iter().filter(|(_, before)| before.ignored) {
+        let path = path.as_path();
         let is_code = |name: &OsStr| CODE_TREES.iter().any(|known| name == *known);
         let by_name = || {
             let rest = beneath(root, path)?;
@@ -62,33 +64,35 @@ pub fn code_trees(recorded: &Recorded, tree: &mut Tree) -> Vec<PathBuf> {
             (old, new) => old.is_none() && matches!(new, Ok(None)),
         };
         if !is_same {
-            changed.insert(top);
+            changed.insert(top.to_owned());
         }
     }
-    let is_there = |top: &&Path| matches!(tree.state(top), Ok(Some(_)));
-    changed
-        .into_iter()
-        .filter(is_there)
-        .map(Path::to_owned)
-        .collect()
+    let is_there = |top: &PathBuf| matches!(tree.state(top), Ok(Some(_)));
+    changed.into_iter().filter(is_there).collect()
 }
 
 /// Whether an ignored file or tree as a whole has left its place or come to one, as after `git clean`
 /// or `mv`. What a build does inside its folder then need not be looked at.
 pub fn has_any_left(recorded: &Recorded, tree: &mut Tree) -> bool {
-    let dirs: HashSet<_> = recorded.ignored_dirs.iter().map(PathBuf::as_path).collect();
-    let olds = recorded.before.values().flat_map(|before| &before.state);
-    let olds: HashSet<_> = olds.map(|old| old.inode).collect();
-    let mut is_inside = HashMap::new();
+    let dirs: HashSet<_> = recorded
+        .ignored_dirs
+        .iter()
+        .map(|dir| dir.as_os_str())
+        .collect();
+    let mut olds = PackedMap::default();
+    for old in recorded
+        .before
+        .iter()
+        .filter_map(|(_, before)| before.state)
+    {
+        olds.insert(&old.inode, ());
+    }
     recorded.before.iter().any(|(path, before)| {
-        let parent = path.parent().unwrap_or(path);
         let has_moved = |new: State| match (&before.state, new) {
             (Some(old), new) => new.is_none_or(|new| new.inode != old.inode),
-            (None, new) => new.is_some_and(|new| olds.contains(&new.inode)),
+            (None, new) => new.is_some_and(|new| olds.contains_key(&new.inode)),
         };
-        !*is_inside
-            .entry(parent.as_os_str())
-            .or_insert_with(|| parent.ancestors().any(|dir| dirs.contains(dir)))
-            && tree.state(path).is_ok_and(has_moved)
+        let is_inside = |dir: &Path| dirs.contains(dir.as_os_str());
+        !path.ancestors().skip(1).any(is_inside) && tree.state(&path).is_ok_and(has_moved)
     })
 }

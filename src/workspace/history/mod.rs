@@ -1,5 +1,8 @@
 //! Finished sessions, and how long they are remembered.
 
+mod changes;
+mod contents;
+mod format;
 mod ignored;
 mod join;
 mod observe;
@@ -11,9 +14,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+pub use changes::{Change, Changes, Content};
 pub(crate) use observe::{End, back_up, observe};
 pub(crate) use outcome::UNDO_PREFIX;
-pub use outcome::{Change, Content, Outcome, whole};
+pub use outcome::{Outcome, whole};
 pub use past::{Condition, Past};
 
 use super::journal::record::JOURNAL;
@@ -23,9 +27,6 @@ use super::{Doing, Error};
 use join::Part;
 use outcome::is_part;
 
-const FORMAT: Format = Format("cordon outcome 2\n");
-/// The same, without the notes.
-const FORMAT_1: Format = Format("cordon outcome 1\n");
 const OUTCOME: &str = "outcome";
 
 /// In an undo's folder: the names of the parts that it takes back.
@@ -105,7 +106,7 @@ impl History {
             }
             File::create(dir.join(CODE_ONLY)).doing("write", dir)?;
         }
-        FORMAT.write(&dir.join(OUTCOME), &(outcome, &outcome.notes))?;
+        format::write(&dir.join(OUTCOME), outcome)?;
         stored::make_dir(&self.dir)?;
         let backups = outcome
             .changes
@@ -296,10 +297,16 @@ impl History {
         }
     }
 
-    /// The sessions and parts that were running at some time between these two.
-    pub(crate) fn during(&self, from: Time, to: Time) -> impl Iterator<Item = Outcome> + use<> {
+    /// The sessions and parts that were running at some time between these two, but for the names
+    /// that are `known`.
+    pub(crate) fn during<F: Fn(&str) -> bool>(
+        &self,
+        from: Time,
+        to: Time,
+        known: F,
+    ) -> impl Iterator<Item = Outcome> + use<F> {
         let filed = self.filed().unwrap_or_default().into_iter();
-        let filed = filed.filter(move |part| part.ended >= from.0);
+        let filed = filed.filter(move |part| part.ended >= from.0 && !known(&part.session));
         let outcomes = filed.filter_map(|part| read_outcome(&part.dir).ok());
         outcomes.filter(move |other| other.ended > from && other.header.started < to)
     }
@@ -327,12 +334,7 @@ fn is_time_to_prune() -> bool {
 }
 
 fn read_outcome(dir: &Path) -> Result<Outcome, Error> {
-    let path = dir.join(OUTCOME);
-    match FORMAT.read(&path) {
-        Ok((outcome, notes)) => Ok(Outcome { notes, ..outcome }),
-        Err(Error::Format(_)) => FORMAT_1.read(&path),
-        Err(error) => Err(error),
-    }
+    format::read(&dir.join(OUTCOME))
 }
 
 /// As [`load`], for a session that is worth showing.
@@ -364,7 +366,7 @@ fn load(filed: Vec<Filed>) -> Result<Option<Past>, Error> {
         return Ok(None);
     };
     let (outcome, backups) = match &names[..] {
-        [name] if !is_part(name) => (parts.remove(0).outcome, HashMap::new()),
+        [name] if !is_part(name) => (parts.remove(0).outcome, Default::default()),
         _ => join::join(parts),
     };
     Ok(Some(Past {

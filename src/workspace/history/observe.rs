@@ -1,24 +1,31 @@
 //! Finds a session's outcome, by comparing each path in its journal with what stands there now.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use cordon_parser::Parser;
+use cordon_text::progress;
+use rustix::fs::{Mode, OFlags};
+use sha2::{Digest as _, Sha256};
 
+use super::changes::{Change, Changes, Content};
 use super::ignored;
-use super::outcome::{Change, Content, Notes, Outcome, UNDO_PREFIX, digest, is_part, version};
+use super::outcome::{Digest, Notes, Outcome, UNDO_PREFIX, digest, is_part, version};
 use crate::git::index::{self, Staged};
 use crate::journal::record::{Loss, Recorded};
 use crate::journal::{FILE_BUDGET, SESSION_BUDGET};
+use crate::packed::{PackedMap, PathSet};
 use crate::state::{self, Inode, Node, State, Time};
 use crate::tree::{self, SEARCH, Tree, copy, open_file_at, state_at};
 
 /// How much of what a session wrote is read again for digests.
 const DIGEST_BUDGET: u64 = 64 << 20;
+/// A smaller file is read in one call.
+const SMALL: u64 = 256 << 10;
 
 /// How a session ended.
 pub struct End<'a> {
@@ -37,15 +44,15 @@ pub fn observe(recorded: &Recorded, tree: &mut Tree, end: &End<'_>) -> Outcome {
         header: recorded.header.clone(),
         ended: end.last_alive.unwrap_or_else(state::now),
         crashed: end.last_alive.is_some(),
-        changes: Vec::new(),
-        bystanders: Vec::new(),
+        changes: Changes::default(),
+        bystanders: Changes::default(),
         staged: Vec::new(),
         notes: Notes::default(),
     };
     let as_set = |paths: Vec<PathBuf>| paths.into_iter().map(OsString::from).collect();
     outcome.notes.code_trees = as_set(ignored::code_trees(recorded, tree));
     if end.is_undo
-        || recorded.before.values().any(|before| !before.ignored)
+        || recorded.before.iter().any(|(_, before)| !before.ignored)
         || ignored::has_any_left(recorded, tree)
     {
         outcome.notes.ignored_dirs = as_set(recorded.ignored_dirs.clone());
@@ -57,16 +64,15 @@ pub fn observe(recorded: &Recorded, tree: &mut Tree, end: &End<'_>) -> Outcome {
 }
 
 fn compare(outcome: &mut Outcome, recorded: &Recorded, tree: &mut Tree, end: &End<'_>) {
-    let mut paths: Vec<_> = recorded.before.iter().collect();
-    // Bytes compare faster than components do, and put a directory before its contents too.
-    paths.sort_unstable_by_key(|(path, _)| path.as_os_str());
     let backups = fs::read_dir(end.dir).into_iter().flatten().flatten();
-    let backups: HashSet<_> = backups.map(|entry| entry.file_name()).collect();
+    let backups: PathSet = backups.map(|entry| entry.file_name()).collect();
     let mut looker = Looker { tree, dir: None };
-    let mut places = HashMap::new();
+    let mut places = PackedMap::<Inode, OsString>::default();
     let is_part = end.is_undo || is_part(&recorded.header.session);
     let mut foreign = recorded.foreign.clone();
-    for (path, before) in paths {
+    let all = recorded.before.iter();
+    for (path, before) in progress::each("comparing the files", recorded.before.len(), all) {
+        let path = &path;
         let Ok(mut after) = looker.state(path) else {
             continue;
         };
@@ -76,8 +82,10 @@ fn compare(outcome: &mut Outcome, recorded: &Recorded, tree: &mut Tree, end: &En
         let (mut content, mut same) = (Content::Nothing, state::look_alike(&before.state, &after));
         if let Some(old) = before.state.as_ref().filter(|old| old.is_file()) {
             content = match recorded.lost.get(&old.inode) {
-                Some(&loss) => Content::Lost(loss),
-                None if backups.contains(OsStr::new(&old.inode.backup_name())) => Content::Saved,
+                Some(loss) => Content::Lost(loss),
+                None if backups.contains_key(OsStr::new(&old.inode.backup_name())) => {
+                    Content::Saved
+                }
                 None => Content::At(path.clone()),
             };
             same = after
@@ -91,12 +99,12 @@ fn compare(outcome: &mut Outcome, recorded: &Recorded, tree: &mut Tree, end: &En
         let doubtful = left
             .zip(end.last_alive)
             .is_some_and(|(node, alive)| !node.is_dir() && node.changed > with_grace(alive));
-        let closed = left.zip(recorded.closed.get(path));
-        let changed = closed.and_then(|(node, &closed)| node.changed_after(closed));
+        let closed = left.zip(recorded.closed.get(path.as_os_str()));
+        let changed = closed.and_then(|(node, closed)| node.changed_after(closed));
         foreign.extend(changed.map(|time| (path.clone(), time)));
         let change = Change {
             path: path.clone(),
-            before: before.state.clone(),
+            before: before.state,
             after,
             content,
             ignored: before.ignored && !is_undos_own,
@@ -105,27 +113,32 @@ fn compare(outcome: &mut Outcome, recorded: &Recorded, tree: &mut Tree, end: &En
         if let Some(node) = change.after.as_ref().filter(|node| node.is_file())
             && (change.stays() || !places.contains_key(&node.inode))
         {
-            places.insert(node.inode, path);
+            places.insert(&node.inode, path.into());
         }
         if !same {
-            outcome.changes.push(change);
+            outcome.changes.insert(change);
         } else if is_part && !change.ignored || change.stays() && change.content != Content::Nothing
         {
-            outcome.bystanders.push(change);
+            outcome.bystanders.insert(change);
         }
     }
-    let mut needed = HashSet::new();
-    for change in &mut outcome.changes {
-        let Some(old) = &change.before else { continue };
-        needed.insert(old.inode);
-        if let Content::At(_) = change.content {
-            let place = places.get(&old.inode).map(|&path| path.clone());
-            change.content = place.map_or(Content::Lost(Loss::CopyFailed), Content::At);
+    let mut needed = PackedMap::default();
+    for mut change in outcome.changes.drain() {
+        if let Some(old) = &change.before {
+            needed.insert(&old.inode, ());
+            if let Content::At(_) = change.content {
+                let place = places.get(&old.inode).map(PathBuf::from);
+                change.content = place.map_or(Content::Lost(Loss::CopyFailed), Content::At);
+            }
+        }
+        outcome.changes.insert(change);
+    }
+    let is_needed = |old: &Node| needed.contains_key(&old.inode);
+    for change in outcome.bystanders.drain() {
+        if is_part || change.before.as_ref().is_some_and(is_needed) {
+            outcome.bystanders.insert(change);
         }
     }
-    let is_needed = |old: &Node| needed.contains(&old.inode);
-    let bystanders = &mut outcome.bystanders;
-    bystanders.retain(|change| is_part || change.before.as_ref().is_some_and(is_needed));
     let foreign = foreign.into_iter().map(|(path, time)| (path.into(), time));
     outcome.notes.foreign = foreign.collect();
 }
@@ -135,6 +148,7 @@ fn back_up_hidden(outcome: &Outcome, tree: &mut Tree, dir: &Path) {
     let mut left = SESSION_BUDGET;
     for change in outcome.changes.iter().filter(|change| !change.ignored) {
         if let (Some(old), Content::At(place)) = (&change.before, &change.content)
+            && *place != change.path
             && outcome.change_at(place).is_some_and(|it| it.ignored)
             && old.size <= left.min(FILE_BUDGET)
             && let Ok(file) = tree.open_file(place)
@@ -153,15 +167,17 @@ pub fn back_up(mut file: File, dir: &Path, inode: Inode) {
 
 /// Of what the session wrote, and so an undo would destroy. Git's objects never change.
 fn take_digests(outcome: &mut Outcome, tree: &mut Tree, parser: &Parser) {
-    let moved = outcome.changes.iter().filter_map(Change::place);
-    let moved: HashSet<_> = moved.map(Path::as_os_str).collect();
-    let (mut digests, mut staged, mut left) = (HashMap::new(), Vec::new(), DIGEST_BUDGET);
-    for change in outcome.changes.iter().chain(&outcome.bystanders) {
+    let moved = outcome.destinations();
+    let (mut digests, mut staged, mut left) = (PackedMap::default(), Vec::new(), DIGEST_BUDGET);
+    let mut looker = Looker { tree, dir: None };
+    let count = outcome.changes.count() + outcome.bystanders.count();
+    for change in progress::each("reading what was written", count, outcome.touched()) {
         let (path, Some(node)) = (&change.path, &change.after) else {
             continue;
         };
         if path.ends_with("index") && outcome.git_dir_of(path).is_some() {
-            let index = tree
+            let index = looker
+                .tree
                 .open_file(path)
                 .ok()
                 .and_then(|file| index::read::<Staged>(file, parser)?);
@@ -170,13 +186,13 @@ fn take_digests(outcome: &mut Outcome, tree: &mut Tree, parser: &Parser) {
         if node.is_file()
             && !change.ignored
             && node.size <= left
-            && !moved.contains(path.as_os_str())
+            && !moved.contains_key(path.as_os_str())
             && change.place() != Some(path)
             && !outcome.is_object(path)
-            && let Ok(digest) = tree.open_file(path).and_then(digest)
+            && let Ok(digest) = looker.digest(path, node.size)
         {
             left -= node.size;
-            digests.insert(path.into(), digest);
+            digests.insert(path.as_os_str(), digest);
         }
     }
     (outcome.notes.digests, outcome.staged) = (digests, staged);
@@ -195,11 +211,40 @@ fn with_grace((seconds, nanos): Time) -> Time {
 /// Looks at paths in sorted order, keeping the last directory open.
 struct Looker<'a> {
     tree: &'a mut Tree,
-    dir: Option<(&'a Path, Option<OwnedFd>)>,
+    dir: Option<(PathBuf, Option<OwnedFd>)>,
 }
 
-impl<'a> Looker<'a> {
-    fn state(&mut self, path: &'a Path) -> io::Result<State> {
+impl Looker<'_> {
+    /// The directory at `path`, if there is one.
+    fn dir(&mut self, path: &Path) -> io::Result<Option<&OwnedFd>> {
+        let is_other = |(open, _): &(PathBuf, _)| open.as_os_str() != path.as_os_str();
+        if self.dir.as_ref().is_none_or(is_other) {
+            self.dir = match self.tree.dir(path, SEARCH) {
+                Err(error) if tree::is_absent(&error) => Some((path.to_owned(), None)),
+                dir => Some((path.to_owned(), Some(dir?))),
+            };
+        }
+        Ok(self.dir.as_ref().and_then(|(_, dir)| dir.as_ref()))
+    }
+
+    /// Of the file that has just been found at `path`, with this size.
+    fn digest(&mut self, path: &Path, size: u64) -> io::Result<Digest> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let flags = flags | cordon_sys::portable::UNSEEN;
+        if size < SMALL
+            && let Some((parent, name)) = path.parent().zip(path.file_name())
+            && let Ok(Some(dir)) = self.dir(parent)
+            && let Ok(file) = rustix::fs::openat(dir, name, flags, Mode::empty())
+            // There is room for a byte more, so a count of `size` shows that it ends there.
+            && let mut bytes = vec![0; size as usize + 1]
+            && File::from(file).read(&mut bytes).ok() == Some(size as usize)
+        {
+            return Ok(Sha256::digest(&bytes[..size as usize]).into());
+        }
+        self.tree.open_file(path).and_then(digest)
+    }
+
+    fn state(&mut self, path: &Path) -> io::Result<State> {
         let Some((parent, name)) = path
             .parent()
             .zip(path.file_name())
@@ -207,17 +252,7 @@ impl<'a> Looker<'a> {
         else {
             return self.tree.state(path);
         };
-        if self
-            .dir
-            .as_ref()
-            .is_none_or(|(open, _)| open.as_os_str() != parent.as_os_str())
-        {
-            self.dir = match self.tree.dir(parent, SEARCH) {
-                Err(error) if tree::is_absent(&error) => Some((parent, None)),
-                dir => Some((parent, Some(dir?))),
-            };
-        }
-        let Some((_, Some(dir))) = &self.dir else {
+        let Some(dir) = self.dir(parent)? else {
             return Ok(None);
         };
         match state_at(dir.as_fd(), name)? {

@@ -1,19 +1,20 @@
 //! What a session changed in the end.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ffi::OsString;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use cordon_parser::Parser;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+use super::changes::{Change, Changes, Content};
 use crate::git::index::{self, Staged};
 use crate::journal::record::{Header, Loss};
-use crate::state::{Inode, Node, State, Time};
-use crate::stored;
+use crate::packed::{PackedMap, PathSet};
+use crate::state::{Inode, Node, Time};
 use crate::tree::Tree;
 
 /// Starts the name of a file that an undo has set aside for a moment.
@@ -47,51 +48,11 @@ pub fn digest(file: File) -> io::Result<Digest> {
     Ok(digest.finalize().into())
 }
 
-/// Where the content is that a path had before.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Content {
-    /// It was no regular file.
-    Nothing,
-    Saved,
-    /// The session left the file itself unwritten, at this path.
-    At(#[serde(with = "stored::path")] PathBuf),
-    Lost(Loss),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    #[serde(with = "stored::path")]
-    pub path: PathBuf,
-    pub before: State,
-    pub after: State,
-    pub content: Content,
-    /// Git ignores it. It is listed only so that it can go along with its directory.
-    pub ignored: bool,
-    /// It changed after the last sign of life of a session that crashed, perhaps by the user's hand.
-    pub doubtful: bool,
-}
-
-impl Change {
-    /// Whether the path has the inode that it had.
-    pub fn stays(&self) -> bool {
-        let both = self.before.as_ref().zip(self.after.as_ref());
-        both.is_some_and(|(old, new)| old.inode == new.inode)
-    }
-
-    /// Where the session left the old file, unwritten.
-    pub fn place(&self) -> Option<&Path> {
-        match &self.content {
-            Content::At(place) => Some(place),
-            _ => None,
-        }
-    }
-}
-
 /// What an outcome of version 1 lacks.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Notes {
     /// Of the files that the session wrote, as it left them.
-    pub digests: HashMap<OsString, Digest>,
+    pub digests: PackedMap<OsStr, Digest>,
     /// When somebody else changed one of the session's paths while it ran.
     pub foreign: Vec<(OsString, Time)>,
     /// The outermost ignored directories that the session had to do with.
@@ -100,28 +61,24 @@ pub struct Notes {
     pub code_trees: BTreeSet<OsString>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub header: Header,
     pub ended: Time,
     pub crashed: bool,
-    /// In order of path, so that a directory comes before what it holds.
-    pub changes: Vec<Change>,
+    pub changes: Changes,
     /// Names that did not change, of files that lost another name. In a part of a live session, all
     /// that it touched: another part may have changed them.
-    pub bystanders: Vec<Change>,
+    pub bystanders: Changes,
     /// What was staged in each git index that the session left.
     pub staged: Vec<(Version, Digest)>,
-    /// Stored after the rest.
-    #[serde(skip)]
     pub notes: Notes,
 }
 
 /// An ignored file, or an outermost ignored directory, that content has left.
-pub struct IgnoredLoss<'a> {
-    pub path: &'a Path,
+pub struct IgnoredLoss {
+    pub path: PathBuf,
     /// The change at `path` itself, if that removed it, moved it or put another file there.
-    pub removal: Option<&'a Change>,
+    pub removal: Option<Change>,
     /// All that has left it has a backup, or has only moved.
     pub is_saved: bool,
 }
@@ -133,35 +90,52 @@ impl Outcome {
             self.notes.ignored_dirs.contains(dir.as_os_str())
                 || self.change_at(dir).is_some_and(|change| change.ignored)
         };
-        path.ancestors().filter(is_top).last().unwrap_or(path)
+        let dirs: Vec<_> = path.ancestors().collect();
+        dirs.into_iter().rfind(is_top).unwrap_or(path)
     }
 
     /// In order of path.
-    pub fn ignored_losses(&self) -> impl Iterator<Item = IgnoredLoss<'_>> {
-        let mut tops = BTreeMap::new();
+    pub fn ignored_losses(&self) -> impl Iterator<Item = IgnoredLoss> {
+        // Each with whether anything is lost there.
+        let mut tops = PackedMap::<OsStr, bool>::default();
         for change in self.changes.iter().filter(|change| change.ignored) {
             if change.content != Content::Nothing && change.place() != Some(&change.path) {
-                let is_saved = tops.entry(self.ignored_top(&change.path)).or_insert(true);
-                *is_saved &= !matches!(change.content, Content::Lost(_));
+                let top = self.ignored_top(&change.path).as_os_str();
+                tops.update(top, |it| *it |= matches!(change.content, Content::Lost(_)));
             }
         }
-        let places: HashSet<_> = self.changes.iter().filter_map(Change::place).collect();
-        let has_left = move |change: &&Change| match change.content {
+        let places = match tops.is_empty() {
+            true => PathSet::default(),
+            false => self.destinations(),
+        };
+        let has_left = move |change: &Change| match change.content {
             _ if change.after.is_none() => true,
             Content::Nothing => false,
             // Inode numbers are used again, so they do not tell this from a file written in place.
-            Content::Lost(_) => places.contains(change.path.as_path()),
+            Content::Lost(_) => places.contains_key(change.path.as_os_str()),
             Content::Saved | Content::At(_) => !change.stays(),
         };
-        tops.into_iter().map(move |(path, is_saved)| IgnoredLoss {
+        tops.into_entries().map(move |(path, is_lost)| IgnoredLoss {
+            removal: self.change_at(&path).filter(&has_left),
             path,
-            removal: self.change_at(path).filter(&has_left),
-            is_saved,
+            is_saved: !is_lost,
         })
     }
 
+    /// The paths that old files have moved to.
+    pub(super) fn destinations(&self) -> PathSet {
+        let moves = self
+            .changes
+            .iter()
+            .filter_map(|change| match change.content {
+                Content::At(place) if place != change.path => Some(place),
+                _ => None,
+            });
+        moves.collect()
+    }
+
     /// The changes at the ignored names, outside ignored directories, that ignored files have moved to.
-    pub fn ignored_arrivals(&self) -> impl Iterator<Item = &Change> {
+    pub fn ignored_arrivals(&self) -> impl Iterator<Item = Change> {
         let ignored = self.changes.iter().filter(|change| change.ignored);
         ignored
             .filter_map(|change| self.change_at(change.place()?))
@@ -184,8 +158,13 @@ impl Outcome {
             !change.ignored
                 || change.after.is_none() && self.ignored_top(&change.path) == change.path
         };
-        is_part(&self.header.session) && self.changes.iter().chain(&self.bystanders).any(matters)
+        is_part(&self.header.session) && self.touched().any(|change| matters(&change))
             || self.has_changes()
+    }
+
+    /// The changes, and then the bystanders.
+    pub(super) fn touched(&self) -> impl Iterator<Item = Change> {
+        self.changes.iter().chain(self.bystanders.iter())
     }
 
     /// Whether the session is worth showing.
@@ -204,30 +183,24 @@ impl Outcome {
                 && sizes.is_some_and(|(old, new)| (old.mode, old.size) == (new.mode, new.size))
         };
         let mut changes = self.changes.iter();
-        changes.any(|change| !change.ignored && !is_refresh(change))
+        changes.any(|change| !change.ignored && !is_refresh(&change))
             || self.ignored_losses().any(|loss| loss.removal.is_some())
             || self.ignored_arrivals().next().is_some()
     }
 
     /// The changes that cannot be undone for want of the old content.
-    pub fn unsaved(&self) -> impl Iterator<Item = (&Path, Loss)> {
+    pub fn unsaved(&self) -> impl Iterator<Item = (PathBuf, Loss)> {
         self.changes
             .iter()
             .filter_map(|change| match change.content {
-                Content::Lost(loss) if !change.ignored => Some((change.path.as_path(), loss)),
+                Content::Lost(loss) if !change.ignored => Some((change.path, loss)),
                 _ => None,
             })
     }
 
     /// What the session did at `path`, or that it left a file there that it took another name from.
-    pub fn change_at(&self, path: &Path) -> Option<&Change> {
-        [&self.changes, &self.bystanders]
-            .into_iter()
-            .find_map(|list| {
-                let at =
-                    list.binary_search_by_key(&path.as_os_str(), |change| change.path.as_os_str());
-                list.get(at.ok()?)
-            })
+    pub fn change_at(&self, path: &Path) -> Option<Change> {
+        self.changes.get(path).or_else(|| self.bystanders.get(path))
     }
 
     pub fn is_object(&self, path: &Path) -> bool {
@@ -237,6 +210,12 @@ impl Outcome {
 
     /// The git directory that holds `path`, or is `path`. Undo treats each as one whole.
     pub fn git_dir_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        // Every change comes by here, so this much compares bytes alone.
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let is_above = |dir: &PathBuf| bytes.starts_with(dir.as_os_str().as_encoded_bytes());
+        if !bytes.contains_str(".git") && !self.header.own.last().is_some_and(is_above) {
+            return None;
+        }
         let root = &self.header.root;
         let is_git = |dir: &&Path| {
             let is_named_so =
@@ -244,7 +223,7 @@ impl Outcome {
             is_named_so || self.header.own.last().is_some_and(|common| common == dir)
         };
         let is_dir = |dir: &&Path| {
-            let states = |change: &'_ Change| {
+            let states = |change: Change| {
                 [&change.before, &change.after]
                     .into_iter()
                     .flatten()

@@ -1,13 +1,15 @@
 //! A finished session, and what has become of its files since.
 
-use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use super::changes::{Change, Content};
 use super::observe::have_same_bytes;
-use super::outcome::{Change, Content, Outcome, digest};
+use super::outcome::{Outcome, digest};
+use crate::packed::PackedMap;
 use crate::state::{Inode, Node, look_alike};
 use crate::tree::{Tree, open_file_at};
 
@@ -15,7 +17,7 @@ pub struct Past {
     /// The folder of its first part.
     pub(super) dir: PathBuf,
     /// For a session of several parts.
-    pub(super) backups: HashMap<Inode, PathBuf>,
+    pub(super) backups: PackedMap<Inode, OsString>,
     /// The names of its parts.
     pub parts: Vec<String>,
     /// If an undo of it was interrupted, what that did is counted in, and this is the name under
@@ -45,7 +47,7 @@ impl Past {
     /// Where the file that `change` took away still is.
     pub fn place<'a>(&self, tree: &mut Tree, change: &'a Change) -> Option<&'a Path> {
         let place = change.place()?;
-        let size = self.outcome.change_at(place)?.after.as_ref()?.size;
+        let size = self.outcome.change_at(place)?.after?.size;
         (size == change.before.as_ref()?.size && self.is_as_left(tree, place)).then_some(place)
     }
 
@@ -56,7 +58,7 @@ impl Past {
         let old = old.filter(|_| !matches!(change.content, Content::Lost(_)));
         let old = old.ok_or_else(gone)?;
         let own = || self.dir.join(old.inode.backup_name());
-        let path = self.backups.get(&old.inode).cloned().unwrap_or_else(own);
+        let path = self.backups.get(&old.inode).map_or_else(own, PathBuf::from);
         let (dir, name) = path.parent().zip(path.file_name()).ok_or_else(gone)?;
         let file = open_file_at(File::open(dir)?.as_fd(), name).map_err(|_| gone())?;
         let node = Node::new(&rustix::fs::fstat(&file)?);
@@ -82,13 +84,13 @@ impl Past {
             (.., Some(then)) => tree
                 .open_file(path)
                 .and_then(digest)
-                .is_ok_and(|now| now == *then),
+                .is_ok_and(|now| now == then),
             (Some(now), Some(left), None) if now.is_file() && now.changed != left.changed => {
                 return Condition::Touched;
             }
             _ => true,
         };
-        match is_same || self.outcome.is_only_refreshed(tree, change) {
+        match is_same || self.outcome.is_only_refreshed(tree, &change) {
             true => Condition::AsLeft,
             false => Condition::Changed,
         }

@@ -3,15 +3,16 @@
 //! Content belongs to an inode, not to a name, so it is saved only when that inode is about to be
 //! written or to lose a name. Renames and changes of mode cost nothing.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use cordon_files::replace_at;
 use cordon_sys::portable;
 use rustix::fs::{self, AtFlags};
+use serde::{Deserialize, Serialize};
 
 use super::record::Loss;
+use crate::packed::PackedMap;
 use crate::state::{Inode, Node, Time};
 use crate::tree::{copy, open_file_at};
 
@@ -25,7 +26,7 @@ pub const FILE_BUDGET: u64 = 128 << 20;
 const IGNORED_BUDGET: u64 = 256 << 20;
 
 /// How much is done to save a file.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Care {
     /// It lies in an ignored directory.
     Nothing,
@@ -38,7 +39,7 @@ pub enum Care {
     Unlimited,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Status {
     /// Still in the workspace, unwritten.
     Intact,
@@ -55,7 +56,7 @@ pub enum Threat {
 }
 
 /// A file as the session first found it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Original {
     /// What the journal calls it: its inode, unless an earlier file had that number.
     id: Inode,
@@ -68,7 +69,7 @@ struct Original {
 
 pub struct Backups {
     pub dir: OwnedFd,
-    files: HashMap<Inode, Original>,
+    files: PackedMap<Inode, Original>,
     spent: u64,
     spent_on_ignored: u64,
 }
@@ -77,7 +78,7 @@ impl Backups {
     pub fn new(dir: OwnedFd) -> Self {
         Self {
             dir,
-            files: HashMap::new(),
+            files: PackedMap::default(),
             spent: 0,
             spent_on_ignored: 0,
         }
@@ -108,7 +109,7 @@ impl Backups {
             care: Care::Nothing,
             status: Status::Intact,
         };
-        self.files.insert(node.inode, original);
+        self.files.insert(&node.inode, original);
         id
     }
 
@@ -133,7 +134,7 @@ impl Backups {
         threat: Threat,
     ) -> Result<(), (Inode, Loss)> {
         let file = match self.files.get(&node.inode) {
-            Some(&file) if file.status == Status::Intact => file,
+            Some(file) if file.status == Status::Intact => file,
             Some(_) if threat == Threat::Write => return self.detach(node),
             _ => return Ok(()),
         };
@@ -223,7 +224,7 @@ impl Backups {
     }
 
     fn linked(&self, node: &Node) -> Option<Original> {
-        let file = self.files.get(&node.inode).copied();
+        let file = self.files.get(&node.inode);
         file.filter(|file| file.status == Status::Linked)
     }
 

@@ -9,8 +9,7 @@ mod heartbeat;
 mod ignored;
 pub(super) mod record;
 
-use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,6 +20,7 @@ use std::thread::Thread;
 
 use cordon_parser::Parser;
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use self::backup::{Backups, Care, Threat};
 pub use self::backup::{FILE_BUDGET, SESSION_BUDGET};
@@ -28,8 +28,12 @@ use self::ignored::Ignored;
 use self::record::{Before, Record};
 pub use self::record::{Header, Loss};
 use super::git::marks;
+use super::packed::{PackedMap, PathSet};
 use super::state::{self, Inode, Node, State, Time};
 use super::tree::{MAX_PATH, Tree};
+
+/// The most that waits to be written, as when a large tree is moved.
+const PENDING_BYTES: usize = 64 << 10;
 
 /// What is about to happen. Paths are real, and the last name in each is not followed.
 #[derive(Debug, Clone, Copy)]
@@ -90,18 +94,19 @@ struct Writer {
     backups: Backups,
     ignored: Ignored,
     parser: Parser,
-    seen: HashMap<OsString, Seen>,
+    seen: PackedMap<OsStr, Seen>,
     /// The workspace's files outside ignored directories, by inode number. Found on first need.
-    names: Option<HashMap<u64, Vec<PathBuf>>>,
+    names: Option<PackedMap<Inode, Vec<OsString>>>,
     /// An undo saves all that it destroys, and leaves no file open.
     is_undo: bool,
     /// The paths that are [`Use::Open`].
-    open: Vec<PathBuf>,
+    open: PathSet,
     /// For the heartbeat, which starts with the first record.
     shared: Option<Weak<Shared>>,
     heartbeat: Option<Thread>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 struct Seen {
     existed: bool,
     /// How many changes here have not failed.
@@ -111,7 +116,7 @@ struct Seen {
 }
 
 /// Whether the command may still be writing to a path.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum Use {
     Unwatched,
     Open,
@@ -140,10 +145,10 @@ impl Journal {
             backups: Backups::new(backups),
             ignored: Ignored::new(header.root.clone(), header.own.clone(), parser.clone()),
             parser,
-            seen: HashMap::new(),
+            seen: PackedMap::default(),
             names: None,
             is_undo: false,
-            open: Vec::new(),
+            open: PathSet::default(),
             shared: Some(shared.clone()),
             heartbeat: None,
         };
@@ -249,16 +254,16 @@ impl Shared {
             return;
         }
         let paths = std::mem::take(&mut writer.open);
-        for path in &paths {
-            writer.change_use(path, Use::Open, Use::Checking);
+        for path in paths.keys() {
+            writer.change_use(&path, Use::Open, Use::Checking);
         }
         drop(writer);
         let open = heartbeat::open_files();
         let (now, mut writer) = (state::precise_now(), self.lock());
-        for path in paths {
+        for (path, ()) in paths.into_entries() {
             if open.as_ref().is_none_or(|open| open.contains(&path)) {
                 if writer.change_use(&path, Use::Checking, Use::Open) {
-                    writer.open.push(path);
+                    writer.open.insert(path.as_os_str(), ());
                 }
             } else if writer.change_use(&path, Use::Checking, Use::Closed(now)) {
                 let _ = writer.push(&Record::Closed(path, now));
@@ -336,7 +341,7 @@ impl Writer {
         if let Some(heartbeat) = self.heartbeat.as_ref().filter(|_| self.open.is_empty()) {
             heartbeat.unpark();
         }
-        self.open.push(path.to_owned());
+        self.open.insert(path.as_os_str(), ());
     }
 
     fn reopen(&mut self, path: &Path, usage: Use) -> io::Result<()> {
@@ -451,7 +456,7 @@ impl Writer {
             Use::Open
         };
         self.seen.insert(
-            path.into(),
+            path.as_os_str(),
             Seen {
                 existed,
                 changes,
@@ -537,15 +542,16 @@ impl Writer {
         if path.iter().any(|name| name == ".git") {
             return Ok(());
         }
+        let by_number = |number| Inode { device: 0, number };
         let (tree, ignored) = (&mut self.tree, &mut self.ignored);
         let names = self.names.get_or_insert_with(|| {
-            let mut names = HashMap::<_, Vec<_>>::new();
+            let mut names = PackedMap::<_, Vec<_>>::default();
             let mut dirs = vec![self.root.clone()];
             while let Some(dir) = dirs.pop() {
                 for child in tree.list(&dir).unwrap_or_default() {
                     let path = dir.join(&child.name);
                     if !child.is_dir {
-                        names.entry(child.inode_number).or_default().push(path);
+                        names.update(&by_number(child.inode_number), |all| all.push(path.into()));
                     } else if child.name != ".git"
                         && path.as_os_str().len() <= MAX_PATH
                         && !ignored.check(tree, &path, true, true)
@@ -556,8 +562,10 @@ impl Writer {
             }
             names
         });
-        let all = names.remove(&node.inode.number).unwrap_or_default();
-        let mut others = all.iter().filter(|other| *other != path);
+        let all = names
+            .remove(&by_number(node.inode.number))
+            .unwrap_or_default();
+        let mut others = all.iter().map(Path::new).filter(|other| *other != path);
         others.try_for_each(|other| self.touch(other, false, None))
     }
 
@@ -575,7 +583,11 @@ impl Writer {
     }
 
     fn push(&mut self, record: &Record) -> io::Result<()> {
-        record::push_frame(&mut self.pending, record)
+        record::push_frame(&mut self.pending, record)?;
+        if self.pending.len() < PENDING_BYTES {
+            return Ok(());
+        }
+        self.flush()
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -5,12 +5,16 @@
 //! cut short at any byte still covers every change that was made.
 
 use std::collections::HashMap;
-use std::io;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use cordon_text::progress;
 use serde::{Deserialize, Serialize};
 
 use crate::git::content::Mark;
+use crate::packed::PackedMap;
 use crate::state::{Inode, State, Time};
 use crate::stored::{self, Format};
 use crate::{Doing, Error};
@@ -21,12 +25,6 @@ const FORMAT_1: Format = Format("cordon journal 1\n");
 
 /// A journal's name in its session's folder.
 pub const JOURNAL: &str = "journal";
-
-fn body<'a>(bytes: &'a [u8], path: &Path) -> Result<&'a [u8], Error> {
-    FORMAT
-        .body(bytes, path)
-        .or_else(|_| FORMAT_1.body(bytes, path))
-}
 
 /// The first frame: all that is needed to finish the session, should its supervisor die.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,26 +103,48 @@ pub fn push_frame(buffer: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()
     Ok(())
 }
 
-/// Takes the next whole frame off `bytes`.
-pub fn next_frame<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    let (frame, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    *bytes = rest;
+/// Reads the next frame into `frame`, and says whether there was a whole one.
+fn next_frame(source: &mut impl Read, frame: &mut Vec<u8>) -> io::Result<bool> {
+    let mut length = [0; 4];
+    match source.read_exact(&mut length) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
+        read => read?,
+    }
+    let length = u64::from(u32::from_le_bytes(length));
+    frame.clear();
+    let count = source.take(length).read_to_end(frame)? as u64;
+    progress::advance(4 + count);
     // After a power cut, a file may end in zeros.
-    Some(frame).filter(|frame| !frame.is_empty())
+    Ok(count == length && count > 0)
+}
+
+/// A journal's header and the rest of it, unless it ends within the header.
+fn open(path: &Path) -> Result<Option<(Header, BufReader<File>)>, Error> {
+    let mut source = BufReader::new(File::open(path).doing("read", path)?);
+    let mut bytes = Vec::new();
+    let mut start = source.by_ref().take(FORMAT.0.len() as u64);
+    start.read_to_end(&mut bytes).doing("read", path)?;
+    let is_begun = |format: &Format| format.0.as_bytes().starts_with(&bytes);
+    if ![FORMAT, FORMAT_1].iter().any(is_begun) {
+        return Err(Error::Format(path.to_owned()));
+    } else if !next_frame(&mut source, &mut bytes).doing("read", path)? {
+        return Ok(None);
+    }
+    let header = postcard::from_bytes(&bytes).map_err(|_| Error::Format(path.to_owned()))?;
+    Ok(Some((header, source)))
 }
 
 /// A journal, read back.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Recorded {
     pub header: Header,
-    pub before: HashMap<PathBuf, Before>,
+    pub before: PackedMap<Path, Before>,
     pub moved: Vec<PathBuf>,
     pub unknown: Vec<PathBuf>,
-    pub lost: HashMap<Inode, Loss>,
+    pub lost: PackedMap<Inode, Loss>,
     pub reused: HashMap<Inode, Inode>,
     pub ignored_dirs: Vec<PathBuf>,
-    pub closed: HashMap<PathBuf, Time>,
+    pub closed: PackedMap<OsStr, Time>,
     /// Changes that were not the session's, between two that were.
     pub foreign: Vec<(PathBuf, Time)>,
 }
@@ -132,41 +152,35 @@ pub struct Recorded {
 impl Recorded {
     /// `None` if the journal ends within its header, when no command can have run.
     pub fn read(path: &Path) -> Result<Option<Self>, Error> {
-        let bytes = std::fs::read(path).doing("read", path)?;
-        if [FORMAT, FORMAT_1]
-            .iter()
-            .any(|format| format.0.as_bytes().starts_with(&bytes))
-        {
-            return Ok(None);
-        }
-        let mut bytes = body(&bytes, path)?;
-        let damaged = |_| Error::Format(path.to_owned());
-        let Some(header) = next_frame(&mut bytes) else {
+        let Some((header, mut source)) = open(path)? else {
             return Ok(None);
         };
+        let length = source.get_ref().metadata().map_or(0, |file| file.len());
+        let _task = progress::begin("reading the journal", length);
         let mut recorded = Self {
-            header: postcard::from_bytes(header).map_err(damaged)?,
-            before: HashMap::new(),
+            header,
+            before: PackedMap::default(),
             moved: Vec::new(),
             unknown: Vec::new(),
-            lost: HashMap::new(),
+            lost: PackedMap::default(),
             reused: HashMap::new(),
             ignored_dirs: Vec::new(),
-            closed: HashMap::new(),
+            closed: PackedMap::default(),
             foreign: Vec::new(),
         };
-        while let Some(frame) = next_frame(&mut bytes) {
-            match postcard::from_bytes(frame).map_err(damaged)? {
-                Record::Before(path, before) => drop(recorded.before.entry(path).or_insert(before)),
+        let mut frame = Vec::new();
+        while next_frame(&mut source, &mut frame).doing("read", path)? {
+            match postcard::from_bytes(&frame).map_err(|_| Error::Format(path.to_owned()))? {
+                Record::Before(path, before) => _ = recorded.before.insert_new(&path, before),
                 Record::Forget(path) => drop(recorded.before.remove(&path)),
                 Record::Moved(path) => recorded.moved.push(path),
                 Record::Unknown(path) => recorded.unknown.push(path),
-                Record::Lost(inode, loss) => drop(recorded.lost.insert(inode, loss)),
+                Record::Lost(inode, loss) => recorded.lost.insert(&inode, loss),
                 Record::Reused(inode, id) => drop(recorded.reused.insert(inode, id)),
                 Record::IgnoredDir(path) => recorded.ignored_dirs.push(path),
-                Record::Closed(path, time) => drop(recorded.closed.insert(path, time)),
+                Record::Closed(path, time) => recorded.closed.insert(path.as_os_str(), time),
                 Record::Reopened(path, changed) => {
-                    recorded.closed.remove(&path);
+                    recorded.closed.remove(path.as_os_str());
                     recorded.foreign.extend(changed.map(|time| (path, time)));
                 }
             }
@@ -178,13 +192,6 @@ impl Recorded {
 impl Header {
     /// Reads no more of a journal than its header.
     pub fn read(path: &Path) -> Option<Self> {
-        use io::Read;
-        let mut file = std::fs::File::open(path).ok()?;
-        let mut start = [0; FORMAT.0.len() + 4];
-        file.read_exact(&mut start).ok()?;
-        let length = u32::from_le_bytes(*body(&start, path).ok()?.first_chunk()?);
-        let mut frame = Vec::new();
-        file.take(length.into()).read_to_end(&mut frame).ok()?;
-        postcard::from_bytes(&frame).ok()
+        Some(open(path).ok()??.0)
     }
 }

@@ -22,11 +22,11 @@ pub struct Blame<'a> {
     /// Files that Cordon itself has put back as the user had them.
     vouched: HashSet<PathBuf>,
     /// The files in git directories that the session found at some path, and that path.
-    in_git: OnceCell<HashMap<Inode, (&'a Path, &'a Node)>>,
+    in_git: OnceCell<HashMap<Inode, (PathBuf, Node)>>,
     /// The marks that the user's files had, by the files' paths at the start.
-    marks: OnceCell<HashSet<(&'a Path, Mark)>>,
+    marks: OnceCell<HashSet<(PathBuf, Mark)>>,
     /// Where the configuration of each whole repository stood at the start.
-    configs: OnceCell<HashMap<Inode, &'a Path>>,
+    configs: OnceCell<HashMap<Inode, PathBuf>>,
     /// All that differs now, by inode.
     altered: Option<HashSet<Inode>>,
 }
@@ -93,18 +93,18 @@ impl<'a> Blame<'a> {
 
     /// Whether the session made `path`, or moved something there, where nothing stood.
     pub fn arrived(&self, path: &Path) -> bool {
-        self.touched(path) && self.recorded.before[path].state.is_none()
+        let before = self.recorded.before.get(path);
+        self.touched(path) && before.is_some_and(|before| before.state.is_none())
     }
 
     /// Whether the user's own file at `path` had this line.
     pub fn had(&self, path: &Path, mark: Mark) -> bool {
         let marks = self.marks.get_or_init(|| {
             let before = self.recorded.before.iter();
-            let marks =
-                before.flat_map(|(path, before)| before.marks.iter().map(|mark| (&**path, *mark)));
+            let marks = before.flat_map(|(path, before)| std::iter::repeat(path).zip(before.marks));
             marks.collect()
         });
-        self.original(path).is_some() && marks.contains(&(path, mark))
+        self.original(path).is_some() && marks.contains(&(path.to_owned(), mark))
     }
 
     /// Whether the file at `path` had this line already, in a repository that the session moved.
@@ -118,10 +118,10 @@ impl<'a> Blame<'a> {
                         .iter()
                         .all(|name| was_there(&config.with_file_name(name)))
             };
-            let paths = self.recorded.before.keys().map(PathBuf::as_path);
+            let paths = self.recorded.before.keys();
             let paths = paths.filter(|path| path.ends_with("config") && was_whole(path));
             paths
-                .filter_map(|path| Some((self.original(path)?.0.inode, path)))
+                .filter_map(|path| Some((self.original(&path)?.0.inode, path)))
                 .collect()
         });
         let now = tree.state(path).ok().flatten();
@@ -130,9 +130,9 @@ impl<'a> Blame<'a> {
     }
 
     fn differs(&self, path: &Path, now: &Node) -> bool {
-        match self.recorded.before.get(path).map(|before| &before.state) {
+        match self.recorded.before.get(path).map(|before| before.state) {
             None => false,
-            Some(Some(old)) if old.is_untouched(now) || self.is_intact(old, now) => false,
+            Some(Some(old)) if old.is_untouched(now) || self.is_intact(&old, now) => false,
             Some(_) => !self.rode_along(path, now),
         }
     }
@@ -159,8 +159,7 @@ impl<'a> Blame<'a> {
                 .before
                 .iter()
                 .filter(|(path, _)| from_dot_git(path).is_some());
-            let nodes =
-                found.filter_map(|(path, before)| Some((path.as_path(), before.state.as_ref()?)));
+            let nodes = found.filter_map(|(path, before)| Some((path, before.state?)));
             nodes
                 .map(|(path, node)| (node.inode, (path, node)))
                 .collect()
@@ -184,7 +183,7 @@ impl<'a> Blame<'a> {
             return false;
         };
         let (old, now) = (self.recorded.before.get(from), rustix::fs::lstat(to).ok());
-        let old = old.and_then(|before| before.state.as_ref());
+        let old = old.and_then(|before| before.state);
         origin.strip_prefix(from) == path.strip_prefix(to)
             && in_dot_git(to)
             && old
@@ -195,20 +194,20 @@ impl<'a> Blame<'a> {
     fn altered(&mut self, tree: &mut Tree) -> &HashSet<Inode> {
         let altered = self.altered.take().unwrap_or_else(|| {
             let paths = self.recorded.before.keys();
-            let nodes = paths.filter_map(|path| Some((path, tree.state(path).ok()??)));
-            let altered = nodes.filter(|(path, now)| !now.is_dir() && self.differs(path, now));
-            altered.map(|(_, now)| now.inode).collect()
+            let nodes = paths.filter_map(|path| Some((tree.state(&path).ok()??, path)));
+            let altered = nodes.filter(|(now, path)| !now.is_dir() && self.differs(path, now));
+            altered.map(|(now, _)| now.inode).collect()
         });
         self.altered.insert(altered)
     }
 
     /// What stood at `path` at the start, if that is known and was the user's.
-    pub fn original(&self, path: &Path) -> Option<(&'a Node, &'a [Mark])> {
+    pub fn original(&self, path: &Path) -> Option<(Node, Vec<Mark>)> {
         let before = self.recorded.before.get(path)?;
-        let node = before.state.as_ref()?;
+        let node = before.state?;
         let is_suspect =
             is_within(&self.distrusted, path) && node.changed >= self.recorded.header.settled;
-        (!is_suspect && !is_within(&self.unknown, path)).then_some((node, &before.marks))
+        (!is_suspect && !is_within(&self.unknown, path)).then_some((node, before.marks))
     }
 
     /// The piece with which the session made a repository of `git_dir`, if it did.
@@ -225,8 +224,9 @@ impl<'a> Blame<'a> {
         }
         let pieces = ["HEAD", "commondir", "refs", "objects"].map(|name| git_dir.join(name));
         pieces.into_iter().find(|piece| {
-            let was_there =
-                |(_, marks): (_, &[Mark])| !piece.ends_with("HEAD") || marks.contains(&VALID_HEAD);
+            let was_there = |(_, marks): (_, Vec<Mark>)| {
+                !piece.ends_with("HEAD") || marks.contains(&VALID_HEAD)
+            };
             !self.original(piece).is_some_and(was_there) && self.changed(tree, piece)
         })
     }

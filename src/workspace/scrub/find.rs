@@ -4,17 +4,19 @@
 //! `.git`. Beyond the few that are known already nothing else is looked at, so the cost follows the
 //! changes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+
+use cordon_text::progress;
 
 use super::blame::Blame;
 use crate::git::layout::is_head;
 use crate::git::marks::VALID_HEAD;
 use crate::git::names::{in_dot_git, is_dot_git};
 use crate::journal::record::Recorded;
+use crate::packed::PathSet;
 use crate::state::Node;
 use crate::tree::{LIST, MAX_PATH, Tree, is_absent, state_at};
 use crate::{Doing, Error};
@@ -36,22 +38,22 @@ pub fn find<'a>(
     tree: &mut Tree,
     blame: &Blame<'_>,
 ) -> Found {
-    let mut touched = HashMap::<&OsStr, Vec<&Path>>::new();
-    for path in recorded.before.keys().chain(&recorded.unknown) {
+    let mut touched = PathSet::default();
+    for path in recorded.before.keys().chain(recorded.unknown.clone()) {
         if let Some(dir) = path.parent() {
-            touched.entry(dir.as_os_str()).or_default().push(path);
+            touched.insert(dir.as_os_str(), ());
         }
     }
     let mut found = Found::default();
-    let mut seen = HashSet::new();
-    let lowest = touched.keys().map(|dir| Path::new(*dir));
-    for lowest in lowest.chain(known) {
+    let mut seen = PathSet::default();
+    let lowest = touched.keys().chain(known.map(Path::to_owned));
+    for lowest in progress::each("looking for repositories", touched.len(), lowest) {
         // One of another workspace, whose paths lead through this one.
-        if !tree.covers(lowest) {
-            found.note_outside(lowest);
+        if !tree.covers(&lowest) {
+            found.note_outside(&lowest);
         }
         for dir in lowest.ancestors() {
-            if !tree.covers(dir) || !seen.insert(dir.as_os_str()) {
+            if !tree.covers(dir) || !seen.insert_new(dir.as_os_str(), ()) {
                 break;
             }
             found.examine(dir, tree, blame);
@@ -70,10 +72,13 @@ pub fn find<'a>(
             );
         }
     }
-    for (dir, paths) in &touched {
-        for above in Path::new(dir).ancestors() {
+    for (git_dir, paths) in &mut found.git_dirs {
+        paths.extend(recorded.before.beneath(git_dir).map(|(path, _)| path));
+    }
+    for path in &recorded.unknown {
+        for above in path.ancestors().skip(1) {
             if let Some(beneath) = found.git_dirs.get_mut(above) {
-                beneath.extend(paths.iter().map(|path| path.to_path_buf()));
+                beneath.push(path.clone());
             }
         }
     }

@@ -43,7 +43,7 @@ impl Scrub<'_> {
         let bytes = match fs::read(self.backups.join(old.inode.backup_name())) {
             Ok(bytes) => bytes,
             // A file that was only made executable has no other content.
-            Err(_) if self.blame.is_unwritten(self.tree, path, old) => {
+            Err(_) if self.blame.is_unwritten(self.tree, path, &old) => {
                 read_limited(self.tree.open_file(path).ok()?, MAX_SIZE).ok()?
             }
             Err(_) => return None,
@@ -58,7 +58,7 @@ impl Scrub<'_> {
             let mut file = create_at(dir.as_fd(), name)?;
             file.write_all(&bytes)?;
             file.set_permissions(Permissions::from_mode(mode))?;
-        } else if let Some(target) = old.and_then(|old| old.target.as_ref()) {
+        } else if let Some(target) = old.and_then(|old| old.target) {
             rustix::fs::symlinkat(target, &dir, name)?;
         }
         self.blame.vouch_for(path);

@@ -9,7 +9,8 @@
 //! Each file arrives whole, by a rename. The journal follows all of it, so after a kill the history
 //! knows what is left to do.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes, Permissions};
 use std::io;
 use std::ops::Bound;
@@ -18,22 +19,34 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use cordon_text::progress;
 use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use super::plan::{Plan, Warning, is_dir};
+use super::plan::Plan;
+use super::reasons::Warning;
+use super::select::is_dir;
 use super::space;
 use crate::history::{Change, Content, UNDO_PREFIX};
 use crate::journal::{Intent, Journal};
+use crate::packed::PackedMap;
 use crate::session::{Ending, Session};
 use crate::state::{Inode, Node};
 use crate::tree::{CHANGE, SEARCH, Tree, copy, create_at};
 use crate::{Doing, Error, reserve, stored};
 
-pub struct Undone {
+/// An undo that has been carried out, and not yet scrubbed and filed. The plan is not needed for that.
+pub struct Applied {
     pub failures: Vec<Error>,
-    /// Of the undo's own session.
-    pub ending: Ending,
+    session: Session,
+    vouched: HashSet<PathBuf>,
+}
+
+impl Applied {
+    /// Ends the undo's own session.
+    pub fn finish(self) -> Result<Ending, Error> {
+        self.session.finish_vouching(self.vouched)
+    }
 }
 
 struct Undo<'a> {
@@ -43,21 +56,23 @@ struct Undo<'a> {
     /// Starts the names of this undo's temporary files.
     prefix: String,
     /// For each old file that is in its place, one such path.
-    ready: HashMap<Inode, PathBuf>,
+    ready: PackedMap<Inode, OsString>,
     /// The old files that have yet to move back, by where the session left them.
-    holders: BTreeMap<&'a Path, Inode>,
+    holders: PackedMap<OsStr, Inode>,
     /// Where each of those is now.
-    sources: HashMap<Inode, PathBuf>,
+    sources: PackedMap<Inode, OsString>,
     /// The directories that have to go once those have left.
-    doomed: BTreeSet<&'a Path>,
+    doomed: BTreeSet<PathBuf>,
 }
 
 /// Frees the space that an undo needs even for its log and journal: removes the new files that the
 /// plan gives up, and draws on the reserve.
 pub fn make_room(plan: &Plan<'_>) {
     let mut tree = plan.past.tree();
-    for change in plan.steps.iter().filter(|change| change.before.is_none()) {
-        if plan.warns(&change.path, &Warning::Discarded)
+    for (path, warnings) in plan.warnings.iter() {
+        if warnings.contains(&Warning::Discarded)
+            && let Some(change) = plan.past.outcome.changes.get(&path)
+            && change.before.is_none()
             && let Ok((dir, name)) = tree.parent(&change.path, CHANGE)
         {
             let _ = fs::unlinkat(dir, name, AtFlags::empty());
@@ -71,31 +86,33 @@ pub fn make_room(plan: &Plan<'_>) {
 }
 
 /// `session` has to cover the trees of the session that is undone.
-pub fn apply(plan: &Plan<'_>, mut session: Session) -> Result<Undone, Error> {
+pub fn apply(plan: &Plan<'_>, mut session: Session) -> Result<Applied, Error> {
+    let _task = progress::begin("undoing", 0);
     let mut undo = Undo {
         plan,
         journal: session.begin_undo(plan.past)?,
         tree: plan.past.tree(),
         prefix: format!("{UNDO_PREFIX}{}", stored::random_name()),
-        ready: HashMap::new(),
-        holders: BTreeMap::new(),
-        sources: HashMap::new(),
+        ready: PackedMap::default(),
+        holders: PackedMap::default(),
+        sources: PackedMap::default(),
         doomed: BTreeSet::new(),
     };
-    let steps = plan.steps.iter().filter(|change| undo.is_users_own(change));
-    let vouched: HashSet<_> = steps.map(|change| change.path.clone()).collect();
+    let steps = plan.steps().filter(|change| undo.is_users_own(change));
+    let vouched: HashSet<_> = steps.map(|change| change.path).collect();
     let failures = undo.run();
     drop(undo);
     if failures.is_empty() {
         session.complete_undo()?;
     }
-    Ok(Undone {
-        ending: session.finish_vouching(vouched)?,
+    Ok(Applied {
         failures,
+        session,
+        vouched,
     })
 }
 
-impl<'a> Undo<'a> {
+impl Undo<'_> {
     /// Whether `change` puts back a part of a `.git` that no command can have had a hand in. Such
     /// a repository keeps its hooks through the scrub.
     fn is_users_own(&self, change: &Change) -> bool {
@@ -106,9 +123,7 @@ impl<'a> Undo<'a> {
         let is_genuine = || match &change.content {
             // A later command could have rewritten it there, and forged its size and times.
             Content::At(place) => {
-                let left = outcome
-                    .change_at(place)
-                    .and_then(|holder| holder.after.as_ref());
+                let left = outcome.change_at(place).and_then(|holder| holder.after);
                 let now = fs::lstat(place).map(|stat| Node::new(&stat));
                 left.zip(now.ok())
                     .is_some_and(|(left, now)| (left.changed, left.size) == (now.changed, now.size))
@@ -123,27 +138,31 @@ impl<'a> Undo<'a> {
     fn run(&mut self) -> Vec<Error> {
         let plan = self.plan;
         // Opening a directory up would falsify the mode that the journal records for it.
-        let mut dirs = plan.steps.iter().filter(|change| is_dir(&change.after));
+        let mut dirs = plan.steps().filter(|change| is_dir(&change.after));
         let noted = dirs.try_for_each(|change| self.journal.before(Intent::Metadata(&change.path)));
         if let Err(error) = noted.doing("record", &plan.past.outcome.header.root) {
             return vec![error];
         }
         self.find_files();
         let mut failures = Vec::new();
-        for change in plan.steps.iter().rev() {
-            failures.extend(self.clear(change).doing("remove", &change.path).err());
+        let (changes, count) = (&plan.past.outcome.changes, plan.steps.len());
+        let backwards = plan.steps.iter_back();
+        let backwards = backwards.filter_map(|(path, _)| changes.get(&path));
+        for change in progress::each("removing what was made", count, backwards) {
+            failures.extend(self.clear(&change).doing("remove", &change.path).err());
         }
-        for change in &plan.steps {
-            failures.extend(self.restore(change).doing("restore", &change.path).err());
+        let mut dirs = PackedMap::default();
+        for change in progress::each("restoring the files", count, plan.steps()) {
+            failures.extend(self.restore(&change).doing("restore", &change.path).err());
+            if let Some(old) = change.before.filter(Node::is_dir) {
+                dirs.insert(change.path.as_os_str(), old);
+            }
         }
         while let Some(dir) = self.doomed.pop_last() {
-            failures.extend(self.remove(dir, true).doing("remove", dir).err());
+            failures.extend(self.remove(&dir, true).doing("remove", &dir).err());
         }
-        for change in plan.steps.iter().rev() {
-            if let Some(old) = change.before.as_ref().filter(|old| old.is_dir()) {
-                let restored = self.chmod(&change.path, old);
-                failures.extend(restored.doing("restore", &change.path).err());
-            }
+        for (dir, old) in dirs.iter_back() {
+            failures.extend(self.chmod(&dir, &old).doing("restore", &dir).err());
         }
         failures
     }
@@ -151,51 +170,61 @@ impl<'a> Undo<'a> {
     /// Finds the old files that are in their places, and those that can move back.
     fn find_files(&mut self) {
         let (plan, past) = (self.plan, self.plan.past);
-        for change in &past.outcome.bystanders {
-            if let Some(old) = &change.before
-                && past.is_as_left(&mut self.tree, &change.path)
-            {
-                self.ready.insert(old.inode, change.path.clone());
+        let mut wanted = PackedMap::default();
+        for change in plan.steps() {
+            if let Some(old) = change.before.as_ref().filter(|_| !self.stays(&change)) {
+                wanted.insert(&old.inode, ());
             }
         }
-        let leaving: HashSet<_> = plan.steps.iter().map(|it| it.path.as_path()).collect();
-        for change in &plan.steps {
-            let place = plan.places.get(change.path.as_path());
-            let holder = place.and_then(|place| past.outcome.change_at(place));
-            let Some((old, holder)) = change.before.as_ref().zip(holder) else {
+        for change in past.outcome.bystanders.iter() {
+            if let Some(old) = &change.before
+                && wanted.contains_key(&old.inode)
+                && past.is_as_left(&mut self.tree, &change.path)
+            {
+                self.ready.insert(&old.inode, change.path.into());
+            }
+        }
+        for change in plan.steps() {
+            let old = change.before.as_ref();
+            let Some(old) = old.filter(|old| wanted.contains_key(&old.inode)) else {
+                continue;
+            };
+            let place = plan.place(&change);
+            let Some(holder) = place.and_then(|place| past.outcome.change_at(place)) else {
                 continue;
             };
             if holder.stays() {
-                self.ready.insert(old.inode, holder.path.clone());
+                self.ready.insert(&old.inode, holder.path.into());
             } else if !self.ready.contains_key(&old.inode)
-                && (holder.ignored || leaving.contains(holder.path.as_path()))
+                && (holder.ignored || plan.has_step(&holder.path))
             {
-                self.holders.insert(&holder.path, old.inode);
-                self.sources.insert(old.inode, holder.path.clone());
+                self.holders.insert(holder.path.as_os_str(), old.inode);
+                self.sources.insert(&old.inode, holder.path.into());
             }
         }
     }
 
-    fn holder_within(&self, path: &Path) -> Option<(&'a Path, Inode)> {
-        let from = (Bound::Included(path), Bound::Unbounded);
-        let (&holder, &inode) = self.holders.range::<Path, _>(from).next()?;
-        holder.starts_with(path).then_some((holder, inode))
+    fn holders_within(&self, path: &Path) -> impl Iterator<Item = (PathBuf, Inode)> {
+        let own = self.holders.get(path.as_os_str());
+        let own = own.map(|inode| (path.to_owned(), inode));
+        own.into_iter()
+            .chain(self.holders.beneath(path.as_os_str()))
     }
 
     /// Moves the files that have yet to go back out of the way of what belongs at `path`.
     fn make_way(&mut self, path: &Path) -> io::Result<()> {
-        while let Some((holder, inode)) = self.holder_within(path) {
+        for (holder, inode) in self.holders_within(path).collect::<Vec<_>>() {
             let aside = path.with_file_name(format!("{}-{}", self.prefix, inode.backup_name()));
-            self.rename(holder, &aside)?;
-            self.holders.remove(holder);
-            self.sources.insert(inode, aside);
+            self.rename(&holder, &aside)?;
+            self.holders.remove(holder.as_os_str());
+            self.sources.insert(&inode, aside.into());
         }
         let from = (Bound::Included(path), Bound::Unbounded);
-        let dirs = self.doomed.range::<Path, _>(from).copied();
-        let dirs: Vec<_> = dirs.take_while(|dir| dir.starts_with(path)).collect();
-        for dir in dirs.into_iter().rev() {
-            self.remove(dir, true)?;
-            self.doomed.remove(dir);
+        let dirs = self.doomed.range::<Path, _>(from);
+        let dirs = dirs.take_while(|dir| dir.starts_with(path));
+        for dir in dirs.cloned().collect::<Vec<_>>().into_iter().rev() {
+            self.remove(&dir, true)?;
+            self.doomed.remove(&dir);
         }
         Ok(())
     }
@@ -224,10 +253,10 @@ impl<'a> Undo<'a> {
 
     /// Whether the file at the path of `change` is the old one, and stays there.
     fn stays(&self, change: &Change) -> bool {
-        change.stays() && self.plan.places.contains_key(change.path.as_path())
+        change.stays() && self.plan.place(change).is_some()
     }
 
-    fn clear(&mut self, change: &'a Change) -> io::Result<()> {
+    fn clear(&mut self, change: &Change) -> io::Result<()> {
         let (path, Some(new)) = (change.path.as_path(), &change.after) else {
             return Ok(());
         };
@@ -243,10 +272,10 @@ impl<'a> Undo<'a> {
         if is_replaced || new.is_dir() && is_dir(&change.before) {
             return Ok(());
         }
-        if self.holder_within(path).is_none() {
+        if self.holders_within(path).next().is_none() {
             return self.remove(path, new.is_dir());
         }
-        self.doomed.extend(new.is_dir().then_some(path));
+        self.doomed.extend(new.is_dir().then(|| path.to_owned()));
         Ok(())
     }
 
@@ -287,7 +316,7 @@ impl<'a> Undo<'a> {
     fn place(&mut self, change: &Change, old: &Node) -> io::Result<()> {
         let path = &change.path;
         let is_elsewhere = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::XDEV);
-        if let Some(ready) = self.ready.get(&old.inode).cloned() {
+        if let Some(ready) = self.ready.get(&old.inode).map(PathBuf::from) {
             return self.replace(path, |undo, draft| match undo.link(&ready, draft) {
                 Err(error) if is_elsewhere(&error) => {
                     let content = undo.tree.open_file(&ready)?;
@@ -296,7 +325,7 @@ impl<'a> Undo<'a> {
                 linked => linked,
             });
         }
-        if let Some(source) = self.sources.get(&old.inode).cloned() {
+        if let Some(source) = self.sources.get(&old.inode).map(PathBuf::from) {
             match self.rename(&source, path) {
                 Err(error) if is_elsewhere(&error) => {
                     let content = self.tree.open_file(&source)?;
@@ -305,12 +334,12 @@ impl<'a> Undo<'a> {
                 }
                 moved => moved?,
             }
-            self.holders.remove(source.as_path());
+            self.holders.remove(source.as_os_str());
         } else {
             let content = self.plan.past.old_content(&mut self.tree, change)?;
             self.replace(path, |undo, draft| undo.fill(content, old, draft))?;
         }
-        self.ready.insert(old.inode, path.clone());
+        self.ready.insert(&old.inode, path.into());
         Ok(())
     }
 

@@ -7,7 +7,10 @@
 
 mod apply;
 mod plan;
+mod reasons;
+mod select;
 mod space;
 
-pub use apply::{Undone, apply, make_room};
-pub use plan::{Obstacle, Plan, Warning};
+pub use apply::{Applied, apply, make_room};
+pub use plan::Plan;
+pub use reasons::{Obstacle, Warning};

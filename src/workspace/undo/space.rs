@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::reserve;
 use crate::state::Node;
@@ -15,20 +15,20 @@ const OVERHEAD_PER_STEP: u64 = 1 << 10;
 const COMFORT: u64 = 1 << 20;
 
 /// What one step does to the disk.
-pub struct Need<'a> {
-    pub path: &'a Path,
+pub struct Need {
+    pub path: PathBuf,
     /// The size of a file that it copies back.
     pub restores: u64,
     /// A file that it removes or replaces.
-    pub destroys: Option<&'a Node>,
+    pub destroys: Option<Node>,
 }
 
 #[derive(Default)]
-struct Disk<'a> {
+struct Disk {
     free: u64,
     needed: u64,
     /// What destroying each file without a backup would gain.
-    gains: Vec<(u64, &'a Path)>,
+    gains: Vec<(u64, PathBuf)>,
 }
 
 pub fn overhead(steps: usize) -> u64 {
@@ -44,9 +44,13 @@ pub fn measure(dir: impl AsFd) -> Option<(u64, u64)> {
     Some((device, disk.f_bavail.saturating_mul(disk.f_frsize)))
 }
 
-/// The fewest files, largest first, without whose backups the steps fit.
-pub fn to_discard<'a>(tree: &Tree, state_dir: &Path, needs: &[Need<'a>]) -> Vec<&'a Path> {
-    let mut disks = HashMap::<u64, Disk<'a>>::new();
+/// What the steps need of each disk. The gains are listed only `with_gains`.
+fn tally(
+    (tree, state_dir): (&Tree, &Path),
+    needs: impl Iterator<Item = Need>,
+    with_gains: bool,
+) -> HashMap<u64, Disk> {
+    let mut disks = HashMap::<u64, Disk>::new();
     let mut open = |(device, free)| {
         disks.entry(device).or_default().free = free;
         device
@@ -59,15 +63,17 @@ pub fn to_discard<'a>(tree: &Tree, state_dir: &Path, needs: &[Need<'a>]) -> Vec<
     let roots: Vec<_> = roots
         .filter_map(|(root, dir)| Some((root, open(measure(dir)?))))
         .collect();
-    let mut add = |device: Option<u64>, needed, gain: Option<(u64, &'a Path)>| {
+    let mut add = |device: Option<u64>, needed, gain: Option<(u64, PathBuf)>| {
         if let Some(disk) = device.and_then(|device| disks.get_mut(&device)) {
             disk.needed = disk.needed.saturating_add(needed);
-            disk.gains.extend(gain.filter(|(gain, _)| *gain > 0));
+            disk.gains
+                .extend(gain.filter(|(gain, _)| with_gains && *gain > 0));
         }
     };
-    add(state, overhead(needs.len()), None);
+    add(state, OVERHEAD, None);
     let blocks = |size: u64| size.next_multiple_of(4096);
     for need in needs {
+        add(state, OVERHEAD_PER_STEP, None);
         let device = roots.iter().find(|(root, _)| need.path.starts_with(root));
         let device = device.map(|(_, device)| *device);
         add(device, blocks(need.restores), None);
@@ -80,6 +86,25 @@ pub fn to_discard<'a>(tree: &Tree, state_dir: &Path, needs: &[Need<'a>]) -> Vec<
             add(state, blocks(node.size), gain);
         }
     }
+    disks
+}
+
+/// The fewest files, largest first, without whose backups the steps fit.
+pub fn to_discard<I: Iterator<Item = Need>>(
+    tree: &Tree,
+    state_dir: &Path,
+    needs: impl Fn() -> I,
+) -> Vec<PathBuf> {
+    let has_room = |disk: &Disk| disk.needed.saturating_add(COMFORT) <= disk.free;
+    if tally((tree, state_dir), needs(), false)
+        .values()
+        .all(has_room)
+    {
+        return Vec::new();
+    }
+    let disks = tally((tree, state_dir), needs(), true);
+    let state = std::fs::File::open(state_dir).ok().and_then(measure);
+    let state = state.map(|(device, _)| device);
     let mut discarded = Vec::new();
     for (
         device,
