@@ -18,11 +18,13 @@ mod claude;
 mod command;
 pub mod model;
 mod namespaces;
+mod terminal;
 mod tools;
 pub mod web;
 mod world;
 
 pub use command::{Cmd, Output, Running, wait_until};
 pub use model::{Model, Reply};
+pub use terminal::Terminal;
 pub use tools::{cordon_under_test, installed};
 pub use world::World;

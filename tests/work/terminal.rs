@@ -1,6 +1,6 @@
 //! A real pseudo-terminal with a job-control shell. Each test runs bare first, as its own control.
 
-use crate::support::{Running, World, wait_until};
+use crate::support::{Terminal, World, wait_until};
 
 const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
@@ -31,55 +31,6 @@ int main(void) {
     return 5;
 }
 "#;
-
-/// An interactive bash on a terminal that `script` holds.
-struct Terminal {
-    script: Running,
-    /// How much of the screen has been matched.
-    seen: usize,
-    device: String,
-}
-
-impl Terminal {
-    fn open(world: &World) -> Self {
-        let shell = "PS1='<prompt>' exec env --default-signal bash --norc --noediting -i";
-        let script = world.command("script").args(["-qc", shell, "/dev/null"]);
-        let mut terminal = Self {
-            script: script.env("TERM", "dumb").spawn(),
-            seen: 0,
-            device: String::new(),
-        };
-        terminal.expect("<prompt>");
-        terminal.enter("stty -echo; set -b");
-        terminal.expect("<prompt>");
-        terminal.device = terminal.ask("tty");
-        terminal
-    }
-
-    fn press(&mut self, keys: &str) {
-        self.script.send(keys);
-    }
-
-    fn enter(&mut self, line: &str) {
-        self.press(&format!("{line}\n"));
-    }
-
-    /// Waits for this text, and returns what came between the last match and it.
-    #[track_caller]
-    fn expect(&mut self, text: &str) -> String {
-        let screen = self.script.wait_for_after(self.seen, text);
-        let between = screen[self.seen..].split(text).next().unwrap();
-        self.seen += between.len() + text.len();
-        between.trim().to_owned()
-    }
-
-    /// Runs a line at the prompt, and returns what it printed.
-    #[track_caller]
-    fn ask(&mut self, line: &str) -> String {
-        self.enter(line);
-        self.expect("<prompt>")
-    }
-}
 
 /// A terminal in which the reporter has started.
 fn reporting(world: &World, runner: &str) -> Terminal {
