@@ -113,6 +113,19 @@ impl Policy {
         }
     }
 
+    /// Likewise for a new symbolic link. No link may stand at the top of a writable tree.
+    pub fn remedy_for_link(&self, path: &Path) -> String {
+        let remedy = self.remedy(Access::Write, path);
+        match path.parent().filter(|_| remedy.starts_with("--allow")) {
+            Some(folder) if breadth::is_shared(&self.home, folder) => format!(
+                "none, since a link needs all of {}: make it outside the sandbox",
+                quoted(printable(folder))
+            ),
+            Some(folder) => self.remedy(Access::Write, folder),
+            None => remedy,
+        }
+    }
+
     /// What to make writable so that this write and its like succeed in later runs. There is
     /// nothing where that would be a folder which many programs share.
     pub fn path_to_grant<'a>(&self, path: &'a Path) -> Option<&'a Path> {

@@ -151,6 +151,10 @@ fn target_of(record: &Record) -> Option<Target> {
     };
     match (record.kind, &record.domain) {
         (Kind::FsRead, _) => path().map(Target::Read),
+        // No link may stand at the top of a writable tree.
+        (Kind::FsWrite, _) if record.operation.as_deref() == Some("symlink") => {
+            Some(Target::Write(path()?.parent()?.to_owned()))
+        }
         (Kind::FsWrite, _) => path().map(Target::Write),
         (Kind::Network, Some(host)) => Some(Target::Host(host.clone(), record.port)),
         (Kind::Network, None) => path().map(Target::Socket),
