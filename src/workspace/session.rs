@@ -221,6 +221,7 @@ impl Session {
         let Some(recorded) = self.read()? else {
             return discard(&self.dir).map(|()| Ending::default());
         };
+        self.tree.extend(&recorded.header.trees);
         conclude(
             (&self.state_dir, &self.host),
             &self.dir,

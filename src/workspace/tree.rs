@@ -52,6 +52,23 @@ impl Tree {
         Self { roots, unlocked }
     }
 
+    /// Makes `path`, which `dir` is, one more root.
+    pub fn add(&mut self, path: &Path, dir: OwnedFd) {
+        self.roots.push((path.to_owned(), dir));
+        self.roots.sort_by_key(|(path, _)| path.as_os_str().len());
+    }
+
+    /// Opens those of `roots` that it does not cover yet.
+    pub fn extend(&mut self, roots: &[PathBuf]) {
+        for root in roots {
+            if !self.covers(root)
+                && let Ok(dir) = open_dir(CWD, root)
+            {
+                self.add(root, dir);
+            }
+        }
+    }
+
     pub fn roots(&self) -> &[(PathBuf, OwnedFd)] {
         &self.roots
     }

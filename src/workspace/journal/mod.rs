@@ -174,6 +174,14 @@ impl Journal {
         self.lock().backups.dir.try_clone()
     }
 
+    /// Records changes in `tree` too, which `dir` is, since `grant` in it has become writable.
+    pub fn widen(&self, tree: &Path, dir: OwnedFd, grant: &Path) -> io::Result<()> {
+        let mut writer = self.lock();
+        writer.tree.add(tree, dir);
+        writer.push(&Record::Widened(tree.to_owned(), grant.to_owned()))?;
+        writer.flush()
+    }
+
     /// Records what `intent` would destroy. After an error, the change must not be made.
     pub fn before(&self, intent: Intent<'_>) -> io::Result<()> {
         let mut writer = self.lock();

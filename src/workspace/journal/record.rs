@@ -92,6 +92,11 @@ pub enum Record {
     Closed(#[serde(with = "stored::path")] PathBuf, Time),
     /// The session turns to a closed path again. Somebody else changed it at this time, if any.
     Reopened(#[serde(with = "stored::path")] PathBuf, Option<Time>),
+    /// The user has added one of the header's `trees`, and one of its `grants`.
+    Widened(
+        #[serde(with = "stored::path")] PathBuf,
+        #[serde(with = "stored::path")] PathBuf,
+    ),
 }
 
 pub fn push_frame(buffer: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()> {
@@ -179,6 +184,11 @@ impl Recorded {
                 Record::Reused(inode, id) => drop(recorded.reused.insert(inode, id)),
                 Record::IgnoredDir(path) => recorded.ignored_dirs.push(path),
                 Record::Closed(path, time) => recorded.closed.insert(path.as_os_str(), time),
+                Record::Widened(tree, grant) => {
+                    let Header { trees, grants, .. } = &mut recorded.header;
+                    trees.extend((!trees.contains(&tree)).then_some(tree));
+                    grants.push(grant);
+                }
                 Record::Reopened(path, changed) => {
                     recorded.closed.remove(path.as_os_str());
                     recorded.foreign.extend(changed.map(|time| (path, time)));
