@@ -37,7 +37,7 @@ fn answer(broker: &Broker, worker: &Worker, notification: &Notification) {
             let call = decode(&request, notification)?;
             request.operation = call.operation();
             let reply = handle(&request, call);
-            if !worker.names_lock.must_repeat() {
+            if !worker.names_lock.must_repeat() && !request.is_allowed_after_all(reply.is_err()) {
                 break reply;
             }
         }

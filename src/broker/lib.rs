@@ -15,6 +15,7 @@
 #![cfg(target_os = "linux")]
 
 mod aliases;
+mod asking;
 mod call;
 mod caller;
 mod connection;
@@ -41,6 +42,7 @@ pub mod process_tree;
 mod report;
 mod request;
 mod resolve;
+mod servers;
 mod sockets;
 mod spelling;
 mod state;
@@ -50,6 +52,7 @@ mod uplink;
 mod walk;
 
 pub use aliases::Aliases;
+pub use asking::Views;
 pub use host::Host;
 pub use object::Inode;
 pub use paths::open_real;

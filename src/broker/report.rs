@@ -35,22 +35,27 @@ impl Request<'_> {
             Access::Read => Kind::FsRead,
             Access::Write => Kind::FsWrite,
         };
-        self.report(Event {
+        self.report_or_defer(Event {
             path: Some(path.into()),
             ..Event::new(kind, Decision::Deny, rule.clone())
         });
         Errno::ACCESS
     }
 
-    /// Sends `event` to the log, with the caller and the call filled in.
-    pub fn report(&self, event: Event) {
+    /// `event`, with the caller and the call filled in.
+    pub fn signed(&self, event: Event) -> Event {
         let (pid, process) = self.identity();
-        let event = Event {
+        Event {
             pid: Some(pid),
             process,
             operation: Some(self.operation.into()),
             ..event
-        };
+        }
+    }
+
+    /// Sends `event` to the log.
+    pub fn report(&self, event: Event) {
+        let event = self.signed(event);
         // This fails only if the supervisor is gone, which ends the sandbox.
         let _ = self
             .broker

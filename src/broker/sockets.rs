@@ -7,7 +7,7 @@ use rustix::io::Result;
 use rustix::net::{AddressFamily, sockopt};
 
 use super::request::{Reply, Request};
-use super::{connection, host, inet, unix};
+use super::{connection, host, inet, servers, unix};
 
 /// Binding on the caller's behalf would spoil `getsockname`, so this call is checked and then
 /// resumed. A caller that changes the path in between gains an empty socket node at most.
@@ -17,6 +17,7 @@ pub fn bind(request: &Request<'_>, socket: i32, address: &[u8]) -> Result<Reply>
     {
         unix::permit_bind(request, &name)?;
     }
+    servers::watch(request, address);
     Ok(Reply::Resume)
 }
 

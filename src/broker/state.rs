@@ -5,20 +5,21 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cordon_policy::{Limits, Reads, Rule, View};
+use cordon_policy::{Limits, Reads, Rule};
 use cordon_protocol::Channel;
 use cordon_sys::seccomp::Listener;
 use cordon_workspace::Journal;
 use cordon_workspace::git::guard::Guard;
 
 use super::aliases::Aliases;
+use super::asking::Views;
 use super::host::Host;
 use super::stdio::Stdio;
 use super::uplink::Uplink;
 
 /// All that the broker's threads share.
 pub struct Broker {
-    pub view: View,
+    pub view: Views,
     pub reads: Reads,
     pub limits: Limits,
     pub listener: Listener,

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use cordon_prompt::{Keyboard, READING_TIME, choices, describe, parse};
+use cordon_prompt::{Keyboard, READING_TIME, choices, describe, parse, receipt};
 use cordon_protocol::approval::{Answer, Call, Question, Receipt, Subject, VERSION};
 use cordon_supervisor::approvals::socket::{self, ApproverSocket, Connection};
 use cordon_supervisor::approvals::{self, Store};
@@ -189,13 +189,7 @@ fn deliver(line: &mut Connection, answer: Answer) -> &'static str {
         .send(&answer)
         .and_then(|()| line.receive::<Receipt>(PATIENCE))
     {
-        Ok(Answer::No) => "Refused.",
-        Ok(Answer::Once) if answer > Answer::Once => {
-            "Allowed once only: the approval could not be stored."
-        }
-        Ok(Answer::Once) => "Allowed once.",
-        Ok(Answer::Session) => "Allowed for this session.",
-        Ok(Answer::Always) => "Allowed in this workspace until it is revoked.",
+        Ok(taken) => receipt(answer, taken),
         Err(_) => {
             "The session did not confirm this answer. `cordon audit list` shows what happened."
         }

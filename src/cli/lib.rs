@@ -25,6 +25,7 @@ mod quarantine;
 mod rows;
 mod run;
 mod serve;
+mod shell;
 mod shim;
 mod summary;
 mod supervise;
@@ -59,6 +60,8 @@ struct Cli {
 enum Command {
     /// Run one command, confined by the merged settings
     Run(Box<run::Args>),
+    /// Open a confined shell that asks before it refuses a host, a local port or a folder
+    Shell(Box<shell::Args>),
     /// Run an agent such as Claude Code confined, and each of its commands in a sandbox of its own
     Supervise(Box<supervise::Args>),
     /// Run the built-in coding agent, confined from its first instruction
@@ -125,6 +128,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),
         Command::Run(args) => run::run(*args),
+        Command::Shell(args) => shell::run(*args),
         Command::Supervise(args) => supervise::run(*args),
         Command::Agent(args) => agent::run(*args),
         Command::Approve(args) => approve::run(args),
@@ -149,7 +153,7 @@ impl Command {
     fn confines(&self) -> bool {
         matches!(
             self,
-            Self::Run(_) | Self::Supervise(_) | Self::Agent(_) | Self::Serve(_)
+            Self::Run(_) | Self::Shell(_) | Self::Supervise(_) | Self::Agent(_) | Self::Serve(_)
         )
     }
 }

@@ -11,7 +11,7 @@ use cordon_audit::{self as audit, Event, Kind, Log};
 use cordon_policy::{Decision, Rule};
 use cordon_protocol::broker::Failure;
 use cordon_sandbox::Sandbox;
-use cordon_settings::Places;
+use cordon_settings::{Given, Places, Value, keys};
 use cordon_supervisor::{Context, JobControl, Notice, Notices, Outcome, Session};
 use cordon_sys as sys;
 use cordon_text::printable;
@@ -26,6 +26,9 @@ use super::flags::PolicyFlags;
 pub struct Args {
     #[command(flatten)]
     policy: PolicyFlags,
+    /// Ask at the terminal before refusing a host, a local port or a folder
+    #[arg(long)]
+    ask: bool,
     /// Run SCRIPT with bash, or with sh where there is none
     #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true)]
     script: Option<OsString>,
@@ -35,14 +38,45 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    become_supervisor()?;
-    // The kernel makes the namespaces while the settings are read.
-    let sandbox = Sandbox::prepare();
     let argv = match args.script {
         Some(script) => vec![shell(), "-c".into(), script],
         None => args.command,
     };
-    let context = Context::load(&args.policy.into_flags(), recovered_places()?)?;
+    confine(args.policy, args.ask, argv, &[])
+}
+
+/// Runs `argv` confined, with `variables` added to its environment.
+pub fn confine(
+    flags: PolicyFlags,
+    ask: bool,
+    argv: Vec<OsString>,
+    variables: &[(&str, &str)],
+) -> anyhow::Result<ExitCode> {
+    become_supervisor()?;
+    // The kernel makes the namespaces while the settings are read.
+    let sandbox = Sandbox::prepare();
+    let mut flags = flags.into_flags();
+    flags.given.extend(ask.then_some(Given {
+        flag: "--ask",
+        key: keys::ASK,
+        value: Value::Flag(true),
+    }));
+    let mut context = Context::load(&flags, recovered_places()?)?;
+    context.make_room_for_answers();
+    for (name, value) in variables {
+        context.policy.env.set(name, value);
+    }
+    let unasked = context
+        .wants_questions()
+        .then(|| context.obstacle_to_questions())
+        .flatten();
+    let unasked = unasked
+        .map(|why| format!("you cannot be asked, since {why}: what no rule allows is refused"));
+    // A setting is for every run, CI's too, and is worth a line only if something went wrong.
+    unasked
+        .iter()
+        .filter(|_| ask)
+        .for_each(|line| say!("{line}"));
     context.notices.iter().for_each(|notice| say!("{notice}"));
     if let Some(remark) = context.remark_on(&argv) {
         say!("{remark}");
@@ -59,6 +93,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let failed = outcome.as_ref().map_or(true, Outcome::is_failure);
     super::summary::print(&session.log.finish()?, &context, &argv, failed);
+    unasked
+        .iter()
+        .filter(|_| failed && !ask)
+        .for_each(|line| say!("{line}"));
     conclude(outcome?, &mut job, &argv)
 }
 
@@ -105,7 +143,7 @@ pub fn conclude(
     }
 }
 
-fn shell() -> OsString {
+pub fn shell() -> OsString {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let has_bash = std::env::split_paths(&path).any(|dir| dir.join("bash").is_file());
     if has_bash { "bash" } else { "sh" }.into()

@@ -27,7 +27,7 @@ impl Attempt<'_> {
             || self
                 .approver(&policy, None, verdict)
                 .is_some_and(|approver| {
-                    approver.could_approve(&host.to_string(), self.port(), longest(verdict))
+                    approver.could_approve(&self.asked_host(&policy), self.port(), longest(verdict))
                 })
     }
 
@@ -65,7 +65,7 @@ impl Attempt<'_> {
                 return Ok(approval.rule);
             }
             let subject = Subject::Host {
-                host: host.to_string(),
+                host: self.asked_host(&policy),
                 port,
             };
             approval = Some(
@@ -121,9 +121,22 @@ impl Attempt<'_> {
         verdict: NetVerdict<'_>,
     ) -> Option<&dyn Approver> {
         let approver = self.gate.rules.approver.get()?;
-        policy
-            .may_ask(&self.target.host, self.port(), request, verdict)
-            .then_some(&**approver)
+        let may_ask = policy.may_ask(&self.target.host, self.port(), request, verdict)
+            || request.is_none() && self.is_local(policy);
+        may_ask.then_some(&**approver)
+    }
+
+    /// Whether it is for a port of the host's loopback that a person's yes may open.
+    pub fn is_local(&self, policy: &NetworkPolicy) -> bool {
+        self.port().is_some() && self.gate.rules.may_open_local(policy, self.target)
+    }
+
+    /// One answer covers every way of writing the loopback address.
+    fn asked_host(&self, policy: &NetworkPolicy) -> String {
+        match self.is_local(policy) {
+            true => "localhost".to_owned(),
+            false => self.target.host.to_string(),
+        }
     }
 
     async fn plead(

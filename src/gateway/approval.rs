@@ -13,6 +13,8 @@ pub trait Approver: Send + Sync {
     /// Dropping the receiver withdraws the question.
     fn ask(&self, request: ApprovalRequest) -> oneshot::Receiver<Result<Approval, Refusal>>;
     fn stands(&self, approval: &Approval) -> bool;
+    /// Whether an answer can open a port of the host's loopback.
+    fn opens_local_ports(&self) -> bool;
 }
 
 pub struct ApprovalRequest {
@@ -44,11 +46,13 @@ pub enum Refusal {
     TooMany,
     #[error("the question was withdrawn")]
     Withdrawn,
+    #[error("you could not be asked: {0}")]
+    Unaskable(String),
 }
 
 /// Whoever wrote an ask rule wants to be asked again, so no answer to one outlasts the session.
 pub fn longest(verdict: NetVerdict<'_>) -> Answer {
-    if verdict.is_unlisted() {
+    if verdict.is_unlisted() || verdict.is_guarded() {
         Answer::Always
     } else {
         Answer::Session

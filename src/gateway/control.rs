@@ -129,7 +129,11 @@ async fn reach_loopback(
     }
     // Programs try closed ports all the time. It is a refusal only if the host has a server there.
     if servers.listen_on(port) {
-        attempt(gate, caller, &spellings[0]).turn_away();
+        let attempt = attempt(gate, caller, &spellings[0]);
+        if attempt.is_local(&policy) && attempt.has_a_chance() {
+            return Ok(Granted::Target(spellings[0].clone(), None));
+        }
+        attempt.turn_away();
     }
     Err(Admission::Unserved)
 }

@@ -139,7 +139,13 @@ fn refusal<'a>(
     address: IpAddr,
 ) -> Option<NetVerdict<'a>> {
     let target = attempt.target;
-    policy.refuse_address(&target.host, address, target.port, is_own)
+    let is_approved = attempt.is_local(policy)
+        && policy.lacks_local_port(&address.into(), target.port)
+        && attempt
+            .passage
+            .is_some_and(|it| it.approval(target).is_some());
+    let refusal = policy.refuse_address(&target.host, address, target.port, is_own);
+    refusal.filter(|_| !is_approved)
 }
 
 fn refuse_any(attempt: Attempt<'_>, addresses: &[IpAddr]) -> Result<(), Failure> {

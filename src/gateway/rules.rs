@@ -84,6 +84,12 @@ impl Rules {
         let _ = self.approver.set(approver);
     }
 
+    /// Whether the target is a port of the host's loopback that a person's yes may open.
+    pub(super) fn may_open_local(&self, policy: &NetworkPolicy, target: &Target) -> bool {
+        self.approver.get().is_some_and(|it| it.opens_local_ports())
+            && policy.may_ask_for_local_port(&target.host, target.port)
+    }
+
     pub fn policy(&self) -> Arc<NetworkPolicy> {
         Arc::clone(&lock(&self.policy))
     }
@@ -110,8 +116,9 @@ impl Rules {
     fn broken_by(&self, reach: &Reach) -> Option<Rule> {
         let (policy, Target { host, port }) = (self.policy(), &reach.target);
         let verdict = policy.decide(host, Some(*port));
+        let is_local = self.may_open_local(&policy, &reach.target);
         let is_approved = |approval: &Approval| {
-            policy.may_ask(host, Some(*port), None, verdict)
+            (is_local || policy.may_ask(host, Some(*port), None, verdict))
                 && approval.lasts <= longest(verdict)
                 && self
                     .approver
@@ -123,6 +130,7 @@ impl Rules {
         }
         let by_address = reach
             .address
+            .filter(|_| !(is_local && reach.approval.is_some()))
             .and_then(|address| policy.refuse_address(host, address, *port, is_own));
         let unread = must_read(&policy, &reach.target);
         by_address

@@ -1,4 +1,7 @@
-//! Shows a question at the terminal and reads the answer, for `cordon approve` and `cordon agent`.
+//! Shows a question at the terminal and reads the answer, for `cordon approve`, `cordon agent`
+//! and `cordon run --ask`.
+
+mod terminal;
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -7,11 +10,17 @@ use cordon_protocol::approval::{Answer, Question, Subject};
 use cordon_text::printable;
 use rustix::termios::{QueueSelector, tcflush};
 
+pub use terminal::{Terminal, Typed};
+
 /// Nobody reads a question this fast, so what is typed sooner was meant for the one before.
 pub const READING_TIME: Duration = Duration::from_millis(400);
 
-/// What is asked comes last, so that nothing can scroll it away from the prompt.
 pub fn describe(question: &Question) -> String {
+    particulars(question) + &choices(question)
+}
+
+/// What is asked comes last, so that nothing can scroll it away from the prompt.
+pub fn particulars(question: &Question) -> String {
     let cwd = match &question.subject {
         Subject::Command { cwd, .. } => Some(cwd.clone()),
         _ => None,
@@ -45,7 +54,20 @@ pub fn describe(question: &Question) -> String {
     for (label, value) in rows {
         text.extend(value.map(|value| format!("  {label:<10} {}\n", printable(value))));
     }
-    text + &choices(question)
+    text
+}
+
+/// What to tell a person whose `answer` took effect as `taken`.
+pub fn receipt(answer: Answer, taken: Answer) -> &'static str {
+    match taken {
+        Answer::No => "Refused.",
+        Answer::Once if answer > Answer::Once => {
+            "Allowed once only: the approval could not be stored."
+        }
+        Answer::Once => "Allowed once.",
+        Answer::Session => "Allowed for this session.",
+        Answer::Always => "Allowed in this workspace until it is revoked.",
+    }
 }
 
 pub fn choices(question: &Question) -> String {

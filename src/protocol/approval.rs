@@ -31,6 +31,8 @@ pub enum Subject {
         tool: String,
         target: Option<String>,
     },
+    /// Writes at and beneath a real path. Only `cordon run` asks this.
+    Folder { path: String },
 }
 
 /// In rising order of how long it lasts.
@@ -147,6 +149,7 @@ impl std::fmt::Display for Subject {
                 target: Some(target),
             } => write!(f, "use {tool} on {target}"),
             Self::Tool { tool, target: None } => write!(f, "use {tool}"),
+            Self::Folder { path } => write!(f, "write to {path}"),
         }
     }
 }

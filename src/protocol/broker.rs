@@ -1,6 +1,9 @@
 //! What a supervisor and a sandbox's first process tell each other, after the plan.
 
+use std::ffi::OsString;
+
 use cordon_audit::Event;
+use cordon_policy::FileRule;
 use serde::{Deserialize, Serialize};
 
 /// The signals that the supervisor passes on to the command.
@@ -24,6 +27,8 @@ pub const FORWARDED: [i32; 12] = [
 pub enum Order {
     /// Deliver this signal, unless it went to the whole process group and so has been delivered.
     Signal(i32),
+    /// Hold every process still, until the channel that comes with this is closed.
+    Pause,
 }
 
 /// To the supervisor.
@@ -44,6 +49,23 @@ pub enum Report {
     Ready,
     /// The first process of a live session's command has ended before others. `Ended` follows them.
     Outlived(Exit),
+    /// A write lacks a grant. The channel that comes with this gets a [`Widening`], or is closed.
+    Wants(Box<Event>),
+    /// A server listens on this port, and nothing in the sandbox has connected to it.
+    Unvisited {
+        port: u16,
+        process: Option<String>,
+    },
+}
+
+/// The user has made a path writable. The descriptor of `tree` comes with this.
+#[derive(Serialize, Deserialize)]
+pub struct Widening {
+    pub grant: OsString,
+    /// The nearest folder that exists, for the journal.
+    pub tree: OsString,
+    /// The allow, and the denies that every writable tree has.
+    pub rules: Vec<FileRule>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

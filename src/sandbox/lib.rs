@@ -14,6 +14,7 @@ mod landlock;
 mod monitor;
 #[cfg(target_os = "linux")]
 mod native;
+mod paused;
 pub mod pipes;
 mod plan;
 mod refusal;
@@ -30,6 +31,7 @@ use std::process::ExitCode;
 pub use handle::{Prepared, Sandbox, candidates};
 #[cfg(target_os = "linux")]
 pub use native::overlay;
+pub use paused::Paused;
 pub use plan::{Plan, Provisions, Role, SUPPORT_DIR, StandIn, Task, most_threads};
 pub use scratch::Scratch;
 pub use siblings::Siblings;

@@ -95,6 +95,9 @@ pub struct Terms {
     pub backend: Backend,
     pub view: View,
     pub reads: Reads,
+    /// The user may grant any folder later. Mounts and Landlock domains cannot be widened, so the
+    /// broker's leave every folder open to it. The command's own domain is as ever.
+    pub asks_for_folders: bool,
     pub stand_ins: Vec<StandIn>,
     pub network: net::Needs,
     pub limits: Limits,
@@ -150,6 +153,9 @@ impl Plan {
             backend,
             view,
             reads,
+            asks_for_folders: policy.asks_for_folders
+                && role == Role::Run
+                && backend.has_a_broker(),
             stand_ins,
             network: net::Needs {
                 unix_sockets: policy.network.options.granted_sockets(),

@@ -43,7 +43,9 @@ pub struct Context {
 impl Context {
     /// Fails if the settings ask for anything that Cordon cannot enforce.
     pub fn load(flags: &Flags, places: Places) -> anyhow::Result<Self> {
-        Self::build(settings::gather(flags, &places)?, places)?.enforceable()
+        let mut documents = settings::gather(flags, &places)?;
+        documents.extend(super::approvals::approved_folders(&places)?);
+        Self::build(documents, places)?.enforceable()
     }
 
     /// Makes the policy of these layers, and adds the protections that no layer can lift.
@@ -186,10 +188,13 @@ impl Context {
             _ => return event,
         };
         if let (None, Some(path)) = (&event.remedy, &event.path) {
-            let is_folder = event.operation.as_deref() == Some("mkdir");
-            event.remedy = Some(match access == Access::Write && !path.exists() {
-                true => self.policy.remedy_for_new(path, is_folder),
-                false => self.policy.remedy(access, path),
+            let policy = &self.policy;
+            event.remedy = Some(match event.operation.as_deref() {
+                Some("symlink") => policy.remedy_for_link(path),
+                call if access == Access::Write && !path.exists() => {
+                    policy.remedy_for_new(path, call == Some("mkdir"))
+                }
+                _ => policy.remedy(access, path),
             });
         }
         event

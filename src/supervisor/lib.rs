@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod approvals;
+mod attendant;
 mod backend;
 pub mod builtin;
 mod cgroup;

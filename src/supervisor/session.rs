@@ -12,7 +12,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use anyhow::{Context as _, bail};
 use cordon_audit::{self as audit, Event, Kind, Log, Store};
@@ -25,6 +25,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Resource, getrlimit};
 
+use super::attendant::Attendant;
 use super::cgroup::Cgroup;
 use super::context::{Context, make_folder};
 use super::job_control::JobControl;
@@ -67,6 +68,8 @@ pub struct Session {
     said: Mutex<BTreeSet<String>>,
     /// Shutting the second end makes the first readable.
     stopped: (UnixStream, UnixStream),
+    /// Only a session that runs one command has one.
+    attendant: OnceLock<Attendant>,
 }
 
 /// A sandbox that waits for its plan, and all that was made ready for it.
@@ -105,6 +108,7 @@ impl Session {
             log: Log::open(&Store::new(&context.state_dir), &context.policy.audit)?,
             notices,
             said: Mutex::default(),
+            attendant: OnceLock::new(),
             stopped: UnixStream::pair().context("cannot make a socket pair")?,
         })
     }
@@ -122,6 +126,9 @@ impl Session {
         match self.set_up(context, prepared, Role::Run, context.task(argv), Vec::new()) {
             Ok(setup) => {
                 context.log_dropped(&setup.task.env, &self.log);
+                let attendant = Attendant::new(context, &self.log)?;
+                setup.gateway.rules.consult(attendant.approvals.clone());
+                let _ = self.attendant.set(attendant);
                 self.run_to_end(context, setup, self.log.session(), stdio, job)
             }
             Err(error) => error.downcast().map(Outcome::Unconfinable),
@@ -239,8 +246,13 @@ impl Session {
         };
         let mut command = self.start(context, setup.sandbox, &setup.task, stdio, label)?;
         let gateway = Some(&mut setup.gateway);
+        let attendant = self.attendant.get();
+        attendant
+            .map(|it| it.attend(&command.sandbox))
+            .transpose()?;
         let outcome = command.follow(self, context, gateway, job.as_deref_mut(), drop);
         command.sandbox.end();
+        attendant.inspect(|it| it.close());
         job.inspect(|job| job.reclaim_terminal());
         let cgroup = setup.cgroup.take();
         let ran_out = cgroup.is_some_and(|it| limits::report(&it, &setup.plan.limits, &self.log));
@@ -335,6 +347,22 @@ impl Command {
                     command_id: self.id,
                     ..context.with_remedy(*event)
                 }),
+                Report::Wants(refusal) => {
+                    if let Some((it, line)) =
+                        session.attendant.get().zip(sockets.into_iter().next())
+                    {
+                        it.consider(*refusal, line);
+                    }
+                }
+                Report::Unvisited { port, process } => {
+                    let hint = session
+                        .attendant
+                        .get()
+                        .and(context.unpublished(port, process));
+                    if let Some((event, _)) = hint.filter(|(_, notice)| session.say(notice)) {
+                        log.record(event);
+                    }
+                }
                 Report::Stopped(signal) => job.iter_mut().for_each(|job| job.stop_too(signal)),
                 Report::Outlived(exit) => {
                     let scrubbed = changes::scrub(log, &mut self.journal, self.id);

@@ -14,6 +14,8 @@ pub mod process;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
 pub mod signal;
+#[cfg(target_os = "linux")]
+pub mod trace;
 pub mod user;
 
 use rustix::io::{Errno, Result};

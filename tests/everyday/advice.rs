@@ -123,3 +123,24 @@ fn a_start_that_fails_names_its_cause() {
     world.user_policy(&toml::to_string(&rules).unwrap());
     world.confined("true").cwd("../home/app").run().ok();
 }
+
+#[test]
+fn a_server_that_waits_for_a_visitor_is_told_how_to_be_published() {
+    let world = World::with_private_network();
+    let script = "import socket, time
+waiting, visited, passing = [socket.create_server(('127.0.0.1', port)) for port in (5173, 5174, 0)]
+socket.create_connection(('127.0.0.1', 5174)).close()
+time.sleep(3)";
+    let run = |flags: &[&str]| {
+        world
+            .cordon(["run"])
+            .args(flags)
+            .args(["python3", "-c", script])
+            .run()
+            .ok()
+    };
+    let said = run(&[]).stderr_has("--publish 5173").stderr;
+    assert_eq!(said.lines().count(), 1, "{said}");
+    assert_eq!(world.events_of("network")[0]["port"], 5173);
+    assert_eq!(run(&["--publish", "5173"]).stderr, "");
+}

@@ -4,6 +4,7 @@
 mod support;
 
 mod advice;
+mod ask;
 mod init;
 mod remedies;
 

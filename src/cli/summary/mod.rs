@@ -44,6 +44,7 @@ pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: boo
                 summary.add(record, &context.workspace.root);
             }
         } else if noise.is_ignored(&record)
+            || repeats_a_refusal(&record)
             || noise.is_harmless(&record)
             || !failed && noise.is_incidental(&record)
         {
@@ -72,6 +73,12 @@ pub fn print(tally: &Tally, context: &Context, command: &[OsString], failed: boo
     };
     // The command's status must survive a closed stderr.
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// The answer to a question about a host or a folder is followed by the refusal itself.
+fn repeats_a_refusal(record: &Record) -> bool {
+    let is_declined = record.approver.is_some() && record.layer == Layer::Default;
+    record.operation.as_deref() == Some("answer") && (record.domain.is_some() || is_declined)
 }
 
 fn is_refusal(record: &Record) -> bool {

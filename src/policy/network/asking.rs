@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::{Entry, GUARDED, Host, NetVerdict, NetworkPolicy, Request};
+use super::{Entry, Host, NetVerdict, NetworkPolicy, Request};
 use crate::{Decision, Layer};
 
 /// Whether the settings let anybody be asked.
@@ -71,13 +71,14 @@ impl NetworkPolicy {
     /// Whether `host` is the host's own loopback, and all that closes `port` there is the lack of
     /// an entry in `allowLocalPorts`.
     pub fn lacks_local_port(&self, host: &Host, port: u16) -> bool {
+        if matches!(host, Host::Name(name) if !name.is_localhost()) {
+            return false;
+        }
         let addresses = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].map(Host::Ip);
         let spellings: Vec<_> = "localhost".parse().into_iter().chain(addresses).collect();
         let is_open_or_ungranted = |spelling: &Host| {
             let verdict = self.decide(spelling, Some(port));
-            verdict.allowed()
-                || verdict.is_unlisted()
-                || GUARDED.iter().any(|(_, rule)| rule == verdict.rule)
+            verdict.allowed() || verdict.is_unlisted() || verdict.is_guarded()
         };
         spellings.contains(host) && spellings.iter().all(is_open_or_ungranted)
     }

@@ -81,6 +81,11 @@ impl NetVerdict<'_> {
         *self.rule == *UNLISTED
     }
 
+    /// It is about an address that needs a literal grant, and has none.
+    pub fn is_guarded(&self) -> bool {
+        GUARDED.iter().any(|(_, built_in)| built_in == self.rule)
+    }
+
     fn deny(rule: &Rule) -> NetVerdict<'_> {
         NetVerdict {
             decision: Decision::Deny,
@@ -267,7 +272,7 @@ impl NetworkPolicy {
     /// refusal by [`Self::refuse_address`], `host` is that address.
     pub fn remedy(&self, host: &Host, port: Option<u16>, verdict: NetVerdict<'_>) -> String {
         let rule = verdict.rule;
-        let guarded = GUARDED.iter().any(|(_, built_in)| built_in == rule);
+        let guarded = verdict.is_guarded();
         if !verdict.is_unlisted() && !guarded {
             return match rule.origin.layer {
                 Layer::Managed => format!("only an administrator can change {}", rule.origin),

@@ -69,7 +69,9 @@ pub fn for_plan(
     survey: &Survey,
     stdio: &[OwnedFd],
 ) -> Result<(Command, Vec<OwnedFd>, Vec<Expected>), Failure> {
-    let is_writable = |path: &Path| survey.writable.iter().any(|root| path.starts_with(root));
+    let is_writable = |path: &Path| {
+        plan.asks_for_folders || survey.writable.iter().any(|root| path.starts_with(root))
+    };
     let mut line = Line::new(program, is_writable(Path::new("/")));
     for root in survey
         .writable

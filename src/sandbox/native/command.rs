@@ -21,6 +21,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use super::filter::{self, Condition};
 use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
+use super::pause::Pause;
 use super::{inherited, namespaces};
 use crate::failure::Step;
 use crate::pipes::Pipes;
@@ -166,12 +167,14 @@ impl Command {
         // The broker is in the supervisor's process group. So a signal from outside that reaches
         // it went to that whole group, and the supervisor's copy must not be delivered again.
         let mut sent_to_group: HashMap<i32, (Instant, bool)> = HashMap::new();
+        let mut pause: Option<Pause> = None;
         loop {
-            let mut sources = [
-                PollFd::new(signals, PollFlags::IN),
-                PollFd::new(supervisor, PollFlags::IN),
-            ];
+            let paused = pause.as_ref().map_or(signals.as_fd(), AsFd::as_fd);
+            let mut sources = [signals.as_fd(), supervisor.as_fd(), paused]
+                .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
             retry_on_intr(|| poll(&mut sources, self.watch.patience().as_ref()))?;
+            let [_, has_order, is_over] = sources.map(|source| !source.revents().is_empty());
+            pause.take_if(|_| is_over);
             if let Some(exit) = self.watch.check(supervisor) {
                 return Ok(exit);
             }
@@ -181,7 +184,7 @@ impl Command {
                     sent_to_group.insert(arrival.signal, (Instant::now(), arrival.from_kernel));
                 }
             }
-            let any_left = self.reap(supervisor)?;
+            let any_left = pause.is_some() || self.reap(supervisor)?;
             if let Some(exit) = self.exit.map(|exit| self.watch.status(exit)) {
                 if !(any_left && self.detached) {
                     return Ok(exit);
@@ -189,11 +192,18 @@ impl Command {
                     supervisor.send(&Report::Outlived(exit), &[])?;
                 }
             }
-            if !sources[1].revents().is_empty() {
-                // The supervisor is gone, or wants the sandbox ended.
-                let Some((Order::Signal(signal), _)) = supervisor.receive()? else {
-                    return Ok(Exit::Signal(libc::SIGKILL));
+            if has_order {
+                let signal = match supervisor.receive()? {
+                    Some((Order::Signal(signal), _)) => signal,
+                    Some((Order::Pause, mut line)) => {
+                        drop(pause.take());
+                        pause = line.pop().and_then(|line| Pause::begin(line).ok());
+                        continue;
+                    }
+                    // The supervisor is gone, or wants the sandbox ended.
+                    None => return Ok(Exit::Signal(libc::SIGKILL)),
                 };
+                pause.iter().for_each(|pause| pause.yield_to(signal));
                 let seen = sent_to_group.remove(&signal);
                 // Keys typed in quick succession may reach us as one signal, and the supervisor as several.
                 sent_to_group.extend(seen.filter(|&(_, typed)| typed).map(|seen| (signal, seen)));

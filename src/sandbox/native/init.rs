@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use cordon_broker::{Aliases, Broker, Host, Inward, Stdio, Uplink};
+use cordon_broker::{Aliases, Broker, Host, Inward, Stdio, Uplink, Views};
 use cordon_parser::Parser;
 use cordon_policy::Backend;
 use cordon_protocol::Channel;
@@ -153,7 +153,10 @@ impl Stage {
     ) -> Result<Self, Failure> {
         let (plan, survey, umask) = (&walls.plan, &walls.survey, inherited::set_aside());
         let domains = walls.abi.map(|abi| {
-            let own = Domain::for_broker(abi, &plan.view, &survey.writable)?;
+            let mut own = Domain::for_broker(abi, &plan.view, &survey.writable)?;
+            if plan.asks_for_folders {
+                own.grant_changes(abi, super::locate("/".as_ref()).step("opening /")?)?;
+            }
             Ok((abi, own, Domain::for_command(abi, plan, survey)?))
         });
         let (domains, host) = (domains.transpose()?, landlock::host(plan)?);
@@ -244,7 +247,7 @@ impl Stage {
                 host: self.host,
                 unix_sockets: plan.network.unix_sockets,
                 unseen_sockets: plan.network.unseen_sockets,
-                view: plan.view,
+                view: Views::new(plan.view, plan.asks_for_folders),
                 reads: plan.reads,
                 limits: plan.limits,
                 listener,

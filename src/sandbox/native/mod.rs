@@ -16,6 +16,7 @@ pub mod mounts;
 pub mod namespaces;
 mod network;
 pub mod overlay;
+mod pause;
 pub mod probe;
 mod stat_masks;
 pub mod survey;

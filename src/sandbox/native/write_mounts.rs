@@ -17,7 +17,8 @@ pub fn lay_out(plan: &Plan, survey: &Survey) -> Result<WriteMounts, Failure> {
     let view = &plan.view;
     let roots = survey.writable.iter();
     if plan.backend.has_a_broker() {
-        return Ok(roots.map(|root| (root.clone(), true)).collect());
+        let all = plan.asks_for_folders.then(|| PathBuf::from("/"));
+        return Ok(roots.cloned().chain(all).map(|root| (root, true)).collect());
     }
     let tops: Vec<&Path> = roots.map(PathBuf::as_path).collect();
     let caches = view

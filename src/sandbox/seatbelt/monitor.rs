@@ -305,6 +305,7 @@ impl Attendant<'_> {
                         time.is_some_and(|time| time.elapsed() < SAME_SIGNAL),
                     );
                 }
+                Some((Order::Pause, _)) => {}
                 None if has_order || is_cut && self.lifeline.is_some() => {
                     // It may not have entered its sandbox yet.
                     if ended.is_none() {

@@ -4,6 +4,7 @@
 //! control socket. The first answer stands. `store` keeps those that last, and `unconfined` is what
 //! an approved command leaves the sandbox by.
 
+mod folders;
 mod pending;
 mod respondent;
 pub mod socket;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail};
 use tokio::sync::oneshot;
 
+pub use folders::{approved_folders, folder_layer};
 pub use respondent::Respondent;
 pub use socket::user_name;
 pub use store::{Grant, Store};
@@ -31,6 +33,7 @@ use cordon_gateway::{Approval, ApprovalRequest, Approver, Refusal};
 use cordon_policy::network::Host;
 use cordon_policy::{Decision, Layer, Origin, Rule};
 use cordon_protocol::approval::{Answer, Question, Subject};
+use cordon_settings::keys::LOCAL_PORTS;
 use cordon_text::printable;
 
 /// Questions that wait at once.
@@ -49,6 +52,9 @@ pub struct Approvals {
     state_dir: PathBuf,
     workspace: PathBuf,
     store: Store,
+    /// Questions go to every `cordon approve`.
+    calls_out: bool,
+    opens_local_ports: bool,
     state: Mutex<State>,
 }
 
@@ -82,6 +88,20 @@ pub enum BadAnswer {
 
 impl Approvals {
     pub fn new(context: &Context, log: &Log) -> Arc<Self> {
+        Self::with(context, log, true, false)
+    }
+
+    /// For `cordon run`, which asks only at its own terminal.
+    pub fn for_run(context: &Context, log: &Log) -> Arc<Self> {
+        let lock = context
+            .settings
+            .merged
+            .locks
+            .binding(Layer::User, LOCAL_PORTS);
+        Self::with(context, log, false, lock.is_none())
+    }
+
+    fn with(context: &Context, log: &Log, calls_out: bool, opens_local_ports: bool) -> Arc<Self> {
         let timeout = context.policy.approval_timeout;
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
@@ -89,6 +109,8 @@ impl Approvals {
             state_dir: context.state_dir.clone(),
             workspace: context.workspace.root.clone(),
             store: Store::new(&context.state_dir),
+            calls_out,
+            opens_local_ports,
             state: Mutex::new(State {
                 timeout,
                 ..State::default()
@@ -155,6 +177,13 @@ impl Approvals {
         ))
     }
 
+    fn call_all(&self) -> Vec<socket::Connection> {
+        match self.calls_out {
+            true => socket::call_all(&self.state_dir),
+            false => Vec::new(),
+        }
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -178,7 +207,7 @@ impl Approver for Approvals {
             }),
         };
         let has_listeners = self.state().has_listeners();
-        has_listeners || !socket::call_all(&self.state_dir).is_empty() || is_approved()
+        has_listeners || !self.call_all().is_empty() || is_approved()
     }
 
     fn ask(&self, request: ApprovalRequest) -> oneshot::Receiver<Outcome> {
@@ -206,6 +235,10 @@ impl Approver for Approvals {
 
     fn stands(&self, approval: &Approval) -> bool {
         approval.lasts == Answer::Once || self.find(&approval.subject, approval.lasts).is_some()
+    }
+
+    fn opens_local_ports(&self) -> bool {
+        self.opens_local_ports
     }
 }
 
@@ -249,6 +282,7 @@ pub fn event(subject: &Subject, operation: &str, decision: Decision, rule: Rule)
         Subject::Command { command, cwd, .. } => {
             (event.command, event.path) = (Some(command.clone()), Some(Path::new(cwd).to_owned()));
         }
+        Subject::Folder { path } => event.path = Some(path.into()),
         Subject::Tool { tool, target } => {
             let server = target
                 .as_deref()

@@ -10,7 +10,7 @@ use cordon_protocol::approval::{Answer, Question, QuestionUpdate, Subject};
 use tokio::sync::oneshot::Sender;
 
 use super::respondent::{ApproveCommand, Respondent};
-use super::{Approvals, BadAnswer, Grant, Outcome, Pending, State, approval, event, socket};
+use super::{Approvals, BadAnswer, Grant, Outcome, Pending, State, approval, event};
 
 /// How soon it is noticed that the asker, or all who could answer, have gone.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -61,7 +61,7 @@ impl Approvals {
         request: ApprovalRequest,
         waiter: Sender<Outcome>,
     ) {
-        let connections = socket::call_all(&self.state_dir);
+        let connections = self.call_all();
         let Some(this) = self
             .this
             .upgrade()
@@ -192,7 +192,7 @@ impl Approvals {
         Some(grant.id)
     }
 
-    pub(super) fn give_up(&self, id: u64, refusal: Refusal) {
+    pub(crate) fn give_up(&self, id: u64, refusal: Refusal) {
         let mut state = self.state();
         if let Some(pending) = state.pending.remove(&id) {
             self.log
