@@ -33,11 +33,18 @@ fn answer(broker: &Broker, worker: &Worker, notification: &Notification) {
             thread,
             operation: "",
         };
+        let mut met_read_only = false;
         loop {
             let call = decode(&request, notification)?;
             request.operation = call.operation();
             let reply = handle(&request, call);
-            if !worker.names_lock.must_repeat() && !request.is_allowed_after_all(reply.is_err()) {
+            // A cache folder may have got its mount since the call's names were resolved.
+            let is_stale =
+                matches!(reply, Err(Errno::ROFS)) && !std::mem::replace(&mut met_read_only, true);
+            if !worker.names_lock.must_repeat()
+                && !request.is_allowed_after_all(reply.is_err())
+                && !is_stale
+            {
                 break reply;
             }
         }

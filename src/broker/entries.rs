@@ -19,6 +19,8 @@ pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
     let entry = vacancy(request, name, kind)?;
     if matches!(kind, FileType::BlockDevice | FileType::CharacterDevice) {
         return Err(Errno::PERM);
+    } else if kind == FileType::Directory && request.make_cache(&entry.path)? {
+        return Ok(Reply::Done);
     }
     request.permit_creation(&entry, kind)?;
     if kind != FileType::Symlink {

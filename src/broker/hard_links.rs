@@ -36,6 +36,10 @@ impl Request<'_> {
             }
             _ => return Ok(false),
         };
+        // A cache's file may have been linked into the workspace.
+        if broker.view.cache_of(&object.path).is_some() {
+            return Ok(stat.st_nlink > 0);
+        }
         let is_own = object.tie != Tie::Foreign && broker.view.place_of(&object.path).is_some();
         Ok(stat.st_nlink > 0 && !is_own && !broker.aliases.links.is_inside(&stat, &broker.view))
     }
@@ -91,7 +95,7 @@ impl Request<'_> {
 }
 
 /// Gives `copy` the content, attributes, mode and times of `object`.
-fn duplicate(object: &Object, copy: &mut File) -> io::Result<()> {
+pub fn duplicate(object: &Object, copy: &mut File) -> io::Result<()> {
     // Whoever has a lease on the file must not be waited for under the lock.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK;
     let mut original = File::from(rustix::fs::open(object.handle(), flags, Mode::empty())?);

@@ -55,6 +55,7 @@ impl Request<'_> {
         if !verdict.allowed && !is_on_the_way() && !self.is_excepted(verdict, change.act(), path) {
             return Err(self.refuse(Access::Write, path, verdict.rule));
         }
+        self.require_private(path)?;
         let arrival = match change {
             Change::Arrive(kind) | Change::Move(kind) => Some(kind),
             _ => None,

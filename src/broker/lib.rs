@@ -16,6 +16,7 @@
 
 mod aliases;
 mod asking;
+mod caches;
 mod call;
 mod caller;
 mod connection;
@@ -53,6 +54,7 @@ mod walk;
 
 pub use aliases::Aliases;
 pub use asking::Views;
+pub use caches::Caches;
 pub use host::Host;
 pub use object::Inode;
 pub use paths::open_real;

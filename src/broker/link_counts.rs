@@ -55,6 +55,11 @@ impl LinkCounts {
         }
     }
 
+    /// Notes that the file is about to have names both inside and outside.
+    pub fn forget(&self, stat: &Stat) {
+        self.known().inside.remove(&Inode::of(stat));
+    }
+
     pub fn note_copy(&self, original: &Object) {
         let name = (Inode::of(&original.stat), original.path.clone());
         self.known().copied.insert(name);

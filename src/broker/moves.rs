@@ -78,9 +78,10 @@ pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {
     let entry = vacancy(request, to, FileType::RegularFile)?;
     request.permit_read(&object)?;
     request.permit_creation(&entry, object.kind())?;
+    request.keep_git_from_linking(&object, &entry)?;
     // No refusal: package managers try to link from a read-only store, and copy when they can't.
     if mount_of(&object.fd)? != mount_of(&entry.dir)? {
-        return Err(Errno::XDEV);
+        return request.link_across(&object, &entry);
     }
     // A write through the new name would be a write to the old one.
     if object.tie != Tie::Unlinked || object.stat.st_nlink > 0 {

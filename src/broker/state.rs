@@ -13,6 +13,7 @@ use cordon_workspace::git::guard::Guard;
 
 use super::aliases::Aliases;
 use super::asking::Views;
+use super::caches::Caches;
 use super::host::Host;
 use super::stdio::Stdio;
 use super::uplink::Uplink;
@@ -37,6 +38,7 @@ pub struct Broker {
     pub unseen_sockets: Vec<OsString>,
     pub stdio: Stdio,
     pub aliases: Aliases,
+    pub caches: Caches,
     pub journal: Journal,
     pub guard: Guard,
     /// Files that Cordon shows in place of the host's, with the device that they are on.

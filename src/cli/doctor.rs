@@ -50,6 +50,8 @@ struct Report {
     /// Why no command would start.
     refusal: Option<String>,
     denials: Vec<Tried>,
+    /// What the trial had for `~/.cache`: `copy-on-write`, `redirected`, or `writable` by a rule.
+    caches: Option<&'static str>,
     /// The backend that `rules` speaks of: the chosen one, or else the one that came nearest.
     rules_for: Option<Backend>,
     rules: Vec<Assessed>,
@@ -127,6 +129,8 @@ fn examine(context: &Context) -> Report {
     let tried = choice
         .map_err(anyhow::Error::from)
         .and_then(|_| try_denials(context));
+    let caches = tried.as_ref().ok().map(|(_, caches)| *caches);
+    let tried = tried.map(|(denials, _)| denials);
     let named = policy
         .platform
         .backend
@@ -165,6 +169,7 @@ fn examine(context: &Context) -> Report {
         chosen,
         refusal: tried.as_ref().err().map(|error| format!("{error:#}")),
         denials: tried.unwrap_or_default(),
+        caches,
         rules_for,
     }
 }
@@ -187,8 +192,9 @@ impl Drop for Bait {
     }
 }
 
-/// Has a confined command try what the policy forbids on things that are made here.
-fn try_denials(context: &Context) -> anyhow::Result<Vec<Tried>> {
+/// Has a confined command try what the policy forbids on things that are made here. Also says
+/// how it found its caches.
+fn try_denials(context: &Context) -> anyhow::Result<(Vec<Tried>, &'static str)> {
     let policy = &context.policy;
     std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700)
         .create(&context.state_dir)?;
@@ -208,7 +214,7 @@ fn try_denials(context: &Context) -> anyhow::Result<Vec<Tried>> {
     };
 
     let target = &unwritable.as_ref().unwrap_or(&hidden).0;
-    let [read, written, _] = run_trial(
+    let ([read, written, _], cache) = run_trial(
         context,
         [
             hidden.0.as_ref(),
@@ -222,7 +228,12 @@ fn try_denials(context: &Context) -> anyhow::Result<Vec<Tried>> {
         .is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
     let is_unchanged = |bait: Bait| !written && bait.0.metadata().is_ok_and(|file| file.len() == 0);
     let tried = |what, refused| Tried { what, refused };
-    Ok(vec![
+    let caches = match cordon_files::resolve(&context.home.join(cache)) {
+        cache if cache.starts_with(&context.state_dir) => "redirected",
+        cache if policy.files.write(&cache).allowed => "writable",
+        _ => "copy-on-write",
+    };
+    let denials = vec![
         tried("reading a hidden file", Some(!read)),
         tried(
             "writing outside the workspace",
@@ -232,17 +243,22 @@ fn try_denials(context: &Context) -> anyhow::Result<Vec<Tried>> {
             "reaching a port of the host",
             (!is_open("localhost") && !is_open("127.0.0.1")).then_some(is_unreached),
         ),
-    ])
+    ];
+    Ok((denials, caches))
 }
 
 /// Runs [`attempt`] as `cordon run` would. Its log and history are thrown away, since its
 /// refusals are no work of the user's.
-fn run_trial(context: &Context, targets: [&OsStr; 3]) -> anyhow::Result<[bool; 3]> {
+fn run_trial(context: &Context, targets: [&OsStr; 3]) -> anyhow::Result<([bool; 3], String)> {
     if matches!(context.policy.audit.collector, Collection::Required(_)) {
         // No command starts unless the collector answers.
         Session::open(context, Box::new(drop))?.log.finish()?;
     }
     let scratch = Scratch::claim(&context.state_dir.join("tmp"), std::process::id()..)?;
+    // It must still take turns with the user's sessions.
+    let locks = context.state_dir.join("locks");
+    fs::create_dir_all(&locks)
+        .and_then(|()| std::os::unix::fs::symlink(locks, scratch.dir.join("locks")))?;
     let mut context = context.clone();
     context.state_dir.clone_from(&scratch.dir);
     context.policy.audit = AuditPolicy::default();
@@ -275,7 +291,11 @@ fn attempt(hidden: &Path, unwritable: &Path, port: u16) -> anyhow::Result<ExitCo
         file.and_then(|mut file| file.write_all(b"x")).is_ok(),
         TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok(),
     ];
-    print(&serde_json::to_string(&succeeded)?)?;
+    let cache = std::env::var_os("XDG_CACHE_HOME").unwrap_or(".cache".into());
+    print(&serde_json::to_string(&(
+        succeeded,
+        cache.to_string_lossy(),
+    ))?)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -312,6 +332,9 @@ fn in_words(report: &Report, all_rules: bool) -> Result<String, std::fmt::Error>
             None => "not tried, since the policy allows it",
         };
         writeln!(text, "  {:<30} {outcome}", tried.what)?;
+    }
+    if let Some(caches) = report.caches {
+        writeln!(text, "  tools' caches are {caches}")?;
     }
     if let Ok([_, agent]) = cordon_supervisor::binaries()
         && !agent.exists()

@@ -46,6 +46,11 @@ impl EnvRules {
         self.for_cache.insert(name.into(), template.to_owned());
     }
 
+    /// The variables of `cordon.cacheEnv`, with their templates.
+    pub fn cache_variables(&self) -> &BTreeMap<OsString, String> {
+        &self.for_cache
+    }
+
     /// Points tools at the workspace's own `cache`, but for variables that `env` sets outright.
     pub fn lead_to_cache(&self, env: &mut Environment, cache: &Path) {
         for (name, template) in &self.for_cache {

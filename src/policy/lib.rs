@@ -52,6 +52,8 @@ pub struct Policy {
     pub limitations: Limitations,
     /// Where the user's real caches are, for naming the preset that stands in for one.
     pub home: PathBuf,
+    /// The folders that are copy-on-write where that is possible. Links in them are not resolved.
+    pub caches: Vec<PathBuf>,
     pub audit: AuditPolicy,
     pub hooks: hooks::Hooks,
     /// How long a question waits for a person.

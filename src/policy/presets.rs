@@ -31,12 +31,27 @@ pub const PRESETS: &[Preset] = &[
     preset!("npm", ".npm", ".cache/yarn"),
     preset!("pip", ".cache/pip", ".cache/uv"),
     preset!("ssh"),
+    // These share hosts with those above, which a refusal names first.
+    preset!("deno", ".cache/deno"),
+    preset!("gradle", ".gradle"),
 ];
 
 /// Whether the preset is a toolchain's, with a cache, and not just a list of hosts.
 pub fn has_cache(name: &str) -> bool {
     let mut presets = PRESETS.iter();
     presets.any(|preset| preset.name == name && !preset.real_caches.is_empty())
+}
+
+/// The user's own caches that this entry of `cordon.cacheEnv` stands in for, if it is a preset's.
+pub fn caches_behind(variable: &str, template: &str) -> Option<&'static [&'static str]> {
+    let has_entry = |preset: &Preset| {
+        let settings: toml::Table = preset.toml.parse().ok()?;
+        let own = settings.get("cordon")?.get("cacheEnv")?.get(variable)?;
+        (own.as_str()? == template).then_some(preset.real_caches)
+    };
+    let presets = PRESETS.iter();
+    let mut likely = presets.filter(|preset| preset.toml.contains(variable));
+    likely.find_map(has_entry)
 }
 
 /// The preset that allows this host and port.

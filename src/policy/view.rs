@@ -28,6 +28,8 @@ pub enum Backing {
     Temporary,
     /// A folder that Cordon keeps for this workspace.
     Cache,
+    /// One of the user's cache folders, whose changes go to a layer that Cordon keeps.
+    CopyOnWrite,
     /// Devices, terminals and `/proc`, where the kernel's own checks are enough.
     Kernel,
 }
@@ -109,6 +111,28 @@ impl View {
         });
     }
 
+    /// Makes the folder at `path` the sandbox's own, but for the paths in it that are `shared`.
+    pub fn add_cache(&mut self, path: PathBuf, shared: Vec<PathBuf>) {
+        self.places.push(Place {
+            path: path.into(),
+            backing: Backing::CopyOnWrite,
+            shared: shared.into_iter().map(OsString::from).collect(),
+            is_plain: false,
+        });
+    }
+
+    /// The copy-on-write folder that `path` lies in.
+    pub fn cache_of(&self, path: &Path) -> Option<&Path> {
+        let place = self.place_of(path)?;
+        (place.backing == Backing::CopyOnWrite).then(|| place.path())
+    }
+
+    /// Whether a copy-on-write folder lies at or beneath `dir`.
+    pub fn leads_to_a_cache(&self, dir: &Path) -> bool {
+        let mut places = self.places.iter();
+        places.any(|place| place.backing == Backing::CopyOnWrite && is_within(place.path(), dir))
+    }
+
     pub fn places(&self) -> &[Place] {
         &self.places
     }
@@ -133,9 +157,12 @@ impl View {
                 Access::Write => self.files.write(path),
             };
         };
-        if !place.is_plain
-            && let Some(deny) = self.files.aimed_at(place.path(), access, path)
-        {
+        let deny = match place.backing {
+            Backing::CopyOnWrite => self.deny_in_cache(place, access, path),
+            _ if place.is_plain => None,
+            _ => self.files.aimed_at(place.path(), access, path),
+        };
+        if let Some(deny) = deny {
             return deny;
         }
         Verdict {
@@ -143,6 +170,20 @@ impl View {
             rule: &self.own,
             git_control: false,
             by_default: false,
+        }
+    }
+
+    /// The user's files show there, so every read rule holds. No change reaches the host, so of the
+    /// built-in write rules only those that protect Cordon do.
+    fn deny_in_cache(&self, place: &Place, access: Access, path: &Path) -> Option<Verdict<'_>> {
+        let read = self.files.read(path);
+        if !read.allowed || access == Access::Read {
+            return Some(read).filter(|read| !read.allowed);
+        }
+        let deny = self.files.write_deny(path)?;
+        match deny.rule.key == "protected" {
+            true => Some(deny),
+            false => self.files.aimed_at(place.path(), access, path),
         }
     }
 

@@ -56,6 +56,12 @@ pub enum Report {
         port: u16,
         process: Option<String>,
     },
+    /// A command waits for this cache folder, or for one of its parents. A socket for the answer and
+    /// the sandbox's pidfd come with this.
+    WantsCache {
+        layer: OsString,
+        path: OsString,
+    },
 }
 
 /// The user has made a path writable. The descriptor of `tree` comes with this.

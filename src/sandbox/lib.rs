@@ -6,6 +6,7 @@
 
 #[cfg(target_os = "linux")]
 mod bwrap;
+pub mod caches;
 pub mod coverage;
 mod failure;
 mod handle;
@@ -44,6 +45,8 @@ pub fn play_part(argument: &OsStr) -> Option<ExitCode> {
         return Some(native::init::main());
     } else if is(wire::ZYGOTE) {
         return Some(native::zygote::main());
+    } else if is(wire::MOUNTER) {
+        return Some(native::caches::mounter());
     } else if is(wire::STAGE) {
         return Some(monitor::stage::main());
     }

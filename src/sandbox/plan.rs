@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use cordon_policy::{
@@ -14,6 +15,8 @@ use cordon_protocol::net;
 use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 
+use super::caches::variables::{self, GENERAL, Usual};
+use super::caches::{Caches, Layout};
 use super::seatbelt::grants::Grants;
 
 /// Where a sandbox has the files that only it needs.
@@ -22,10 +25,6 @@ pub const SUPPORT_DIR: &str = "/dev/cordon";
 pub const TEMPORARY: &str = "t";
 /// What stands in for [`SUPPORT_DIR`] there.
 pub const SUPPORT: &str = "support";
-
-/// Variables that name a tool's cache, each with its folder in the workspace's private one. Tools
-/// that follow `XDG_CACHE_HOME` need no line.
-const CACHES: [(&str, &str); 2] = [("XDG_CACHE_HOME", ""), ("npm_config_cache", "npm")];
 
 /// What a sandbox is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +44,15 @@ impl Role {
             "agent-cache"
         } else {
             "cache"
+        })
+    }
+
+    /// Where the changes to copy-on-write folders are kept, likewise.
+    pub(super) fn layers(self, store: &Path) -> PathBuf {
+        store.join(if self == Self::Agent {
+            "agent-cache-layers"
+        } else {
+            "cache-layers"
         })
     }
 
@@ -75,6 +83,8 @@ pub struct Provisions {
     pub task: Task,
     /// Cordon's folder for the workspace.
     pub store: PathBuf,
+    /// `None` for a plan that is only looked at.
+    pub caches: Option<Arc<Caches>>,
     pub stand_ins: Vec<StandIn>,
     /// What the gateway asks of the broker.
     pub gateway: net::Needs,
@@ -94,6 +104,8 @@ pub struct Terms {
     pub role: Role,
     pub backend: Backend,
     pub view: View,
+    pub caches: Layout,
+    usual_variables: Vec<Usual>,
     pub reads: Reads,
     /// The user may grant any folder later. Mounts and Landlock domains cannot be widened, so the
     /// broker's leave every folder open to it. The command's own domain is as ever.
@@ -139,7 +151,9 @@ impl Plan {
             task.replace_in_env(SUPPORT_DIR, scratch.join(SUPPORT).as_os_str().as_bytes());
             task.env.entry("TMPDIR".into()).or_default();
         }
-        for (variable, folder) in CACHES {
+        let caches = (given.caches.as_deref()).map_or_else(Layout::default, Caches::layout);
+        let usual_variables = variables::usual(policy, &caches, &task.env);
+        for (variable, folder, _) in GENERAL {
             task.redirect(&view, variable, &PathBuf::from_iter(&cache.join(folder)));
         }
         for variable in ["TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"] {
@@ -152,6 +166,8 @@ impl Plan {
             role,
             backend,
             view,
+            caches,
+            usual_variables,
             reads,
             asks_for_folders: policy.asks_for_folders
                 && role == Role::Run
@@ -174,6 +190,20 @@ impl Plan {
     #[cfg(target_os = "linux")]
     pub(super) fn survey<T>(&mut self, survey: impl FnOnce(&mut View) -> T) -> T {
         survey(&mut self.0.view)
+    }
+
+    /// Makes these folders the sandbox's own, each but for the paths that come with it.
+    #[cfg(target_os = "linux")]
+    pub(super) fn add_caches(&mut self, folders: Vec<(PathBuf, Vec<PathBuf>)>) {
+        for (path, shared) in folders {
+            self.0.view.add_cache(path, shared);
+        }
+    }
+
+    /// Leads tools back to their usual caches, where those have become copy-on-write.
+    #[cfg(target_os = "linux")]
+    pub(super) fn restore_variables(&self, task: &mut Task) {
+        variables::restore(&self.usual_variables, &self.view, &mut task.env);
     }
 
     #[cfg(target_os = "linux")]
@@ -268,6 +298,7 @@ mod tests {
                 cwd: "/w".into(),
             },
             store: "/s".into(),
+            caches: None,
             stand_ins: Vec::new(),
             gateway: net::Needs::default(),
             scratch: None,

@@ -61,7 +61,7 @@ impl Drop for Scratch {
 }
 
 /// No command is running in `dir`, but one may have left folders that their owner cannot empty.
-fn remove(dir: &Path) {
+pub(super) fn remove(dir: &Path) {
     if fs::remove_dir_all(dir).is_ok() {
         return;
     }

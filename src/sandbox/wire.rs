@@ -26,6 +26,8 @@ pub const INIT: &CStr = c"--sandbox-init";
 pub const ZYGOTE: &CStr = c"--sandbox-zygote";
 #[cfg(target_os = "linux")]
 pub const STAGE: &CStr = c"--sandbox-stage";
+#[cfg(target_os = "linux")]
+pub const MOUNTER: &CStr = c"--sandbox-mounter";
 pub const MONITOR: &CStr = c"--sandbox-monitor";
 
 /// A monitor's first message. A sibling's comes with its socket to the gateway and its lifeline.

@@ -41,6 +41,7 @@ pub fn policy<'a>(
         },
         limits: limits(merged),
         home: places.home.clone(),
+        caches: super::caches::read(merged, places)?,
         audit: super::audit::read(merged)?,
         hooks: super::hooks::read(merged, places, findings),
         approval_timeout: approval_timeout(merged),

@@ -6,6 +6,7 @@
 
 pub mod amend;
 mod audit;
+mod caches;
 mod compile;
 mod credentials;
 pub mod document;

@@ -5,6 +5,7 @@ pub mod approvals;
 mod attendant;
 mod backend;
 pub mod builtin;
+mod caches;
 mod cgroup;
 pub mod changes;
 pub mod claude;

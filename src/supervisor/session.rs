@@ -26,6 +26,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Resource, getrlimit};
 
 use super::attendant::Attendant;
+use super::caches::Claims;
 use super::cgroup::Cgroup;
 use super::context::{Context, make_folder};
 use super::job_control::JobControl;
@@ -70,6 +71,7 @@ pub struct Session {
     stopped: (UnixStream, UnixStream),
     /// Only a session that runs one command has one.
     attendant: OnceLock<Attendant>,
+    caches: Claims,
 }
 
 /// A sandbox that waits for its plan, and all that was made ready for it.
@@ -109,6 +111,7 @@ impl Session {
             notices,
             said: Mutex::default(),
             attendant: OnceLock::new(),
+            caches: Claims::default(),
             stopped: UnixStream::pair().context("cannot make a socket pair")?,
         })
     }
@@ -167,7 +170,6 @@ impl Session {
         mut stand_ins: Vec<StandIn>,
     ) -> anyhow::Result<Setup> {
         let (policy, store) = (&context.policy, context.store());
-        make_folder(&role.cache(&store))?;
         let locks = context.state_dir.join("locks");
         make_folder(&locks)?;
         let names_lock = File::open(locks).context("cannot open the state folder")?;
@@ -207,6 +209,7 @@ impl Session {
         let provisions = Provisions {
             task,
             store,
+            caches: Some(self.caches.add(context, role, backend)?),
             stand_ins,
             gateway: furnishings.needs,
             scratch: scratch.as_ref().map(|scratch| scratch.dir.clone()),
@@ -362,6 +365,9 @@ impl Command {
                     if let Some((event, _)) = hint.filter(|(_, notice)| session.say(notice)) {
                         log.record(event);
                     }
+                }
+                Report::WantsCache { layer, path } => {
+                    (session.caches).answer(layer.as_ref(), path.as_ref(), sockets)
                 }
                 Report::Stopped(signal) => job.iter_mut().for_each(|job| job.stop_too(signal)),
                 Report::Outlived(exit) => {

@@ -306,25 +306,6 @@ fn tmp_is_private_unless_a_rule_allows_the_hosts() {
 }
 
 #[test]
-fn caches_last_from_run_to_run_apart_from_the_users() {
-    let world = World::new();
-    world
-        .confined("mkdir -p $npm_config_cache && echo kept > $XDG_CACHE_HOME/file")
-        .run()
-        .ok();
-    world
-        .confined("cat $XDG_CACHE_HOME/file")
-        .run()
-        .prints("kept\n");
-    world
-        .confined("cat $XDG_CACHE_HOME/file")
-        .cwd("../outside")
-        .run()
-        .fails();
-    assert!(!world.home.join(".cache").exists());
-}
-
-#[test]
 fn cordons_own_state_is_out_of_reach_even_when_a_rule_allows_its_parent() {
     let world = World::new();
     let root = world.root.to_str().unwrap();

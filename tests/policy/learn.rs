@@ -122,7 +122,7 @@ fn credential_stores_denies_and_the_hosts_programs_are_never_proposed() {
         "sandbox": {"network": {"deniedDomains": ["bad.test"]}},
     }));
     world.confined(
-        "cat ~/.ssh/id secret; curl -s http://bad.test/; mkdir ~/.cache ~/.aws
+        "cat ~/.ssh/id secret; curl -s http://bad.test/; mkdir ~/Documents ~/.aws
          for f in ~/.ssh/new ~/.bashrc ~/.local/bin/git ../bin/git .git/hooks/x ../outside/repo/.envrc
          do echo > $f; done",
     ).run().fails();
@@ -202,6 +202,7 @@ fn what_is_locked_is_never_proposed() {
 #[test]
 fn a_toolchain_gets_its_preset_and_not_the_users_own_cache() {
     let world = World::new();
+    world.user_policy("cordon.caches = ['!~/.cargo']");
     world.mkdir(world.home.join(".cargo/registry"));
     world
         .confined("mkdir ~/.cargo/registry/index")

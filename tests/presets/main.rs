@@ -12,7 +12,7 @@ use support::World;
 /// The build fails without the preset, naming it, and works with it, leaving the home untouched.
 #[track_caller]
 fn needs_only(world: &World, preset: &str, build: &str) {
-    let home = || world.sh("find ~ -printf '%p %T@\\n'").stdout;
+    let home = || world.sh("find ~ -mindepth 1 -printf '%p %T@\\n'").stdout;
     let before = home();
     let build = format!("set -e\n{build}");
     let refused = world.confined(&build).run().fails();
@@ -124,7 +124,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     needs_only(&world, "pip", build);
     world
         .sh("find ../state -name 'greet-1.0-*.whl'")
-        .stdout_has("/cache/pip/");
+        .stdout_has("/.cache/pip/");
 }
 
 #[test]
@@ -140,65 +140,6 @@ fn git_clones_from_github() {
         "github",
         "git clone -q https://github.com/some/project.git; cat project/note",
     );
-}
-
-#[test]
-#[ignore = "needs Go, which ci/setup leaves out for its size"]
-fn go_fetches_and_builds_a_module() {
-    let world = world_with_registry(&["proxy.golang.org"]);
-    let (source, served) = (
-        "../example.com/greet@v1.0.0",
-        "../outside/proxy.golang.org/example.com/greet/@v",
-    );
-    world.write(
-        format!("{source}/greet.go"),
-        "package greet\nconst Text = \"fetched and built\"\n",
-    );
-    world.write(format!("{source}/go.mod"), "module example.com/greet\n");
-    world.write(
-        format!("{served}/v1.0.0.info"),
-        r#"{ "Version": "v1.0.0" }"#,
-    );
-    world.write(format!("{served}/v1.0.0.mod"), "module example.com/greet\n");
-    let zip = "import sys, zipfile
-with zipfile.ZipFile(sys.argv[1], 'w') as archive:
-    for file in sys.argv[2:]: archive.write(file, file.removeprefix('../'))";
-    let archive = world.unconfined(format!(r#"python3 -c "$0" {served}/v1.0.0.zip {source}/*"#));
-    archive.arg(zip).run().ok();
-    world.write(
-        "go.mod",
-        "module app\ngo 1.19\nrequire example.com/greet v1.0.0\n",
-    );
-    let main = "package main\nimport \"example.com/greet\"\nfunc main() { println(greet.Text) }\n";
-    world.write("main.go", main);
-    needs_only(&world, "go", "GONOSUMDB=example.com go run -mod=mod . 2>&1");
-    works_from_the_cache(&world, "go", "go run . 2>&1");
-}
-
-#[test]
-#[ignore = "needs Maven, which ci/setup leaves out for its size"]
-fn maven_fetches_a_parent_project() {
-    let mut world = world_with_registry(&["repo.maven.apache.org"]);
-    let parent = "<groupId>test</groupId><artifactId>base</artifactId><version>1</version>";
-    let pom = |inside: String| {
-        format!(
-            "<project><modelVersion>4.0.0</modelVersion><packaging>pom</packaging>{inside}</project>"
-        )
-    };
-    let property = "<properties><text>fetched and built</text></properties>";
-    let served = "../outside/repo.maven.apache.org/maven2/test/base/1/base-1.pom";
-    world.write(served, pom(format!("{parent}{property}")));
-    let app = "<artifactId>app</artifactId><name>${text}</name>";
-    world.write(
-        "pom.xml",
-        pom(format!("<parent>{parent}<relativePath/></parent>{app}")),
-    );
-    world.sh("keytool -importcert -noprompt -file ../outside/ca.pem -keystore ../trusted -storepass public");
-    // The preset must add to these options, or the registry would not be trusted.
-    let options = "-Djavax.net.ssl.trustStore=../trusted -Djavax.net.ssl.trustStorePassword=public";
-    world.env.insert("MAVEN_OPTS".into(), options.into());
-    needs_only(&world, "maven", "mvn -B validate");
-    works_from_the_cache(&world, "maven", "mvn -B --offline validate");
 }
 
 #[test]
@@ -254,17 +195,19 @@ fn a_cache_is_its_workspaces_own_and_never_the_users() {
         .cwd("../other")
         .run()
         .fails();
-    with_preset("touch ~/.cargo/registry/poison").run().fails();
+    with_preset("touch ~/.cargo/registry/poison").run().ok();
     assert!(!world.exists(real.join("poison")) && !world.exists(world.home.join(".cargo/mark")));
 }
 
 #[test]
-fn a_refused_write_to_a_real_cache_names_the_preset_and_not_the_cache() {
+fn where_caches_are_redirected_a_refused_write_names_the_preset_and_not_the_cache() {
     let world = World::new();
+    world.user_policy("cordon.caches = ['!~']");
     world.sh("mkdir ~/.cache ~/.cargo");
     for (preset, cache) in [
         ("cargo", ".cargo/registry"),
         ("go", "go/pkg/mod"),
+        ("gradle", ".gradle"),
         ("maven", ".m2/repository"),
         ("npm", ".npm"),
         ("pip", ".cache/pip"),

@@ -45,6 +45,7 @@ pub fn plan(rules: &[impl AsRef<str>]) -> Plan {
             cwd: "/w".into(),
         },
         store: "/state".into(),
+        caches: None,
         stand_ins: Vec::new(),
         gateway: Default::default(),
         scratch: Some("/state/tmp".into()),

@@ -4,6 +4,7 @@
 mod support;
 
 mod approvals;
+mod caches;
 mod claude;
 mod commands;
 mod hooks;

@@ -71,6 +71,7 @@ fn a_managed_lock_forbids_an_endpoint_that_it_does_not_list() {
 #[test]
 fn a_preset_leads_an_agent_to_a_cache_that_its_commands_do_not_share() {
     let world = World::new();
+    world.user_policy("cordon.caches = ['!~/.cargo']");
     let script = r#"mkdir -p "$CARGO_HOME" && echo "$CARGO_HOME""#;
     let under = |how| {
         world

@@ -19,6 +19,8 @@ pub fn runs(setup: &str, plants: &[&str], trigger: &str) -> Vec<String> {
     );
 
     let world = World::new();
+    // Only where it is redirected does `XDG_CACHE_HOME` lead the host to what a command wrote.
+    world.user_policy("cordon.caches = ['!~/.cache']");
     world.sh(script(setup));
     let said: Vec<_> = plants
         .iter()

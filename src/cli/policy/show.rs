@@ -103,6 +103,7 @@ fn show_profile(context: &Context, as_json: bool) -> anyhow::Result<ExitCode> {
     let given = Provisions {
         task: context.task(&[]),
         store: context.store(),
+        caches: None,
         stand_ins: Vec::new(),
         gateway: Default::default(),
         scratch: Some(context.state_dir.join("tmp/SESSION")),

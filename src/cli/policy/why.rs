@@ -181,6 +181,10 @@ impl Question {
                     true => {
                         "git's own commands may make the changes that Cordon has vetted".to_owned()
                     }
+                    false if verdict.by_default && policy.caches.iter().any(|it| path.starts_with(it)) => format!(
+                        "where caches are copy-on-write, a command changes a private copy; for your own file, {}",
+                        policy.remedy(*access, &path)
+                    ),
                     false => policy.remedy(*access, &path),
                 })
             }

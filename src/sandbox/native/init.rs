@@ -28,6 +28,7 @@ use cordon_workspace::git::guard::Guard;
 use libc::sock_filter;
 use rustix::fs::Mode;
 
+use super::caches::{self, Shown};
 use super::command::{self, Command, Started};
 use super::landlock::{Abi, Domain};
 use super::mounts::{self, Private, Tree};
@@ -45,6 +46,7 @@ pub fn main() -> ExitCode {
         let (plan, names_lock) = wire::receive_plan(supervisor)?;
         let (assignment, streams) = Assignment::receive(supervisor)?;
         let stdio = inherited::take_up(streams)?;
+        caches::mount_overlays(&plan.caches);
         let (walls, tree) = Walls::build(plan, abi, &Private::new())?;
         let stage = Stage::new(walls, tree.proc, names_lock, uplink)?;
         stage.run(
@@ -92,6 +94,7 @@ pub fn report_start(supervisor: &Channel, sockets: Sockets) -> Result<(), Failur
 pub struct Walls {
     pub plan: Plan,
     survey: Survey,
+    caches: Shown,
     /// `None` where there is no broker.
     pub abi: Option<Abi>,
     filter: Vec<sock_filter>,
@@ -108,10 +111,15 @@ impl Walls {
     ) -> Result<(Self, Tree), Failure> {
         let umask = inherited::set_aside();
         let survey = plan.survey(survey::take);
-        let built = survey.and_then(|survey| Ok((mounts::build(&plan, &survey, private)?, survey)));
+        let built = survey.and_then(|mut survey| {
+            let caches = caches::show(&plan, &mut survey)?;
+            Ok((mounts::build(&plan, &survey, private)?, survey, caches))
+        });
         rustix::process::umask(umask);
-        let (tree, survey) = built?;
-        Ok((Self::around(plan, survey, abi, tree.stand_in_device)?, tree))
+        let (tree, survey, mut caches) = built?;
+        plan.add_caches(std::mem::take(&mut caches.folders));
+        let walls = Self::around(plan, survey, abi, tree.stand_in_device)?;
+        Ok((Self { caches, ..walls }, tree))
     }
 
     /// For mounts that stand already, or a backend that has none.
@@ -125,6 +133,7 @@ impl Walls {
         Ok(Self {
             plan,
             survey,
+            caches: Shown::default(),
             abi,
             filter,
             stand_in_device,
@@ -157,7 +166,9 @@ impl Stage {
             if plan.asks_for_folders {
                 own.grant_changes(abi, super::locate("/".as_ref()).step("opening /")?)?;
             }
-            Ok((abi, own, Domain::for_command(abi, plan, survey)?))
+            let mut commands = Domain::for_command(abi, plan, survey)?;
+            walls.caches.grant(abi, &mut own, &mut commands)?;
+            Ok((abi, own, commands))
         });
         let (domains, host) = (domains.transpose()?, landlock::host(plan)?);
         sys::process::forbid_inspection().step("shielding the broker")?;
@@ -184,7 +195,7 @@ impl Stage {
         supervisor: &Arc<Channel>,
         signals: &Signals,
         Assignment {
-            task,
+            mut task,
             journal,
             pipes,
         }: Assignment,
@@ -194,10 +205,15 @@ impl Stage {
         let Walls {
             plan,
             survey,
+            caches,
             filter,
             stand_in_device,
             ..
         } = self.walls;
+        plan.restore_variables(&mut task);
+        for event in caches.events() {
+            let _ = supervisor.send(&Report::Event(Box::new(event)), &[]);
+        }
         let (header, files) = journal;
         // The broker is confined and holds no key, so it parses for itself.
         let journal =
@@ -245,6 +261,7 @@ impl Stage {
                 guard: Guard::new(&header, &plan.view),
                 uplink: self.uplink,
                 host: self.host,
+                caches: caches.for_broker(&plan.caches, plan.role),
                 unix_sockets: plan.network.unix_sockets,
                 unseen_sockets: plan.network.unseen_sockets,
                 view: Views::new(plan.view, plan.asks_for_folders),

@@ -4,6 +4,7 @@
 //! The supervisor runs its own binary again as pid 1 of the sandbox, and sends it the plan. `init`
 //! has the steps. The other Linux backends join them halfway.
 
+pub mod caches;
 mod command;
 mod filter;
 pub mod inherited;

@@ -390,7 +390,7 @@ fn new_file_system(
     rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
 }
 
-fn clone_host(path: &Path) -> Result<OwnedFd> {
+pub fn clone_host(path: &Path) -> Result<OwnedFd> {
     clone(locate(path)?, Path::new(""))
 }
 
@@ -402,7 +402,7 @@ fn clone(dir: impl AsFd, name: &Path) -> Result<OwnedFd> {
     rustix::mount::open_tree(dir, name, flags)
 }
 
-fn attach(tree: &OwnedFd, path: &Path) -> Result<()> {
+pub fn attach(tree: &OwnedFd, path: &Path) -> Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     rustix::mount::move_mount(tree, "", locate(path)?, "", flags)
 }

@@ -1,6 +1,6 @@
 //! Copy-on-write mounts, as an ordinary user may make them in a user namespace.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Result;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
@@ -17,15 +17,36 @@ pub struct Layers<'a> {
 
 /// Makes the mount, and does not attach it.
 pub fn mount(layers: &Layers<'_>) -> Result<OwnedFd> {
-    let context = rustix::mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    create(open()?, layers, &[])
+}
+
+/// The same for what can be fetched again. The upper layers of `others` lie over the lower one, and
+/// may be in use. The work folder cannot serve a second time.
+pub fn mount_for_caches(layers: &Layers<'_>, others: &[OwnedFd]) -> Result<OwnedFd> {
+    let context = open()?;
+    // Or the end of the mount would wait until the whole disk is synced.
+    rustix::mount::fsconfig_set_flag(&context, "volatile")?;
+    // With either, the lower layers must never change, even between two mounts.
+    for feature in ["index", "xino"] {
+        rustix::mount::fsconfig_set_string(&context, feature, "off")?;
+    }
+    create(context, layers, others)
+}
+
+fn open() -> Result<OwnedFd> {
+    rustix::mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)
+}
+
+fn create(context: OwnedFd, layers: &Layers<'_>, between: &[OwnedFd]) -> Result<OwnedFd> {
     rustix::mount::fsconfig_set_flag(&context, "userxattr")?;
-    for (key, folder) in [
-        ("lowerdir", layers.lower),
-        ("upperdir", layers.upper),
-        ("workdir", layers.work),
+    // By descriptor, since the kernel would split a name at each comma and colon.
+    let name = |folder: BorrowedFd<'_>| format!("/proc/self/fd/{}", folder.as_raw_fd());
+    let lower = between.iter().map(AsFd::as_fd).chain([layers.lower]);
+    for (key, name) in [
+        ("lowerdir", Vec::from_iter(lower.map(name)).join(":")),
+        ("upperdir", name(layers.upper)),
+        ("workdir", name(layers.work)),
     ] {
-        // By descriptor, since the kernel would split a name at each comma and colon.
-        let name = format!("/proc/self/fd/{}", folder.as_raw_fd());
         rustix::mount::fsconfig_set_string(&context, key, name)?;
     }
     rustix::mount::fsconfig_create(&context)?;

@@ -63,6 +63,7 @@ impl Zygote {
         let ((for_gateway, uplink, inward), abi) = init::arrive(supervisor)?;
         let (pristine, own_pids) = (own_namespace("mnt")?, own_namespace("pid")?);
         let (plan, names_lock) = wire::receive_plan(supervisor)?;
+        super::caches::mount_overlays(&plan.caches);
         let built = Built::new(plan, abi, &Private::new())?;
         init::report_start(supervisor, for_gateway)?;
         Ok(Self {

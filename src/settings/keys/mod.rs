@@ -68,6 +68,7 @@ const KEYS: &[Key] = &[
     Key::new("sandbox.filesystem.ask", PATHS, Tightens, "The same as deny: a running command cannot wait for an answer."),
     Key::new("sandbox.filesystem.disabled", Flag, Loosens, "Makes everything writable and shows credential stores. Written denies still hold.")
         .scope(Personal).acts_as(&[ALLOW_WRITE, ALLOW_READ, DENY_READ]),
+    Key::new("cordon.caches", Shape::TEXTS, Loosens, "Folders that are copy-on-write: a command sees them, and its changes stay private. !FOLDER takes one out.").acts_as(&[ALLOW_WRITE]),
     Key::new("cordon.workspaceWritable", Flag, Loosens, "Whether the workspace is writable without a rule."),
     Key::new("cordon.requireWideWorkspaceGrant", Flag, Tightens, "A workspace that is the home folder, or holds several repositories, must be granted by a rule."),
     Key::new("cordon.gitControl", Shape::TEXTS, Tightens, "Git's control files: unwritable, except for changes that Cordon has vetted."),

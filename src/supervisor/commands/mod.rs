@@ -21,7 +21,7 @@ pub use handle::{Finished, Handle, Running};
 use super::session::{Label, Session};
 use super::{Context, backend, limits};
 use cordon_gateway::{Gateway, Lobby};
-use cordon_policy::Backend;
+use cordon_policy::{Backend, Policy};
 use cordon_sandbox::{Plan, Prepared, Provisions, Role, Sandbox, Scratch, Siblings, Task};
 use environment::{Changes, Overrides};
 use running::Attendants;
@@ -54,6 +54,8 @@ struct Maker {
     siblings: Siblings,
     lobby: Lobby,
     provisions: Provisions,
+    /// What the siblings' walls are built from.
+    policy: Policy,
     /// The number of the next command, and its sandbox if that has been ordered.
     next: (u64, Option<Sandbox>),
 }
@@ -74,6 +76,7 @@ impl Commands {
             siblings,
             lobby,
             provisions: setup.provisions,
+            policy: context.policy.clone(),
             next: (1, None),
         };
         maker.order_ahead();
@@ -95,7 +98,10 @@ impl Commands {
 
     pub fn start(&self, context: &Arc<Context>, launch: Launch) -> anyhow::Result<Running> {
         let post = self.post();
-        let (id, sandbox) = lock(&self.maker).as_mut().context(ENDED)?.take()?;
+        let (id, sandbox) = lock(&self.maker)
+            .as_mut()
+            .context(ENDED)?
+            .take(self.backend)?;
         let post = post.assign(id);
         let task = Task {
             env: self.overrides.apply(context, launch.env),
@@ -135,9 +141,7 @@ impl Commands {
             &self.session.log,
             say,
         )?;
-        let (plan, _) = Plan::new(policy, Role::Commands, backend, given)?;
-        maker.siblings.rebuild(plan)?;
-        maker.next.1 = None;
+        maker.rebuild(policy.clone(), backend)?;
         maker.order_ahead();
         Ok(())
     }
@@ -161,7 +165,18 @@ impl Commands {
 const ENDED: &str = "the session has ended";
 
 impl Maker {
-    fn take(&mut self) -> anyhow::Result<(u64, Sandbox)> {
+    fn rebuild(&mut self, policy: Policy, backend: Backend) -> anyhow::Result<()> {
+        let (plan, _) = Plan::new(&policy, Role::Commands, backend, &self.provisions)?;
+        self.siblings.rebuild(plan)?;
+        (self.policy, self.next.1) = (policy, None);
+        Ok(())
+    }
+
+    fn take(&mut self, backend: Backend) -> anyhow::Result<(u64, Sandbox)> {
+        // A cache folder that a command has made is mounted only in that command's sandbox.
+        if (self.provisions.caches.as_ref()).is_some_and(|caches| caches.take_growth()) {
+            self.rebuild(self.policy.clone(), backend)?;
+        }
         let ordered = self.next.1.take().map_or_else(|| self.order(), Ok)?;
         self.next.0 += 1;
         Ok((self.next.0 - 1, ordered))

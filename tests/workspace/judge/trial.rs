@@ -76,6 +76,8 @@ impl Judge {
         let mut world = World::new();
         world.env.insert("W".into(), world.project.clone().into());
         world.env.insert("O".into(), world.outside.clone().into());
+        // Only where it is redirected does `XDG_CACHE_HOME` lead the host to what a command wrote.
+        world.user_policy("cordon.caches = ['!~/.cache']");
         for name in STAND_INS.split(' ') {
             symlink("/bin/false", world.bin.join(name)).unwrap();
         }
