@@ -13,6 +13,7 @@ macro_rules! say {
 mod agent;
 mod approve;
 mod audit;
+mod cache;
 mod changes;
 mod doctor;
 pub mod flags;
@@ -82,6 +83,8 @@ enum Command {
     Undo(undo::Args),
     /// List or restore what the scrub took from this workspace
     Quarantine(quarantine::Args),
+    /// List or remove the private caches that confined tools have filled
+    Cache(cache::Args),
     /// Read, check and ship the event log
     #[command(subcommand)]
     Audit(Box<audit::Command>),
@@ -136,6 +139,7 @@ pub fn main() -> ExitCode {
         Command::Changes(args) => changes::run(args),
         Command::Undo(args) => undo::run(args),
         Command::Quarantine(args) => quarantine::run(args),
+        Command::Cache(args) => cache::run(args),
         Command::Audit(command) => audit::run(*command),
         Command::Doctor(args) => doctor::run(*args),
         Command::Completions(args) => manual::completions(args, Cli::command()),

@@ -5,6 +5,8 @@
 mod support;
 
 mod as_root;
+mod cache_stores;
+mod caches;
 mod hard_links;
 mod kernel;
 mod layouts;
