@@ -15,6 +15,7 @@ use crate::support::World;
 const ADDRESS: &str = "192.0.2.7";
 
 /// A world in which `https://HOST/PATH` is the file `../outside/HOST/PATH`, for these hosts.
+/// A folder's is its `index.json` or `index.html`.
 /// `../outside/ca.pem` holds the authority, and the variables of most tools name it.
 pub fn world_with_registry(hosts: &[&str]) -> World {
     let mut world = World::with_private_network();
@@ -80,7 +81,13 @@ fn serve(client: TcpStream, config: Arc<ServerConfig>, files: &Path) -> io::Resu
     };
     let mut file = PathBuf::from(format!("{}/{host}{path}", files.display()));
     let mut kind = "application/octet-stream";
-    if path.ends_with('/') {
+    if file.join("index.json").is_file() {
+        kind = match path.starts_with("/simple/") {
+            true => "application/vnd.pypi.simple.v1+json",
+            false => "application/json",
+        };
+        file.push("index.json");
+    } else if path.ends_with('/') {
         file.push("index.html");
         kind = "text/html";
     }
@@ -93,8 +100,10 @@ fn serve(client: TcpStream, config: Arc<ServerConfig>, files: &Path) -> io::Resu
         tls,
         "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n"
     )?;
-    tls.write_all(b"Connection: close\r\n\r\n")?;
-    tls.write_all(&body)?;
+    tls.write_all(b"Cache-Control: max-age=600\r\nConnection: close\r\n\r\n")?;
+    if !head[0].starts_with("HEAD ") {
+        tls.write_all(&body)?;
+    }
     tls.conn.send_close_notify();
     tls.flush()
 }

@@ -6,4 +6,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../presets/registry.rs"]
+mod registry;
+
+mod compilers;
+mod java;
+mod javascript;
+mod manual;
 mod programs;
+mod python;
+mod tool;
