@@ -3,9 +3,9 @@
 //! Refusing writes to these would stop that work, so `cordon changes` points them out instead.
 
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{GlobBuilder, GlobMatcher};
 
 /// What runs them, and their names at any depth.
 const NOTABLE: &[(&str, &str)] = &[
@@ -87,29 +87,74 @@ const NOTABLE: &[(&str, &str)] = &[
     ),
 ];
 
+/// One of the names. To compile them all would take longer than most commands do.
+struct Name {
+    pattern: &'static str,
+    why: &'static str,
+    /// A path that it matches has one of these in it, in lower case.
+    clues: Vec<String>,
+    matcher: OnceLock<GlobMatcher>,
+}
+
 /// Why a change to `path` deserves a look before anything is run unconfined.
 pub fn why_notable(path: &Path) -> Option<&'static str> {
-    static GLOBS: LazyLock<(GlobSet, Vec<&str>)> = LazyLock::new(|| {
-        let (mut set, mut reasons) = (GlobSetBuilder::new(), Vec::new());
-        for (why, names) in NOTABLE {
-            for name in names.split(' ') {
-                let pattern = format!("**/{name}");
-                let mut glob = GlobBuilder::new(&pattern);
-                glob.literal_separator(true)
-                    .case_insensitive(true)
-                    .empty_alternates(true);
-                set.add(glob.build().expect("the built-in patterns are valid"));
-                reasons.push(*why);
-            }
-        }
-        (
-            set.build().expect("the built-in patterns are valid"),
-            reasons,
-        )
+    static NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| {
+        let rows = NOTABLE.iter();
+        rows.flat_map(|(why, names)| names.split(' ').map(move |it| Name::new(it, why)))
+            .collect()
     });
-    let (set, reasons) = &*GLOBS;
-    set.matches(path)
-        .first()
-        .filter(|_| path.extension().is_none_or(|end| end != "sample"))
-        .map(|&index| reasons[index])
+    if path.extension().is_some_and(|end| end == "sample") {
+        return None;
+    }
+    let lowered = path.to_string_lossy().to_ascii_lowercase();
+    let mut likely = NAMES
+        .iter()
+        .filter(|name| name.clues.iter().any(|clue| lowered.contains(clue)));
+    Some(likely.find(|name| name.matcher().is_match(path))?.why)
+}
+
+impl Name {
+    fn new(pattern: &'static str, why: &'static str) -> Self {
+        let parts = || pattern.split(['{', '}']);
+        let plain = parts().step_by(2).flat_map(|part| part.split(['*', '/']));
+        let clues = match (plain.max_by_key(|it| it.len()), parts().nth(1)) {
+            (Some(longest), Some(choices)) if longest.len() < 3 => choices.split(',').collect(),
+            (longest, _) => vec![longest.unwrap_or_default()],
+        };
+        Self {
+            pattern,
+            why,
+            clues: clues.into_iter().map(str::to_ascii_lowercase).collect(),
+            matcher: OnceLock::new(),
+        }
+    }
+
+    fn matcher(&self) -> &GlobMatcher {
+        self.matcher.get_or_init(|| {
+            let glob = GlobBuilder::new(&format!("**/{}", self.pattern))
+                .literal_separator(true)
+                .case_insensitive(true)
+                .empty_alternates(true)
+                .build();
+            glob.expect("the built-in patterns are valid")
+                .compile_matcher()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_is_valid_and_is_found_by_its_clues() {
+        for pattern in NOTABLE.iter().flat_map(|(_, names)| names.split(' ')) {
+            let parts = pattern.split(['{', '}']);
+            let last_choices: String = parts.flat_map(|it| it.rsplit(',').next()).collect();
+            let path = format!("a/{}", last_choices.replace('*', "x")).to_uppercase();
+            assert!(Name::new(pattern, "").matcher().is_match(&path), "{path}");
+            assert!(why_notable(path.as_ref()).is_some(), "{path}");
+        }
+        assert_eq!(why_notable("src/configure.rs".as_ref()), None);
+    }
 }
