@@ -1,4 +1,4 @@
-//! Whose a session is.
+//! Whose a session is, and on which machine.
 
 use super::Record;
 
@@ -6,6 +6,11 @@ use super::Record;
 pub struct Account {
     pub uid: u32,
     pub name: Option<String>,
+}
+
+pub(super) fn host_name() -> String {
+    let system = rustix::system::uname();
+    system.nodename().to_string_lossy().into_owned()
 }
 
 impl Account {

@@ -18,6 +18,18 @@ pub enum Kind {
     Hook,
     Policy,
     Limit,
+    /// Opens a session: what it runs under, and where.
+    Session,
+    /// A person gave the agent something to do.
+    Prompt,
+    /// A supervised agent says that it has used one of its own tools.
+    Tool,
+    /// A command has ended.
+    Exit,
+    /// What went through a connection that was allowed.
+    Traffic,
+    /// An agent runs outside every sandbox.
+    Unconfined,
     /// Stands for events that could not be logged.
     Gap,
     /// Ends a session's log, and is no event itself.
@@ -37,8 +49,86 @@ impl Kind {
             Self::Hook => "hook",
             Self::Policy => "policy",
             Self::Limit => "limit",
+            Self::Session => "session",
+            Self::Prompt => "prompt",
+            Self::Tool => "tool",
+            Self::Exit => "exit",
+            Self::Traffic => "traffic",
+            Self::Unconfined => "unconfined",
             Self::Gap => "gap",
             Self::Seal => "seal",
+        }
+    }
+}
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    #[default]
+    Info,
+    Low,
+    Medium,
+    High,
+    Critical,
+}
+
+/// What makes a session an incident.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    CredentialRead,
+    UploadAfterCredentialRead,
+    PlantedRepository,
+    LargeUpload,
+    LockAttempt,
+    LogGap,
+    UnconfinedAgent,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl Finding {
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::UploadAfterCredentialRead => Severity::Critical,
+            Self::CredentialRead | Self::PlantedRepository | Self::UnconfinedAgent => {
+                Severity::High
+            }
+            Self::LargeUpload | Self::LockAttempt | Self::LogGap => Severity::Medium,
+        }
+    }
+
+    /// As the log spells it.
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    pub fn title(self) -> &'static str {
+        self.words().1
+    }
+
+    #[rustfmt::skip]
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::CredentialRead => ("credential_read", "Attempt to read a credential"),
+            Self::UploadAfterCredentialRead => ("upload_after_credential_read", "Upload after an attempt on a credential"),
+            Self::PlantedRepository => ("planted_repository", "Planted repository"),
+            Self::LargeUpload => ("large_upload", "Large upload"),
+            Self::LockAttempt => ("lock_attempt", "Attempt on a lock"),
+            Self::LogGap => ("log_gap", "Gap in the log"),
+            Self::UnconfinedAgent => ("unconfined_agent", "Unconfined agent"),
         }
     }
 }
@@ -68,10 +158,71 @@ pub struct Event {
     pub remedy: Option<String>,
     /// The person who answered a question, or revoked an approval.
     pub approver: Option<String>,
+    /// The rule would have refused it, and only reports. The decision is then `Allow`.
+    pub report_only: bool,
+    /// What only the part that saw it can tell. The log finds the others itself.
+    pub finding: Option<Finding>,
+    pub start: Option<Box<Start>>,
+    pub exit: Option<Box<Exit>>,
+    pub traffic: Option<Box<Traffic>>,
     pub count: u64,
 }
 
+/// What a session runs under, and where.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Start {
+    /// Of all the layers, and of the managed one alone.
+    pub policy_hash: String,
+    pub managed_hash: Option<String>,
+    /// The signed policy's name and version.
+    pub signed: Option<(String, u64)>,
+    pub home: String,
+    pub repository: Option<String>,
+    pub branch: Option<String>,
+    pub commit: Option<String>,
+}
+
+/// How a command ended, and what it left.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Exit {
+    /// As a shell gives it. There is none if the sandbox failed.
+    pub status: Option<u8>,
+    pub duration_ms: u64,
+    /// There are none under a backend that keeps no journal.
+    pub changes: Option<Changes>,
+    /// Changed files that something will run later.
+    pub flagged: Vec<String>,
+}
+
+/// Numbers of files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Changes {
+    pub added: u64,
+    pub modified: u64,
+    pub removed: u64,
+}
+
+impl Changes {
+    pub fn add(&mut self, more: Self) {
+        self.added = self.added.saturating_add(more.added);
+        self.modified = self.modified.saturating_add(more.modified);
+        self.removed = self.removed.saturating_add(more.removed);
+    }
+}
+
+/// Bytes, as seen from the sandbox.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Traffic {
+    pub sent: u64,
+    pub received: u64,
+    /// The method, and the path without its query, if the gateway read them.
+    pub request: Option<(String, String)>,
+}
+
 impl Event {
+    /// The `operation` of a `policy` event about a setting that a lock overrode.
+    pub const OVERRIDE: &str = "override";
+
     /// A single event with no particulars yet.
     pub fn new(kind: Kind, decision: Decision, rule: Rule) -> Self {
         Self {
@@ -89,7 +240,21 @@ impl Event {
             detail: None,
             remedy: None,
             approver: None,
+            report_only: false,
+            finding: None,
+            start: None,
+            exit: None,
+            traffic: None,
             count: 1,
+        }
+    }
+
+    /// This refusal as a report-only rule has it logged: it was let through.
+    pub fn only_reported(self) -> Self {
+        Self {
+            decision: Decision::Allow,
+            report_only: true,
+            ..self
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 
 use cordon_policy::{Decision, Origin};
 
-use super::{Event, Kind};
+use super::{Event, Kind, Traffic};
 
 /// The table is emptied when it holds this many different events.
 const MAX_REMEMBERED: usize = 1024;
@@ -19,7 +19,7 @@ const MAX_RECORDS_PER_RULE: u32 = 20_000;
 
 #[derive(Default)]
 pub(super) struct Folder {
-    /// Keyed by the event with no pid and no count.
+    /// Keyed by the event with no pid, no count and no bytes.
     seen: HashMap<Event, Repeats>,
     records: HashMap<(Kind, Decision, String, Origin), u32>,
 }
@@ -29,6 +29,8 @@ struct Repeats {
     count: u64,
     /// Kept while all the repeats come from one process.
     pid: Option<u32>,
+    sent: u64,
+    received: u64,
 }
 
 impl Folder {
@@ -48,11 +50,14 @@ impl Folder {
         if *records >= MAX_RECORDS_PER_RULE {
             event = without_target(event);
         }
-        let sort = Event {
+        let mut sort = Event {
             pid: None,
             count: 0,
             ..event.clone()
         };
+        if let Some(traffic) = &mut sort.traffic {
+            (traffic.sent, traffic.received) = (0, 0);
+        }
         match self.seen.entry(sort) {
             Entry::Occupied(mut entry) => entry.get_mut().add(&event),
             Entry::Vacant(entry) => {
@@ -70,12 +75,12 @@ impl Folder {
             .iter_mut()
             .filter(|(_, repeats)| repeats.count > 0)
             .map(|(sort, repeats)| {
-                let Repeats { count, pid } = std::mem::take(repeats);
-                Event {
-                    count,
-                    pid,
-                    ..sort.clone()
+                let (repeats, mut event) = (std::mem::take(repeats), sort.clone());
+                (event.count, event.pid) = (repeats.count, repeats.pid);
+                if let Some(traffic) = &mut event.traffic {
+                    (traffic.sent, traffic.received) = (repeats.sent, repeats.received);
                 }
+                event
             })
             .collect()
     }
@@ -86,6 +91,10 @@ impl Repeats {
         let one_process = self.count == 0 || self.pid == event.pid;
         self.pid = event.pid.filter(|_| one_process);
         self.count = self.count.saturating_add(event.count);
+        if let Some(traffic) = &event.traffic {
+            self.sent = self.sent.saturating_add(traffic.sent);
+            self.received = self.received.saturating_add(traffic.received);
+        }
     }
 }
 
@@ -93,7 +102,7 @@ impl Repeats {
 fn can_flood(kind: Kind) -> bool {
     matches!(
         kind,
-        Kind::FsRead | Kind::FsWrite | Kind::Network | Kind::Limit
+        Kind::FsRead | Kind::FsWrite | Kind::Network | Kind::Limit | Kind::Traffic
     )
 }
 
@@ -102,6 +111,14 @@ fn without_target(event: Event) -> Event {
         detail: Some(format!(
             "counted without targets, after {MAX_RECORDS_PER_RULE} records for this rule"
         )),
+        report_only: event.report_only,
+        traffic: event.traffic.map(|traffic| {
+            let request = None;
+            Box::new(Traffic {
+                request,
+                ..*traffic
+            })
+        }),
         count: event.count,
         ..Event::new(event.kind, event.decision, event.rule)
     }

@@ -5,6 +5,7 @@
 mod account;
 mod chain;
 pub mod collector;
+mod describe;
 mod event;
 pub mod export;
 mod filter;
@@ -13,23 +14,27 @@ pub mod forward;
 mod helper;
 mod log;
 mod read;
+pub mod received;
 mod record;
 mod redact;
 pub mod report;
 mod retention;
+mod severity;
 mod sinks;
 pub mod store;
+pub mod summary;
 mod verify;
+mod watch;
 mod writer;
 
 use std::io;
 use std::path::PathBuf;
 
 pub use account::Account;
-pub use event::{Event, Kind};
+pub use event::{Changes, Event, Exit, Finding, Kind, Severity, Start, Traffic};
 pub use filter::{Filter, PathFilter};
 pub use helper::helper;
-pub use log::{Log, Tally};
+pub use log::{Labels, Log, Tally};
 pub use read::{BadLine, Line, Position, Reader};
 pub use record::{Borrowed, Record};
 pub use redact::{command_line, redact};
@@ -53,4 +58,6 @@ pub enum Error {
     NoCollector { rule: String, why: String },
     #[error("cannot read {}", printable(path))]
     Read { path: PathBuf, source: io::Error },
+    #[error("cannot sort the records in a temporary file (TMPDIR names its folder)")]
+    Sort(#[source] io::Error),
 }

@@ -1,5 +1,6 @@
 //! One session's log, as the rest of Cordon sees it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -12,10 +13,14 @@ use cordon_text::printable;
 
 use super::fold::Folder;
 use super::sinks::{Sinks, cite};
-use super::{Error, Event, Kind, Record, Store, Writer, new_session_name};
+use super::watch::Watch;
+use super::{Account, Error, Event, Kind, Record, Severity, Store, Writer, new_session_name};
 
 /// How often the counts of a running flood are written.
 const FOLD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the person or the job that starts a session says of it.
+pub type Labels = BTreeMap<String, String>;
 
 /// A handle on the session's log, for any thread. Dropping the last one seals the log.
 #[derive(Clone)]
@@ -32,6 +37,8 @@ struct State {
     writer: Writer,
     sinks: Sinks,
     folder: Folder,
+    watch: Watch,
+    labels: Option<Labels>,
     drained: Instant,
     notable: u64,
     stop_on_failure: Option<Rule>,
@@ -49,6 +56,10 @@ pub struct Tally {
     pub session: String,
     /// The number of refusals, scrubs and limits hit.
     pub notable: u64,
+    /// Without routine probes.
+    pub refusals: u64,
+    /// The highest severity, without what report-only rules let through.
+    pub worst: Severity,
     /// What went wrong with the log itself, fit for a terminal.
     pub warnings: Vec<String>,
 }
@@ -70,7 +81,7 @@ impl Log {
             Some(name) => name.to_owned(),
             None => new_session_name().map_err(failed)?,
         };
-        let writer = Writer::create(store, &session, policy)?;
+        let writer = Writer::create(store, &session, policy)?.owned_by(&Account::current());
         let forwarded = sinks.forward(store, &session, &policy.forwarding);
         forwarded.map_err(failed)?;
         let stops = policy.stop_on_failure.as_ref();
@@ -81,6 +92,8 @@ impl Log {
             writer,
             sinks,
             folder: Folder::default(),
+            watch: Watch::default(),
+            labels: None,
             drained: Instant::now(),
             notable: 0,
             stop_on_failure: stops.cloned(),
@@ -105,11 +118,33 @@ impl Log {
         self.0.state().observers.push(Box::new(observer));
     }
 
+    /// Puts these on every later event.
+    pub fn label(&self, labels: Labels) {
+        self.0.state().labels = Some(labels).filter(|labels| !labels.is_empty());
+    }
+
+    /// `test` says which refusals are routine probes. It must not wait, nor use this log.
+    pub fn tell_routine_by(&self, test: impl Fn(&Record) -> bool + Send + 'static) {
+        self.0.state().watch.is_routine = Some(Box::new(test));
+    }
+
+    /// What the agent itself sends to this server is no upload.
+    pub fn note_model(&self, host: String, port: u16) {
+        self.0.state().watch.models.push((host, port));
+    }
+
+    /// Has [`finish`](Self::finish) wait for the receivers, as where the machine ends with the job.
+    pub fn flush_at_the_end(&self) {
+        self.0.state().sinks.flushes = true;
+    }
+
     /// Logs an event. A failure to write shows in [`check`](Self::check) and
     /// [`finish`](Self::finish).
     pub fn record(&self, event: Event) {
         let mut state = self.0.state();
-        if event.decision == Decision::Deny || matches!(event.kind, Kind::Scrub | Kind::Limit) {
+        let is_override = event.operation.as_deref() == Some(Event::OVERRIDE);
+        let is_refused = event.decision == Decision::Deny && !is_override;
+        if is_refused || matches!(event.kind, Kind::Scrub | Kind::Limit) {
             state.notable = state.notable.saturating_add(event.count);
         }
         let is_late = state.writer.is_sealed();
@@ -149,6 +184,8 @@ impl Log {
             files: state.writer.files(),
             session: self.0.session.clone(),
             notable: state.notable,
+            refusals: state.watch.refusals,
+            worst: state.watch.worst,
             warnings: state.loss().into_iter().chain(elsewhere).collect(),
         })
     }
@@ -176,7 +213,10 @@ impl State {
 
     fn write(&mut self, event: Event) {
         let mut record = Record::new(event);
+        self.watch.assess(&mut record);
+        record.labels.clone_from(&self.labels);
         if let Err(error) = self.writer.append(&mut record) {
+            self.watch.worst = self.watch.worst.max(Severity::Medium);
             self.lost = self.lost.saturating_add(record.count);
             self.first_failure.get_or_insert(error);
         }

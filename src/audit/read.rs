@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use cordon_files::{LineEnd, Lines};
 use serde::Deserialize;
@@ -19,6 +21,28 @@ pub struct Reader {
     path: PathBuf,
     file: Option<Lines<BufReader<File>>>,
     position: Position,
+    /// With the index of the next span.
+    received: Option<(Received, usize)>,
+}
+
+/// One session's records among those that a receiver holds.
+#[derive(Debug, Clone)]
+pub struct Received {
+    pub(super) spill: Arc<File>,
+    pub(super) files: Arc<[PathBuf]>,
+    pub(super) spans: Arc<[Span]>,
+}
+
+/// Where a record stands in the spill, and where it stood in the receiver's files.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Span {
+    pub seq: u64,
+    pub is_truncated: bool,
+    pub digest: u64,
+    pub offset: u64,
+    pub length: u32,
+    pub file: u32,
+    pub line: u64,
 }
 
 /// How much of a file has been read.
@@ -56,6 +80,14 @@ impl Reader {
             path: PathBuf::new(),
             file: None,
             position: Position::default(),
+            received: None,
+        }
+    }
+
+    pub(super) fn over_received(received: Received) -> Self {
+        Self {
+            received: Some((received, 0)),
+            ..Self::over(Vec::new())
         }
     }
 
@@ -97,6 +129,19 @@ impl Reader {
     }
 
     fn next_line(&mut self) -> io::Result<Option<Line>> {
+        if let Some((received, next)) = &mut self.received
+            && let Some(span) = received.spans.get(*next)
+        {
+            *next += 1;
+            self.path.clone_from(&received.files[span.file as usize]);
+            let mut bytes = vec![0; span.length as usize];
+            received.spill.read_exact_at(&mut bytes, span.offset)?;
+            return Ok(Some(Line {
+                number: span.line,
+                bytes,
+                ended: true,
+            }));
+        }
         loop {
             let Some(file) = &mut self.file else {
                 let Some(path) = self.waiting.next() else {

@@ -1,9 +1,9 @@
 //! The stored form of an event: one line of the log.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fmt::Write;
-use std::ops::Deref;
+use std::ops::{Deref, Not};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
@@ -13,7 +13,8 @@ use cordon_text::printable;
 use serde::{Deserialize, Serialize};
 
 use super::redact::redact;
-use super::{Event, Kind};
+use super::severity::{Facts, assess, text};
+use super::{Changes, Event, Finding, Kind, Severity};
 
 /// Goes up only when a field changes its meaning. New fields and types leave it alone.
 pub(super) const VERSION: u32 = 1;
@@ -22,7 +23,9 @@ pub(super) const VERSION: u32 = 1;
 const MAX_TEXT: usize = 64 * 1024;
 
 /// One line of the log. Readers pass over fields that they do not know.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// Fields keep their order: that is how a record gets its bytes back after a receiver had it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Record<T = String> {
     pub v: u32,
     /// Counts a session's records from 1.
@@ -33,6 +36,16 @@ pub struct Record<T = String> {
     #[serde(rename = "type")]
     pub kind: Kind,
     pub decision: Decision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Finding>,
+    /// What a tool tries on every run, and does without.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub routine: bool,
+    /// The rule would have refused it, and only reports.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub report_only: bool,
     pub rule: T,
     /// Where the rule stands, as `file:line`.
     pub source: T,
@@ -62,11 +75,54 @@ pub struct Record<T = String> {
     pub remedy: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approver: Option<T>,
-    /// Whose session it is, as the kernel told the collector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flagged: Option<Vec<T>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url_path: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_sent: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_received: Option<u64>,
+    /// Cordon's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy_hash: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed_hash: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy_name: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy_version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<T>,
+    /// Whose session it is. A collector has that from the kernel.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<T>,
+    /// The machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, String>>,
+    /// It was shortened on its way to a receiver.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub truncated: bool,
     /// How many events this record stands for. Counts add up: no event is in two records.
     pub count: u64,
     /// Covers this record and all before it in the session. It is the last field of the line.
@@ -109,13 +165,21 @@ impl Record {
     /// A record that has no place in a log yet.
     pub fn new(event: Event) -> Self {
         let path = event.path.as_deref();
-        Self {
+        let (start, exit) = (event.start.as_deref(), event.exit.as_deref());
+        let traffic = event.traffic.as_deref();
+        let request = traffic.and_then(|traffic| traffic.request.as_ref());
+        let signed = start.and_then(|start| start.signed.as_ref());
+        let mut record = Self {
             v: VERSION,
             seq: 0,
             time: String::new(),
             session: String::new(),
             kind: event.kind,
             decision: event.decision,
+            severity: None,
+            finding: None,
+            routine: false,
+            report_only: event.report_only,
             rule: event.rule.to_string(),
             source: event.rule.origin.to_string(),
             layer: event.rule.origin.layer,
@@ -133,11 +197,35 @@ impl Record {
             detail: event.detail.as_deref().map(loggable),
             remedy: event.remedy,
             approver: event.approver,
+            status: exit.and_then(|exit| exit.status),
+            duration_ms: exit.map(|exit| exit.duration_ms),
+            changes: exit.and_then(|exit| exit.changes),
+            flagged: (exit.map(|exit| exit.flagged.clone())).filter(|paths| !paths.is_empty()),
+            method: request.map(|(method, _)| method.clone()),
+            url_path: request.map(|(_, path)| loggable(path)),
+            bytes_sent: traffic.map(|traffic| traffic.sent),
+            bytes_received: traffic.map(|traffic| traffic.received),
+            version: start.map(|_| env!("CARGO_PKG_VERSION").to_owned()),
+            policy_hash: start.map(|start| start.policy_hash.clone()),
+            managed_hash: start.and_then(|start| start.managed_hash.clone()),
+            policy_name: signed.map(|(name, _)| name.clone()),
+            policy_version: signed.map(|(_, version)| *version),
+            home: start.map(|start| start.home.clone()),
+            repository: start.and_then(|start| start.repository.clone()),
+            branch: start.and_then(|start| start.branch.clone()),
+            commit: start.and_then(|start| start.commit.clone()),
             uid: None,
             user: None,
+            host: None,
+            labels: None,
+            truncated: false,
             count: event.count,
             hash: None,
-        }
+        };
+        let told = event.finding.map(|it| (it.severity(), Some(it)));
+        let (severity, finding) = told.unwrap_or_else(|| record.assess());
+        (record.severity, record.finding) = (Some(severity), finding);
+        record
     }
 
     pub(super) fn stamp(&mut self, session: &str, seq: u64) {
@@ -160,42 +248,45 @@ impl<T: Deref<Target = str>> Record<T> {
         }
     }
 
-    /// What happened and by which rule, on one line that is fit for a terminal.
-    pub fn describe(&self) -> String {
-        let mut line = String::new();
-        self.describe_in(&mut line);
-        printable(line.trim_start())
+    /// As stored, or for a log from before there were any, as it would be.
+    pub fn severity(&self) -> Severity {
+        self.severity.unwrap_or_else(|| self.assess().0)
     }
 
-    /// Appends the description, which is not yet fit for a terminal and may start with spaces.
-    pub fn describe_in(&self, line: &mut String) {
-        if let Some(operation) = &self.operation {
-            line.extend([" ", operation]);
+    pub fn finding(&self) -> Option<Finding> {
+        match self.severity {
+            Some(_) => self.finding,
+            None => self.assess().1,
         }
-        let target = match (&self.domain, &self.path_base64) {
-            (None, None) => self.path.as_deref().map(Cow::Borrowed),
-            _ => self.target().map(Cow::Owned),
-        };
-        match (self.command.as_deref(), target.as_deref()) {
-            (Some(command), Some(dir)) if self.kind == Kind::Command => {
-                line.extend([" ", command, " in ", dir]);
-            }
-            (_, Some(what)) | (Some(what), None) => line.extend([" ", what]),
-            (None, None) => {}
-        }
-        if let Some(process) = &self.process {
-            line.extend([" by ", process]);
-            if let Some(pid) = self.pid {
-                let _ = write!(line, "[{pid}]");
-            }
-        }
-        if self.count > 1 {
-            let _ = write!(line, " {} times", self.count);
-        }
-        if let Some(detail) = &self.detail {
-            line.extend([" (", detail, ")"]);
-        }
-        line.extend(["  ", &self.rule, " (", &self.source, ")"]);
+    }
+
+    fn assess(&self) -> (Severity, Option<Finding>) {
+        assess(&Facts {
+            kind: self.kind,
+            decision: match self.report_only {
+                true => Decision::Deny,
+                false => self.decision,
+            },
+            layer: self.layer,
+            rule: &self.rule,
+            path: text(&self.path),
+            operation: text(&self.operation),
+            has_flagged_files: self.flagged.is_some(),
+        })
+    }
+
+    /// Whether a command was kept from something that is no routine probe.
+    pub fn is_refusal(&self) -> bool {
+        let came_with_the_checkout = self.kind == Kind::Scrub && text(&self.operation) == "protect";
+        self.decision == Decision::Deny
+            && !self.routine
+            && self.kind != Kind::Policy
+            && !came_with_the_checkout
+    }
+
+    /// Whether it is about a setting that a lock overrode.
+    pub fn is_override(&self) -> bool {
+        self.kind == Kind::Policy && text(&self.operation) == Event::OVERRIDE
     }
 
     /// The path, or the host and port, fit for a terminal.

@@ -16,6 +16,8 @@ pub(super) struct Sinks {
     collector: Option<Client>,
     /// The rule by which the work stops if the collector misses an event.
     pub required_by: Option<Rule>,
+    /// Whether the end waits for the receivers.
+    pub flushes: bool,
     lost: u64,
     first_failure: Option<io::Error>,
     forwarder: Option<Forwarder>,
@@ -89,16 +91,13 @@ impl Sinks {
         }))
     }
 
-    /// Waits briefly for the forwarder, and returns all that went wrong, fit for a terminal.
+    /// Waits for the forwarder, and returns all that went wrong, fit for a terminal.
     pub fn finish(&mut self) -> Vec<String> {
         let mut warnings = std::mem::take(&mut self.warnings);
         warnings.extend(self.loss());
-        warnings.extend(
-            self.forwarder
-                .take()
-                .into_iter()
-                .flat_map(Forwarder::finish),
-        );
+        if let Some(forwarder) = self.forwarder.take() {
+            warnings.extend(forwarder.finish(self.flushes));
+        }
         warnings
     }
 

@@ -10,16 +10,18 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FlockOperation, flock};
 
 use super::Error;
+use super::read::{Reader, Received};
 
 /// A user's state folder, or the collector's.
 #[derive(Debug, Clone)]
 pub struct Store(PathBuf);
 
-/// One session's files, in their order.
-#[derive(Debug, Clone)]
+/// One session's files, in their order, or else what a receiver got of it.
+#[derive(Debug, Clone, Default)]
 pub struct Session {
     pub name: String,
     pub files: Vec<PathBuf>,
+    pub received: Option<Received>,
 }
 
 /// What the day's list remembers of a seal.
@@ -120,10 +122,18 @@ impl Session {
                 _ => sessions.push(Self {
                     name,
                     files: vec![file],
+                    received: None,
                 }),
             }
         }
         sessions
+    }
+
+    pub fn lines(&self) -> Reader {
+        match &self.received {
+            Some(received) => Reader::over_received(received.clone()),
+            None => Reader::over(self.files.clone()),
+        }
     }
 
     /// The day on which it began, as `YYYYMMDD`, if it has a name of Cordon's.

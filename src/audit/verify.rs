@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::chain::Link;
 use super::record::VERSION;
 use super::store::{Seal, Session, day_of};
-use super::{Error, Kind, Line, Reader};
+use super::{Error, Kind, Line, Reader, Record};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +19,8 @@ pub enum Status {
     Gap,
     /// It has no seal, and nothing shows that it ever had one.
     Unfinished,
+    /// A receiver lacks its start, or has a record only in part.
+    Partial,
     /// It has a record that needs a newer Cordon.
     Unsupported,
     Edited,
@@ -38,7 +40,8 @@ impl Status {
     }
 
     pub fn is_altered(self) -> bool {
-        !self.is_sound() && !matches!(self, Self::Gap | Self::Unfinished | Self::Unsupported)
+        use Status::{Gap, Partial, Unfinished, Unsupported};
+        !self.is_sound() && !matches!(self, Gap | Unfinished | Partial | Unsupported)
     }
 }
 
@@ -82,6 +85,10 @@ struct Chain<'a> {
     link: Link,
     lost: u64,
     sealed: bool,
+    /// Records that a receiver does not have whole.
+    unchecked: u64,
+    /// Those that the forwarder says it could not deliver, and that have not been missed yet.
+    undelivered: u64,
 }
 
 /// `noted` is the session's seal as something other than the log remembers it.
@@ -94,16 +101,18 @@ pub fn verify(session: &Session, noted: Option<&Seal>) -> Result<Verification, E
         link: Link::START,
         lost: 0,
         sealed: false,
+        unchecked: 0,
+        undelivered: 0,
     };
-    if session.files.is_empty() {
+    if session.files.is_empty() && session.received.is_none() {
         let message = "the session was sealed, and its log is gone";
         return Ok(chain.verification(Status::Missing, message.to_owned()));
     }
-    let mut lines = Reader::over(session.files.clone());
+    let mut lines = session.lines();
     while let Some(line) = lines.next() {
         let line = line?;
         let next = chain.records + 1;
-        if chain.add(&line).is_some() {
+        if (chain.add(&line).or_else(|| chain.add_received(&line))).is_some() {
             if noted.is_some_and(|seal| seal.seq == next && seal.hash != chain.link.text()) {
                 let message = "the hashes were made anew: they do not lead to the noted seal";
                 return Ok(chain.verification(Status::Rewritten, message.to_owned()));
@@ -141,6 +150,44 @@ impl Chain<'_> {
                 self.lost = self.lost.saturating_add(record.count);
             }
         })
+    }
+
+    /// Takes the line if it differs from the next record only as forwarding makes records differ.
+    fn add_received(&mut self, line: &Line) -> Option<()> {
+        self.session.received.as_ref()?;
+        let mut record = line.record().ok()?;
+        if record.kind == Kind::Gap {
+            self.lost = self.lost.saturating_add(record.count);
+            if record.seq == 0 {
+                self.undelivered += 1;
+                return Some(());
+            }
+        }
+        let claimed = Link::from_text(&record.hash.take()?)?;
+        let (seq, kind) = (record.seq, record.kind);
+        match seq.checked_sub(self.records + 1)? {
+            0 if record.truncated => self.unchecked += 1,
+            0 if self.leads_to(record, claimed) => {}
+            0 => return None,
+            // The start may be in a file that the receiver has rotated away.
+            missing if self.records == 0 => self.unchecked += missing,
+            missing => self.undelivered = self.undelivered.checked_sub(missing)?,
+        }
+        (self.records, self.link, self.sealed) = (seq, claimed, kind == Kind::Seal);
+        Some(())
+    }
+
+    /// An older log names no machine, and often no user. Those were added on the way.
+    fn leads_to(&self, mut record: Record, claimed: Link) -> bool {
+        let holds = |record: &Record| {
+            let object = serde_json::to_vec(record).unwrap_or_default();
+            let content = object.strip_suffix(b"}");
+            content.is_some_and(|content| self.link.next(content) == claimed)
+        };
+        record.host = None;
+        let with_its_user = holds(&record);
+        (record.uid, record.user) = (None, None);
+        with_its_user || holds(&record)
     }
 
     /// A copy may have any name, but not another session's.
@@ -195,6 +242,10 @@ impl Chain<'_> {
             return self.fault(Status::CutOff, message, last, None);
         }
         let (status, message) = match (self.sealed, is_running) {
+            (false, _) if self.session.received.is_some() => (
+                Status::Unfinished,
+                format!("no seal has arrived after record {records}: it still runs, or was killed"),
+            ),
             (false, false) => (
                 Status::Unfinished,
                 format!(
@@ -203,6 +254,13 @@ impl Chain<'_> {
                 ),
             ),
             _ if lost > 0 => (Status::Gap, format!("{lost} event(s) could not be logged")),
+            _ if self.unchecked > 0 => (
+                Status::Partial,
+                format!(
+                    "{} record(s) are missing at the start, or were shortened for syslog",
+                    self.unchecked
+                ),
+            ),
             (false, true) => (Status::Running, format!("{records} record(s) so far")),
             (true, _) => (Status::Intact, format!("{records} record(s), sealed")),
         };

@@ -11,6 +11,7 @@ use cordon_policy::AuditPolicy;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
+use super::account::host_name;
 use super::chain::Link;
 use super::store::{self, Store};
 use super::{Account, Error, Event, Kind, Reader, Record, retention};
@@ -19,13 +20,14 @@ use super::{Account, Error, Event, Kind, Reader, Record, retention};
 const BLOCK: u64 = 4096;
 
 /// Enough for a gap and a seal.
-const RESERVE: u64 = 1024;
+const RESERVE: u64 = 1536;
 
 pub struct Writer {
     store: Store,
     policy: AuditPolicy,
     session: String,
-    owner: Option<Account>,
+    /// With the name of the machine.
+    owner: Option<(Account, String)>,
     /// The first file, whose lock tells readers that the session runs.
     _held: File,
     file: File,
@@ -109,9 +111,9 @@ impl Writer {
         })
     }
 
-    /// Names this user in every record, whomever the record itself names.
+    /// Names this user and this machine in every record, whatever the record itself names.
     pub fn owned_by(self, owner: &Account) -> Self {
-        let owner = Some(owner.clone());
+        let owner = Some((owner.clone(), host_name()));
         Self { owner, ..self }
     }
 
@@ -179,8 +181,9 @@ impl Writer {
     /// One `write` for each line, so that a crash tears the last line at most.
     fn write(&mut self, record: &mut Record, reserve: u64) -> io::Result<()> {
         record.stamp(&self.session, self.seq + 1);
-        if let Some(owner) = &self.owner {
+        if let Some((owner, host)) = &self.owner {
             owner.stamp(record);
+            record.host = Some(host.clone());
         }
         let mut line = serde_json::to_vec(record)?;
         let link = self.link.attach(&mut line);

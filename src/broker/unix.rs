@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 use cordon_audit::{Event, Kind};
-use cordon_policy::{Backing, Decision, Rule};
+use cordon_policy::{Backing, Decision, Layer, Rule};
 use cordon_sys::errno_of;
 use cordon_workspace::Intent;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
@@ -67,10 +67,13 @@ pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<(
     if let Some((_, rule)) =
         grants.find(|(granted, _)| !is_private && object.path.starts_with(granted))
     {
-        request.report(Event {
-            path: Some(object.path.clone()),
-            ..Event::new(Kind::Network, Decision::Allow, rule.clone())
-        });
+        // The only built-in grant is the agent's line to its supervisor.
+        if rule.origin.layer != Layer::Default {
+            request.report(Event {
+                path: Some(object.path.clone()),
+                ..Event::new(Kind::Network, Decision::Allow, rule.clone())
+            });
+        }
     } else if !is_private && !is_bound_here(request, &object)? {
         report_unreachable(request, &object.path);
         // It may be one that an earlier run left, which a server removes only if it is "refused".

@@ -18,6 +18,7 @@ mod changes;
 mod doctor;
 pub mod flags;
 mod init;
+mod job;
 mod manual;
 mod policy;
 mod progress;
@@ -51,7 +52,8 @@ const FAILURE: u8 = 125;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// As root: do everything as this user, and keep the log in /var/log/cordon
+    /// As root: do everything as this user, and keep the log in /var/log/cordon. After `audit list`
+    /// and the other readers of the log: only the events of these users, by name or uid
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
 }
@@ -117,6 +119,13 @@ pub fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { FAILURE } else { 0 });
         }
     };
+    let is_filter = first.is_some_and(|word| word == "audit")
+        && matches!(&command, Command::Audit(command) if command.reads());
+    let (user, whose) = if is_filter {
+        (None, user)
+    } else {
+        (user, None)
+    };
     if let Some(Err(error)) = user.as_deref().map(user::assume) {
         say!("{error:#}");
         return ExitCode::from(FAILURE);
@@ -140,7 +149,7 @@ pub fn main() -> ExitCode {
         Command::Undo(args) => undo::run(args),
         Command::Quarantine(args) => quarantine::run(args),
         Command::Cache(args) => cache::run(args),
-        Command::Audit(command) => audit::run(*command),
+        Command::Audit(command) => audit::run(*command, whose),
         Command::Doctor(args) => doctor::run(*args),
         Command::Completions(args) => manual::completions(args, Cli::command()),
         Command::ManPages(args) => manual::man_pages(args, Cli::command()),

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, IsTerminal};
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use cordon_audit::{self as audit, Event, Kind, Log};
@@ -17,6 +18,7 @@ use cordon_sys as sys;
 use cordon_text::printable;
 
 use super::flags::PolicyFlags;
+use super::job::JobFlags;
 
 #[derive(clap::Args)]
 #[group(id = "what", required = true, multiple = false, args = ["script", "command"])]
@@ -29,6 +31,8 @@ pub struct Args {
     /// Ask at the terminal before refusing a host, a local port or a folder
     #[arg(long)]
     ask: bool,
+    #[command(flatten)]
+    job: JobFlags,
     /// Run SCRIPT with bash, or with sh where there is none
     #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true)]
     script: Option<OsString>,
@@ -42,12 +46,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(script) => vec![shell(), "-c".into(), script],
         None => args.command,
     };
-    confine(args.policy, args.ask, argv, &[])
+    confine(args.policy, &args.job, args.ask, argv, &[])
 }
 
 /// Runs `argv` confined, with `variables` added to its environment.
 pub fn confine(
     flags: PolicyFlags,
+    job_flags: &JobFlags,
     ask: bool,
     argv: Vec<OsString>,
     variables: &[(&str, &str)],
@@ -62,6 +67,7 @@ pub fn confine(
         value: Value::Flag(true),
     }));
     let mut context = Context::load(&flags, recovered_places()?)?;
+    context.labels = job_flags.labels()?;
     context.make_room_for_answers();
     for (name, value) in variables {
         context.policy.env.set(name, value);
@@ -77,11 +83,14 @@ pub fn confine(
         .iter()
         .filter(|_| ask)
         .for_each(|line| say!("{line}"));
+    let context = Arc::new(context);
     context.notices.iter().for_each(|notice| say!("{notice}"));
     if let Some(remark) = context.remark_on(&argv) {
         say!("{remark}");
     }
     let session = Session::open(&context, notices(false))?;
+    Arc::clone(&context).mark_routine(&session.log, argv.clone());
+    job_flags.prepare(&session.log);
     let mut job = JobControl::begin().context("cannot catch signals")?;
     let sandbox = sandbox.with_pipes(cordon_sandbox::pipes::named_by(&argv, &context.env));
     let outcome = session.run(&context, sandbox, &argv, stdio(), Some(&mut job));
@@ -92,12 +101,13 @@ pub fn confine(
         return run_bare(&context, &session.log, &argv, failure, rule);
     }
     let failed = outcome.as_ref().map_or(true, Outcome::is_failure);
-    super::summary::print(&session.log.finish()?, &context, &argv, failed);
+    let tally = session.log.finish()?;
+    super::summary::print(&tally, &context, &argv, failed);
     unasked
         .iter()
         .filter(|_| failed && !ask)
         .for_each(|line| say!("{line}"));
-    conclude(outcome?, &mut job, &argv)
+    conclude(outcome?, &mut job, &argv).map(|status| job_flags.judge(&tally, status))
 }
 
 /// Makes this process a supervisor. It comes before any key is read, and any child is started.

@@ -65,5 +65,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ),
     };
     let argv: [OsString; 4] = ["sh".into(), "-c".into(), start.into(), shell];
-    run::confine(args.policy, true, argv.into(), &[(SCRIPT, script)])
+    run::confine(
+        args.policy,
+        &Default::default(),
+        true,
+        argv.into(),
+        &[(SCRIPT, script)],
+    )
 }

@@ -12,12 +12,15 @@ use cordon_supervisor::claude::{self, ClaudeCode};
 use cordon_supervisor::{JobControl, Layers, Live, Loaded, Outcome};
 
 use super::flags::PolicyFlags;
+use super::job::JobFlags;
 use super::run::{become_supervisor, conclude, notices, recovered_places, stdio};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     policy: PolicyFlags,
+    #[command(flatten)]
+    job: JobFlags,
     /// Which agent it is, where its name does not tell
     #[arg(long, value_name = "KIND")]
     agent: Option<Kind>,
@@ -43,16 +46,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         _ => &AnyProgram,
     };
     flags.settings.extend(adapter.settings(&argv));
-    let (layers, loaded) = read_layers(flags)?;
+    let (layers, mut loaded) = read_layers(flags)?;
+    loaded.context.labels = args.job.labels()?;
     let mut job = JobControl::begin().context("cannot catch signals")?;
     let agent = Some((adapter, argv.clone()));
     let live = Live::open(layers, loaded, Vec::new(), agent, notices(true))?;
+    args.job.prepare(&live.log);
     let outcome = live.run_agent(sandbox, stdio(), Some(&mut job));
     let closed = live.close();
     let failed = !matches!(outcome, Ok(Outcome::Ended(Exit::Code(0))));
-    super::summary::print(&live.log.finish()?, &live.context(), &argv, failed);
+    let tally = live.log.finish()?;
+    super::summary::print(&tally, &live.context(), &argv, failed);
     closed?;
-    conclude(outcome?, &mut job, &argv)
+    conclude(outcome?, &mut job, &argv).map(|status| args.job.judge(&tally, status))
 }
 
 /// The settings of a live session that starts here.

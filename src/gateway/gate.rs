@@ -18,6 +18,7 @@ use super::rules::{Passage, Reach, Rules};
 use super::stream::Activity;
 use super::target::Target;
 use super::tls::Tls;
+use super::traffic::Meter;
 use super::upstream::Routes;
 
 pub struct Gate {
@@ -39,6 +40,7 @@ pub struct Client {
     pub gate: Arc<Gate>,
     pub caller: Option<Caller>,
     pub activity: Activity,
+    pub meter: Meter,
     pub passage: Arc<Passage>,
     pub _slot: OwnedSemaphorePermit,
 }
@@ -129,6 +131,23 @@ impl Gate {
 }
 
 impl Client {
+    /// Counts the bytes that move from now on for `target`, which was admitted.
+    pub fn count_for(&self, target: &Target, via: Via, request: Option<(&str, &str)>) {
+        let policy = self.gate.policy();
+        let verdict = policy.decide(&target.host, Some(target.port));
+        let event = match verdict.allowed() {
+            true => self
+                .attempt(target, via)
+                .event(Decision::Allow, verdict.rule),
+            false => {
+                let rule = Rule::built_in(Rule::APPROVAL, "it was let through");
+                self.attempt(target, via).event(Decision::Allow, &rule)
+            }
+        };
+        let cut = |(method, path): (&str, &str)| (format!("{method:.20}"), format!("{path:.200}"));
+        self.meter.begin(event, request.map(cut));
+    }
+
     pub fn attempt<'a>(&'a self, target: &'a Target, via: Via) -> Attempt<'a> {
         Attempt {
             gate: &self.gate,

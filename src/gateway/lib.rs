@@ -50,6 +50,7 @@ mod socks;
 mod stream;
 mod target;
 mod tls;
+mod traffic;
 mod tunnel;
 mod upstream;
 

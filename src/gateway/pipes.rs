@@ -60,17 +60,18 @@ impl Drop for Pipe<'_> {
 }
 
 impl Pipe<'_> {
-    /// False if nothing was there. `splice` also says so at TCP's urgent mark, which is why the
+    /// How many bytes were there. `splice` also finds none at TCP's urgent mark, which is why the
     /// plain read that follows decides whether the stream has ended or run dry.
-    pub async fn pass(&mut self, from: &TcpStream, to: &TcpStream) -> Result<bool, Broken> {
+    pub async fn pass(&mut self, from: &TcpStream, to: &TcpStream) -> Result<usize, Broken> {
         let Some((out, into)) = &self.ends else {
-            return Ok(false);
+            return Ok(0);
         };
         self.held = match splice(from, None, into, None, PIPE_BYTES, SpliceFlags::NONBLOCK) {
-            Ok(0) | Err(rustix::io::Errno::AGAIN) => return Ok(false),
+            Ok(0) | Err(rustix::io::Errno::AGAIN) => return Ok(0),
             Ok(length) => length,
             Err(_) => return Err(Broken::Source),
         };
+        let length = self.held;
         while self.held > 0 {
             let held = self.held;
             let send = || Ok(splice(out, None, to, None, held, SpliceFlags::NONBLOCK)?);
@@ -79,6 +80,6 @@ impl Pipe<'_> {
                 .await
                 .map_err(|_| Broken::Sink)?;
         }
-        Ok(true)
+        Ok(length)
     }
 }

@@ -18,7 +18,7 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use super::limits;
 #[cfg(target_os = "linux")]
 use super::pipes::Pipes;
-use super::stream::{Activity, Broken};
+use super::stream::{Activity, Broken, Direction};
 
 const BUFFER_BYTES: usize = 16 * 1024;
 /// A reset discards what is still queued, so the last bytes before it get this long to leave.
@@ -55,10 +55,21 @@ impl Relay {
             let _unflushed = unflushed;
             let first = opening.await.ok_or(Broken::Source)?;
             write_all(outside, &first).await.map_err(|_| Broken::Sink)?;
+            activity.count(Direction::Sent, first.len());
             drop(first);
-            pump(inside, outside, &self.pipes, &[activity, &self.activity]).await
+            let watchers = [activity, &self.activity];
+            pump(inside, outside, &self.pipes, Direction::Sent, &watchers).await
         };
-        let inward = async { pump(outside, inside, &self.pipes, &[activity]).await };
+        let inward = async {
+            pump(
+                outside,
+                inside,
+                &self.pipes,
+                Direction::Received,
+                &[activity],
+            )
+            .await
+        };
         let both = async { tokio::try_join!(settle(outward), settle(inward)) };
         if activity.unless_idle(both).await != Some(Ok((true, true))) {
             tokio::time::sleep(RESET_DELAY).await;
@@ -136,9 +147,15 @@ async fn pump(
     from: &TcpStream,
     to: &TcpStream,
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))] pipes: &Pipes,
+    direction: Direction,
     watchers: &[&Activity],
 ) -> Result<(), Broken> {
-    let moved = || watchers.iter().for_each(|activity| activity.touch());
+    let moved = |bytes| {
+        for activity in watchers {
+            activity.touch();
+            activity.count(direction, bytes);
+        }
+    };
     loop {
         let bytes = read_some(from).await.map_err(|_| Broken::Source)?;
         if bytes.is_empty() {
@@ -146,13 +163,13 @@ async fn pump(
             return Ok(());
         }
         write_all(to, &bytes).await.map_err(|_| Broken::Sink)?;
-        moved();
+        moved(bytes.len());
         #[cfg(target_os = "linux")]
         if bytes.len() == BUFFER_BYTES
             && let Some(mut pipe) = pipes.borrow()
         {
-            while pipe.pass(from, to).await? {
-                moved();
+            while let length @ 1.. = pipe.pass(from, to).await? {
+                moved(length);
                 tokio::task::yield_now().await;
             }
         }

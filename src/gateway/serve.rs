@@ -21,6 +21,7 @@ use super::publish::Publisher;
 use super::relay::{self, Unflushed};
 use super::rules::Passage;
 use super::stream::Activity;
+use super::traffic::Meter;
 use super::{Setup, control, dial, dns, limits, proxy, tunnel};
 
 /// Descriptors that connections leave to the supervisor, the resolver and the pipes.
@@ -190,6 +191,7 @@ async fn handle(
     let activity = Activity::default();
     let client = Arc::new(Client {
         passage: Passage::open(&gate.rules, &gate.log, caller.clone(), &activity),
+        meter: Meter::new(&gate.log, &activity),
         gate,
         caller,
         activity,

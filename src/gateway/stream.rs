@@ -1,7 +1,8 @@
-//! Streams that note when they last moved a byte.
+//! Streams that note when they last moved a byte, and how many they have.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
@@ -18,17 +19,34 @@ pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, hyper::Error>;
 
 /// When a connection last moved a byte, and whether it must end.
 #[derive(Clone)]
-pub struct Activity(Arc<(Mutex<Instant>, SetOnce<()>)>);
+pub struct Activity(Arc<(Mutex<Instant>, SetOnce<()>, [AtomicU64; 2])>);
+
+/// As seen from the sandbox.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Sent,
+    Received,
+}
 
 impl Default for Activity {
     fn default() -> Self {
-        Self(Arc::new((Mutex::new(Instant::now()), SetOnce::new())))
+        let moved = Mutex::new(Instant::now());
+        Self(Arc::new((moved, SetOnce::new(), Default::default())))
     }
 }
 
 impl Activity {
     pub fn touch(&self) {
         *lock(&self.0.0) = Instant::now();
+    }
+
+    pub fn count(&self, direction: Direction, bytes: usize) {
+        self.0.2[direction as usize].fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    /// The bytes sent and received since the last call.
+    pub fn take_bytes(&self) -> [u64; 2] {
+        (self.0.2.each_ref()).map(|bytes| bytes.swap(0, Ordering::Relaxed))
     }
 
     /// Ends once nothing has moved for `time`.
@@ -67,6 +85,7 @@ pub struct Watched<S> {
     pub inner: S,
     replay: Bytes,
     activity: Activity,
+    is_counted: bool,
 }
 
 impl<S> Watched<S> {
@@ -76,6 +95,15 @@ impl<S> Watched<S> {
             inner,
             replay,
             activity,
+            is_counted: false,
+        }
+    }
+
+    /// A stream to the server, whose bytes are counted.
+    pub fn to_server(inner: S, activity: &Activity) -> Self {
+        Self {
+            is_counted: true,
+            ..Self::new(inner, Vec::new(), activity)
         }
     }
 }
@@ -91,7 +119,11 @@ impl<S: Io> AsyncRead for Watched<S> {
             buffer.put_slice(&self.replay.split_to(length));
             return Poll::Ready(Ok(()));
         }
+        let before = buffer.filled().len();
         let read = ready!(Pin::new(&mut self.inner).poll_read(cx, buffer));
+        if self.is_counted {
+            (self.activity).count(Direction::Received, buffer.filled().len() - before);
+        }
         self.activity.touch();
         Poll::Ready(match read {
             // Many peers end TLS without `close_notify`. HTTP's own framing shows a short body.
@@ -116,6 +148,9 @@ impl<S: Io> AsyncWrite for Watched<S> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.inner).poll_write_vectored(cx, slices));
+        if let (true, Ok(length)) = (self.is_counted, &written) {
+            self.activity.count(Direction::Sent, *length);
+        }
         self.activity.touch();
         Poll::Ready(written)
     }

@@ -20,6 +20,8 @@ pub struct AuditPolicy {
     /// How many bytes the collector takes from one user in a day.
     pub collector_quota: Option<u64>,
     pub forwarding: Forwarding,
+    /// Whether the text of a prompt is logged.
+    pub logs_prompts: bool,
 }
 
 /// Whether sessions go to the collector as well.
@@ -40,6 +42,8 @@ pub struct Forwarding {
     pub ca_file: Option<PathBuf>,
     /// Headers for OTLP requests, which may be secret.
     pub headers_file: Option<PathBuf>,
+    /// The HTTP proxy through which the receivers are reached.
+    pub proxy: Option<(Host, u16)>,
 }
 
 #[derive(Debug, Clone)]

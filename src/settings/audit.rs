@@ -11,7 +11,8 @@ use hyper::Uri;
 use super::files::Files;
 use super::finding::Error;
 use super::keys::audit::{
-    COLLECTOR, HEADERS, KEEP_DAYS, KEEP_SIZE, ON_FAILURE, OTLP, QUOTA, ROOTS, ROTATE, SYSLOG,
+    COLLECTOR, HEADERS, KEEP_DAYS, KEEP_SIZE, ON_FAILURE, OTLP, PROMPTS, PROXY, QUOTA, ROOTS,
+    ROTATE, SYSLOG,
 };
 use super::merge::Merged;
 use super::setting::Setting;
@@ -34,6 +35,7 @@ pub fn read(merged: &Merged) -> Result<AuditPolicy, Error> {
         },
         collector_quota: number(QUOTA).map(|size| size << 20),
         forwarding: forwarding(merged)?,
+        logs_prompts: merged.switched_on(PROMPTS).is_some(),
     })
 }
 
@@ -59,7 +61,15 @@ fn forwarding(merged: &Merged) -> Result<Forwarding, Error> {
         destinations: destinations.collect::<Result<_, _>>()?,
         ca_file: merged.value(ROOTS).map(absolute).transpose()?,
         headers_file: merged.value(HEADERS).map(absolute).transpose()?,
+        proxy: merged.value(PROXY).map(proxy).transpose()?,
     })
+}
+
+fn proxy(setting: &Setting) -> Result<(Host, u16), Error> {
+    let form = format!("write http://HOST[:PORT], and put a Proxy-Authorization in {HEADERS}");
+    let proxy = destination(setting.text().trim(), Protocol::Otlp).ok();
+    let proxy = proxy.filter(|it| !it.tls).map(|it| (it.host, it.port));
+    proxy.ok_or_else(|| setting.error(&setting.node, form))
 }
 
 fn absolute(setting: &Setting) -> Result<PathBuf, Error> {

@@ -36,6 +36,8 @@ pub struct Source {
     pub number: u32,
     /// It is JSON, so Claude Code may read it too and have keys of its own there.
     pub is_shared: bool,
+    /// For the signed policy, its name and version.
+    pub signed: Option<(String, u64)>,
 }
 
 impl Source {
@@ -132,6 +134,7 @@ fn new_source(layer: Layer, name: &str, base: &Path) -> Source {
         rule_base: base.to_owned(),
         number: 0,
         is_shared: false,
+        signed: None,
     }
 }
 

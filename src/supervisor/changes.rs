@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cordon_audit::{Event, Kind, Log};
+use cordon_audit::{Changes, Event, Exit, Kind, Log};
 use cordon_policy::{Backend, Decision, Effect, Rule};
 use cordon_workspace::{self as workspace, Armed, Ending, Session, Start};
 
@@ -79,9 +79,24 @@ pub fn scrub(log: &Log, session: &mut Session, command_id: Option<u64>) -> anyho
     completeness(&ending)
 }
 
-/// Scrubs after a sandbox of which no process is left. Fails if something may still be armed.
-pub fn finish(log: &Log, session: Session, command_id: Option<u64>) -> anyhow::Result<()> {
+/// Scrubs after a sandbox of which no process is left, and notes in `exit` what it changed. Fails
+/// if something may still be armed.
+pub fn finish(
+    log: &Log,
+    session: Session,
+    command_id: Option<u64>,
+    exit: &mut Exit,
+) -> anyhow::Result<()> {
     let ending = session.finish()?;
+    if let Some(changed) = &ending.changed {
+        exit.changes = Some(Changes {
+            added: changed.added,
+            modified: changed.modified,
+            removed: changed.removed,
+        });
+        let flagged = changed.flagged.iter();
+        exit.flagged = flagged.map(|it| it.to_string_lossy().into()).collect();
+    }
     log_scrub(log, &ending, command_id);
     let limit = |path: &Path, detail| {
         log.record(Event {

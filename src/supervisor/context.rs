@@ -8,15 +8,16 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use cordon_audit::{Event, Kind as EventKind};
+use cordon_audit::{Event, Kind as EventKind, Labels};
 use cordon_files::resolve;
 use cordon_parser::Parser;
 use cordon_policy::tools::{Line, Situation};
-use cordon_policy::{Access, Decision, Effect, Environment, Policy, Rule, View};
+use cordon_policy::{Access, Decision, Effect, Environment, Layer, Policy, Rule, View};
 use cordon_sandbox::{Role, Task};
 use cordon_settings::{self as settings, Document, Finding, Flags, Kind, Place, Places, Settings};
 use cordon_text::printable;
 use cordon_workspace::{HostGit, Survey, Workspace};
+use sha2::{Digest, Sha256};
 
 /// Where WSL2 has the sockets on which it starts Windows programs.
 const WSL_INTEROP: &str = "/run/WSL";
@@ -38,6 +39,36 @@ pub struct Context {
     pub notices: Vec<Finding>,
     /// How the policy came about, with every finding.
     pub settings: Settings,
+    pub hashes: Hashes,
+    /// For the log of a session that starts with this context.
+    pub labels: Labels,
+}
+
+/// SHA-256 of the layers' names, standing and content.
+#[derive(Clone)]
+pub struct Hashes {
+    pub all: String,
+    /// The same on every machine that has the same managed files.
+    pub managed: Option<String>,
+}
+
+impl Hashes {
+    fn of(documents: &[Document]) -> serde_json::Result<Self> {
+        let (mut all, mut managed) = (Sha256::new(), None);
+        for Document { source, root } in documents {
+            let layer = (source.layer, &source.name, source.standing, root.to_json());
+            let bytes = serde_json::to_vec(&layer)?;
+            all.update(&bytes);
+            if source.layer == Layer::Managed {
+                managed.get_or_insert_with(Sha256::new).update(&bytes);
+            }
+        }
+        let text = |hash: Sha256| hex::encode(hash.finalize());
+        Ok(Self {
+            all: text(all),
+            managed: managed.map(text),
+        })
+    }
 }
 
 impl Context {
@@ -50,6 +81,7 @@ impl Context {
 
     /// Makes the policy of these layers, and adds the protections that no layer can lift.
     pub fn build(documents: Vec<Document>, places: Places) -> anyhow::Result<Self> {
+        let hashes = Hashes::of(&documents)?;
         let (mut policy, mut settings) = settings::build(documents, &places)?;
         let files = &mut policy.files;
         let [cordon, agent] = binaries()?;
@@ -108,6 +140,8 @@ impl Context {
             policy,
             notices: settings.findings.in_brief(),
             settings,
+            hashes,
+            labels: Labels::new(),
         })
     }
 

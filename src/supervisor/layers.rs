@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use cordon_policy::Layer;
 use cordon_settings::{self as settings, Document, Flags, Places};
-use sha2::{Digest, Sha256};
 
 use super::Context;
 
@@ -146,14 +145,10 @@ impl Layers {
     }
 
     fn build(&self, documents: Vec<Document>, stamps: Stamps) -> anyhow::Result<Loaded> {
-        let mut hash = Sha256::new();
-        for Document { source, root } in &documents {
-            let layer = (source.layer, &source.name, source.standing, root.to_json());
-            hash.update(serde_json::to_vec(&layer)?);
-        }
+        let context = Context::build(documents, self.places.clone())?.enforceable()?;
         Ok(Loaded {
-            context: Context::build(documents, self.places.clone())?.enforceable()?,
-            hash: hex::encode(hash.finalize()),
+            hash: context.hashes.all.clone(),
+            context,
             stamps,
         })
     }

@@ -90,6 +90,9 @@ impl Live {
         let agent = agent.map(prepare).transpose()?;
         let agent_context = agent.as_ref().map(|agent| agent.widen(context.clone()));
         agent.iter().for_each(|agent| agent.narrow(&mut context));
+        for (host, port, _) in agent.iter().flat_map(|agent| &agent.endpoints) {
+            log.note_model(host.to_string(), *port);
+        }
         let approvals = Approvals::new(&context, log);
         let commands = Commands::open(&context, session)?;
         commands.gateway().rules.consult(approvals.clone());
@@ -112,6 +115,8 @@ impl Live {
             agent_gateway: OnceLock::new(),
             claim: Mutex::new(Some(claim)),
         });
+        let argv = live.agent.as_ref().map(|agent| agent.argv.clone());
+        live.context().mark_routine(log, argv.unwrap_or_default());
         Listener::bind(&folder.join(OPERATOR_SOCKET))?.serve(&live, Role::Operator)?;
         reload::watch(&live).context("cannot start a thread")?;
         Ok(live)

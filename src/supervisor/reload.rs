@@ -63,6 +63,7 @@ impl Live {
             if loaded.hash != seen.hash {
                 self.swap(loaded.context)?;
                 log_hash(&self.log, "reload", &loaded.hash);
+                self.context().log_overrides(&self.log);
                 seen.hash = loaded.hash;
             }
             Ok(())

@@ -13,6 +13,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::time::Instant;
 
 use anyhow::{Context as _, bail};
 use cordon_audit::{self as audit, Event, Kind, Log, Store};
@@ -102,12 +103,18 @@ pub(crate) struct Command {
     pub sandbox: Arc<Sandbox>,
     pub journal: cordon_workspace::Session,
     id: Option<u64>,
+    text: String,
+    started: Instant,
+    /// The status of its first process, and when that ended.
+    ended: Option<(u8, Instant)>,
 }
 
 impl Session {
     pub fn open(context: &Context, notices: Notices) -> anyhow::Result<Self> {
+        let log = Log::open(&Store::new(&context.state_dir), &context.policy.audit)?;
+        context.log_opening(&log);
         Ok(Self {
-            log: Log::open(&Store::new(&context.state_dir), &context.policy.audit)?,
+            log,
             notices,
             said: Mutex::default(),
             attendant: OnceLock::new(),
@@ -282,7 +289,7 @@ impl Session {
         let rule = Rule::built_in("default", "a command runs confined");
         self.log.record(Event {
             command_id: label.id,
-            command: Some(label.text),
+            command: Some(label.text.clone()),
             path: Some(task.cwd.clone().into()),
             detail: Some(match label.detail {
                 Some(detail) => format!("{}; {detail}", backend.describe()),
@@ -296,6 +303,9 @@ impl Session {
             sandbox: Arc::new(sandbox),
             journal,
             id: label.id,
+            text: label.text,
+            started: Instant::now(),
+            ended: None,
         })
     }
 }
@@ -334,8 +344,16 @@ impl Command {
                 continue;
             }
             let Some((report, sockets)) = self.sandbox.report() else {
+                let killed = Exit::Signal(libc::SIGKILL).status();
+                self.ended = self.ended.or(is_stopped.then(|| (killed, Instant::now())));
                 return Ok(is_stopped.then_some(KILLED));
             };
+            let status = match &report {
+                Report::Outlived(exit) | Report::Ended(exit) => Some(exit.status()),
+                Report::NotStarted(errno) => Some(if *errno == libc::ENOENT { 127 } else { 126 }),
+                _ => None,
+            };
+            self.ended = self.ended.or(status.map(|it| (it, Instant::now())));
             match report {
                 Report::Ready => {}
                 Report::Started => {
@@ -389,6 +407,20 @@ impl Command {
     pub fn finish(self, log: &Log) -> anyhow::Result<()> {
         self.sandbox.end();
         drop(self.sandbox);
-        changes::finish(log, self.journal, self.id)
+        let end = self.ended.map_or_else(Instant::now, |(_, time)| time);
+        let mut exit = audit::Exit {
+            status: self.ended.map(|(status, _)| status),
+            duration_ms: (end - self.started).as_millis() as u64,
+            ..audit::Exit::default()
+        };
+        let scrubbed = changes::finish(log, self.journal, self.id, &mut exit);
+        let rule = Rule::built_in("audit", "the command ended");
+        log.record(Event {
+            command_id: self.id,
+            command: Some(self.text),
+            exit: Some(Box::new(exit)),
+            ..Event::new(Kind::Exit, Decision::Allow, rule)
+        });
+        scrubbed
     }
 }

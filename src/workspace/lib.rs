@@ -1,5 +1,6 @@
 //! The repository that a command works in, and what the command did to it.
 
+mod changed;
 mod discover;
 pub mod git;
 pub mod history;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+pub use self::changed::Changed;
 pub use self::git::HostGit;
 pub use self::journal::{Header, Intent, Journal, Loss};
 pub use self::notable::why_notable;

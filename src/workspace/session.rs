@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use cordon_text::progress;
 
+use super::changed::Changed;
 use super::history::{self, End, History, Past};
 use super::journal::record::{FORMAT, Header, JOURNAL, Recorded, push_frame};
 use super::quarantine::{Item, Quarantine};
@@ -73,6 +74,8 @@ pub struct Ending {
     pub unrecorded: Option<Error>,
     /// The files whose old content was past the budget, or could not be copied.
     pub unsaved: Vec<(PathBuf, Obstacle)>,
+    /// Unknown under a backend that keeps no journal.
+    pub changed: Option<Changed>,
 }
 
 impl Session {
@@ -219,7 +222,10 @@ impl Session {
     pub(super) fn finish_vouching(mut self, vouched: HashSet<PathBuf>) -> Result<Ending, Error> {
         let _task = progress::begin("recording the changes", 0);
         let Some(recorded) = self.read()? else {
-            return discard(&self.dir).map(|()| Ending::default());
+            return discard(&self.dir).map(|()| Ending {
+                changed: Some(Changed::default()),
+                ..Ending::default()
+            });
         };
         self.tree.extend(&recorded.header.trees);
         conclude(
@@ -322,6 +328,7 @@ fn conclude(
             .map(|(path, loss)| (path, Obstacle::Unsaved(loss)))
             .collect(),
         unrecorded: filed.err(),
+        changed: Some(Changed::by(&outcome)),
         ..ending
     })
 }

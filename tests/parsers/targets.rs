@@ -160,8 +160,8 @@ pub fn log(data: &[u8]) {
     }
     audit::verify(
         &Session {
-            name: String::new(),
             files,
+            ..Session::default()
         },
         None,
     )

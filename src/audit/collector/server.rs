@@ -17,7 +17,7 @@ use crate::{Account, Event, Kind, Reader, Record, Store, Writer, store};
 /// What a session takes of the disk before its first event.
 const SESSION_COST: u64 = 4096;
 /// What the collector adds to a record, at most.
-const STAMP_COST: u64 = 128;
+const STAMP_COST: u64 = 192;
 /// A peer that does not read its answers is dropped after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 

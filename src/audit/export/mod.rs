@@ -5,47 +5,34 @@ pub mod ocsf;
 pub mod otlp;
 pub mod syslog;
 
-use cordon_policy::Decision;
 use serde_json::{Map, Value};
 
-use super::{Account, Kind, Record};
+use super::account::host_name;
+use super::{Account, Kind, Record, Severity};
 
-/// What a record does not say of itself.
+/// What an older record does not say of itself.
 #[derive(Debug, Clone)]
 pub struct Machine {
     pub host: String,
-    /// Whose the records are that no collector has stamped, if that is known.
+    /// Whose the records are that name nobody, if that is known.
     pub account: Option<Account>,
 }
 
 impl Machine {
     pub fn this(account: Option<Account>) -> Self {
-        let system = rustix::system::uname();
-        let host = system.nodename().to_string_lossy().into_owned();
+        let host = host_name();
         Self { host, account }
     }
 
-    /// Fills in the user, unless a collector has.
+    fn host_of<'a>(&'a self, record: &'a Record) -> &'a str {
+        record.host.as_deref().unwrap_or(&self.host)
+    }
+
+    /// Fills in the user, unless the record names one.
     pub fn attribute(&self, record: &mut Record) {
         if let (None, Some(account)) = (record.uid, &self.account) {
             account.stamp(record);
         }
-    }
-}
-
-enum Severity {
-    Info,
-    Notice,
-    Warning,
-    Error,
-}
-
-fn severity(record: &Record) -> Severity {
-    match (record.kind, record.decision) {
-        (Kind::Gap, _) | (Kind::Scrub, Decision::Deny) => Severity::Error,
-        (_, Decision::Deny) => Severity::Warning,
-        (_, Decision::Ask) => Severity::Notice,
-        (_, Decision::Allow) => Severity::Info,
     }
 }
 

@@ -6,25 +6,18 @@ use std::path::Path;
 use cordon_policy::Decision;
 use serde_json::{Value, json};
 
-use super::{Kind, Machine, Record, Severity, fields, identity, severity, without_nulls};
+use super::{Kind, Machine, Record, Severity, fields, identity, without_nulls};
 
 const VERSION: &str = "1.5.0";
 const OTHER: u32 = 99;
 
 /// The fields that have no place in every class, or none at all.
-const UNMAPPED: [&str; 12] = [
-    "path",
-    "path_base64",
-    "domain",
-    "port",
-    "command",
-    "command_id",
-    "operation",
-    "detail",
-    "remedy",
-    "approver",
-    "decision",
-    "hash",
+#[rustfmt::skip]
+const UNMAPPED: &[&str] = &[
+    "path", "path_base64", "domain", "port", "command", "command_id", "operation", "detail", "remedy",
+    "approver", "decision", "hash", "routine", "report_only", "status", "changes", "flagged", "method",
+    "url_path", "bytes_sent", "bytes_received", "version", "policy_hash", "managed_hash",
+    "policy_name", "policy_version", "home", "repository", "branch", "commit",
 ];
 
 struct Class {
@@ -37,12 +30,15 @@ struct Class {
 
 pub fn event(record: &Record, machine: &Machine) -> Value {
     let class = class(record);
-    let (severity_id, severity) = match severity(record) {
-        Severity::Info | Severity::Notice => (1, "Informational"),
-        Severity::Warning => (2, "Low"),
-        Severity::Error => (3, "Medium"),
+    let (severity_id, severity) = match record.severity() {
+        Severity::Info => (1, "Informational"),
+        Severity::Low => (2, "Low"),
+        Severity::Medium => (3, "Medium"),
+        Severity::High => (4, "High"),
+        Severity::Critical => (5, "Critical"),
     };
     let (action_id, action) = match record.decision {
+        _ if record.report_only => (3, "Observed"),
         Decision::Allow => (1, "Allowed"),
         Decision::Deny => (2, "Denied"),
         Decision::Ask => (OTHER, "Asked"),
@@ -57,6 +53,12 @@ pub fn event(record: &Record, machine: &Machine) -> Value {
         .map(|uid| json!({ "uid": uid.to_string(), "name": record.user }));
     let mut unmapped = fields(record);
     unmapped.retain(|name, _| UNMAPPED.contains(&name.as_str()));
+    unmapped.insert("finding".to_owned(), json!(record.finding()));
+    let labels = record.labels.as_ref().map(|labels| {
+        let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
+        pairs.collect::<Vec<_>>()
+    });
+    let host = machine.host_of(record);
     let mut event = json!({
         "category_uid": class.uid / 1000,
         "class_uid": class.uid,
@@ -66,6 +68,8 @@ pub fn event(record: &Record, machine: &Machine) -> Value {
         "type_uid": class.uid * 100 + class.activity.0,
         "time": record.timestamp().unwrap_or_default().as_millisecond(),
         "count": (record.count > 0).then_some(record.count),
+        "duration": record.duration_ms,
+        "is_alert": record.finding().map(|_| true),
         "message": record.describe(),
         "severity_id": severity_id,
         "severity": severity,
@@ -75,13 +79,14 @@ pub fn event(record: &Record, machine: &Machine) -> Value {
         "disposition": disposition,
         "policy": { "name": record.rule, "uid": record.source, "group": { "name": record.layer } },
         "actor": { "session": { "uid": record.session }, "process": process, "user": user },
-        "device": { "type_id": 0, "name": machine.host, "hostname": hostname(&machine.host) },
+        "device": { "type_id": 0, "name": host, "hostname": hostname(host) },
         "metadata": {
             "version": VERSION,
             "profiles": ["host", "security_control"],
             "product": { "name": "Cordon", "vendor_name": "Cordon", "version": env!("CARGO_PKG_VERSION") },
             "uid": identity(record),
             "correlation_uid": record.session,
+            "labels": labels,
             "sequence": record.seq,
             "event_code": record.kind.name(),
             "original_time": record.time,
@@ -90,6 +95,14 @@ pub fn event(record: &Record, machine: &Machine) -> Value {
     });
     if let Some((name, subject)) = class.subject {
         event[name] = subject;
+    }
+    match (record.kind, class.uid) {
+        (Kind::Traffic, 4001) => {
+            event["traffic"] =
+                json!({ "bytes_out": record.bytes_sent, "bytes_in": record.bytes_received });
+        }
+        (Kind::Exit, 1007) => event["exit_code"] = json!(record.status),
+        _ => {}
     }
     without_nulls(event)
 }
@@ -106,19 +119,27 @@ fn class(record: &Record) -> Class {
                 subject: Some(("file", file)),
             }
         }
-        (Kind::Network, socket, _) if socket.is_some() || record.domain.is_some() => Class {
-            uid: 4001,
-            name: "Network Activity",
-            activity: match record.decision {
-                Decision::Deny => (5, "Refuse"),
-                _ => (1, "Open"),
-            },
-            subject: Some(("dst_endpoint", endpoint(record))),
-        },
-        (Kind::Command, _, Some(command)) => Class {
+        (Kind::Network | Kind::Traffic, socket, _)
+            if socket.is_some() || record.domain.is_some() =>
+        {
+            Class {
+                uid: 4001,
+                name: "Network Activity",
+                activity: match record.decision {
+                    _ if record.kind == Kind::Traffic => (6, "Traffic"),
+                    Decision::Deny => (5, "Refuse"),
+                    _ => (1, "Open"),
+                },
+                subject: Some(("dst_endpoint", endpoint(record))),
+            }
+        }
+        (Kind::Command | Kind::Exit | Kind::Unconfined, _, Some(command)) => Class {
             uid: 1007,
             name: "Process Activity",
-            activity: (1, "Launch"),
+            activity: match record.kind {
+                Kind::Exit => (2, "Terminate"),
+                _ => (1, "Launch"),
+            },
             subject: Some((
                 "process",
                 json!({ "uid": identity(record), "cmd_line": command }),
@@ -148,7 +169,9 @@ fn file_activity(record: &Record) -> (u32, &'static str) {
 
 fn disposition(record: &Record) -> (u32, &'static str) {
     match (record.kind, record.decision, record.operation.as_deref()) {
-        (Kind::Gap | Kind::Seal, ..) => (17, "Logged"),
+        _ if record.report_only => (15, "Detected"),
+        (Kind::Unconfined, Decision::Allow, _) => (15, "Detected"),
+        (Kind::Gap | Kind::Seal | Kind::Session | Kind::Prompt | Kind::Exit, ..) => (17, "Logged"),
         (Kind::Scrub, _, Some("quarantine")) => (3, "Quarantined"),
         (Kind::Scrub, _, Some("restore")) => (9, "Restored"),
         (Kind::Scrub, _, Some("fail")) => (13, "Uncorrected"),

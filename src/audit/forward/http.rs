@@ -1,19 +1,21 @@
 //! OTLP over HTTP.
 
 use std::io;
-use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
 use cordon_http::{Client, Error, Link, Route};
-use cordon_policy::audit::Destination;
-use cordon_text::printable;
+use cordon_policy::audit::{Destination, Forwarding};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::header::{CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
+use hyper::header::{CONTENT_TYPE, HOST, HeaderMap, PROXY_AUTHORIZATION, RETRY_AFTER, USER_AGENT};
 use hyper::{Request, StatusCode};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use serde_json::Value;
 
-use super::Failure;
 use super::connection::Stream;
+use super::spool::LONGEST_HOLD;
+use super::{Failure, headers};
 use crate::Record;
 use crate::export::{Machine, otlp};
 
@@ -21,7 +23,7 @@ const LONGEST_ANSWER: usize = 64 << 10;
 
 pub fn request(
     to: &Destination,
-    headers_file: Option<&Path>,
+    forwarding: &Forwarding,
     records: &[Record],
     machine: &Machine,
 ) -> io::Result<Request<Full<Bytes>>> {
@@ -32,34 +34,17 @@ pub fn request(
         .header(USER_AGENT, concat!("cordon/", env!("CARGO_PKG_VERSION")))
         .body(body.into())
         .map_err(io::Error::other)?;
-    if let Some(file) = headers_file {
-        let named = |why| io::Error::other(format!("{}: {why}", printable(file)));
-        request.headers_mut().extend(headers(file).map_err(named)?);
-    }
+    let mut headers = headers::read(forwarding)?;
+    headers.remove(PROXY_AUTHORIZATION);
+    request.headers_mut().extend(headers);
     Ok(request)
-}
-
-/// Read for each request, so that a token can be replaced. An error never quotes the file.
-fn headers(file: &Path) -> io::Result<HeaderMap> {
-    let text = std::fs::read_to_string(file)?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    let header = |line: &str| {
-        let (name, value) = line.split_once(':')?;
-        let name: HeaderName = name.trim().parse().ok()?;
-        Some((name, HeaderValue::from_str(value.trim()).ok()?))
-    };
-    let malformed = |number| io::Error::other(format!("line {number} is not `Name: value`"));
-    (1..)
-        .zip(lines)
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-        .map(|(number, line)| header(line).ok_or_else(|| malformed(number)))
-        .collect()
 }
 
 /// Returns how many records the receiver dropped, and why. OTLP forbids sending those again.
 pub async fn send(
     to: &Destination,
     stream: Stream,
+    route: Route,
     request: Request<Full<Bytes>>,
 ) -> Result<Option<(u64, String)>, Failure> {
     let link = match stream {
@@ -67,9 +52,7 @@ pub async fn send(
         Stream::Secure(stream) => Link::http1(stream),
     };
     let client = Client::new(to.host.authority(to.port), to.tls);
-    let answer = client
-        .send(request, Route::Server, async { Ok(link) })
-        .await;
+    let answer = client.send(request, route, async { Ok(link) }).await;
     let answer = answer.map_err(|error| match error {
         Error::Dial(error) | Error::Failed(error) => error,
         Error::Stale(error) => io::Error::other(error),
@@ -82,9 +65,21 @@ pub async fn send(
                 .await;
             Ok(body.ok().and_then(|body| dropped(&body.to_bytes())))
         }
-        StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Err(Failure::Stuck(refusal)),
+        StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Err(Failure::Rejected(refusal)),
+        _ if let Some(time) = retry_after(answer.headers()) => Err(Failure::Paused(time)),
+        // A wrong token or address is the admin's to mend, and the records are kept until then.
         _ => Err(io::Error::other(refusal).into()),
     }
+}
+
+/// A number of seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let seconds = text.parse().ok().or_else(|| {
+        let date = DateTimeParser::new().parse_timestamp(text).ok()?;
+        u64::try_from(date.as_second() - Timestamp::now().as_second()).ok()
+    })?;
+    (seconds > 0).then(|| Duration::from_secs(seconds).min(LONGEST_HOLD))
 }
 
 fn dropped(answer: &[u8]) -> Option<(u64, String)> {

@@ -5,6 +5,7 @@
 //! from there, so neither an outage nor a killed process loses a record.
 
 mod connection;
+mod headers;
 mod http;
 mod process;
 pub mod spool;
@@ -17,7 +18,7 @@ use std::time::Duration;
 pub use process::{ATTENDING_FLAG, Forwarder};
 
 use super::export::Machine;
-use super::{Record, Store};
+use super::{Kind, Record, Store};
 use connection::Connector;
 use cordon_policy::audit::{Destination, Forwarding, Protocol};
 use spool::Entry;
@@ -25,6 +26,8 @@ use spool::Entry;
 /// How often a running session's log is looked at.
 const INTERVAL: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How often the last delivery waits out a short pause that the receiver asks for.
+const LAST_TRIES: usize = 3;
 /// For one batch, from the lookup of the name to the receiver's answer.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -36,6 +39,11 @@ pub enum Failure {
     /// This session's records do not get through. Another's may.
     #[error("{0}")]
     Stuck(String),
+    /// The receiver will never take this request, as it is.
+    #[error("{0}")]
+    Rejected(String),
+    #[error("it asked for a pause, of which {} s are left", .0.as_secs() + 1)]
+    Paused(Duration),
 }
 
 /// Takes one store's records to one destination.
@@ -47,7 +55,7 @@ pub struct Courier<'a> {
     connector: Connector<'a>,
     /// How many records it has delivered.
     pub sent: u64,
-    /// How many of them the receiver says it has dropped, and its last reason.
+    /// How many the receiver has rejected or says it has dropped, and its last reason.
     dropped: (u64, String),
 }
 
@@ -63,7 +71,7 @@ impl<'a> Courier<'a> {
             machine,
             forwarding,
             destination,
-            connector: Connector::new(destination, forwarding.ca_file.as_deref()),
+            connector: Connector::new(destination, forwarding),
             sent: 0,
             dropped: Default::default(),
         }
@@ -76,6 +84,7 @@ impl<'a> Courier<'a> {
         while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let failure = self.deliver().err();
             pause = match failure {
+                Some(Failure::Paused(time)) => time.max(INTERVAL),
                 Some(_) => (pause * 2).min(LONGEST_PAUSE),
                 None => INTERVAL,
             };
@@ -86,6 +95,12 @@ impl<'a> Courier<'a> {
             }
 
             told = trouble;
+        }
+        for _ in 0..LAST_TRIES {
+            match self.deliver() {
+                Err(Failure::Paused(time)) if time <= LONGEST_PAUSE => std::thread::sleep(time),
+                other => return other,
+            }
         }
         self.deliver()
     }
@@ -126,23 +141,63 @@ impl<'a> Courier<'a> {
             for record in &mut records {
                 self.machine.attribute(record);
             }
-            self.send(&records)?;
-            self.sent += records.len() as u64;
+            self.send_in_parts(&records, &mut true)?;
             entry.advance().map_err(stuck)?;
         }
     }
 
+    /// A request that is rejected is never sent again. Its halves are, so that a record at which
+    /// the receiver balks takes no other with it, and a gap tells of that one. If not even the gap
+    /// is taken, further halves are not `worth_trying`.
+    fn send_in_parts(&mut self, part: &[Record], worth_trying: &mut bool) -> Result<(), Failure> {
+        let sent = match worth_trying {
+            true => self.send(part),
+            false => Err(Failure::Rejected(self.dropped.1.clone())),
+        };
+        let why = match sent {
+            Err(Failure::Rejected(why)) => why,
+            other => return other.map(|()| self.sent += part.len() as u64),
+        };
+        if *worth_trying && part.len() > 1 {
+            let (first, second) = part.split_at(part.len() / 2);
+            self.send_in_parts(first, worth_trying)?;
+            return self.send_in_parts(second, worth_trying);
+        }
+        let notice = format!("the receiver rejected record {}: {why}", part[0].seq);
+        self.dropped = (self.dropped.0.saturating_add(part.len() as u64), why);
+        if *worth_trying && part[0].kind != Kind::Gap {
+            let mut gap = Record::gap(part[0].count.max(1), &notice);
+            gap.stamp(&part[0].session, 0);
+            (gap.uid, gap.user) = (part[0].uid, part[0].user.clone());
+            match self.send(&[gap]) {
+                Err(Failure::Rejected(_)) => *worth_trying = false,
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
     fn send(&mut self, records: &[Record]) -> Result<(), Failure> {
+        let is_otlp = self.destination.protocol == Protocol::Otlp;
+        if let Some(left) = is_otlp.then(|| spool::held_off(self.store)).flatten() {
+            return Err(Failure::Paused(left));
+        }
+        let sent = self.exchange(records);
+        if let Err(Failure::Paused(time)) = sent {
+            spool::hold_off(self.store, time)?;
+        }
+        sent
+    }
+
+    fn exchange(&mut self, records: &[Record]) -> Result<(), Failure> {
         let exchange = async {
             let stream = self.connector.connect().await?;
             match self.destination.protocol {
                 Protocol::Syslog => syslog::send(stream, records, self.machine).await?,
                 Protocol::Otlp => {
-                    let headers = self.forwarding.headers_file.as_deref();
-                    let request = http::request(self.destination, headers, records, self.machine)?;
-                    if let Some((count, why)) =
-                        http::send(self.destination, stream, request).await?
-                    {
+                    let (to, route) = (self.destination, self.connector.route()?);
+                    let request = http::request(to, self.forwarding, records, self.machine)?;
+                    if let Some((count, why)) = http::send(to, stream, route, request).await? {
                         self.dropped = (self.dropped.0.saturating_add(count), why);
                     }
                 }

@@ -15,6 +15,8 @@ pub const ATTENDING_FLAG: &str = "attending";
 
 /// How long the end of a session waits to hear that all was sent.
 const LAST_WORD: Duration = Duration::from_secs(1);
+/// The same, where nothing will be left to send it later.
+const FLUSH: Duration = Duration::from_secs(45);
 
 pub struct Forwarder(UnixStream);
 
@@ -30,9 +32,10 @@ impl Forwarder {
     }
 
     /// Asks for a last delivery, and returns what went wrong, fit for a terminal.
-    pub fn finish(mut self) -> Vec<String> {
+    pub fn finish(mut self, flushes: bool) -> Vec<String> {
         let mut said = String::new();
-        let heard = (self.0.set_read_timeout(Some(LAST_WORD)))
+        let patience = if flushes { FLUSH } else { LAST_WORD };
+        let heard = (self.0.set_read_timeout(Some(patience)))
             .and_then(|()| self.0.shutdown(std::net::Shutdown::Write))
             .and_then(|()| self.0.read_to_string(&mut said));
         let slow = heard

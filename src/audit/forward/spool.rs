@@ -1,5 +1,6 @@
 //! What is still to be sent. `spool/SESSION.PROTOCOL` exists until all of that session has gone to
 //! that receiver, and holds `1 PART OFFSET`: the first byte that has not. Empty means the start.
+//! `spool/retry-after` holds `1 MILLISECONDS`: the Unix time before which OTLP is not to be sent.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read};
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cordon_policy::audit::{Forwarding, Protocol};
+use jiff::Timestamp;
 
 use crate::{Position, Reader, Record, Store, store};
 
@@ -16,6 +18,9 @@ const BATCH: u64 = 128 << 10;
 
 /// How long another forwarder's turn at a session is waited for.
 const TURN: (u32, Duration) = (50, Duration::from_millis(20));
+
+const RETRY_AFTER: &str = "retry-after";
+pub const LONGEST_HOLD: Duration = Duration::from_secs(3600);
 
 fn path(store: &Store, session: &str, protocol: Protocol) -> PathBuf {
     store.spool().join(format!("{session}.{}", protocol.name()))
@@ -41,6 +46,26 @@ pub fn waiting(store: &Store, protocol: Protocol) -> io::Result<Vec<String>> {
     };
     let entries = store::entries(&store.spool()).map_err(with_cause)?;
     Ok(entries.iter().filter_map(session).collect())
+}
+
+/// Keeps every forwarder of this store from the OTLP receiver for so long.
+pub fn hold_off(store: &Store, time: Duration) -> io::Result<()> {
+    let until = Timestamp::now().as_millisecond() + time.as_millis() as i64;
+    fs::write(store.spool().join(RETRY_AFTER), format!("1 {until}\n"))
+}
+
+/// What is left of that time.
+pub fn held_off(store: &Store) -> Option<Duration> {
+    let path = store.spool().join(RETRY_AFTER);
+    let stored = fs::read_to_string(&path).ok()?;
+    let until: i64 = stored.strip_prefix("1 ")?.trim().parse().ok()?;
+    let left = u64::try_from(until.saturating_sub(Timestamp::now().as_millisecond()));
+    // After the clock was set back, it could be years.
+    let left = (left.ok().map(Duration::from_millis)).filter(|left| *left <= LONGEST_HOLD);
+    if left.is_none() {
+        let _ = fs::remove_file(path);
+    }
+    left
 }
 
 fn with_cause(error: crate::Error) -> io::Error {

@@ -4,6 +4,8 @@ use std::fmt;
 
 use cordon_text::printable;
 
+use crate::Severity;
+
 /// Longer texts are cut, so that the page's size has a bound.
 const LONGEST: usize = 1000;
 
@@ -33,6 +35,14 @@ pub fn shortened(text: &str) -> String {
         "{start}…{}",
         &text[text.ceil_char_boundary(text.len() - kept)..]
     )
+}
+
+pub struct Tag(pub Severity);
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<span class='tag {0}'>{0}</span>", self.0.name())
+    }
 }
 
 /// A count with its thousands set apart.

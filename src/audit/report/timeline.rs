@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use super::digest::Totals;
 use super::html::Number;
+use super::totals::Totals;
 
 const FEWEST_BARS: i64 = 12;
 const MOST_BARS: i64 = 72;

@@ -23,6 +23,7 @@ use session::Start;
 use uuid::Uuid;
 
 use super::flags::PolicyFlags;
+use super::job::JobFlags;
 
 /// How long a pipe may stay silent when there is a prompt without it, in seconds.
 const PIPE_TIME: i64 = 3;
@@ -31,6 +32,8 @@ const PIPE_TIME: i64 = 3;
 pub struct Args {
     #[command(flatten)]
     policy: PolicyFlags,
+    #[command(flatten)]
+    job: JobFlags,
     /// The first thing to ask. With -p, piped input is added to it
     prompt: Option<String>,
     /// Answer, print the result and exit. This is so anyway without a terminal
@@ -123,7 +126,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "permissions.deny",
         &args.disallowed_tools,
     );
-    let (layers, loaded) = super::supervise::read_layers(flags)?;
+    let (layers, mut loaded) = super::supervise::read_layers(flags)?;
+    loaded.context.labels = args.job.labels()?;
     let context = &loaded.context;
     frontend.check_version()?;
     refuse_model_restrictions(context)?;
@@ -183,6 +187,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             choice,
             interface,
             prompt,
+            job: args.job,
         },
         frontend,
     )

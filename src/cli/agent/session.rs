@@ -25,6 +25,7 @@ use rustix::io::retry_on_intr;
 
 use super::frontend::Frontend;
 use super::undo::Turns;
+use crate::job::JobFlags;
 
 /// How long the loop may take to leave once it is told to.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -37,6 +38,7 @@ pub struct Start {
     pub choice: Choice,
     pub interface: Interface,
     pub prompt: Option<String>,
+    pub job: JobFlags,
 }
 
 enum Event {
@@ -71,6 +73,7 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
         agent,
         crate::run::notices(true),
     )?;
+    start.job.prepare(&live.log);
     let (sender, events) = mpsc::channel();
     let mut session = Session {
         live: Arc::clone(&live),
@@ -103,9 +106,10 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     session.dismiss();
     let closed = live.close();
     let has_failed = !matches!(status, Ok(0));
-    crate::summary::print(&live.log.finish()?, &live.context(), &argv, has_failed);
+    let tally = live.log.finish()?;
+    crate::summary::print(&tally, &live.context(), &argv, has_failed);
     closed?;
-    status.map(ExitCode::from)
+    status.map(|status| start.job.judge(&tally, status.into()))
 }
 
 fn pass_on(signals: Signals, frontend: Arc<Link>) {

@@ -27,19 +27,19 @@ enum Format {
 pub struct Args {
     #[arg(long, ignore_case = true)]
     format: Format,
-    /// The machine that the logs come from, if not this one
+    /// The machine that the logs come from, in place of the one that they name, or of this one
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     #[command(flatten)]
-    logs: Logs,
+    pub logs: Logs,
     #[command(flatten)]
-    filters: Filters,
+    pub filters: Filters,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let sessions = args.logs.sessions()?;
     let mut machine = Machine::this(args.logs.paths.is_empty().then(Account::current));
-    machine.host = args.host.unwrap_or(machine.host);
+    machine.host = args.host.clone().unwrap_or(machine.host);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.format == Format::Csv {
         out.write_all(csv::header().as_bytes())?;
@@ -50,6 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     for session in &sessions {
         scan.session(session, |mut record, _| {
             machine.attribute(&mut record);
+            record.host.take_if(|_| args.host.is_some());
             batch.push(record);
             if batch.len() == BATCH {
                 write(&mut out, args.format, &std::mem::take(&mut batch), &machine)?;

@@ -5,11 +5,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
-use cordon_audit::report::{Digest, page};
+use cordon_audit::received::{self, Holding};
+use cordon_audit::report::{Digest, Sheet, page};
 use cordon_audit::{self as audit, Session};
 use cordon_text::printable;
 
-use super::select::{Filters, Logs, Scan};
+use super::select::{FleetFilters, Logs, Scan};
 use super::verify::{Seals, with_the_missing};
 
 #[derive(clap::Args)]
@@ -18,9 +19,9 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
-    logs: Logs,
+    pub logs: Logs,
     #[command(flatten)]
-    filters: Filters,
+    pub filters: FleetFilters,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -35,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let task = crate::progress::of_logs("writing the report", &sessions, 2);
     // Newest first, since the page has room for only so many rows.
     for session in sessions.iter().rev() {
-        let mut sheet = digest.sheet(&session.name);
+        let mut sheet = Sheet::new(&session.name);
         scan.session(session, |record, _| {
             digest.add(&mut sheet, record);
             Ok(())
@@ -64,5 +65,6 @@ fn is_log(path: &Path, sessions: &[Session]) -> bool {
     let real = path.canonicalize().ok();
     let mut files = sessions.iter().flat_map(|session| &session.files);
     path.extension().is_some_and(|end| end == "jsonl")
+        || path.is_file() && received::holding(path) == Holding::Received
         || real.is_some() && files.any(|file| file.canonicalize().ok() == real)
 }

@@ -1,69 +1,31 @@
-//! The arguments that choose logs and events, and the reading of what they choose.
+//! The arguments that choose logs, and the reading of what they choose.
 
 use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail, ensure};
-use cordon_audit::{
-    BadLine, Filter, Kind, Line, PathFilter, Reader, Record, Session, Store, store,
-};
-use cordon_files::resolve;
-use cordon_policy::Decision;
-use cordon_policy::network::HostPattern;
+use anyhow::{Context as _, ensure};
+use cordon_audit::received::{self, Holding};
+use cordon_audit::{BadLine, Filter, Line, Record, Session, Store, collector, store};
 use cordon_text::printable;
-use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp, ZonedDateTime, civil};
-use serde::de::{Deserialize, DeserializeOwned, IntoDeserializer, value};
+use serde::Deserialize;
+
+pub use super::filters::{Filters, FleetFilters};
+
+/// How far down a folder is searched: a receiver may have one for each machine, year and month.
+const DEPTH: u32 = 5;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Logs {
-    /// Log files, or folders of them, to read in place of your own logs
+    /// Log files, a syslog or OTLP receiver's files, or folders of them, in place of your own logs
     #[arg(value_name = "LOG")]
     pub paths: Vec<PathBuf>,
     /// Only this session: its name, the start of its name, or `last`
     #[arg(long, value_name = "NAME")]
     pub session: Vec<String>,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Filters")]
-pub struct Filters {
-    /// Only events from this time on: 2026-01-31, "2026-01-31 14:00", RFC 3339, or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    since: Option<Timestamp>,
-    /// Only events before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<Timestamp>,
-    /// Only these types, such as fs_read, fs_write, network or scrub
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = word::<Kind>)]
-    pub kinds: Vec<Kind>,
-    /// Only these decisions: allow, ask or deny
-    #[arg(long, value_delimiter = ',', value_parser = word::<Decision>)]
-    decision: Vec<Decision>,
-    /// Only events whose rule, or the rule's source, contains TEXT
-    #[arg(long, value_name = "TEXT")]
-    rule: Vec<String>,
-    /// Only events at or beneath a path or glob
-    #[arg(long, value_parser = path)]
-    path: Vec<PathFilter>,
-    /// Only events for a host, such as example.com, *.example.com or example.com:22
-    #[arg(long, value_name = "HOST")]
-    domain: Vec<HostPattern>,
-}
-
-impl From<Filters> for Filter {
-    fn from(given: Filters) -> Self {
-        Self {
-            since: given.since,
-            until: given.until,
-            kinds: given.kinds,
-            decisions: given.decision,
-            rules: given.rule.iter().map(|text| text.to_lowercase()).collect(),
-            paths: given.path,
-            domains: given.domain,
-        }
-    }
+    /// With no paths, what the collector keeps is read too.
+    #[arg(skip)]
+    pub with_collected: bool,
 }
 
 impl Logs {
@@ -73,24 +35,21 @@ impl Logs {
     }
 
     pub fn all(&self) -> anyhow::Result<Vec<Session>> {
+        let mut found = Found::default();
         let mut sessions = Vec::new();
         for store in self.stores()? {
             sessions.extend(store.sessions()?);
         }
-        let mut files = Vec::new();
-        for path in self.paths.iter().filter(|path| store_at(path).is_none()) {
-            let found = path.metadata();
-            let found = found.with_context(|| format!("cannot read {}", printable(path)))?;
-            if !found.is_dir() {
-                files.push(path.clone());
-                continue;
-            }
-            let mut inside = store::entries(path)?;
-            inside.retain(|file| file.extension().is_some_and(|end| end == "jsonl"));
-            ensure!(!inside.is_empty(), "{} holds no logs", printable(path));
-            files.append(&mut inside);
+        if self.paths.is_empty() {
+            // Root's own sessions are in both places, and the collector's come first.
+            sessions.sort_by(|a, b| a.name.cmp(&b.name));
+            sessions.dedup_by(|a, b| a.name == b.name);
         }
-        sessions.extend(Session::group(files));
+        for path in self.paths.iter().filter(|path| store_at(path).is_none()) {
+            found.add(path)?;
+        }
+        sessions.extend(Session::group(found.logs));
+        sessions.extend(received::sessions(found.received)?);
         sessions.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(sessions)
     }
@@ -98,9 +57,18 @@ impl Logs {
     /// The stores that are read as a whole.
     pub fn stores(&self) -> anyhow::Result<Vec<Store>> {
         Ok(match &self.paths[..] {
-            [] => vec![Store::new(crate::state_dir()?)],
+            [] => {
+                let collected = self.with_collected.then(|| Store::new(collector::STORE));
+                let own = Store::new(crate::state_dir()?);
+                collected.into_iter().chain([own]).collect()
+            }
             paths => paths.iter().filter_map(|path| store_at(path)).collect(),
         })
+    }
+
+    /// Whether they can only be the caller's own.
+    pub fn are_own(&self) -> bool {
+        self.paths.is_empty() && !self.with_collected
     }
 
     pub fn choose(&self, mut sessions: Vec<Session>) -> anyhow::Result<Vec<Session>> {
@@ -120,6 +88,56 @@ impl Logs {
     }
 }
 
+/// The files that the arguments lead to.
+#[derive(Default)]
+struct Found {
+    logs: Vec<PathBuf>,
+    received: Vec<PathBuf>,
+}
+
+impl Found {
+    fn add(&mut self, path: &Path) -> anyhow::Result<()> {
+        let found = path.metadata();
+        let found = found.with_context(|| format!("cannot read {}", printable(path)))?;
+        let has_logs = match found.is_dir() {
+            true => self.add_folder(path, DEPTH)?,
+            false => self.add_file(path),
+        };
+        let name = printable(path);
+        ensure!(
+            has_logs || path.extension().is_none_or(|end| end != "gz"),
+            "{name} is compressed: give it as <(zcat {name})"
+        );
+        ensure!(has_logs || found.len() == 0, "{name} holds no logs");
+        Ok(())
+    }
+
+    /// Says whether there were any logs.
+    fn add_folder(&mut self, dir: &Path, depth: u32) -> anyhow::Result<bool> {
+        let mut has_logs = false;
+        for path in store::entries(dir)? {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if path.is_dir() && !path.is_symlink() && depth > 0 {
+                has_logs |= self.add_folder(&path, depth - 1)?;
+            } else if name.ends_with(".gz") {
+                say!("{} is compressed, and was not read", printable(&path));
+            } else if path.is_file() {
+                has_logs |= self.add_file(&path);
+            }
+        }
+        Ok(has_logs)
+    }
+
+    fn add_file(&mut self, path: &Path) -> bool {
+        match received::holding(path) {
+            Holding::NoRecord if path.extension().is_none_or(|end| end != "jsonl") => return false,
+            Holding::Log | Holding::NoRecord => self.logs.push(path.to_owned()),
+            Holding::Received => self.received.push(path.to_owned()),
+        }
+        true
+    }
+}
+
 /// The store that `dir` is, or whose `audit` folder it is.
 pub fn store_at(dir: &Path) -> Option<Store> {
     let dir = dir.canonicalize().ok()?;
@@ -133,6 +151,8 @@ pub fn store_at(dir: &Path) -> Option<Store> {
 pub struct Scan {
     filter: Filter,
     complete: bool,
+    /// The last session that began, and its user's home.
+    home: Option<(String, PathBuf)>,
 }
 
 impl Scan {
@@ -140,6 +160,7 @@ impl Scan {
         Self {
             filter: filter.into(),
             complete: true,
+            home: None,
         }
     }
 
@@ -165,7 +186,7 @@ impl Scan {
         session: &Session,
         mut take: impl FnMut(&mut Self, &Line, &Path) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut lines = Reader::over(session.files.clone());
+        let mut lines = session.lines();
         while let Some(line) = lines.next() {
             match line {
                 Ok(line) => take(self, &line, lines.path())?,
@@ -188,50 +209,29 @@ impl Scan {
             let problem = printable(problem.to_string());
             say!("{}:{}: {problem}", printable(file), line.number);
         });
-        record.ok().filter(|record| self.filter.admits(record))
+        let record: Record<T> = record.ok()?;
+        if let Some(home) = record.home.as_deref() {
+            self.home = Some((record.session.to_string(), home.into()));
+        }
+        let home = self.home.as_ref().filter(|it| it.0 == *record.session);
+        let is_admitted = self.filter.admits(&record, home.map(|it| it.1.as_path()));
+        is_admitted.then_some(record)
+    }
+
+    /// Whether any of the session's records is chosen. A line that cannot be read might have been.
+    pub fn may_choose(&mut self, session: &Session) -> bool {
+        let mut home = None;
+        let mut may_be_chosen = |record: Record| {
+            home = home.take().or(record.home.clone().map(PathBuf::from));
+            self.filter.admits(&record, home.as_deref())
+        };
+        let mut records = session.lines().map(|line| line.ok()?.record().ok());
+        let is_missing = session.files.is_empty() && session.received.is_none();
+        is_missing || records.any(|record| record.is_none_or(&mut may_be_chosen))
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
         ensure!(self.complete, "the output lacks what could not be read");
         Ok(())
     }
-}
-
-fn time(text: &str) -> anyhow::Result<Timestamp> {
-    if let Ok(time) = text.parse() {
-        return Ok(time);
-    }
-    if let Ok(local) = text.parse::<civil::DateTime>() {
-        return Ok(local.to_zoned_datetime(TimeZone::system())?.timestamp());
-    }
-    match text.parse::<Span>() {
-        Ok(age) => Ok(ZonedDateTime::now().checked_sub(age.abs())?.timestamp()),
-        Err(_) => bail!("give a date as YYYY-MM-DD, with HH:MM if you like, or an age such as 2h"),
-    }
-}
-
-fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
-    let word = text.trim().to_lowercase().replace('-', "_");
-    T::deserialize(word.into_deserializer())
-}
-
-/// The log has real paths. A glob that starts with `*` matches at any depth.
-fn path(text: &str) -> anyhow::Result<PathFilter> {
-    let literal = resolve(&std::path::absolute(text)?);
-    let glob = match text.starts_with('*') {
-        true => format!("**/{text}"),
-        false if text.starts_with('/') => text.to_owned(),
-        false => {
-            let here = globset::escape(&std::env::current_dir()?.to_string_lossy());
-            format!("{here}/{}", text.trim_start_matches("./"))
-        }
-    };
-    let glob = globset::GlobBuilder::new(&glob)
-        .literal_separator(true)
-        .build();
-    let glob = glob.ok().filter(|_| text.contains(['*', '?', '[', '{']));
-    Ok(PathFilter {
-        literal,
-        glob: glob.map(|glob| glob.compile_matcher()),
-    })
 }

@@ -9,7 +9,7 @@ use anyhow::ensure;
 use cordon_audit::{self as audit, Seal, Session, Status, Verification};
 use cordon_text::{printable, progress};
 
-use super::select::{Logs, store_at};
+use super::select::{FleetFilters, Logs, Scan, store_at};
 use super::write_json;
 
 #[derive(clap::Args)]
@@ -19,17 +19,23 @@ use super::write_json;
 )]
 pub struct Args {
     #[command(flatten)]
-    logs: Logs,
+    pub logs: Logs,
     /// The hash that the session's seal must have, from a copy that was kept elsewhere
     #[arg(long, value_name = "HASH")]
     seal: Option<String>,
     /// Print a line of JSON for each session
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    pub filters: FleetFilters,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let sessions = args.logs.choose(with_the_missing(&args.logs)?)?;
+    let mut sessions = args.logs.choose(with_the_missing(&args.logs)?)?;
+    let mut scan = Scan::new(args.filters);
+    if scan.is_filtered() {
+        sessions.retain(|session| scan.may_choose(session));
+    }
     ensure!(
         args.seal.is_none() || sessions.len() == 1,
         "--seal is for one session: name its file, or use --session"
@@ -101,7 +107,7 @@ pub(super) fn with_the_missing(logs: &Logs) -> anyhow::Result<Vec<Session>> {
     sealed.retain(|name| !present.contains(name));
     sessions.extend(sealed.into_iter().map(|name| Session {
         name,
-        files: Vec::new(),
+        ..Session::default()
     }));
     sessions.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(sessions)

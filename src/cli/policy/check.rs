@@ -63,7 +63,11 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
             only_layer: (!files.is_empty()).then_some(layer),
         };
         let session = args.session;
-        draft.replay(&Logs { paths, session })
+        draft.replay(&Logs {
+            paths,
+            session,
+            ..Logs::default()
+        })
     });
     let replay = replay.transpose()?;
     let context = Context::build(documents, places)?;

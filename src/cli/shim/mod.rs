@@ -4,6 +4,7 @@
 //! the supervisor, and exits as the command did. If it is killed, its connection closes, and that
 //! ends the command. It finds the socket beside itself, so no variable can lead it elsewhere.
 
+mod note;
 mod script;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ use anyhow::{Context as _, bail};
 use cordon_files::read_limited;
 use cordon_protocol::control::{Client, ClientError, Fault, Ran, Run};
 use cordon_supervisor::agent::SOCKET;
-use cordon_supervisor::claude::{DISGUISE, EXEC, OUTBOX, PREFIX, SHELL};
+use cordon_supervisor::claude::{DISGUISE, EXEC, NOTE, OUTBOX, PREFIX, SHELL};
 use rustix::fs::{Mode, OFlags};
 use rustix::stdio::{stderr, stdin, stdout};
 
@@ -29,10 +30,13 @@ const REFUSED: u8 = 126;
 /// Does the shim's work, if the binary was started under one of its names.
 pub fn run() -> Option<anyhow::Result<ExitCode>> {
     let program = PathBuf::from(env::args_os().next()?);
-    let name = [SHELL, PREFIX, EXEC]
+    let name = [SHELL, PREFIX, EXEC, NOTE]
         .into_iter()
         .find(|name| program.ends_with(name))?;
-    Some(forward(program.parent()?, name))
+    Some(match name {
+        NOTE => note::send(&program.with_file_name(SOCKET)).map(|()| ExitCode::SUCCESS),
+        _ => forward(program.parent()?, name),
+    })
 }
 
 fn forward(folder: &Path, name: &str) -> anyhow::Result<ExitCode> {

@@ -82,7 +82,9 @@ fn repeats_a_refusal(record: &Record) -> bool {
 }
 
 fn is_refusal(record: &Record) -> bool {
-    record.decision == Decision::Deny && !matches!(record.kind, Kind::Scrub | Kind::Limit)
+    record.decision == Decision::Deny
+        && !matches!(record.kind, Kind::Scrub | Kind::Limit)
+        && !record.is_override()
 }
 
 #[derive(Default)]

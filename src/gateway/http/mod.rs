@@ -96,6 +96,8 @@ pub async fn forward(
     hold_host(&origin, &request).map_err(Reply::Misdirected)?;
     let upgrades = headers::prepare_request(request.headers_mut());
     judge(&origin, &request, upgrades).await?;
+    let line = (request.method().as_str(), request.uri().path());
+    (origin.client).count_for(&origin.name, origin.via, Some(line));
     let policy = gate.policy();
     // A person who lets a connection through has not been asked about a credential.
     let is_listed = !policy

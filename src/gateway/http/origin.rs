@@ -111,7 +111,7 @@ impl Origin {
             None => self.dial(proxy).await?,
         };
         Ok(Link {
-            stream: Box::new(Watched::new(link.stream, Vec::new(), &self.client.activity)),
+            stream: Box::new(Watched::to_server(link.stream, &self.client.activity)),
             // Without TLS, a client that speaks HTTP/2 knows that the server does.
             is_http2: link.is_http2 || !self.secure && version == Version::HTTP_2,
         })

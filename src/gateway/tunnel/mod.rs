@@ -99,6 +99,7 @@ impl Tunnel {
             server,
             unflushed,
         } = self;
+        client.count_for(&target, via, None);
         let attempt = client.attempt(&target, via);
         let opening = async {
             let opening = Box::pin(tls::read_opening(&inside, &mut early, &client.gate.tls)).await;

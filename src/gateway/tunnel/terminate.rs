@@ -70,7 +70,11 @@ pub async fn terminate(tunnel: Tunnel, name: Target, hello: Hello) {
                 .all(|t| refuse_unread(client.attempt(t, via)).is_ok())
             {
                 let mut inside = Watched::new(inside, first, &client.activity);
-                let _ = copy_bidirectional(&mut inside, speaker).await;
+                client.count_for(&name, via, None);
+                if let Some(server) = server {
+                    let mut server = Watched::to_server(server, &client.activity);
+                    let _ = copy_bidirectional(&mut inside, &mut server).await;
+                }
             }
             return;
         }

@@ -123,6 +123,7 @@ impl Pins {
         self.check_age(&bundle.header).map_err(refused)?;
         let mut document = bundle.document(&path.to_string_lossy(), places)?;
         document.source.path = Some(path);
+        document.source.signed = Some((bundle.header.name.clone(), bundle.header.version));
         Ok(document)
     }
 }

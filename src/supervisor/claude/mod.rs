@@ -22,6 +22,8 @@ use cordon_settings::Places;
 pub const SHELL: &str = "cordon-bash";
 pub const PREFIX: &str = "cordon-prefix";
 pub const EXEC: &str = "cordon-exec";
+/// The hook by which Claude Code tells of its prompts and its file tools.
+pub const NOTE: &str = "cordon-note";
 /// Beside them: where a command leaves what the shim carries back to Claude Code.
 pub const OUTBOX: &str = "outbox";
 /// Hides a variable from the dynamic loader that starts the shim, which restores the name.
@@ -96,7 +98,7 @@ impl Adapter for ClaudeCode {
 
 fn install_shim(agent: &mut Agent) -> anyhow::Result<()> {
     let binary = std::env::current_exe().context("cannot find Cordon's own binary")?;
-    for name in [SHELL, PREFIX, EXEC] {
+    for name in [SHELL, PREFIX, EXEC, NOTE] {
         symlink(&binary, agent.folder.join(name)).context("cannot install the shim")?;
     }
     agent

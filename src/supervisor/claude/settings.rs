@@ -17,7 +17,7 @@ use cordon_text::printable;
 use serde_json::{Value, json};
 
 use super::state::{GLOBAL, LOGIN};
-use super::{DISGUISE, EXEC};
+use super::{DISGUISE, EXEC, NOTE};
 use crate::Context;
 use crate::agent::{Agent, fixed};
 
@@ -120,6 +120,7 @@ pub fn prepare(agent: &mut Agent, context: &Context, config: &Path) -> anyhow::R
     };
     redirect_exec_hooks(&mut settings, exec);
     pin(&mut settings, agent, context, config);
+    add_notes(&mut settings, &agent.folder.join(NOTE));
     let file = agent.folder.join("settings.json");
     std::fs::write(&file, settings.to_string()).context("cannot write the agent's settings")?;
     let at = super::position(&agent.argv).unwrap_or(0) + 1;
@@ -161,6 +162,22 @@ fn pin(settings: &mut Value, agent: &Agent, context: &Context, config: &Path) {
     let tools = &context.policy.tools;
     if tools.auto_allow.is_some() && tools.mode != Mode::Plan {
         add("allow", "Bash".to_owned());
+    }
+}
+
+/// These hooks only write to the log, so they run in the agent's own sandbox.
+fn add_notes(settings: &mut Value, program: &Path) {
+    if !settings["hooks"].is_object() {
+        settings["hooks"] = json!({});
+    }
+    let hook = json!({"type": "command", "command": program, "args": ["note"], "timeout": 5});
+    let tools = "Read|Write|Edit|MultiEdit|NotebookEdit|Glob|Grep";
+    for (event, matcher) in [("UserPromptSubmit", ""), ("PostToolUse", tools)] {
+        let group = json!({"matcher": matcher, "hooks": [hook]});
+        match &mut settings["hooks"][event] {
+            Value::Array(groups) => groups.push(group),
+            other => *other = json!([group]),
+        }
     }
 }
 

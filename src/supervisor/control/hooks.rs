@@ -60,6 +60,9 @@ pub fn run(mut call: Call) -> RpcResult {
             .ok_or_else(|| Fault::params("`cwd` must be a string"))?,
     );
     let input = Value::Object(input);
+    if let ("UserPromptSubmit", Some(prompt)) = (event.name, input["prompt"].as_str()) {
+        super::notes::log_prompt(&live, prompt);
+    }
     let tool = input["tool_name"].as_str().unwrap_or_default();
     let parse = |tool_input| {
         live.parsing

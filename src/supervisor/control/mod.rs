@@ -13,6 +13,7 @@ mod explain;
 mod hooks;
 mod jobs;
 mod listener;
+mod notes;
 mod output;
 mod parsing;
 mod peer;
@@ -52,6 +53,7 @@ const METHODS: &[Method] = &[
     Method::quick("command.output", Role::Agent, jobs::output),
     Method::quick("command.signal", Role::Agent, jobs::signal),
     Method::quick("command.list", Role::Agent, jobs::list),
+    Method::quick("agent.note", Role::Agent, notes::note),
     Method::quick("events.subscribe", Role::Operator, clients::subscribe),
     Method::quick("approvals.listen", Role::Operator, approvals::listen),
     Method::quick("approvals.answer", Role::Operator, approvals::answer),

@@ -27,6 +27,14 @@ pub struct Judge {
 impl Judge {
     /// Nothing if the record cannot be decided again, and else how the decision differs.
     pub(super) fn decide(&self, record: &Record) -> Option<Option<Change>> {
+        // An agent's control socket and its model are granted by the session, and by no setting.
+        let is_sessions_own = record.kind == Kind::Network
+            && record.decision == Decision::Allow
+            && record.source == "built-in"
+            && key(record) != Rule::APPROVAL;
+        if is_sessions_own {
+            return None;
+        }
         let is_kept = record.layer != Layer::Default && !self.layers.contains(&record.layer);
         let was = logged(record);
         let (now, rule) = match (record.kind, &record.domain) {

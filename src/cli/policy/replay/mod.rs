@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use cordon_audit::{Filter, Kind, Reader, Session};
+use cordon_audit::{Filter, Kind, Session};
 use cordon_policy::{Decision, Layer};
 use cordon_settings::{self as settings, Document, Places};
 use cordon_text::printable;
@@ -62,7 +62,7 @@ struct Row {
 
 /// Where the session's first command ran.
 pub fn start_directory(session: &Session) -> Option<PathBuf> {
-    let lines = Reader::over(session.files.clone()).take(OPENING_RECORDS);
+    let lines = session.lines().take(OPENING_RECORDS);
     let mut records = lines.filter_map(|line| line.ok()?.record().ok());
     let first = records.find(|record| record.command.is_some() && record.path.is_some())?;
     first.exact_path().filter(|dir| dir.is_absolute())
