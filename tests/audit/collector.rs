@@ -81,6 +81,12 @@ fn the_collector_keeps_a_sealed_copy_under_the_same_name_with_the_peers_uid() {
         assert_eq!(copy["uid"], uid);
     }
     assert_eq!(status(&world), "intact");
+    for filter in ["".to_owned(), format!("--user {uid}")] {
+        let list = world.as_root(&format!(
+            "XDG_STATE_HOME=/nowhere cordon audit list {filter}"
+        ));
+        list.run().ok().stdout_has("outside/a");
+    }
     let second = world.as_root("cordon audit collect").run();
     second.exits(125).stderr_has("running already");
 }

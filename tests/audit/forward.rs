@@ -3,12 +3,14 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::checkers::checker;
 use crate::keeping::{FLOOD, old_log};
+use crate::support::web::{Server, respond};
 use crate::support::{World, wait_until};
 
 pub const OTLP: &str = "cordon.audit.forward.otlp = 'http://127.0.0.1:4318'\n";
@@ -154,23 +156,95 @@ fn a_receiver_that_never_answers_does_not_hold_up_the_exit() {
 }
 
 #[test]
-fn a_session_that_the_receiver_rejects_stays_in_the_spool_and_blocks_no_other() {
+fn a_rejected_record_takes_no_other_with_it_and_is_not_sent_again() {
     let world = forwarding("");
-    world.confined("true poison").run().ok();
-    world.confined("true harmless").run().ok();
+    let script = "mkdir ../outside/poi''son ../outside/later";
+    world.confined(script).run().fails();
     let receiver = Receiver::start(&world);
     receiver.answer_with(|body| (if body.contains("poison") { 400 } else { 200 }, ""));
-    let forward = || world.cordon(["audit", "forward"]).run().exits(125);
-    forward();
-    assert!(receiver.has("harmless") && !receiver.has("poison"));
+    drain(&world);
+    assert!(receiver.has("outside/later") && receiver.has("rejected record 3"));
+    world.write("received", receiver.bodies());
+    let verify = world.cordon(["audit", "verify", "--json", "received"]);
+    assert_eq!(verify.run().exits(2).json()["lost"], 1);
     receiver.answer_with(|_| {
-        (
-            200,
-            r#"{"partialSuccess":{"rejectedLogRecords":"1","errorMessage":"old"}}"#,
-        )
+        let answer = r#"{"partialSuccess":{"rejectedLogRecords":"1","errorMessage":"old"}}"#;
+        (200, answer)
     });
-    forward().stderr_has("dropped 1 record(s): old");
-    assert!(receiver.has("poison"));
+    let job = world.confined("true").env("CI", "true").run().ok();
+    job.stderr_has("record(s): old");
+    assert!(!receiver.has("poison"));
+}
+
+#[test]
+fn a_request_that_is_too_large_is_split() {
+    let world = forwarding("");
+    let script = "mkdir ../outside/{1..20}";
+    world.confined(script).run().fails();
+    let receiver = Receiver::start(&world);
+    receiver.answer_with(|body| (if body.len() > 6000 { 413 } else { 200 }, ""));
+    drain(&world);
+    receiver.has_exactly_the_log(&world);
+}
+
+#[test]
+fn a_job_waits_out_a_short_pause_and_no_forwarder_ignores_a_long_one() {
+    let world = forwarding("");
+    let (asked, pause) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new("2")));
+    let (times, wanted) = (Arc::clone(&asked), Arc::clone(&pause));
+    let _server = Server::on(world.listen("127.0.0.1", 4318), move |_, out| {
+        times.lock().unwrap().push(Instant::now());
+        match std::mem::take(&mut *wanted.lock().unwrap()) {
+            "" => respond(out, 200, &[], "{}"),
+            pause => respond(out, 429, &[("retry-after", pause)], ""),
+        }
+    });
+    world.confined("true").env("CI", "true").run().ok();
+    world.sh("! ls ../state/cordon/spool/*");
+    let times = std::mem::take(&mut *asked.lock().unwrap());
+    assert!(times[1] - times[0] >= Duration::from_millis(1990));
+
+    *pause.lock().unwrap() = "Fri, 01 Jan 2100 00:00:00 GMT";
+    let job = world.confined("true").env("CI", "true").run().ok();
+    job.stderr_has("asked for a pause");
+    world.cordon(["audit", "forward"]).run().exits(125);
+    assert_eq!(asked.lock().unwrap().len(), 1);
+}
+
+#[test]
+fn records_go_through_the_admins_proxy_with_a_login_that_only_the_proxy_sees() {
+    let world = World::with_private_network();
+    world.managed("/etc/cordon/headers", "Proxy-Authorization: Basic bWU6");
+    let policy = "[cordon.audit.forward]\notlp = 'http://otel.test'\nsyslog = 'tcp://logs.test'\n\
+                  proxy = 'http://127.0.0.1:4318'\notlpHeadersFile = '/etc/cordon/headers'";
+    world.managed(POLICY, policy);
+    let (listener, seen) = (
+        world.listen("127.0.0.1", 4318),
+        Arc::new(Mutex::new(String::new())),
+    );
+    let heard = Arc::clone(&seen);
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut text = String::new();
+            let mut reader = BufReader::new(stream.try_clone().unwrap());
+            while reader.read_line(&mut text).unwrap() > 2 {}
+            write!(stream, "HTTP/1.1 200 -\r\ncontent-length: 0\r\n\r\n").unwrap();
+            let _ = reader.read_to_string(&mut text);
+            *heard.lock().unwrap() += &text.to_lowercase();
+        }
+    });
+    world.confined("true").env("CI", "true").run().ok();
+    world.sh("! ls ../state/cordon/spool/*");
+    let has = |text: &str| seen.lock().unwrap().contains(text);
+    wait_until("both have come", || {
+        has("post http://otel.test") && has(" cordon - seal - ")
+    });
+    assert!(has(
+        "connect logs.test:514 http/1.1\r\nhost: logs.test:514\r\nproxy-authorization: basic"
+    ));
+    let seen = seen.lock().unwrap();
+    let requests = seen.matches(" http/1.1\r\n").count();
+    assert_eq!(seen.matches("bwu6").count(), requests);
 }
 
 #[test]

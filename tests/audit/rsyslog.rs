@@ -124,5 +124,5 @@ fn a_receiver_that_closes_without_reading_everything_has_taken_nothing() {
     for _ in 0..attempts {
         forward().exits(125).stdout_has(": 0 record(s) sent");
     }
-    forward().ok().stdout_has(": 2 record(s) sent");
+    forward().ok().stdout_has(": 4 record(s) sent");
 }

@@ -105,3 +105,18 @@ pub fn respond(out: &mut dyn Write, status: u16, headers: &[(&str, &str)], body:
     head += "connection: close\r\n\r\n";
     let _ = out.write_all(&[head.as_bytes(), body.as_ref()].concat());
 }
+
+/// Takes a body of any size with each request, and answers "ok".
+pub fn upload_server(listener: TcpListener) {
+    let serve = |mut stream: &TcpStream| {
+        let (mut reader, mut head) = (BufReader::new(stream), String::new());
+        while reader.read_line(&mut head).ok()? > 2 {}
+        let head = head.to_lowercase();
+        let length = head.split_once("content-length: ").map_or("0", |it| it.1);
+        let length = length.lines().next()?.parse().ok()?;
+        std::io::copy(&mut reader.take(length), &mut std::io::sink()).ok()?;
+        respond(&mut stream, 200, &[], "ok");
+        Some(())
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(|it| _ = serve(&it)));
+}

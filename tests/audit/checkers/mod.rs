@@ -61,7 +61,8 @@ pub fn event(kind: Kind, decision: Decision) -> Event {
 pub fn every_sort_of_event() -> Vec<Event> {
     use Kind::*;
     let kinds = [
-        FsRead, FsWrite, Network, Scrub, Command, Permission, Hook, Policy, Limit, Gap,
+        FsRead, FsWrite, Network, Scrub, Command, Permission, Hook, Policy, Limit, Gap, Session,
+        Prompt, Tool, Exit, Traffic, Unconfined,
     ];
     let mut events = Vec::new();
     for kind in kinds {

@@ -8,8 +8,14 @@ from google.protobuf import json_format  # type: ignore
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2  # type: ignore
 
 
+def plain(value: Any) -> Any:  # noqa: ANN401
+    if value.HasField("array_value"):
+        return [plain(item) for item in value.array_value.values]
+    return getattr(value, value.WhichOneof("value"))
+
+
 def table(attributes: Any) -> dict[str, Any]:  # noqa: ANN401
-    return {one.key: getattr(one.value, one.value.WhichOneof("value")) for one in attributes}
+    return {one.key: plain(one.value) for one in attributes}
 
 
 for line in sys.stdin:
