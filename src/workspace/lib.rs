@@ -2,6 +2,7 @@
 
 mod changed;
 mod discover;
+pub mod draft;
 pub mod git;
 pub mod history;
 mod inventory;
@@ -91,6 +92,8 @@ pub enum Error {
     NoSession(String),
     #[error("\"{}\" fits several sessions; `cordon changes --sessions` lists them", printable(.0))]
     Ambiguous(String),
+    #[error(transparent)]
+    Draft(#[from] draft::Problem),
 }
 
 /// Says what was being done, and to what, when a call failed.

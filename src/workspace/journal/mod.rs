@@ -6,7 +6,7 @@
 
 mod backup;
 mod heartbeat;
-mod ignored;
+pub(super) mod ignored;
 pub(super) mod record;
 
 use std::ffi::{OsStr, OsString};
