@@ -115,8 +115,10 @@ impl Request<'_> {
             return Err(Errno::XDEV);
         }
         self.check_waiting()?;
-        let may_link =
-            leaves_a_cache && view.place_of(&to.path).is_none() && view.write(&object.path).allowed;
+        let may_link = !view.draft.is_on()
+            && leaves_a_cache
+            && view.place_of(&to.path).is_none()
+            && view.write(&object.path).allowed;
         let intent = Intent::Link {
             from: None,
             to: &to.path,

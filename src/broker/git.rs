@@ -23,7 +23,8 @@ impl Request<'_> {
             return Ok(false);
         }
         let verdict = self.broker.view.write(&to.path);
-        let is_private = self.broker.view.place_of(&to.path).is_some();
+        let view = &self.broker.view;
+        let is_private = view.place_of(&to.path).is_some() || view.draft.defers(&to.path);
         if !verdict.git_control && (!verdict.allowed || is_private) {
             return Ok(false);
         }

@@ -28,6 +28,10 @@ impl Request<'_> {
     pub fn is_linked_outside(&self, object: &Object) -> Result<bool> {
         let broker = self.broker;
         let stat = match object.tie {
+            // The overlay makes the copy.
+            Tie::Named | Tie::Unlinked if broker.view.draft.holds(&object.path) => {
+                return Ok(false);
+            }
             Tie::Named | Tie::Foreign if has_several_names(&object.stat) => object.stat,
             Tie::Unlinked if object.stat.st_nlink > 0 && object.kind() != FileType::Directory => {
                 // The name that is left may be the journal's.

@@ -37,8 +37,9 @@ impl Request<'_> {
 
     /// Does `act` once `intent` is in the journal. What cannot be recorded is not done.
     pub fn recorded<T>(&self, intent: Intent<'_>, act: impl FnOnce() -> Result<T>) -> Result<T> {
-        // The sandbox's own places are not the host's, whatever their paths.
-        let is_private = |path: &Path| self.broker.view.place_of(path).is_some();
+        // The sandbox's own places are not the host's, whatever their paths. Nor is a draft.
+        let view = &self.broker.view;
+        let is_private = |path: &Path| view.place_of(path).is_some() || view.draft.holds(path);
         if intent.paths().all(is_private) {
             return act();
         }

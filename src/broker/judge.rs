@@ -150,7 +150,7 @@ impl Request<'_> {
         let Some(what) = broker.guard.forbids(act, arrival, path, &broker.journal) else {
             return Ok(());
         };
-        if broker.view.place_of(path).is_some() {
+        if broker.view.place_of(path).is_some() || broker.view.draft.defers(path) {
             return Ok(());
         }
         self.report(Event {

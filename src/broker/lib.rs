@@ -33,6 +33,7 @@ mod journal;
 mod judge;
 mod link_counts;
 mod lock;
+mod lower_layer;
 mod metadata;
 mod moves;
 mod object;

@@ -14,6 +14,7 @@ use rustix::io::{Errno, Result};
 use super::call::{Name, Subject};
 use super::entries::{occupant, vacancy};
 use super::judge::Change;
+use super::lower_layer;
 use super::object::{Entry, Tie, kind_of};
 use super::request::{Reply, Request};
 use super::walk::{self, Unlistable};
@@ -55,7 +56,10 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
         exchange: flags.contains(RenameFlags::EXCHANGE),
     };
     if are_names {
-        request.recorded(intent, rename)?
+        match request.recorded(intent, rename) {
+            Err(Errno::XDEV) => lower_layer::rename(request, &from, &to, flags)?,
+            renamed => renamed?,
+        }
     } else {
         rename()?
     }
@@ -108,6 +112,7 @@ pub fn link(request: &Request<'_>, from: &Subject, to: &Name) -> Result<Reply> {
             )
         },
     )?;
+    lower_layer::spare_git(request, &object, &entry)?;
     request.broker.aliases.links.note_link(&object);
     Ok(Reply::Done)
 }

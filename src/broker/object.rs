@@ -16,6 +16,10 @@ impl Inode {
     pub fn of(stat: &Stat) -> Self {
         Self(stat.st_dev, stat.st_ino)
     }
+
+    pub fn number(self) -> u64 {
+        self.1
+    }
 }
 
 /// A name in a directory, whether or not anything has it.

@@ -41,6 +41,9 @@ pub struct PolicyFlags {
     /// The mechanism that confines the command
     #[arg(long, help_heading = "Policy", value_name = "NAME", value_parser = cordon_settings::BACKENDS.to_vec())]
     backend: Option<String>,
+    /// Keep the changes in this draft, and out of the checkout until `cordon draft apply`
+    #[arg(long, value_name = "NAME")]
+    draft: Option<String>,
 }
 
 impl PolicyFlags {
@@ -51,6 +54,7 @@ impl PolicyFlags {
             joined.policies.extend(flags.policies);
             joined.settings.extend(flags.settings);
             joined.given.extend(flags.given);
+            joined.draft = flags.draft.or(joined.draft);
         }
         joined
     }
@@ -82,6 +86,7 @@ impl PolicyFlags {
             policies: self.policy,
             settings: self.settings,
             given: given.collect(),
+            draft: self.draft,
         }
     }
 }

@@ -97,6 +97,7 @@ pub fn confine(
     context.workspace.host.parser.stop();
     if let (Ok(Outcome::Unconfinable(failure @ Failure::Unavailable { .. })), Some(rule)) =
         (&outcome, &context.policy.may_run_bare)
+        && context.draft.is_none()
     {
         return run_bare(&context, &session.log, &argv, failure, rule);
     }

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod breadth;
+mod draft;
 mod env;
 mod files;
 mod filters;
@@ -23,6 +24,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use audit::AuditPolicy;
+pub use draft::Drafting;
 pub use env::{EnvRules, Environment};
 pub use files::{Access, Effect, FileRule, FileRules, PathRule, Reads, Standing, Verdict};
 pub use filters::{Denial, Filter};
@@ -40,6 +42,7 @@ pub use view::{Backing, DEVICES, Place, View};
 pub struct Policy {
     pub files: FileRules,
     pub reads: Reads,
+    pub draft: Drafting,
     pub env: EnvRules,
     pub limits: Limits,
     pub network: network::NetworkPolicy,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::mirror::is_within;
-use super::{Access, Effect, FileRules, Layer, Rule, Standing, Verdict};
+use super::{Access, Drafting, Effect, FileRules, Layer, Rule, Standing, Verdict};
 
 /// Each sandbox gets its own of these, unless a rule makes the host's writable.
 const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -63,6 +63,7 @@ impl Place {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct View {
     pub files: FileRules,
+    pub draft: Drafting,
     places: Vec<Place>,
     own: Rule,
 }
@@ -95,7 +96,12 @@ impl View {
             "default",
             "the sandbox's own temporary folders, cache and devices",
         );
-        Self { files, places, own }
+        Self {
+            files,
+            draft: Drafting::default(),
+            places,
+            own,
+        }
     }
 
     /// Without namespaces, `/tmp` and `/proc` are the host's and follow the rules. The folder
@@ -154,7 +160,7 @@ impl View {
         let Some(place) = self.place_of(path) else {
             return match access {
                 Access::Read => self.files.read(path),
-                Access::Write => self.files.write(path),
+                Access::Write => self.draft.write(&self.files, path),
             };
         };
         let deny = match place.backing {
@@ -202,6 +208,9 @@ impl View {
     /// See [`FileRules::guards_beneath`].
     pub fn guards_beneath(&self, path: &Path) -> Option<Verdict<'_>> {
         let verdict = self.files.guards_beneath(path)?;
+        if self.draft.defers(path) && verdict.rule.origin.layer == Layer::Default {
+            return None;
+        }
         let applies =
             |place: &Place| !place.is_plain && verdict.rule.origin.layer != Layer::Default;
         self.place_of(path).is_none_or(applies).then_some(verdict)

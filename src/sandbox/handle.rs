@@ -243,6 +243,11 @@ impl Sandbox {
         unless_gone(self.channel.send(plan, &[names_lock])).step("sending the plan")
     }
 
+    /// Follows an agent's plan, if that has a draft. See [`Siblings::open`](super::Siblings::open).
+    pub fn share_draft(&self, mounts: &[OwnedFd]) -> Result<(), Failure> {
+        unless_gone(self.channel.send(&(), &wire::borrow(mounts))).step("sending the draft")
+    }
+
     /// Runs `task`, whose changes go on the journal of `session`.
     pub fn start(
         &self,

@@ -56,6 +56,12 @@ impl Role {
         })
     }
 
+    /// The same for drafts. There a command writes without the broker, and a file of the other
+    /// layers may have a second name in the checkout.
+    pub(super) fn draft_layers(self, store: &Path) -> PathBuf {
+        self.layers(store).with_extension("drafts")
+    }
+
     /// Bubblewrap needs a scratch folder only for siblings, which share their `/tmp`.
     pub fn needs_scratch(self, backend: Backend) -> bool {
         backend.shares_the_host() || (self, backend) == (Self::Commands, Backend::Bwrap)
@@ -140,6 +146,7 @@ impl Plan {
         }
         let (mut task, cache) = (given.task.clone(), role.cache(&given.store));
         let (mut view, mut stand_ins) = (task.view(policy, &cache), given.stand_ins.clone());
+        view.draft = policy.draft.clone();
         let (mut reads, mut temporary) = (policy.reads, PathBuf::from("/tmp"));
         if let Some(scratch) = given.scratch.as_ref().filter(|_| backend.shares_the_host()) {
             // With no masks, a read that was judged must not be left to the kernel.

@@ -31,14 +31,19 @@ enum Source {
 }
 
 impl Siblings {
-    /// Takes the sandbox that was chosen for them, and returns the gateway's sockets too.
+    /// Takes the sandbox that was chosen for them, and returns the gateway's sockets too. `draft`
+    /// gets copies of a draft's mounts, for an agent's sandbox.
     pub fn open(
         chosen: Sandbox,
         plan: Plan,
         names_lock: OwnedFd,
+        draft: impl FnOnce(Vec<OwnedFd>),
     ) -> Result<(Self, Vec<OwnedFd>), Failure> {
         if chosen.backend().makes_namespaces() {
             chosen.build(&plan, names_lock.as_fd())?;
+            if plan.view.draft.is_on() {
+                draft(chosen.await_readiness()?);
+            }
             let sockets = chosen.await_readiness()?;
             return Ok((Self(Source::Zygote(chosen)), sockets));
         }

@@ -48,6 +48,8 @@ pub fn policy<'a>(
         platform: super::platform::read(merged)?,
         ..Policy::default()
     };
+    let draft = merged.value("cordon.draft");
+    policy.draft.required = draft.filter(|s| s.text() == "required").map(Setting::rule);
     for setting in merged.list("sandbox.ignoreViolations") {
         let command = setting.member.clone().unwrap_or_default();
         let targets = policy.ignored_violations.entry(command).or_default();

@@ -76,6 +76,8 @@ pub struct Flags {
     /// Files, or inline JSON.
     pub settings: Vec<OsString>,
     pub given: Vec<Given>,
+    /// The draft that takes the changes. No file may choose it, so it is no key.
+    pub draft: Option<String>,
 }
 
 /// A flag that stands for one key.

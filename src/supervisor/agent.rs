@@ -246,6 +246,11 @@ impl Agent {
         let _ = self.started_with.set(env.clone());
     }
 
+    /// Whether it has credentials that its commands must not get at.
+    pub(super) fn guards_credentials(&self) -> bool {
+        self.adapter.delegates_commands() && self.built_in.is_none()
+    }
+
     pub fn wraps_commands(&self) -> bool {
         self.adapter.wraps_commands()
     }

@@ -31,6 +31,7 @@ pub fn announce(
 /// Fails if `backend` cannot give `role` what `policy` asks for.
 pub fn check(policy: &Policy, role: Role, backend: Backend) -> anyhow::Result<()> {
     coverage::require(policy, backend)?;
+    super::draft::check(policy, backend)?;
     let (minimum, rule) = &policy.platform.minimum;
     if backend.level() < *minimum {
         let origin = printable(rule.origin.to_string());

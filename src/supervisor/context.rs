@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use cordon_audit::{Event, Kind as EventKind, Labels};
@@ -16,6 +17,7 @@ use cordon_policy::{Access, Decision, Effect, Environment, Layer, Policy, Rule, 
 use cordon_sandbox::{Role, Task};
 use cordon_settings::{self as settings, Document, Finding, Flags, Kind, Place, Places, Settings};
 use cordon_text::printable;
+use cordon_workspace::draft::Draft;
 use cordon_workspace::{HostGit, Survey, Workspace};
 use sha2::{Digest, Sha256};
 
@@ -35,6 +37,10 @@ pub struct Context {
     /// The other repositories in the workspace.
     pub survey: Survey,
     pub policy: Policy,
+    /// Where the changes go, if not to the checkout.
+    pub draft: Option<Draft>,
+    /// Gives real paths as a command finds them.
+    pub(super) resolver: Arc<dyn Fn(&Path) -> PathBuf + Send + Sync>,
     /// The few findings that are worth saying before a command runs.
     pub notices: Vec<Finding>,
     /// How the policy came about, with every finding.
@@ -76,7 +82,8 @@ impl Context {
     pub fn load(flags: &Flags, places: Places) -> anyhow::Result<Self> {
         let mut documents = settings::gather(flags, &places)?;
         documents.extend(super::approvals::approved_folders(&places)?);
-        Self::build(documents, places)?.enforceable()
+        let context = Self::build(documents, places)?.enforceable()?;
+        context.in_draft(flags.draft.as_deref())
     }
 
     /// Makes the policy of these layers, and adds the protections that no layer can lift.
@@ -138,6 +145,8 @@ impl Context {
             workspace: places.workspace,
             survey,
             policy,
+            draft: None,
+            resolver: Arc::new(resolve),
             notices: settings.findings.in_brief(),
             settings,
             hashes,
@@ -184,7 +193,7 @@ impl Context {
         Situation {
             cwd,
             home,
-            resolve: &resolve,
+            resolve: &*self.resolver,
         }
     }
 

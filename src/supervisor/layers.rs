@@ -146,6 +146,7 @@ impl Layers {
 
     fn build(&self, documents: Vec<Document>, stamps: Stamps) -> anyhow::Result<Loaded> {
         let context = Context::build(documents, self.places.clone())?.enforceable()?;
+        let context = context.in_draft(self.flags.draft.as_deref())?;
         Ok(Loaded {
             hash: context.hashes.all.clone(),
             context,

@@ -12,6 +12,7 @@ pub mod claude;
 pub mod commands;
 pub mod context;
 pub mod control;
+mod draft;
 mod job_control;
 pub mod labels;
 mod layers;

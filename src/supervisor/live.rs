@@ -88,6 +88,9 @@ impl Live {
         let prepare =
             |(adapter, argv)| Agent::prepare(adapter, argv, &context, &layers.places, folder);
         let agent = agent.map(prepare).transpose()?;
+        if agent.as_ref().is_some_and(Agent::guards_credentials) {
+            session.draft.keep_rules(&mut context)?;
+        }
         let agent_context = agent.as_ref().map(|agent| agent.widen(context.clone()));
         agent.iter().for_each(|agent| agent.narrow(&mut context));
         for (host, port, _) in agent.iter().flat_map(|agent| &agent.endpoints) {
@@ -188,6 +191,7 @@ impl Live {
     /// all of the old one still holds.
     pub(super) fn swap(&self, context: Context) -> anyhow::Result<()> {
         let mut context = hide(context, &self.hidden);
+        context.stay_with(&self.context());
         let for_agent = self
             .agent
             .as_ref()
@@ -214,7 +218,7 @@ impl Live {
         let closed = self.commands.close();
         self.clients.dismiss();
         lock(&self.claim).take();
-        closed
+        closed.and(self.session.leave_draft())
     }
 }
 

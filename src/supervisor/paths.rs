@@ -2,7 +2,6 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use cordon_files::resolve;
 use cordon_policy::{Access, Reads, Verdict, View};
 
 use super::Context;
@@ -19,7 +18,7 @@ impl Context {
         access: Access,
         path: &Path,
     ) -> (PathBuf, Verdict<'a>) {
-        let real = resolve(path);
+        let real = self.resolve(path);
         let verdict = view.decide(access, &real);
         // Masks know a file only by where it is.
         let sees_spelling = access == Access::Write || self.policy.reads != Reads::Walls;

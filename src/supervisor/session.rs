@@ -30,6 +30,7 @@ use super::attendant::Attendant;
 use super::caches::Claims;
 use super::cgroup::Cgroup;
 use super::context::{Context, make_folder};
+use super::draft::Hold;
 use super::job_control::JobControl;
 use super::{backend, changes, limits};
 
@@ -66,6 +67,7 @@ impl Outcome {
 pub struct Session {
     pub log: Log,
     pub(crate) notices: Notices,
+    pub(crate) draft: Hold,
     /// An agent and its commands mostly get the same notices, and then once is enough.
     said: Mutex<BTreeSet<String>>,
     /// Shutting the second end makes the first readable.
@@ -111,10 +113,12 @@ pub(crate) struct Command {
 
 impl Session {
     pub fn open(context: &Context, notices: Notices) -> anyhow::Result<Self> {
+        let draft = Hold::take(context)?;
         let log = Log::open(&Store::new(&context.state_dir), &context.policy.audit)?;
         context.log_opening(&log);
         Ok(Self {
             log,
+            draft,
             notices,
             said: Mutex::default(),
             attendant: OnceLock::new(),
@@ -133,7 +137,8 @@ impl Session {
         job: Option<&mut JobControl>,
     ) -> anyhow::Result<Outcome> {
         context.log_survey(&self.log);
-        match self.set_up(context, prepared, Role::Run, context.task(argv), Vec::new()) {
+        let task = context.task(argv);
+        let outcome = match self.set_up(context, prepared, Role::Run, task, Vec::new()) {
             Ok(setup) => {
                 context.log_dropped(&setup.task.env, &self.log);
                 let attendant = Attendant::new(context, &self.log)?;
@@ -142,7 +147,16 @@ impl Session {
                 self.run_to_end(context, setup, self.log.session(), stdio, job)
             }
             Err(error) => error.downcast().map(Outcome::Unconfinable),
-        }
+        };
+        let left = self.leave_draft();
+        outcome.and_then(|outcome| left.map(|()| outcome))
+    }
+
+    /// Lets go of the draft, if there is one. No process may be left in it.
+    pub(crate) fn leave_draft(&self) -> anyhow::Result<()> {
+        let notice = self.draft.release()?;
+        notice.iter().for_each(|line| _ = self.say(line));
+        Ok(())
     }
 
     /// Kills what runs in this session's sandboxes, now and from now on.
@@ -188,6 +202,9 @@ impl Session {
 
         task.env
             .insert("CORDON_SESSION".into(), self.log.session().into());
+        if let Some(draft) = &context.draft {
+            task.env.insert("CORDON_DRAFT".into(), (&draft.name).into());
+        }
         let (env, argv) = (&mut task.env, &mut task.argv);
         let (gateway, furnishings) =
             Gateway::prepare(&policy.network, backend, &context.env, env, argv)?;
@@ -247,6 +264,9 @@ impl Session {
         mut job: Option<&mut JobControl>,
     ) -> anyhow::Result<Outcome> {
         setup.sandbox.build(&setup.plan, setup.names_lock.as_fd())?;
+        if setup.plan.role == Role::Agent && context.draft.is_some() {
+            setup.sandbox.share_draft(&self.draft.take_mounts())?;
+        }
         let text = audit::command_line(&setup.task.argv);
         let label = Label {
             text,
@@ -287,14 +307,14 @@ impl Session {
         let backend = sandbox.backend();
         let journal = context.begin_session(&label.journal, label.text.clone(), backend)?;
         let rule = Rule::built_in("default", "a command runs confined");
+        let draft = context.draft.as_ref();
+        let draft = draft.map(|draft| format!("in draft {}", draft.name));
+        let details = [Some(backend.describe()), draft, label.detail];
         self.log.record(Event {
             command_id: label.id,
             command: Some(label.text.clone()),
             path: Some(task.cwd.clone().into()),
-            detail: Some(match label.detail {
-                Some(detail) => format!("{}; {detail}", backend.describe()),
-                None => backend.describe(),
-            }),
+            detail: Some(Vec::from_iter(details.into_iter().flatten()).join("; ")),
             ..Event::new(Kind::Command, Decision::Allow, rule)
         });
         self.log.check()?;

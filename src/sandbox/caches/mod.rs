@@ -100,10 +100,17 @@ impl Caches {
         // Only a broker can keep the rules inside such a folder, and only namespaces can show it.
         if backend == Backend::Native {
             let mount_points = MountPoints::hold(state_dir)?;
-            let layer = Layer::claim(&role.layers(&store))?;
+            let (is_drafted, usual) = (policy.draft.is_on(), role.layers(&store));
+            let mut layer = match is_drafted {
+                true => Layer::claim(&role.draft_layers(&store))?,
+                false => Layer::claim(&usual)?,
+            };
+            if is_drafted {
+                layer.others.extend(upkeep::entries(&usual));
+            }
             has_discarded = layer.discard_work(state_dir)?;
             let folders = candidates(policy, state_dir).into_iter();
-            let ready = |folder| prepare(folder, &policy.home, &layer, &mount_points);
+            let ready = |folder| prepare(folder, policy, &layer, &mount_points);
             layout = Layout {
                 layer: layer.dir.clone().into(),
                 others: layer.others.iter().map(OsString::from).collect(),
@@ -220,15 +227,18 @@ fn candidates(policy: &Policy, state_dir: &Path) -> Vec<Candidate> {
 /// Makes all that the folder's mount needs, unless that can wait.
 fn prepare(
     Candidate { named, path, found }: Candidate,
-    home: &Path,
+    policy: &Policy,
     layer: &Layer,
     mount_points: &MountPoints,
 ) -> Option<Folder> {
+    let (is_drafted, is_there) = (policy.draft.is_on(), found.is_some());
     let has_content = found.is_some_and(|found| !mount_points.adopt(&path, &found));
     let is_used = layer.refresh(&path);
-    let is_in_others = (layer.others.iter()).any(|other| private_part(other, &path).exists());
+    let is_filled = |part| fs::read_dir(part).is_ok_and(|mut entries| entries.next().is_some());
+    let is_in_others = (layer.others.iter()).any(|other| is_filled(private_part(other, &path)));
     // Outside the home it may prove impossible to make, and then tools must be led elsewhere.
-    let cannot_wait = !path.starts_with(home);
+    // In a draft, the broker need not hear of a write to a folder that is there.
+    let cannot_wait = !path.starts_with(&policy.home) || is_drafted && is_there;
     let beneath = if has_content || is_in_others {
         Beneath::Content
     } else if is_used || cannot_wait {
@@ -238,6 +248,8 @@ fn prepare(
     };
     if beneath != Beneath::Nothing {
         mount_points.make(&path).ok()?;
+        layer.make_part(&path).ok()?;
+    } else if is_drafted && !private_part(&layer.dir, &path).exists() {
         layer.make_part(&path).ok()?;
     }
     Some(Folder {

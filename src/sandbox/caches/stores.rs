@@ -36,7 +36,13 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 fn parts(store: &Path) -> impl Iterator<Item = PathBuf> {
     let roles = [Role::Run, Role::Agent].into_iter();
-    roles.flat_map(|role| [role.cache(store), role.layers(store)])
+    roles.flat_map(|role| {
+        [
+            role.cache(store),
+            role.layers(store),
+            role.draft_layers(store),
+        ]
+    })
 }
 
 /// While it lives, the workspace's caches are not removed.

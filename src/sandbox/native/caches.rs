@@ -46,6 +46,8 @@ pub struct Shown {
     pub folders: Vec<(PathBuf, Vec<PathBuf>)>,
     /// What the broker links from, and where mounts are yet to come.
     granted: Vec<OwnedFd>,
+    /// In a draft, the private parts of the folders that the user lacks.
+    pub unmounted: Vec<OwnedFd>,
     /// The folders under which the host's mount is writable.
     exposed: Vec<PathBuf>,
     /// The folders that should have had an overlay, and why they have none.
@@ -80,7 +82,7 @@ fn mount_overlay(layout: &Layout, lower: &Path, number: usize) -> Result<()> {
         upper: changes,
         work,
     };
-    let mount = overlay::mount_for_caches(&layers, &others)?;
+    let mount = overlay::mount_volatile(&layers, &others)?;
     // The kernel gives these no mode at all, which would stop the user's own `rm -r` and `du`.
     let marks = Path::new("work/incompat/volatile/dirty").ancestors();
     for mark in marks.filter(|mark| !mark.as_os_str().is_empty()) {
@@ -138,6 +140,9 @@ pub fn show(plan: &Plan, survey: &mut Survey) -> std::result::Result<Shown, Fail
                 match parent.filter(|parent| !is_exposed && view.read(parent).allowed) {
                     Some(parent) => granted.push(parent.to_owned()),
                     None => continue,
+                }
+                if view.draft.is_on() {
+                    shown.unmounted.extend(locate(&part));
                 }
             }
             Beneath::Content if device(&part) == layers_device => {

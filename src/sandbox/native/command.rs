@@ -48,7 +48,11 @@ pub enum Started {
 }
 
 /// The system call filter for the commands of `plan`.
-pub fn filter(plan: &Plan, abi: Option<Abi>) -> Result<Vec<sock_filter>, Failure> {
+pub fn filter(
+    plan: &Plan,
+    abi: Option<Abi>,
+    writes_directly: bool,
+) -> Result<Vec<sock_filter>, Failure> {
     let is_shared = plan.backend.shares_the_host();
     let has_loose_signals = !abi.is_some_and(Abi::scopes_signals);
     let has_loose_datagrams = !abi.is_some_and(Abi::scopes_socket_paths);
@@ -66,6 +70,7 @@ pub fn filter(plan: &Plan, abi: Option<Abi>) -> Result<Vec<sock_filter>, Failure
         (Condition::SharedHost, is_shared),
         (Condition::SharedSignals, is_shared && has_loose_signals),
         (Condition::NoBroker, abi.is_none()),
+        (Condition::DirectWrites, writes_directly),
         (
             Condition::UnjudgedSockets,
             abi.is_none() && !grants_all_sockets,

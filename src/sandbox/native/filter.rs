@@ -35,6 +35,7 @@ pub enum Condition {
     SharedSignals,
     NoBroker,
     UnjudgedSockets,
+    DirectWrites,
 }
 
 #[derive(Deserialize)]

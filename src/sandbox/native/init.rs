@@ -33,7 +33,7 @@ use super::command::{self, Command, Started};
 use super::landlock::{Abi, Domain};
 use super::mounts::{self, Private, Tree};
 use super::survey::{self, Survey};
-use super::{filter, inherited, namespaces, network, probe};
+use super::{draft, filter, inherited, namespaces, network, probe};
 use crate::failure::Step;
 use crate::wire::{self, Assignment};
 use crate::{Plan, Role, landlock};
@@ -44,6 +44,7 @@ pub fn main() -> ExitCode {
         let ((sockets, uplink, inward), abi) = arrive(supervisor)?;
         filter::prepare();
         let (plan, names_lock) = wire::receive_plan(supervisor)?;
+        draft::stage(supervisor, &plan)?;
         let (assignment, streams) = Assignment::receive(supervisor)?;
         let stdio = inherited::take_up(streams)?;
         caches::mount_overlays(&plan.caches);
@@ -110,7 +111,7 @@ impl Walls {
         private: &Private,
     ) -> Result<(Self, Tree), Failure> {
         let umask = inherited::set_aside();
-        let survey = plan.survey(survey::take);
+        let survey = plan.survey(|view| survey::take(view).and_then(|it| draft::cover(view, it)));
         let built = survey.and_then(|mut survey| {
             let caches = caches::show(&plan, &mut survey)?;
             Ok((mounts::build(&plan, &survey, private)?, survey, caches))
@@ -129,7 +130,7 @@ impl Walls {
         abi: Option<Abi>,
         stand_in_device: u64,
     ) -> Result<Self, Failure> {
-        let filter = command::filter(&plan, abi)?;
+        let filter = command::filter(&plan, abi, false)?;
         Ok(Self {
             plan,
             survey,
@@ -206,7 +207,7 @@ impl Stage {
             plan,
             survey,
             caches,
-            filter,
+            mut filter,
             stand_in_device,
             ..
         } = self.walls;
@@ -224,6 +225,10 @@ impl Stage {
                 own.grant_changes(abi, &self.names_lock)?;
                 own.grant_streams(abi, &stdio)?;
                 commands.grant_streams(abi, &stdio)?;
+                let (given, domain) = ((&stdio, &caches), (abi, &mut commands));
+                if draft::grant_direct_writes(&plan, &survey, given, domain)? {
+                    filter = command::filter(&plan, Some(abi), true)?;
+                }
                 own.enter()?;
                 Some(commands)
             }

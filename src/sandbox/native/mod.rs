@@ -6,6 +6,7 @@
 
 pub mod caches;
 mod command;
+mod draft;
 mod filter;
 pub mod inherited;
 pub mod init;

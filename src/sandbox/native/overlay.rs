@@ -15,14 +15,9 @@ pub struct Layers<'a> {
     pub work: BorrowedFd<'a>,
 }
 
-/// Makes the mount, and does not attach it.
-pub fn mount(layers: &Layers<'_>) -> Result<OwnedFd> {
-    create(open()?, layers, &[])
-}
-
-/// The same for what can be fetched again. The upper layers of `others` lie over the lower one, and
-/// may be in use. The work folder cannot serve a second time.
-pub fn mount_for_caches(layers: &Layers<'_>, others: &[OwnedFd]) -> Result<OwnedFd> {
+/// Makes a mount that never syncs, and does not attach it. The upper layers of `others` lie over the
+/// lower one, and may be in use. The kernel marks the work folder as unfit for a second time.
+pub fn mount_volatile(layers: &Layers<'_>, others: &[OwnedFd]) -> Result<OwnedFd> {
     let context = open()?;
     // Or the end of the mount would wait until the whole disk is synced.
     rustix::mount::fsconfig_set_flag(&context, "volatile")?;

@@ -19,10 +19,10 @@ use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, WaitOptions};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::inherited;
 use super::init::{self, Stage, Walls};
 use super::landlock::Abi;
 use super::mounts::{Private, Tree};
+use super::{draft, inherited};
 use crate::Plan;
 use crate::failure::{Needs, Step};
 use crate::wire::{self, Assignment, Request};
@@ -63,6 +63,7 @@ impl Zygote {
         let ((for_gateway, uplink, inward), abi) = init::arrive(supervisor)?;
         let (pristine, own_pids) = (own_namespace("mnt")?, own_namespace("pid")?);
         let (plan, names_lock) = wire::receive_plan(supervisor)?;
+        draft::stage(supervisor, &plan)?;
         super::caches::mount_overlays(&plan.caches);
         let built = Built::new(plan, abi, &Private::new())?;
         init::report_start(supervisor, for_gateway)?;

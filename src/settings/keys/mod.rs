@@ -71,6 +71,7 @@ const KEYS: &[Key] = &[
     Key::new("cordon.caches", Shape::TEXTS, Loosens, "Folders that are copy-on-write: a command sees them, and its changes stay private. !FOLDER takes one out.").acts_as(&[ALLOW_WRITE]),
     Key::new("cordon.workspaceWritable", Flag, Loosens, "Whether the workspace is writable without a rule."),
     Key::new("cordon.requireWideWorkspaceGrant", Flag, Tightens, "A workspace that is the home folder, or holds several repositories, must be granted by a rule."),
+    Key::new("cordon.draft", Choice(&["optional", "required"]), Tightens, "With required, every run's changes go to a draft, and reach the checkout only by `cordon draft apply`."),
     Key::new("cordon.gitControl", Shape::TEXTS, Tightens, "Git's control files: unwritable, except for changes that Cordon has vetted."),
     Key::new("cordon.reads", Choice(&["walls", "logged", "exact"]), Tightens, "How closely reads are watched.").scope(Personal),
 

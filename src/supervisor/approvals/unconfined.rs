@@ -42,6 +42,9 @@ impl UnconfinedCommand {
         context: &Context,
         views: Vec<View>,
     ) -> Result<Self, String> {
+        if context.draft.is_some() {
+            return Err("there it would miss the draft, and change the checkout".to_owned());
+        }
         let opened = rustix::fs::open(
             cwd,
             portable::FIND | OFlags::DIRECTORY | OFlags::CLOEXEC,

@@ -65,7 +65,9 @@ impl Commands {
         let (prepared, task) = (Prepared::default(), context.task(&[]));
         let mut setup = session.set_up(context, prepared, Role::Commands, task, Vec::new())?;
         let (backend, lobby) = (setup.plan.backend, setup.gateway.lobby());
-        let (siblings, sockets) = Siblings::open(setup.sandbox, setup.plan, setup.names_lock)?;
+        let keep = |mounts| session.draft.keep_mounts(mounts);
+        let (siblings, sockets) =
+            Siblings::open(setup.sandbox, setup.plan, setup.names_lock, keep)?;
         setup.gateway.start(sockets, &session.log)?;
         context.log_survey(&session.log);
         // Each running command takes a dozen descriptors.

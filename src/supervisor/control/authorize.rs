@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use cordon_audit::{Event, Kind};
-use cordon_files::resolve;
 use cordon_policy::tools::{Consent, Opinions, Placement, Reason, Ruling, ToolUse, host_and_port};
 use cordon_policy::{Decision, Rule};
 use cordon_protocol::approval::{Answer, Subject, ToolCall};
@@ -259,7 +258,7 @@ fn subject(context: &Context, tool: &str, input: &Value, cwd: &Path) -> Subject 
         let path = Path::new(file)
             .strip_prefix("~")
             .map_or_else(|_| cwd.join(file), |rest| context.home.join(rest));
-        resolve(&path).to_string_lossy().into_owned()
+        context.resolve(&path).to_string_lossy().into_owned()
     });
     let server = text("url")
         .filter(|_| tool == "WebFetch")

@@ -126,7 +126,7 @@ fn screens(mut call: Call) -> RpcResult {
         start: PathBuf,
     }
     let Params { start } = call.params()?;
-    let start = cordon_files::resolve(&start);
+    let start = call.live.context().resolve(&start);
     // JSON cannot hold their maps.
     let encoded = postcard::to_stdvec(&call.live.context().policy.screens(&start));
     Ok(json!(hex::encode(
