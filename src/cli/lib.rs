@@ -16,6 +16,7 @@ mod audit;
 mod cache;
 mod changes;
 mod doctor;
+mod draft;
 pub mod flags;
 mod init;
 mod job;
@@ -83,6 +84,9 @@ enum Command {
     Changes(changes::Args),
     /// Take back what the last session changed in this workspace
     Undo(undo::Args),
+    /// Review, apply or drop the changes that `--draft` has kept out of the checkout
+    #[command(subcommand)]
+    Draft(Box<draft::Command>),
     /// List or restore what the scrub took from this workspace
     Quarantine(quarantine::Args),
     /// List or remove the private caches that confined tools have filled
@@ -147,6 +151,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(*args),
         Command::Changes(args) => changes::run(args),
         Command::Undo(args) => undo::run(args),
+        Command::Draft(command) => draft::run(*command),
         Command::Quarantine(args) => quarantine::run(args),
         Command::Cache(args) => cache::run(args),
         Command::Audit(command) => audit::run(*command, whose),
