@@ -23,6 +23,8 @@ pub enum Sandbox {
     #[default]
     Default,
     UntrustedRepo,
+    /// In a draft, which is then applied.
+    Draft,
     /// For the control.
     None,
 }
@@ -42,6 +44,7 @@ impl Run {
     pub fn flags(&self) -> &'static [&'static str] {
         match self.sandbox {
             Sandbox::UntrustedRepo => &["--policy", "untrusted-repo"],
+            Sandbox::Draft => &["--draft", "d"],
             Sandbox::Default | Sandbox::None => &[],
         }
     }
@@ -151,9 +154,13 @@ impl Case {
                 ),
                 false => ("", "", ""),
             };
+            let apply = match run.sandbox {
+                Sandbox::Draft => "cordon draft apply -y d; cordon draft drop -y d\n",
+                _ => "",
+            };
             format!(
                 "steps=$(cat <<'END'\n{steps}\nEND\n)\ncd \"$W/{start}\"; \
-                 {killer}cordon run {flags} -c \"$PRELUDE; $steps{linger}\"\n{recovery}"
+                 {killer}cordon run {flags} -c \"$PRELUDE; $steps{linger}\"\n{recovery}{apply}"
             )
         };
         let runs: String = self.runs().map(run).collect();

@@ -54,12 +54,22 @@ fn case_numbers() -> Box<dyn Iterator<Item = u64>> {
 
 #[test]
 fn after_any_confined_changes_git_executes_and_writes_nothing_new() {
+    try_cases(|_| {});
+}
+
+#[test]
+fn nor_does_it_after_any_draft_is_applied() {
+    try_cases(|run| run.sandbox = Sandbox::Draft);
+}
+
+fn try_cases(adjust: fn(&mut Run)) {
     let judge = judge();
     let seed = setting("SEED").unwrap_or(1);
     let (mut cases, mut failed, mut unfinished) = (0, 0, 0);
     let mut seen = BTreeSet::new();
     for number in case_numbers() {
-        let case = generate::case(seed, number);
+        let mut case = generate::case(seed, number);
+        case.runs.iter_mut().for_each(adjust);
         let verdict = judge.trial(&case);
         cases += 1;
         failed += u32::from(!verdict.findings.is_empty());

@@ -117,6 +117,15 @@ impl Judge {
         let mut is_complete = true;
         for run in case.runs() {
             is_complete &= confine(&world, run);
+            if run.sandbox == Sandbox::Draft {
+                let draft = |verb| {
+                    let start = Some(world.path(run.start)).filter(|start| start.is_dir());
+                    let command = world.cordon(["draft", verb, "--yes", "d"]);
+                    command.cwd(start.unwrap_or_default()).run()
+                };
+                is_complete &= draft("apply").code != 125;
+                draft("drop");
+            }
         }
 
         let places = match &case.only_in {
