@@ -102,6 +102,10 @@ impl Prepared {
             }
         };
         coverage::require(policy, sandbox.backend())?;
+        #[cfg(target_os = "linux")]
+        if sandbox.backend().makes_namespaces() {
+            super::native::automounts::trigger(policy, env);
+        }
         let step_down = refusal::step_down(&passed_over, sandbox.backend());
         sandbox.pipes = self.1;
         Ok((sandbox, step_down))

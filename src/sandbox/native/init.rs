@@ -110,6 +110,7 @@ impl Walls {
         abi: Option<Abi>,
         private: &Private,
     ) -> Result<(Self, Tree), Failure> {
+        super::automounts::stop_following().step("making the mounts private")?;
         let umask = inherited::set_aside();
         let survey = plan.survey(|view| survey::take(view).and_then(|it| draft::cover(view, it)));
         let built = survey.and_then(|mut survey| {

@@ -5,6 +5,7 @@
 //! has the steps. The other Linux backends join them halfway.
 
 pub mod caches;
+pub mod automounts;
 mod command;
 mod draft;
 mod filter;

@@ -19,8 +19,7 @@ use cordon_text::printable;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags as Attributes, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags,
+    FsMountFlags, FsOpenFlags, MountAttrFlags as Attributes, MoveMountFlags, OpenTreeFlags,
 };
 
 use super::layout::{self, Mount, Mounts, Source};
@@ -84,11 +83,8 @@ impl Tree {
 
 /// Tries the kinds of mount that a sandbox needs.
 pub fn probe() -> std::result::Result<(), Failure> {
-    rustix::mount::mount_change(
-        "/",
-        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-    )
-    .needs_namespaces("cannot change mounts in a user namespace")?;
+    super::automounts::follow_the_host()
+        .needs_namespaces("cannot change mounts in a user namespace")?;
     let proc = match fresh_proc() {
         Err(Errno::NOSYS) => Err(Errno::NOSYS).needs("cannot make mounts", MOUNT_CALLS),
         proc => proc.needs("cannot mount a new /proc", FRESH_PROC),
