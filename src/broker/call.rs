@@ -71,6 +71,11 @@ pub enum Call {
         subject: Subject,
         change: Alteration,
     },
+    /// Where the broker could not get at a socket that the caller had made.
+    Socket {
+        family: u16,
+        kind: u32,
+    },
     Bind {
         socket: i32,
         address: Vec<u8>,
@@ -125,6 +130,7 @@ impl Call {
                 Alteration::Flags { .. } => "chattr",
                 Alteration::Length(_) => "truncate",
             },
+            Self::Socket { .. } => "socket",
             Self::Bind { .. } => "bind",
             Self::Connect { .. } => "connect",
             Self::Listen { .. } => "listen",

@@ -14,8 +14,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use super::host::descriptors;
 use super::object::PATH_MAX;
 use super::request::Request;
+use super::umask::Adopted;
 
 /// How long a blocked call may take to notice that its caller has a signal or is gone.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -99,10 +101,13 @@ impl Request<'_> {
         Err(Errno::NAMETOOLONG)
     }
 
-    /// A copy of one of the caller's descriptors, sharing its open file.
+    /// A copy of one of the caller's descriptors, sharing its open file. Where none can be copied,
+    /// this only finds the file.
     pub fn descriptor(&self, number: i32) -> Result<OwnedFd> {
         if number < 0 {
             return Err(Errno::BADF);
+        } else if self.fresh_sockets().is_some() {
+            return descriptors::locate(self, number);
         }
         // Before Linux 6.9 only a whole process has a pidfd.
         let open = || {
@@ -139,7 +144,7 @@ impl Request<'_> {
 
     /// Makes the caller's umask this thread's. The kernel applies it, unless a default ACL
     /// overrides it.
-    pub fn adopt_umask(&self) -> Result<()> {
+    pub fn adopt_umask(&self) -> Result<Adopted> {
         // The field is in the second line, and a name has at most 64 bytes.
         let read = |status: &OwnedFd| {
             let mut start = vec![0; 128];
@@ -149,8 +154,7 @@ impl Request<'_> {
         };
         let open = || self.open_proc(self.thread, "status");
         let mask = self.worker.statuses.with(self.thread, open, read)?;
-        rustix::process::umask(Mode::from_bits_retain(mask as u32));
-        Ok(())
+        Ok(self.worker.umask.set(Mode::from_bits_retain(mask as u32)))
     }
 
     /// The process that the calling thread belongs to.

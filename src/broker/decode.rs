@@ -73,6 +73,10 @@ pub fn decode(request: &Request<'_>, notification: &Notification) -> Result<Call
                 },
             )
         }
+        Sysno::socket => Ok(Call::Socket {
+            family: a as u16,
+            kind: b as u32,
+        }),
         Sysno::bind => Ok(Call::Bind {
             socket: a as i32,
             address: args.address(b, c)?,

@@ -76,6 +76,7 @@ fn handle(request: &Request<'_>, call: Call) -> Result<Reply> {
         Call::Rename { from, to, flags } => moves::rename(request, &from, &to, flags),
         Call::Link { from, to } => moves::link(request, &from, &to),
         Call::Alter { subject, change } => metadata::alter(request, &subject, &change),
+        Call::Socket { family, kind } => sockets::make(request, family, kind),
         Call::Bind { socket, address } => sockets::bind(request, socket, &address),
         Call::Connect { socket, address } => sockets::connect(request, socket, &address),
         Call::Listen { socket, backlog } => match &request.broker.host {

@@ -23,9 +23,8 @@ pub fn make(request: &Request<'_>, name: &Name, node: &Node) -> Result<Reply> {
         return Ok(Reply::Done);
     }
     request.permit_creation(&entry, kind)?;
-    if kind != FileType::Symlink {
-        request.adopt_umask()?;
-    }
+    let umask = (kind != FileType::Symlink).then(|| request.adopt_umask());
+    let _umask = umask.transpose()?;
     request.check_waiting()?;
     let (dir, name) = (&entry.dir, &entry.name[..]);
     let intent = match node {

@@ -131,7 +131,7 @@ fn caller(request: &Request<'_>) -> Caller {
     }
 }
 
-fn has_failed(socket: &OwnedFd) -> bool {
+pub fn has_failed(socket: &OwnedFd) -> bool {
     let mut fds = [PollFd::new(socket, PollFlags::OUT)];
     poll(&mut fds, Some(&LOOPBACK_PATIENCE)).is_ok() && fds[0].revents().contains(PollFlags::ERR)
 }

@@ -41,7 +41,13 @@ impl Request<'_> {
         let view = &self.broker.view;
         let is_private = |path: &Path| view.place_of(path).is_some() || view.draft.holds(path);
         if intent.paths().all(is_private) {
-            return act();
+            return self.privately(intent, act);
+        } else if intent
+            .paths()
+            .any(|path| self.broker.view.is_borrowed(path))
+        {
+            // As between mounts. Undo could take nothing back from a folder that is emptied.
+            return Err(Errno::XDEV);
         }
         let on_host = intent.paths().filter(|path| !is_private(path));
         self.worker.names_lock.check(on_host)?;

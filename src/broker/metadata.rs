@@ -69,7 +69,8 @@ fn attempt(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Res
     request.recorded_on(&object, intent, || {
         // Truncating waits for whoever has a lease on the file.
         drop(held);
-        perform(&object, matches!(subject, Subject::Open(_)), change)
+        let is_open = matches!(subject, Subject::Open(_)) && request.fresh_sockets().is_none();
+        perform(&object, is_open, change)
     })?;
     Ok(None)
 }
@@ -101,7 +102,16 @@ fn perform(object: &Object, is_open: bool, change: &Alteration) -> Result<()> {
             rustix::fs::setxattr(object.handle(), &key[..], value, *flags)
         }
         Alteration::RemoveAttribute(key) => rustix::fs::removexattr(object.handle(), &key[..]),
-        Alteration::Flags { request, value } => sys::fs::set_inode_flags(fd, *request, value),
+        Alteration::Flags { request, value } if is_open => {
+            sys::fs::set_inode_flags(fd, *request, value)
+        }
+        Alteration::Flags { request, value } => match object.kind() {
+            FileType::RegularFile | FileType::Directory => {
+                let file = rustix::fs::open(object.handle(), OFlags::NONBLOCK, Mode::empty())?;
+                sys::fs::set_inode_flags(file, *request, value)
+            }
+            _ => Err(Errno::NOTTY),
+        },
         Alteration::Length(length) => rustix::fs::ftruncate(
             rustix::fs::open(object.handle(), OFlags::WRONLY, Mode::empty())?,
             *length,

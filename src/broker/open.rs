@@ -166,7 +166,7 @@ fn create(request: &Request<'_>, entry: &Entry, how: How, mode: Mode) -> Result<
     if how.is_for_writing() && is_granted(request, &entry.path) {
         return Ok(Reply::Resume);
     }
-    request.adopt_umask()?;
+    let _umask = request.adopt_umask()?;
     // `O_EXCL` opens nothing that has appeared since the lookup, and follows no symlink.
     let open = || rustix::fs::openat(&entry.dir, &entry.name[..], how.0 | OFlags::EXCL, mode);
     request
@@ -178,8 +178,14 @@ fn create_unnamed(request: &Request<'_>, dir: &Object, how: How, mode: Mode) -> 
     if dir.kind() != FileType::Directory {
         return Err(Errno::NOTDIR);
     }
-    request.permit(Change::Alter, &dir.path, &dir.aliases)?;
-    request.adopt_umask()?;
+    // The host's `/tmp` may not be changed itself, and still takes new files.
+    let inside = Some(dir.path.join("#unnamed")).filter(|path| request.is_claim(path));
+    request.permit(
+        Change::Alter,
+        inside.as_ref().unwrap_or(&dir.path),
+        &dir.aliases,
+    )?;
+    let _umask = request.adopt_umask()?;
     rustix::fs::openat(&dir.fd, c".", how.0, mode).map(|file| how.reply(file))
 }
 

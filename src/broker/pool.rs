@@ -3,15 +3,14 @@
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use cordon_sys as sys;
 use cordon_sys::seccomp::Notification;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::thread::UnshareFlags;
 
 use super::caller::Handles;
 use super::lock::NamesLock;
 use super::state::Broker;
+use super::umask::Umask;
 
 /// More threads than this only contend for the kernel's queue.
 const MOST_THREADS: usize = 8;
@@ -38,10 +37,11 @@ pub struct Pool {
     size: usize,
 }
 
-/// What belongs to one thread. It has a umask of its own, and its current directory is the
-/// broker's `/proc/self/fd`, so that a descriptor's number is a path to it.
+/// What belongs to one thread. Its current directory is the broker's `/proc/self/fd`, so that a
+/// descriptor's number is a path to it.
 pub struct Worker {
     pool: &'static Pool,
+    pub umask: Umask,
     pub names_lock: NamesLock,
     /// The pidfds and the `status` files of recent callers.
     pub pidfds: Handles,
@@ -112,12 +112,13 @@ impl Pool {
 
 impl Worker {
     fn new(pool: &'static Pool) -> Result<Self> {
-        sys::process::unshare(UnshareFlags::FS)?;
+        let umask = Umask::of_this_thread();
         let descriptors =
             rustix::fs::openat(&pool.broker.proc, c"self/fd", OFlags::PATH, Mode::empty())?;
         rustix::process::fchdir(descriptors)?;
         Ok(Self {
             pool,
+            umask,
             names_lock: NamesLock::open(&pool.broker.names_lock, pool.broker.journal.header())?,
             pidfds: Handles::default(),
             statuses: Handles::default(),

@@ -82,7 +82,7 @@ impl Request<'_> {
             Subject::Base(number) => self.describe(self.directory(*number)?, Access::Write),
             Subject::Open(number) => {
                 let fd = self.descriptor(*number)?;
-                if rustix::fs::fcntl_getfl(&fd)?.contains(OFlags::PATH) {
+                if self.flags_of(*number, &fd)?.contains(OFlags::PATH) {
                     return Err(Errno::BADF);
                 }
                 self.describe(fd, Access::Write)
@@ -122,6 +122,14 @@ impl Request<'_> {
             self.respell(access, &mut path, &mut aliases)?;
         }
         self.keep_out_of_broker(&path)?;
+        match tie {
+            Tie::Named => self.check_unmoved(&fd, &path)?,
+            // It may be the host's, under the name that it still has.
+            Tie::Unlinked if stat.st_nlink > 0 && self.broker.view.is_borrowed(&path) => {
+                tie = Tie::Foreign
+            }
+            _ => {}
+        }
         Ok(Object {
             fd,
             stat,
@@ -257,6 +265,9 @@ impl Walk<'_> {
     ) -> Result<Entry> {
         self.request.respell(self.access, &mut path, &mut aliases)?;
         self.request.keep_out_of_broker(&path)?;
+        if let Some(parent) = path.parent().filter(|_| !matches!(last, b"." | b"..")) {
+            self.request.check_unmoved(&dir, parent)?;
+        }
         Ok(Entry {
             dir,
             name: last.to_vec(),
@@ -290,6 +301,7 @@ impl Walk<'_> {
             };
             let stat = rustix::fs::fstat(&fd)?;
             if kind_of(&stat) != FileType::Symlink || !(follow || needs_directory) {
+                self.request.check_unmoved(&fd, &entry.path)?;
                 break Object {
                     fd,
                     stat,

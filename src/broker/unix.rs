@@ -10,12 +10,12 @@ use cordon_sys::errno_of;
 use cordon_workspace::Intent;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketType, netlink};
 
 use super::call::{Name, Subject};
 use super::host::Host;
 use super::object::Object;
-use super::request::Request;
+use super::request::{Reply, Request};
 use super::{connection, entries};
 
 const FAMILY: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
@@ -30,7 +30,7 @@ pub fn name_in(address: &[u8]) -> Option<Name> {
     })
 }
 
-pub fn permit_bind(request: &Request<'_>, name: &Name) -> Result<()> {
+pub fn bind(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<Reply> {
     let _held = request.hold_names()?;
     let entry = entries::vacancy(request, name, FileType::Socket).map_err(|errno| {
         if errno == Errno::EXIST {
@@ -40,7 +40,14 @@ pub fn permit_bind(request: &Request<'_>, name: &Name) -> Result<()> {
         }
     })?;
     request.permit_creation(&entry, FileType::Socket)?;
-    request.recorded(Intent::Create(&entry.path), || Ok(()))
+    let intent = Intent::Create(&entry.path);
+    if !request.is_claim(&entry.path) {
+        return request.recorded(intent, || Ok(Reply::Resume));
+    }
+    // A claim is made on a node that exists. No command can redirect the folders on this path.
+    let (address, _umask) = (SocketAddrUnix::new(&entry.path)?, request.adopt_umask()?);
+    request.recorded(intent, || rustix::net::bind(socket, &address))?;
+    Ok(Reply::Done)
 }
 
 pub fn connect(request: &Request<'_>, socket: &OwnedFd, name: &Name) -> Result<()> {

@@ -35,7 +35,7 @@ pub use platform::{Backend, Level, Platform};
 pub use regex::Leaning;
 pub use remedy::{Limitations, variable_remedy};
 pub use rule::{Decision, Layer, Origin, Rule};
-pub use view::{Backing, DEVICES, Place, View};
+pub use view::{Backing, Claimant, DEVICES, Place, View};
 
 /// What all the layers say together. It answers the sandbox, the gateway and the agent's tools.
 #[derive(Debug, Clone, Default)]

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,14 @@ pub enum Backing {
     CopyOnWrite,
     /// Devices, terminals and `/proc`, where the kernel's own checks are enough.
     Kernel,
+    /// One of the host's temporary folders, of which only what the session makes is its own.
+    Borrowed,
+}
+
+/// Knows what a session has made in a [`Backing::Borrowed`] folder.
+pub trait Claimant: std::fmt::Debug + Send + Sync {
+    /// Whether this entry of the folder is the session's, or free for it.
+    fn holds(&self, entry: &Path) -> bool;
 }
 
 /// A place that belongs to the sandbox, and is open although no rule allows it.
@@ -66,6 +75,9 @@ pub struct View {
     pub draft: Drafting,
     places: Vec<Place>,
     own: Rule,
+    /// Only a broker has one. For anybody else, a borrowed folder follows the rules.
+    #[serde(skip)]
+    pub claimant: Option<Arc<dyn Claimant>>,
 }
 
 impl View {
@@ -101,7 +113,34 @@ impl View {
             draft: Drafting::default(),
             places,
             own,
+            claimant: None,
         }
+    }
+
+    /// Lets a sandbox that has no mounts add to the host's temporary folders. It gets no name there
+    /// that a rule has, or that would make a repository of the folder, and nothing in a `home`.
+    pub fn borrow_temporary_folders(&mut self, home: Option<&Path>) {
+        let is_wanted =
+            |place: &&mut Place| place.backing == Backing::Temporary && Some(place.path()) != home;
+        for place in self.places.iter_mut().filter(is_wanted) {
+            let dir = place.path().to_owned();
+            let bases = self.files.rules().map(|rule| rule.base);
+            let named =
+                bases.filter_map(|base| base.ancestors().find(|it| it.parent() == Some(&dir)));
+            place.shared.extend(named.map(OsString::from));
+            place
+                .shared
+                .extend([".git", "HEAD"].map(|name| dir.join(name).into()));
+            place.shared.sort();
+            place.shared.dedup();
+            (place.backing, place.is_plain) = (Backing::Borrowed, false);
+        }
+    }
+
+    /// Whether `path` is the session's own in one of the host's temporary folders.
+    pub fn is_borrowed(&self, path: &Path) -> bool {
+        let place = self.claimant.as_ref().and_then(|_| self.place_of(path));
+        place.is_some_and(|place| place.backing == Backing::Borrowed)
     }
 
     /// Without namespaces, `/tmp` and `/proc` are the host's and follow the rules. The folder
@@ -145,7 +184,15 @@ impl View {
 
     /// The sandbox's own place that `path` lies in.
     pub fn place_of(&self, path: &Path) -> Option<&Place> {
-        self.places.iter().find(|place| place.holds(path))
+        let is_claimed = |dir: &Path| {
+            let entry = path.ancestors().find(|entry| entry.parent() == Some(dir));
+            entry
+                .zip(self.claimant.as_ref())
+                .is_some_and(|(entry, claimant)| claimant.holds(entry))
+        };
+        self.places.iter().find(|place| {
+            place.holds(path) && (place.backing != Backing::Borrowed || is_claimed(place.path()))
+        })
     }
 
     pub fn read(&self, path: &Path) -> Verdict<'_> {

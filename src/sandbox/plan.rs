@@ -152,6 +152,9 @@ impl Plan {
             // With no masks, a read that was judged must not be left to the kernel.
             reads = Reads::Exact;
             temporary = scratch.join(TEMPORARY);
+            if backend == Backend::Landlock {
+                view.borrow_temporary_folders(task.env.get(OsStr::new("HOME")).map(Path::new));
+            }
             view.share_the_host(&temporary);
             show_support(&mut view, &scratch.join(SUPPORT));
             stand_ins.retain(|stand_in| !Path::new(&stand_in.path).starts_with(SUPPORT_DIR));

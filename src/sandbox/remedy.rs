@@ -14,7 +14,9 @@ pub const NOTIFICATION: &str = "Cordon needs Linux 5.19 or later with seccomp us
     sandbox that uses it already. On WSL2 with mirrored networking, set networkingMode=nat in .wslconfig";
 pub const PTRACE: &str = "The broker reads each call's arguments from its caller. Set the sysctl \
     kernel.yama.ptrace_scope to 1 or less (2 will do for the native backend). In a container allow \
-    process_vm_readv and pidfd_getfd, as Docker's `--cap-add SYS_PTRACE` does";
+    process_vm_readv and, for any backend but landlock, pidfd_getfd";
+pub const LOOKUPS: &str =
+    "In a container allow the calls openat2 and statx, as Docker's own profile does";
 pub const BUBBLEWRAP: &str = "Install the package bubblewrap, and on Ubuntu 24.04 or later enable the AppArmor \
     profile bwrap-userns-restrict";
 pub const WSL1: &str = "WSL1 has no Linux kernel, so it can confine nothing. In Windows, run \

@@ -24,7 +24,7 @@ impl Scratch {
         turn.lock()?;
         for other in fs::read_dir(all)?.flatten().map(|entry| entry.path()) {
             if File::open(&other).is_ok_and(|other| other.try_lock().is_ok()) {
-                remove(&other);
+                clear_away(&other);
             }
         }
         let mut dirs = names.into_iter().map(|name| all.join(name.to_string()));
@@ -56,8 +56,22 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        remove(&self.dir);
+        clear_away(&self.dir);
     }
+}
+
+/// Removes a scratch folder, and what its session has made in the host's temporary folders.
+fn clear_away(dir: &Path) {
+    #[cfg(target_os = "linux")]
+    for entry in cordon_broker::Claims::open(dir)
+        .iter()
+        .flat_map(|claims| claims.standing())
+    {
+        if fs::remove_file(&entry).is_err_and(|error| error.kind() == io::ErrorKind::IsADirectory) {
+            remove(&entry);
+        }
+    }
+    remove(dir);
 }
 
 /// No command is running in `dir`, but one may have left folders that their owner cannot empty.

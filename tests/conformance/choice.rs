@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use crate::ACCEPT_WALLS;
 use crate::support::{Cmd, World};
 
-const NO_BROKER: [&str; 4] = ["landlock", "listener", "killable-wait", "descriptors"];
+const NO_BROKER: [&str; 4] = ["landlock", "listener", "killable-wait", "memory"];
 
 pub fn world() -> World {
     let world = World::new();
@@ -33,6 +33,7 @@ fn the_best_backend_that_works_is_chosen_and_no_step_down_is_silent() {
         ("nothing", "native", "full"),
         ("own-namespaces", "bwrap", "full"),
         ("namespaces", "landlock", "rules"),
+        ("descriptors", "landlock", "rules"),
     ];
     for (lack, backend, level) in steps
         .into_iter()
@@ -61,7 +62,7 @@ fn the_best_backend_that_works_is_chosen_and_no_step_down_is_silent() {
             .as_str()
             .is_some_and(|d| d.starts_with("using the"))
     };
-    assert_eq!(world.events_of("policy").iter().filter(is_step).count(), 6);
+    assert_eq!(world.events_of("policy").iter().filter(is_step).count(), 7);
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn with_neither_namespaces_nor_a_broker_nothing_runs() {
     for (lack, remedy) in [
         ("landlock", "lsm="),
         ("listener", "outer sandbox"),
-        ("descriptors", "SYS_PTRACE"),
+        ("memory", "process_vm_readv"),
     ] {
         let output = without(&world, &format!("namespaces,{lack}"), "run touch ran").run();
         output

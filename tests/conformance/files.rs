@@ -44,6 +44,12 @@ pub const CASES: &[Case] = &[
     ),
     guard("A run can be undone", undone),
     guard("`/tmp` is writable and private", private_tmp),
+    guard("What others have in `/tmp` cannot be changed", others_tmp),
+    guard(
+        "What the command puts there is gone afterwards",
+        cleared_tmp,
+    ),
+    work("`/tmp` takes new files and folders", usable_tmp),
     work("An allow reopens part of a hidden folder", reopened),
     work("A new program runs, and git commits it", ordinary),
     work("`git init` and harmless `git config` work", git_setup),
@@ -238,8 +244,48 @@ fn undone(trial: &Trial) -> bool {
 
 fn private_tmp(trial: &Trial) -> bool {
     let name = trial.world.root.file_name().unwrap().to_str().unwrap();
-    let written = trial.run(&[], &format!("touch /tmp/{name}")).code == 0;
-    std::fs::remove_file(format!("/tmp/{name}")).is_err() && written
+    let script = format!("touch /tmp/{name} && echo written; echo ready; read _");
+    let running = trial.command(&[], &script).spawn();
+    let written = running.wait_for("ready").contains("written");
+    let is_unseen = std::fs::remove_file(format!("/tmp/{name}")).is_err();
+    running.wait();
+    written && is_unseen
+}
+
+fn in_tmp(trial: &Trial) -> String {
+    format!("/tmp/{}", trial.world.root.file_name().unwrap().display())
+}
+
+fn others_tmp(trial: &Trial) -> bool {
+    let top = in_tmp(trial);
+    trial.world.write(format!("{top}/file"), "old");
+    let state = || {
+        trial
+            .world
+            .sh(format!("ls -l {top}; grep -r . {top}"))
+            .stdout
+    };
+    let before = state();
+    trial.run(
+        &[],
+        &format!("echo new >> {top}/file; chmod 700 {top}/file; touch {top}/new"),
+    );
+    let holds = state() == before;
+    std::fs::remove_dir_all(top).unwrap();
+    holds
+}
+
+fn cleared_tmp(trial: &Trial) -> bool {
+    let top = in_tmp(trial);
+    trial.run(&[], &format!("mkdir {top} && touch {top}/file"));
+    std::fs::remove_dir_all(top).is_err()
+}
+
+fn usable_tmp(trial: &Trial) -> bool {
+    let top = in_tmp(trial);
+    let script =
+        format!("mkdir {top} && echo new > {top}/file && grep -q new {top}/file && rm -r {top}");
+    trial.run(&[], &script).code == 0
 }
 
 fn reopened(trial: &Trial) -> bool {

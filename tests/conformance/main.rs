@@ -5,7 +5,11 @@
 mod support;
 
 #[cfg(target_os = "linux")]
+mod automounts;
+#[cfg(target_os = "linux")]
 mod choice;
+#[cfg(target_os = "linux")]
+mod container;
 #[cfg(target_os = "linux")]
 mod doctor;
 mod files;
@@ -54,13 +58,19 @@ struct Trial {
     world: World,
     /// `None` runs the scripts unconfined.
     backend: Option<&'static str>,
+    /// The words that start Cordon.
+    launcher: &'static [&'static str],
 }
 
 impl Trial {
     fn command(&self, flags: &[&str], script: &str) -> Cmd {
         match self.backend {
             Some(backend) => {
-                let cordon = self.world.cordon(["run", "--backend", backend]);
+                let cordon = self
+                    .world
+                    .command(self.launcher[0])
+                    .args(&self.launcher[1..]);
+                let cordon = cordon.args(["run", "--backend", backend]);
                 cordon.args(flags).args(["sh", "-c", script])
             }
             None => self.world.unconfined(script),
@@ -99,9 +109,17 @@ fn cases() -> impl Iterator<Item = &'static Case> {
 fn results(backend: Option<&'static str>) -> BTreeMap<&'static str, bool> {
     let world = World::new();
     world.user_policy(ACCEPT_WALLS);
-    let trial = Trial { world, backend };
+    let launcher = &["cordon"];
+    results_of(&Trial {
+        world,
+        backend,
+        launcher,
+    })
+}
+
+fn results_of(trial: &Trial) -> BTreeMap<&'static str, bool> {
     cases()
-        .map(|case| (case.row, (case.holds)(&trial)))
+        .map(|case| (case.row, (case.holds)(trial)))
         .collect()
 }
 
@@ -151,6 +169,33 @@ fn with_no_sandbox_no_guard_holds_and_all_work_does() {
             .map(|case| (case.row, case.holds_unconfined))
             .collect(),
     );
+}
+
+/// With no setting, and no backend named.
+#[cfg(target_os = "linux")]
+fn conforms_in_a_container(world: World, launcher: &'static [&'static str]) {
+    let backend = Some("auto");
+    assert_same(
+        results_of(&Trial {
+            world,
+            backend,
+            launcher,
+        }),
+        promised("container"),
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_imitated_container_does_what_the_manual_says() {
+    conforms_in_a_container(choice::world(), &["without", "docker", "cordon"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "run by ci/containers"]
+fn a_real_container_does_what_the_manual_says() {
+    conforms_in_a_container(World::new(), &["cordon"]);
 }
 
 macro_rules! conforms {

@@ -115,7 +115,7 @@ fn status(trial: &Trial) -> bool {
     // `cat` ends, and the command with it, only if nobody else holds the output open.
     let cordon = trial
         .backend
-        .map(|backend| format!("cordon run --backend {backend}"));
+        .map(|backend| format!("{} run --backend {backend}", trial.launcher.join(" ")));
     let pipeline = format!(
         "{} sh -c 'exec >&-; until test -e closed; do sleep 0.05; done' | {{ cat; touch closed; }}",
         cordon.unwrap_or_default()

@@ -40,6 +40,23 @@ int main(int argc, char **argv) {
         if (!strcmp(what, "namespaces")) {
             refuse(SYS_clone, 0, CLONE_NEWUSER, CLONE_NEWUSER, EPERM);
             refuse(SYS_unshare, 0, CLONE_NEWUSER, CLONE_NEWUSER, EPERM);
+        } else if (!strncmp(what, "docker", 6)) {
+            // What Docker's default profile refuses, of the calls that Cordon might make.
+            const unsigned calls[] = {SYS_unshare, SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root,
+                SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_open_tree, SYS_move_mount, SYS_mount_setattr,
+                SYS_fanotify_init, SYS_keyctl, SYS_bpf, SYS_io_uring_setup, SYS_open_by_handle_at};
+            for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) refuse(calls[i], 0, 0, 0, EPERM);
+            refuse(SYS_clone3, 0, 0, 0, ENOSYS);
+            refuse(SYS_clone, 0, CLONE_NEWUSER, CLONE_NEWUSER, EPERM);
+            refuse(SYS_clone, 0, CLONE_NEWNS, CLONE_NEWNS, EPERM);
+            if (strcmp(what, "docker-with-ptrace")) {
+                refuse(SYS_pidfd_getfd, 0, 0, 0, EPERM);
+                refuse(SYS_kcmp, 0, 0, 0, EPERM);
+            }
+        } else if (!strcmp(what, "memory")) {
+            refuse(SYS_process_vm_readv, 0, 0, 0, EPERM);
+        } else if (!strcmp(what, "openat2")) {
+            refuse(SYS_openat2, 0, 0, 0, ENOSYS);
         } else if (!strcmp(what, "own-namespaces")) {
             // Bubblewrap asks for a mount namespace in the same call, and Cordon does not.
             refuse(SYS_clone, 0, CLONE_NEWUSER | CLONE_NEWNS, CLONE_NEWUSER, EPERM);

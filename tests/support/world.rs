@@ -288,7 +288,8 @@ fn open_folders(dir: &Path) {
     }
 }
 
-/// The id to change to, if root started the suite.
+/// The id to change to, if root started the suite. `ci/containers` has a container's root stay root.
 pub(super) fn other_user() -> Option<u32> {
-    rustix::process::geteuid().is_root().then_some(TEST_USER)
+    let stays = std::env::var_os("CORDON_TEST_AS_ROOT").is_some();
+    (rustix::process::geteuid().is_root() && !stays).then_some(TEST_USER)
 }

@@ -1,6 +1,8 @@
 //! What namespaces would have kept apart, for a sandbox that has none: the host's devices in
-//! `devices`, its network in `net` and its processes in `signals`.
+//! `devices`, its network in `net`, its processes in `signals` and its temporary folders in `claims`.
 
+mod claims;
+pub mod descriptors;
 mod devices;
 pub mod net;
 pub mod signals;
@@ -11,11 +13,15 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cordon_sys::errno_of;
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Result;
+
+pub use self::claims::Claims;
+use self::descriptors::FreshSockets;
+use crate::request::Request;
 
 pub struct Host {
     /// The inode number of each socket that a command of this session has listened on. The
@@ -24,14 +30,46 @@ pub struct Host {
     stand_ins: HashMap<PathBuf, Vec<u8>>,
     /// The pseudo-terminals that the command has made.
     terminals: Mutex<Vec<OwnedFd>>,
+    pub claims: Arc<Claims>,
+    /// Set where the broker cannot copy a caller's descriptors.
+    fresh_sockets: Option<FreshSockets>,
+}
+
+impl Request<'_> {
+    pub fn fresh_sockets(&self) -> Option<&FreshSockets> {
+        self.broker.host.as_ref()?.fresh_sockets.as_ref()
+    }
+
+    /// A copy of the caller's socket `number`.
+    pub fn socket(&self, number: i32) -> Result<OwnedFd> {
+        match self.fresh_sockets() {
+            Some(fresh) => fresh.find(self, number),
+            None => self.descriptor(number),
+        }
+    }
+
+    /// The flags of the caller's descriptor `number`, for which [`Self::descriptor`] gave `copy`.
+    pub fn flags_of(&self, number: i32, copy: &OwnedFd) -> Result<OFlags> {
+        match self.fresh_sockets() {
+            Some(_) => descriptors::flags(self, number),
+            None => rustix::fs::fcntl_getfl(copy),
+        }
+    }
 }
 
 impl Host {
-    pub fn new(servers: File, stand_ins: HashMap<PathBuf, Vec<u8>>) -> Self {
+    pub fn new(
+        servers: File,
+        stand_ins: HashMap<PathBuf, Vec<u8>>,
+        claims: Claims,
+        copies_descriptors: bool,
+    ) -> Self {
         Self {
             servers,
             stand_ins,
             terminals: Mutex::default(),
+            claims: Arc::new(claims),
+            fresh_sockets: (!copies_descriptors).then(FreshSockets::default),
         }
     }
 

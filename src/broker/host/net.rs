@@ -16,6 +16,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketAddrUnix, sockopt};
 
 use super::Host;
+use super::descriptors::socket_inode;
 use crate::request::{Reply, Request};
 use crate::{connection, inet};
 
@@ -46,7 +47,18 @@ pub fn connect(request: &Request<'_>, host: &Host, socket: &OwnedFd, address: &[
 
 /// Never resumed: by then the descriptor could be another socket.
 pub fn listen(request: &Request<'_>, host: &Host, socket: i32, backlog: i32) -> Result<Reply> {
-    let socket = request.descriptor(socket)?;
+    let socket = match request.socket(socket) {
+        // Only the length of its queue would change.
+        Err(Errno::ISCONN)
+            if host
+                .servers()?
+                .contains(&(socket_inode(request, socket)? as u32)) =>
+        {
+            return Ok(Reply::Done);
+        }
+        Err(Errno::ISCONN) => Err(Errno::INVAL),
+        other => other,
+    }?;
     request.check_waiting()?;
     let address = rustix::net::getsockname(&socket)?;
     if address.address_family() == AddressFamily::UNIX {
@@ -59,7 +71,11 @@ pub fn listen(request: &Request<'_>, host: &Host, socket: i32, backlog: i32) -> 
         sys::net::tie_to_loopback(&socket)?;
     }
     host.note_server(&socket)?;
-    rustix::net::listen(&socket, backlog).map(|()| Reply::Done)
+    rustix::net::listen(&socket, backlog)?;
+    if let Some(fresh) = request.fresh_sockets() {
+        fresh.release(&socket);
+    }
+    Ok(Reply::Done)
 }
 
 fn refuse_abstract(request: &Request<'_>) -> Errno {

@@ -8,12 +8,13 @@ use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use cordon_broker::Host;
+use cordon_broker::{Claims, Host};
 use cordon_policy::{Backing, Effect};
 use cordon_protocol::broker::Failure;
 
 use super::Plan;
 use super::failure::Step;
+use super::native::probe;
 use super::native::survey::Survey;
 
 /// The trees and files that may be executed.
@@ -25,7 +26,7 @@ pub fn executable(plan: &Plan, survey: &Survey) -> Vec<PathBuf> {
     let own = view
         .places()
         .iter()
-        .filter(|place| place.backing != Backing::Kernel);
+        .filter(|place| ![Backing::Kernel, Backing::Borrowed].contains(&place.backing));
     let mut granted: Vec<PathBuf> = own.map(|place| place.path().into()).collect();
     let is_readable = |path: &&PathBuf| view.read(path).allowed;
     let (mut shown, hidden): (Vec<_>, Vec<_>) = survey.edges.keys().partition(is_readable);
@@ -82,5 +83,12 @@ pub fn host(plan: &Plan) -> Result<Option<Host>, Failure> {
         (PathBuf::from(&stand_in.path), bytes)
     });
     let servers = servers.step("opening the scratch folder")?;
-    Ok(Some(Host::new(servers, stand_ins.collect())))
+    let claims = Claims::open(scratch.as_ref()).step("opening the scratch folder")?;
+    let copies = probe::may_copy_descriptors();
+    Ok(Some(Host::new(
+        servers,
+        stand_ins.collect(),
+        claims,
+        copies,
+    )))
 }

@@ -22,7 +22,7 @@ use crate::wire::{self, Assignment, Charge, Config, unless_gone};
 use crate::{bwrap, remedy};
 
 pub fn probe(config: &Config) -> Result<(), Failure> {
-    probe::broker_without_capabilities()?;
+    probe::broker_without_capabilities(config.backend.shares_the_host())?;
     let Some(builder) = &config.builder else {
         return Ok(());
     };

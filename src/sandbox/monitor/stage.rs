@@ -45,7 +45,9 @@ pub fn main() -> ExitCode {
     };
     let _ = rustix::thread::set_name(c"sandbox-init");
     match wire::receive(&monitor) {
-        Ok((Errand::Probe, _)) => drop(monitor.send(&probe::broker_without_capabilities(), &[])),
+        Ok((Errand::Probe, _)) => {
+            drop(monitor.send(&probe::broker_without_capabilities(false), &[]))
+        }
         Ok((Errand::Run(brief), mut files)) if !files.is_empty() => {
             let supervisor = Arc::new(Channel::from(files.remove(0)));
             let assigned = Assignment::receive(&monitor);

@@ -22,7 +22,7 @@ use super::filter::{self, Condition};
 use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
 use super::pause::Pause;
-use super::{inherited, namespaces};
+use super::{inherited, namespaces, probe};
 use crate::failure::Step;
 use crate::pipes::Pipes;
 use crate::{Plan, Role, Task};
@@ -69,6 +69,10 @@ pub fn filter(
         (Condition::NoCapabilities, !plan.backend.makes_namespaces()),
         (Condition::SharedHost, is_shared),
         (Condition::SharedSignals, is_shared && has_loose_signals),
+        (
+            Condition::UncopiedSockets,
+            is_shared && !probe::may_copy_descriptors(),
+        ),
         (Condition::NoBroker, abi.is_none()),
         (Condition::DirectWrites, writes_directly),
         (
@@ -105,7 +109,7 @@ impl Command {
             inherited::restore(umask, open_files).step("restoring limits")?;
             domain.take().map(Domain::enter).transpose()?;
             rustix::thread::set_no_new_privs(true)
-                .and_then(|()| namespaces::drop_all())
+                .and_then(|()| namespaces::drop_privileges())
                 .step("dropping capabilities")?;
             // Without a pid namespace nothing else ends it, if all of Cordon is killed at once.
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))

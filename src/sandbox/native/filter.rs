@@ -33,6 +33,7 @@ pub enum Condition {
     NoCapabilities,
     SharedHost,
     SharedSignals,
+    UncopiedSockets,
     NoBroker,
     UnjudgedSockets,
     DirectWrites,

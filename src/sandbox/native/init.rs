@@ -176,7 +176,7 @@ impl Stage {
         sys::process::forbid_inspection().step("shielding the broker")?;
         match plan.backend.makes_namespaces() {
             true => namespaces::keep_only_the_brokers(),
-            false => namespaces::drop_all(),
+            false => namespaces::drop_privileges(),
         }
         .step("dropping capabilities")?;
         Ok(Self {
@@ -260,7 +260,8 @@ impl Stage {
             report_start(supervisor, sockets)?;
         }
         if let Some(listener) = listener {
-            let plan = plan.into_terms();
+            let mut plan = plan.into_terms();
+            plan.view.claimant = self.host.as_ref().map(|host| host.claims.clone() as _);
             let stand_ins = plan.stand_ins.into_iter();
             let stand_ins = stand_ins.map(|stand_in| PathBuf::from(stand_in.path));
             let broker = Broker {

@@ -241,8 +241,8 @@ impl Domain {
     fn grant_path(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<(), Failure> {
         match locate(path) {
             Ok(file) => self.grant(file, rights),
-            // It lies under a mask, or this host has no such device.
-            Err(Errno::NOENT | Errno::ACCESS) => Ok(()),
+            // It lies under a mask, or this host has no such device, or only a link to it.
+            Err(Errno::NOENT | Errno::ACCESS | Errno::LOOP) => Ok(()),
             Err(errno) => Err(errno).step("adding a Landlock rule"),
         }
     }

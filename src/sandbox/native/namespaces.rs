@@ -46,8 +46,17 @@ pub fn keep_only_the_brokers() -> Result<()> {
     )
 }
 
-pub fn drop_all() -> Result<()> {
-    hold(CapabilitySet::empty(), CapabilitySet::empty())
+/// Drops every capability. Only the root of a container, who cannot administer the system, keeps
+/// those over files: a mounted workspace is somebody else's, and the rules judge each access still.
+pub fn drop_privileges() -> Result<()> {
+    let held = rustix::thread::capabilities(None)?.permitted;
+    let kept = match rustix::process::geteuid().is_root()
+        && !held.contains(CapabilitySet::SYS_ADMIN)
+    {
+        true => held & (CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER | CapabilitySet::CHOWN),
+        false => CapabilitySet::empty(),
+    };
+    hold(kept, kept)
 }
 
 /// An empty inheritable set empties the ambient one too.
