@@ -161,6 +161,11 @@ impl Plan {
             task.replace_in_env(SUPPORT_DIR, scratch.join(SUPPORT).as_os_str().as_bytes());
             task.env.entry("TMPDIR".into()).or_default();
         }
+        if backend == Backend::Seatbelt {
+            // Apple's git and cc are found through this cache, so the user's must stay read-only.
+            task.env
+                .insert("xcrun_db".into(), temporary.join("xcrun_db").into());
+        }
         let caches = (given.caches.as_deref()).map_or_else(Layout::default, Caches::layout);
         let usual_variables = variables::usual(policy, &caches, &task.env);
         for (variable, folder, _) in GENERAL {

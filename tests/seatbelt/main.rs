@@ -127,6 +127,33 @@ fn no_text_from_a_rule_or_a_path_is_part_of_the_profile() {
     assert!(!show().run().ok().stdout.contains("\n(allow network*)"));
 }
 
+/// The operations, filters and symbols that a profile uses.
+fn names(profile: &str) -> std::collections::BTreeSet<&str> {
+    let code = profile.lines().filter(|line| !line.starts_with(';'));
+    let unquoted = code.flat_map(|line| line.split('"').step_by(2));
+    let words = unquoted.flat_map(|part| part.split(['(', ')', ' ', '#']));
+    words
+        .filter(|word| word.starts_with(char::is_alphabetic))
+        .collect()
+}
+
+#[test]
+fn the_probe_loads_every_name_that_a_real_profile_has_and_each_is_known() {
+    let network = json!({"allowUnixSockets": ["/s"], "allowMachLookup": ["a", "b*"], "allowLocalBinding": true});
+    let real = shown(json!({"sandbox": {"network": network}}));
+    let probe = cordon_sandbox::seatbelt::Profile::for_probe().text;
+    assert_eq!(names(&real), names(&probe));
+    // A name belongs here once a profile that is in use on macOS has been seen to have it.
+    let known = "AF_UNIX allow default deny extension fcntl-command file-clone file-ioctl file-link
+        file-map-executable file-read* file-read-data file-read-metadata file-write* file-write-create
+        file-write-data file-write-unlink global-name global-name-prefix ioctl-command ipc-posix-name
+        ipc-posix-sem ipc-posix-shm-read-data literal local mach-lookup message network-bind
+        network-inbound network-outbound nvram* param process-exec process-fork process-info* pseudo-tty
+        regex remote require-all require-any require-not same-sandbox signal socket-domain subpath
+        sysctl-name sysctl-name-prefix sysctl-read system-fcntl system-socket target tcp version with";
+    assert_eq!(names(&probe), known.split_whitespace().collect());
+}
+
 #[test]
 fn the_certificate_service_is_a_named_grant() {
     let has_it =

@@ -45,17 +45,11 @@ const SAME_SIGNAL: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(2);
 const TIMED_OUT: Exit = Exit::Code(124);
 
-/// A profile must be able to let a program run, and to stop one.
+/// Cordon's profile must load, let a program run, and stop a read.
 pub fn probe(_: &Config) -> Result<(), Failure> {
-    let run = |profile| {
-        Command::new(SANDBOX_EXEC)
-            .args(["-p", profile, "/usr/bin/true"])
-            .output()
-    };
-    let cause = match (
-        run("(version 1)(allow default)"),
-        run("(version 1)(deny default)"),
-    ) {
+    let profile = Profile::for_probe();
+    let run = |script| under(&profile).args(["/bin/sh", "-c", script]).output();
+    let cause = match (run(": > /dev/null"), run(": < /private/etc/passwd")) {
         (Ok(open), Ok(closed)) if open.status.success() && !closed.status.success() => {
             return Ok(());
         }
@@ -63,9 +57,34 @@ pub fn probe(_: &Config) -> Result<(), Failure> {
         (Err(error), _) => error.to_string(),
     };
     Err(Failure::Unavailable {
-        cause: format!("{SANDBOX_EXEC} does not work: {cause}"),
+        cause: format!("{SANDBOX_EXEC} does not work with Cordon's profile: {cause}"),
         remedy: remedy::NESTED.to_owned(),
     })
+}
+
+/// `sandbox-exec`, to which the command's words are still to be added.
+fn under(profile: &Profile) -> Command {
+    let mut command = Command::new(SANDBOX_EXEC);
+    command.arg("-p").arg(&profile.text);
+    for (number, value) in profile.parameters.iter().enumerate() {
+        let mut definition = OsString::from(format!("P{number}="));
+        definition.push(value);
+        command.arg("-D").arg(definition);
+    }
+    command.arg("--");
+    command
+}
+
+/// A profile that does not compile would otherwise pass for a command that has failed.
+fn check_loads(profile: &Profile) -> io::Result<()> {
+    const EX_DATAERR: i32 = 65;
+    let tried = under(profile).arg("/usr/bin/true").output()?;
+    match tried.status.code() {
+        Some(EX_DATAERR) => Err(io::Error::other(printable(
+            String::from_utf8_lossy(&tried.stderr).trim(),
+        ))),
+        _ => Ok(()),
+    }
 }
 
 pub fn watch_over(
@@ -204,15 +223,10 @@ fn start(
     detached: bool,
 ) -> io::Result<Pid> {
     let profile = Profile::new(plan, particulars);
-    let mut command = Command::new(SANDBOX_EXEC);
-    command.arg("-p").arg(&profile.text);
-    for (number, value) in profile.parameters.iter().enumerate() {
-        let mut definition = OsString::from(format!("P{number}="));
-        definition.push(value);
-        command.arg("-D").arg(definition);
-    }
+    check_loads(&profile)?;
+    let mut command = under(&profile);
     let [input, output, error] = stdio;
-    command.arg("--").args(&task.argv).current_dir(&task.cwd);
+    command.args(&task.argv).current_dir(&task.cwd);
     command
         .env_clear()
         .envs(&task.env)

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use cordon_policy::{Backing, Denial, Effect, Filter, Leaning};
 use cordon_text::printable;
 
+use super::grants::Grants;
 use crate::Plan;
 
 const BASE: &str = include_str!("../../../sandbox-profiles/seatbelt/base.sb");
@@ -50,36 +51,76 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(plan: &Plan, particulars: &Particulars) -> Self {
+        Self::around(particulars, |profile| {
+            profile.network(&plan.grants, particulars.proxy_port);
+            for (path, _) in &plan.network.unix_sockets {
+                profile.state(true, "network-outbound", Filter::Tree(path.into()));
+            }
+            profile.services(&plan.grants);
+            profile.files(plan);
+        })
+    }
+
+    /// The fixed parts, and between them each form of statement that a plan can lead to. A system
+    /// that does not know one of their names loads no profile. It hides `/etc/passwd`.
+    pub fn for_probe() -> Self {
+        let nowhere = PathBuf::from("/var/empty/cordon");
+        let particulars = Particulars {
+            tag: "cordon-probe".to_owned(),
+            proxy_port: 1,
+            terminal: Some(nowhere.clone()),
+        };
+        let grants = Grants {
+            services: vec!["cordon.probe".to_owned(), "cordon.probe.*".to_owned()],
+            ..Grants::default()
+        };
+        let pattern = Filter::Regex("^/var/empty/cordon/[^/]*(/.*)?$".to_owned());
+        let exception = Filter::Not(Box::new(Filter::Exactly(nowhere.clone())));
+        let either = Filter::Any(vec![Filter::Tree(nowhere), pattern]);
+        let filter = Filter::All(vec![either, exception]);
+        Self::around(&particulars, |profile| {
+            profile.network(&grants, particulars.proxy_port);
+            profile.services(&grants);
+            for operations in [READ, WRITE, SOCKETS, "file-read-metadata"] {
+                profile.state(true, operations, filter.clone());
+            }
+            for operations in [HIDE, WRITE, MOVE] {
+                profile.state(false, operations, filter.clone());
+            }
+            profile.state(false, HIDE, Filter::Exactly("/private/etc/passwd".into()));
+        })
+    }
+
+    fn around(particulars: &Particulars, middle: impl FnOnce(&mut Self)) -> Self {
         let tag = particulars.tag.clone();
         let mut profile = Self {
             text: BASE.replace(TAG, &tag),
             tag,
             ..Self::default()
         };
-        profile.network(plan, particulars.proxy_port);
-        profile.files(plan);
+        middle(&mut profile);
         profile.text += "\n";
         profile.text += &LAST.replace(TAG, &particulars.tag);
         if let Some(terminal) = &particulars.terminal {
             let operations = "file-read-data file-write-data file-ioctl";
             profile.state(true, operations, Filter::Exactly(terminal.clone()));
         }
-        // After every allow of an ioctl.
-        profile.text += "(deny file-ioctl (ioctl-command TIOCSTI))\n";
+        // After every allow of an ioctl. It is TIOCSTI, a name that macOS 14.2 and older lack.
+        profile.text += "(deny file-ioctl (ioctl-command 2147578994))\n";
         profile
     }
 
     /// Listening, accepting and connecting are granted apart: one grant for "the local network"
     /// would match every outgoing connection by its local end.
-    fn network(&mut self, plan: &Plan, proxy_port: u16) {
+    fn network(&mut self, grants: &Grants, proxy_port: u16) {
         self.text += "\n; The gateway, and what rules grant beside it\n";
-        for port in [&proxy_port].into_iter().chain(&plan.grants.reachable) {
+        for port in [&proxy_port].into_iter().chain(&grants.reachable) {
             let _ = writeln!(
                 self.text,
                 "(allow network-outbound (remote tcp \"localhost:{port}\"))"
             );
         }
-        let ports = match &plan.grants.servers {
+        let ports = match &grants.servers {
             Some(ports) => ports.iter().map(u16::to_string).collect(),
             None => vec!["*".to_owned()],
         };
@@ -89,10 +130,10 @@ impl Profile {
                 "(allow network-bind network-inbound (local tcp \"localhost:{port}\"))"
             );
         }
-        for (path, _) in &plan.network.unix_sockets {
-            self.state(true, "network-outbound", Filter::Tree(path.into()));
-        }
-        for service in &plan.grants.services {
+    }
+
+    fn services(&mut self, grants: &Grants) {
+        for service in &grants.services {
             let (kind, name) = match service.strip_suffix('*') {
                 Some(start) => ("global-name-prefix", start),
                 None => ("global-name", service.as_str()),
