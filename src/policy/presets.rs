@@ -25,6 +25,7 @@ macro_rules! preset {
 
 pub const PRESETS: &[Preset] = &[
     preset!("cargo", ".cargo/registry", ".cargo/git"),
+    preset!("ci"),
     preset!("github"),
     preset!("go", "go/pkg", ".cache/go-build"),
     preset!("maven", ".m2/repository"),
@@ -102,7 +103,7 @@ mod tests {
 
     #[test]
     fn every_preset_has_hosts_and_is_named_for_them_on_https_alone() {
-        for preset in PRESETS {
+        for preset in PRESETS.iter().filter(|preset| preset.name != "ci") {
             assert!(!hosts_of(preset).unwrap().is_empty(), "{}", preset.name);
         }
         let cure = |host: &str, port| for_host(&host.parse().unwrap(), port);

@@ -58,6 +58,7 @@ pub fn policy<'a>(
 
     let mut files = Files::new(merged, places);
     files.read_keys(findings)?;
+    super::ci::read(merged, places, &mut files);
     permissions::Reader {
         merged,
         places,

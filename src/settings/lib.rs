@@ -7,6 +7,7 @@
 pub mod amend;
 mod audit;
 mod caches;
+mod ci;
 mod compile;
 mod credentials;
 pub mod document;
