@@ -4,8 +4,8 @@
 //! The supervisor runs its own binary again as pid 1 of the sandbox, and sends it the plan. `init`
 //! has the steps. The other Linux backends join them halfway.
 
-pub mod caches;
 pub mod automounts;
+pub mod caches;
 mod command;
 mod draft;
 mod filter;
