@@ -98,6 +98,8 @@ pub enum Call {
     SignalOne {
         target: i32,
     },
+    /// A program is starting.
+    Begin,
     /// A mapping that alone is past the limit on memory.
     Oversize,
     /// A call that the kernel would end with success before looking at its path.
@@ -137,7 +139,7 @@ impl Call {
             Self::TakeTerminal { .. } => "tcsetpgrp",
             Self::Kill { .. } | Self::SignalOne { .. } => "kill",
             Self::Oversize => "mmap",
-            Self::Nothing => "",
+            Self::Begin | Self::Nothing => "",
         }
     }
 }

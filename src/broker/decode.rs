@@ -89,6 +89,7 @@ pub fn decode(request: &Request<'_>, notification: &Notification) -> Result<Call
             socket: a as i32,
             backlog: b as i32,
         }),
+        Sysno::set_tid_address => Ok(Call::Begin),
         Sysno::mmap => Ok(Call::Oversize),
         Sysno::kill => Ok(Call::Kill {
             target: a as i32,

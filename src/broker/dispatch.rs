@@ -89,6 +89,7 @@ fn handle(request: &Request<'_>, call: Call) -> Result<Reply> {
             None => job_control::signal_own_group(request, signal),
         },
         Call::SignalOne { target } => host::signals::to_one(target),
+        Call::Begin => super::late_files::await_masks(request),
         Call::Oversize => {
             if let Some(limit) = &request.broker.limits.memory_mib {
                 request.report(Event::limit(

@@ -31,6 +31,7 @@ mod inet;
 mod job_control;
 mod journal;
 mod judge;
+mod late_files;
 mod link_counts;
 mod lock;
 mod lower_layer;

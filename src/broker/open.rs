@@ -129,9 +129,13 @@ fn watch(request: &Request<'_>, name: &Name, how: How) -> Result<Reply> {
         && let path = paths::extended("/".into(), &absolute)
         && !spelling::is_ambiguous(&path)
         && broker.view.read(&path).allowed
-        && let found @ (Ok(_) | Err(Errno::NOENT)) = paths::open_real(&absolute, OFlags::empty())
     {
-        return found.map(|_| Reply::Resume);
+        // Asking for a directory spares a descriptor: of a file, the kernel says that it is none.
+        match paths::open_real(&absolute, OFlags::DIRECTORY) {
+            Ok(_) | Err(Errno::NOTDIR) => return Ok(Reply::Resume),
+            Err(Errno::NOENT) => return Err(Errno::NOENT),
+            Err(_) => {}
+        }
     }
     match request.lookup(name, how.follows(), false, Access::Read)? {
         Lookup::Found(object) => request.permit_read(&object).map(|()| Reply::Resume),

@@ -22,6 +22,8 @@ use super::uplink::Uplink;
 pub struct Broker {
     pub view: Views,
     pub reads: Reads,
+    /// Set where masks report, and reads do not come here.
+    pub mask_watcher: Option<Channel>,
     pub limits: Limits,
     pub listener: Listener,
     pub supervisor: Arc<Channel>,

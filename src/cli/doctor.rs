@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context as _;
 use cordon_policy::audit::Collection;
@@ -52,6 +53,8 @@ struct Report {
     denials: Vec<Tried>,
     /// What the trial had for `~/.cache`: `copy-on-write`, `redirected`, or `writable` by a rule.
     caches: Option<&'static str>,
+    /// What watches reads: FUSE masks that report, or the broker.
+    reads: Option<String>,
     /// The backend that `rules` speaks of: the chosen one, or else the one that came nearest.
     rules_for: Option<Backend>,
     rules: Vec<Assessed>,
@@ -122,13 +125,15 @@ fn examine(context: &Context) -> Report {
         }
     };
     let backends: Vec<_> = sandbox::candidates().map(probed).collect();
+    let reads = Reads::default();
     let choice = Prepared::default()
         .choose(policy, Role::Run, &context.env)
+        .inspect(|(sandbox, _)| note(&reads, sandbox.watching(policy.reads)))
         .map(|(sandbox, _)| sandbox.backend());
     let chosen = choice.as_ref().ok().copied();
     let tried = choice
         .map_err(anyhow::Error::from)
-        .and_then(|_| try_denials(context));
+        .and_then(|_| try_denials(context, &reads));
     let caches = tried.as_ref().ok().map(|(_, caches)| *caches);
     let tried = tried.map(|(denials, _)| denials);
     let named = policy
@@ -170,7 +175,17 @@ fn examine(context: &Context) -> Report {
         refusal: tried.as_ref().err().map(|error| format!("{error:#}")),
         denials: tried.unwrap_or_default(),
         caches,
+        reads: reads.lock().ok().and_then(|mut reads| reads.take()),
         rules_for,
+    }
+}
+
+/// What watches reads. The trial's sandbox may have to correct what its backend promised.
+type Reads = Arc<Mutex<Option<String>>>;
+
+fn note(reads: &Reads, words: &str) {
+    if let Ok(mut reads) = reads.lock() {
+        *reads = Some(words.to_owned());
     }
 }
 
@@ -194,7 +209,7 @@ impl Drop for Bait {
 
 /// Has a confined command try what the policy forbids on things that are made here. Also says
 /// how it found its caches.
-fn try_denials(context: &Context) -> anyhow::Result<(Vec<Tried>, &'static str)> {
+fn try_denials(context: &Context, reads: &Reads) -> anyhow::Result<(Vec<Tried>, &'static str)> {
     let policy = &context.policy;
     std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700)
         .create(&context.state_dir)?;
@@ -216,6 +231,7 @@ fn try_denials(context: &Context) -> anyhow::Result<(Vec<Tried>, &'static str)> 
     let target = &unwritable.as_ref().unwrap_or(&hidden).0;
     let ([read, written, _], cache) = run_trial(
         context,
+        reads,
         [
             hidden.0.as_ref(),
             target.as_ref(),
@@ -249,7 +265,11 @@ fn try_denials(context: &Context) -> anyhow::Result<(Vec<Tried>, &'static str)> 
 
 /// Runs [`attempt`] as `cordon run` would. Its log and history are thrown away, since its
 /// refusals are no work of the user's.
-fn run_trial(context: &Context, targets: [&OsStr; 3]) -> anyhow::Result<([bool; 3], String)> {
+fn run_trial(
+    context: &Context,
+    reads: &Reads,
+    targets: [&OsStr; 3],
+) -> anyhow::Result<([bool; 3], String)> {
     if matches!(context.policy.audit.collector, Collection::Required(_)) {
         // No command starts unless the collector answers.
         Session::open(context, Box::new(drop))?.log.finish()?;
@@ -272,6 +292,16 @@ fn run_trial(context: &Context, targets: [&OsStr; 3]) -> anyhow::Result<([bool; 
     let (input, (mut output, writer)) = (File::open("/dev/null")?, std::io::pipe()?);
     let stdio = [input.as_fd(), writer.as_fd(), writer.as_fd()];
     let session = Session::open(&context, Box::new(drop))?;
+    let reads = Arc::clone(reads);
+    session.log.observe(move |record| {
+        if let Some(detail) = record
+            .detail
+            .as_ref()
+            .filter(|_| record.rule.starts_with("cordon.reads:"))
+        {
+            note(&reads, detail);
+        }
+    });
     match session.run(&context, Prepared::default(), &argv, stdio, None)? {
         Outcome::Ended(_) => drop(writer),
         Outcome::NotStarted(error) => return Err(error).context("the trial did not start"),
@@ -335,6 +365,9 @@ fn in_words(report: &Report, all_rules: bool) -> Result<String, std::fmt::Error>
     }
     if let Some(caches) = report.caches {
         writeln!(text, "  tools' caches are {caches}")?;
+    }
+    if let Some(reads) = &report.reads {
+        writeln!(text, "  {}", printable(reads))?;
     }
     if let Ok([_, agent]) = cordon_supervisor::binaries()
         && !agent.exists()

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cordon_policy::{Backend, Environment, Policy};
+use cordon_policy::{Backend, Environment, Policy, Reads};
 use cordon_protocol::Channel;
 use cordon_protocol::broker::{Failure, Order, Report};
 use cordon_sys as sys;
@@ -30,6 +30,10 @@ pub struct Sandbox {
     /// `None` once it has ended.
     first: Mutex<Option<First>>,
     pipes: Pipes,
+    /// Its masks will report, unless the sandbox says why they cannot.
+    may_report: bool,
+    #[cfg(target_os = "linux")]
+    launcher: Option<super::native::masks::Launcher>,
 }
 
 /// A sandbox's first process.
@@ -166,7 +170,8 @@ impl Sandbox {
 
     #[cfg(target_os = "linux")]
     fn in_namespaces(backend: Backend, role: Role) -> Result<Self, Failure> {
-        use super::{failure::Needs, native::namespaces::FOR_SETUP};
+        use super::failure::Needs;
+        use super::native::{masks::Launcher, namespaces::FOR_SETUP};
         let argument = if role == Role::Commands {
             wire::ZYGOTE
         } else {
@@ -177,9 +182,18 @@ impl Sandbox {
             .needs_namespaces("cannot create a user namespace")?;
         let user = rustix::process::geteuid().as_raw();
         let group = rustix::process::getegid().as_raw();
+        let (launcher, line) = (backend == Backend::Native)
+            .then(Launcher::start)
+            .flatten()
+            .unzip();
         // If it has failed already, its report says why.
-        let _ = channel.send(&(user, group, backend), &[]);
-        Ok(Self::new(channel, config(backend), First::Init(init)))
+        let _ = channel.send(
+            &(user, group, backend),
+            line.as_ref().map(AsFd::as_fd).as_slice(),
+        );
+        let mut sandbox = Self::new(channel, config(backend), First::Init(init));
+        (sandbox.may_report, sandbox.launcher) = (launcher.is_some(), launcher);
+        Ok(sandbox)
     }
 
     /// A monitor's standard input is its channel.
@@ -202,7 +216,9 @@ impl Sandbox {
 
     /// For the child that this zygote has been asked to fork.
     pub(super) fn forked(&self, channel: Channel) -> Self {
-        Self::new(channel, config(self.backend()), First::Forked(None))
+        let mut child = Self::new(channel, config(self.backend()), First::Forked(None));
+        child.may_report = self.may_report;
+        child
     }
 
     fn new(channel: Channel, config: Config, first: First) -> Self {
@@ -212,6 +228,9 @@ impl Sandbox {
             config,
             first,
             pipes: Pipes::new(),
+            may_report: false,
+            #[cfg(target_os = "linux")]
+            launcher: None,
         }
     }
 
@@ -231,6 +250,20 @@ impl Sandbox {
 
     pub fn backend(&self) -> Backend {
         self.config.backend
+    }
+
+    /// What watches its reads at this level, in words.
+    pub fn watching(&self, reads: Reads) -> &'static str {
+        match (self.backend(), reads) {
+            (Backend::Seatbelt, _) => "the system judges each read",
+            (Backend::Landlock, _) | (Backend::Native | Backend::Bwrap, Reads::Exact) => {
+                "the broker performs each read"
+            }
+            (Backend::Walls, _) | (_, Reads::Walls) => "masks alone hide files",
+            (Backend::Bwrap, _) => "the broker looks at each read",
+            _ if self.may_report => "FUSE masks report refused reads",
+            _ => "the broker looks at each read, since /dev/fuse cannot be used",
+        }
     }
 
     /// Its first process, if that is this one's child and has not ended.

@@ -47,6 +47,8 @@ pub fn play_part(argument: &OsStr) -> Option<ExitCode> {
         return Some(native::zygote::main());
     } else if is(wire::MOUNTER) {
         return Some(native::caches::mounter());
+    } else if is(wire::MASKS) {
+        return Some(native::masks::server::main());
     } else if is(wire::STAGE) {
         return Some(monitor::stage::main());
     }

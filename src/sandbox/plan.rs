@@ -116,6 +116,10 @@ pub struct Terms {
     /// The user may grant any folder later. Mounts and Landlock domains cannot be widened, so the
     /// broker's leave every folder open to it. The command's own domain is as ever.
     pub asks_for_folders: bool,
+    /// The masks report refused reads, so the broker need not look. Only a backend sets this.
+    pub masks_report: bool,
+    /// Cordon's folder for the workspace.
+    pub store: OsString,
     pub stand_ins: Vec<StandIn>,
     pub network: net::Needs,
     pub limits: Limits,
@@ -187,6 +191,8 @@ impl Plan {
             asks_for_folders: policy.asks_for_folders
                 && role == Role::Run
                 && backend.has_a_broker(),
+            masks_report: false,
+            store: given.store.clone().into(),
             stand_ins,
             network: net::Needs {
                 unix_sockets: policy.network.options.granted_sockets(),
@@ -199,6 +205,11 @@ impl Plan {
             scratch: given.scratch.clone().map(OsString::from),
         };
         Ok((Self(terms), task))
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn set_masks_report(&mut self, masks_report: bool) {
+        self.0.masks_report = masks_report;
     }
 
     /// Lets a `survey` of the disk add the other names of what the rules hide.

@@ -28,6 +28,8 @@ pub const ZYGOTE: &CStr = c"--sandbox-zygote";
 pub const STAGE: &CStr = c"--sandbox-stage";
 #[cfg(target_os = "linux")]
 pub const MOUNTER: &CStr = c"--sandbox-mounter";
+#[cfg(target_os = "linux")]
+pub const MASKS: &CStr = c"--sandbox-masks";
 pub const MONITOR: &CStr = c"--sandbox-monitor";
 
 /// A monitor's first message. A sibling's comes with its socket to the gateway and its lifeline.

@@ -306,7 +306,8 @@ impl Session {
     ) -> anyhow::Result<Command> {
         let backend = sandbox.backend();
         let journal = context.begin_session(&label.journal, label.text.clone(), backend)?;
-        let rule = Rule::built_in("default", "a command runs confined");
+        let reads = sandbox.watching(context.policy.reads);
+        let rule = Rule::built_in("default", &format!("a command runs confined, and {reads}"));
         let draft = context.draft.as_ref();
         let draft = draft.map(|draft| format!("in draft {}", draft.name));
         let details = [Some(backend.describe()), draft, label.detail];

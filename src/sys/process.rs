@@ -40,6 +40,26 @@ pub fn reexecute_as_init(
     Pid::from_raw(pid).ok_or(Errno::SRCH)
 }
 
+/// Runs this program again as `name`, in a session of its own, with `argument`, no environment,
+/// `/dev/null` for stdio, and no other descriptor but `channel`. It may outlive this process.
+pub fn reexecute_detached(name: &CStr, argument: &CStr, channel: BorrowedFd<'_>) -> Result<Pid> {
+    let argv = [name.as_ptr(), argument.as_ptr(), std::ptr::null()];
+    let envp = [std::ptr::null::<libc::c_char>()];
+    let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::CLOEXEC;
+    let null = rustix::fs::open(c"/dev/null", flags, rustix::fs::Mode::empty())?;
+    let execute = || {
+        rustix::process::setsid()?;
+        rustix::stdio::dup2_stdin(&null)?;
+        rustix::stdio::dup2_stdout(&null)?;
+        rustix::stdio::dup2_stderr(&null)?;
+        keep_only(channel)?;
+        // SAFETY: both arrays end in a null pointer, and hold only pointers to live C strings.
+        check(unsafe { libc::execve(c"/proc/self/exe".as_ptr(), argv.as_ptr(), envp.as_ptr()) })
+    };
+    let pid = vfork(0, &mut || execute().err().map_or(1, Errno::raw_os_error))?;
+    Pid::from_raw(pid).ok_or(Errno::SRCH)
+}
+
 /// Runs `child` in a new process that borrows this one's memory, which saves copying it. The result
 /// is that process's exit status. It may only make system calls: no lock, allocation or panic.
 fn vfork<F: FnMut() -> i32>(flags: i32, child: &mut F) -> Result<i32> {
@@ -56,8 +76,8 @@ fn vfork<F: FnMut() -> i32>(flags: i32, child: &mut F) -> Result<i32> {
     check(unsafe { libc::clone(enter::<F>, top.cast(), flags, (&raw mut *child).cast()) })
 }
 
-fn prepare_for_exec(channel: BorrowedFd<'_>, capabilities: CapabilitySet) -> Result<()> {
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+/// Only for a child that is about to execute a program.
+fn keep_only(channel: BorrowedFd<'_>) -> Result<()> {
     if channel.as_raw_fd() == CHANNEL {
         rustix::io::fcntl_setfd(channel, FdFlags::empty())?;
     } else {
@@ -65,7 +85,13 @@ fn prepare_for_exec(channel: BorrowedFd<'_>, capabilities: CapabilitySet) -> Res
         check(unsafe { libc::dup2(channel.as_raw_fd(), CHANNEL) })?;
     }
     // SAFETY: likewise for every higher number.
-    check(unsafe { libc::syscall(libc::SYS_close_range, CHANNEL + 1, libc::c_uint::MAX, 0) })?;
+    check(unsafe { libc::syscall(libc::SYS_close_range, CHANNEL + 1, libc::c_uint::MAX, 0) })
+        .map(drop)
+}
+
+fn prepare_for_exec(channel: BorrowedFd<'_>, capabilities: CapabilitySet) -> Result<()> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    keep_only(channel)?;
     // Only ambient capabilities survive `execve` for a user who is not root in the namespace.
     let sets = rustix::thread::capabilities(None)?;
     rustix::thread::set_capabilities(

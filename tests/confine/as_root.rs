@@ -1,5 +1,7 @@
 //! Other spellings of a name, on a real NTFS volume, which only root can mount.
 
+mod masks;
+
 use crate::support::World;
 use crate::{BROKERED, under};
 

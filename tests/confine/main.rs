@@ -7,6 +7,7 @@ mod support;
 mod as_root;
 mod cache_stores;
 mod caches;
+mod globs;
 mod hard_links;
 mod kernel;
 mod layouts;

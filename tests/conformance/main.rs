@@ -107,14 +107,18 @@ fn cases() -> impl Iterator<Item = &'static Case> {
 }
 
 fn results(backend: Option<&'static str>) -> BTreeMap<&'static str, bool> {
-    let world = World::new();
+    trial_in(World::without_fuse(), backend).0
+}
+
+fn trial_in(world: World, backend: Option<&'static str>) -> (BTreeMap<&'static str, bool>, World) {
     world.user_policy(ACCEPT_WALLS);
     let launcher = &["cordon"];
-    results_of(&Trial {
+    let trial = Trial {
         world,
         backend,
         launcher,
-    })
+    };
+    (results_of(&trial), trial.world)
 }
 
 fn results_of(trial: &Trial) -> BTreeMap<&'static str, bool> {
@@ -196,6 +200,24 @@ fn an_imitated_container_does_what_the_manual_says() {
 #[ignore = "run by ci/containers"]
 fn a_real_container_does_what_the_manual_says() {
     conforms_in_a_container(World::new(), &["cordon"]);
+}
+
+#[cfg(target_os = "linux")]
+mod as_root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn native_with_masks_that_report_does_what_the_manual_says() {
+        let (results, world) = trial_in(World::with_fuse(), Some("native"));
+        assert_same(results, promised("With FUSE"));
+        let remarks = world.events_of("policy");
+        let fallbacks = remarks
+            .iter()
+            .filter(|it| it["rule"] == "cordon.reads: logged");
+        assert_eq!(fallbacks.count(), 0, "{remarks:?}");
+        world.assert_masks_reported();
+    }
 }
 
 macro_rules! conforms {

@@ -16,6 +16,7 @@
 
 mod claude;
 mod command;
+mod fuse;
 pub mod model;
 mod namespaces;
 mod terminal;

@@ -5,7 +5,7 @@ use crate::support::World;
 const DENY: [&str; 2] = ["--deny-read", "**/.env*"];
 
 /// Git reads a file that is as young as its index, so these are older.
-pub fn git_works_around_a_hidden_file(world: &World, flags: &[&str]) {
+fn git_works_around_a_hidden_file(world: &World, flags: &[&str]) {
     world.write(".env.test", "SECRET\n");
     world.write_executable("app/deep/.env.sh", "#!/bin/sh\necho SECRET\n");
     world.sh("touch -d '1 hour ago' .env.test app/deep/.env.sh; git add -A; git commit -qm Hidden");
@@ -33,7 +33,7 @@ pub fn git_works_around_a_hidden_file(world: &World, flags: &[&str]) {
 fn status_diff_stash_and_commit_work_and_the_file_stays_hidden() {
     for level in ["walls", "logged", "exact"] {
         let settings = format!(r#"{{"cordon": {{"reads": "{level}"}}}}"#);
-        git_works_around_a_hidden_file(&World::new(), &["--settings", &settings]);
+        git_works_around_a_hidden_file(&World::without_fuse(), &["--settings", &settings]);
     }
 }
 
@@ -54,4 +54,30 @@ fn a_hidden_file_outside_any_repository_shows_no_size() {
     let script = "stat -c %s ~/.pgpass";
     world.confined(script).run().prints("0\n");
     world.unconfined(script).run().prints("6\n");
+}
+
+#[cfg(target_os = "linux")]
+mod as_root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn so_they_do_with_masks_that_report() {
+        let world = World::with_fuse();
+        git_works_around_a_hidden_file(&world, &[]);
+        world.assert_masks_reported();
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn and_after_the_user_has_saved_and_committed_the_file_during_the_run() {
+        let world = World::with_fuse();
+        let commit = "touch -d '1 hour ago' .env; git add -A; git commit -qm Hidden";
+        world.sh(format!("echo OLD > .env; {commit}"));
+        let script = "echo ready; read _; git status --porcelain; cat .env";
+        let running = world.confined_with(&DENY, script).spawn();
+        running.wait_for("ready");
+        world.sh(format!("echo SECRET > new; mv new .env; {commit}"));
+        running.wait().fails().prints("ready\n");
+    }
 }

@@ -48,7 +48,10 @@ pub fn watch_over(
 ) -> Result<Option<Report>, Failure> {
     let reaper = Some(rustix::process::getpid());
     rustix::process::set_child_subreaper(reaper).step("adopting orphans")?;
-    let survey = charge.plan.survey(survey::take)?;
+    let shelf = crate::native::listings::Shelf::of(&charge.plan);
+    let survey = charge
+        .plan
+        .survey(|view| survey::take(view, &shelf, None))?;
     let (command, inherited, expected) = match &charge.config.builder {
         Some(builder) => bwrap::for_plan(builder, &charge.plan, &survey, &charge.stdio)?,
         None => {

@@ -21,6 +21,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use super::filter::{self, Condition};
 use super::landlock::{Abi, Domain};
 use super::limits::{Rlimits, Watch};
+use super::masks::Link;
 use super::pause::Pause;
 use super::{inherited, namespaces, probe};
 use crate::failure::Step;
@@ -62,7 +63,11 @@ pub fn filter(
         .iter()
         .any(|(path, _)| path == "/");
     let conditions = [
-        (Condition::UnwatchedReads, plan.reads == Reads::Walls),
+        (
+            Condition::UnwatchedReads,
+            plan.reads == Reads::Walls || plan.masks_report,
+        ),
+        (Condition::ReportingMasks, plan.masks_report),
         (Condition::PublishedServers, plan.network.listens),
         (Condition::UnscopedSignals, has_loose_signals),
         (Condition::UnscopedDatagrams, has_loose_datagrams),
@@ -171,7 +176,12 @@ impl Command {
     }
 
     /// Reaps orphans and passes on signals until the sandbox is to end.
-    pub fn attend(&mut self, supervisor: &Channel, signals: &Signals) -> io::Result<Exit> {
+    pub fn attend(
+        &mut self,
+        supervisor: &Channel,
+        signals: &Signals,
+        masks: Option<&Link>,
+    ) -> io::Result<Exit> {
         let mut is_outlived = false;
         // The broker is in the supervisor's process group. So a signal from outside that reaches
         // it went to that whole group, and the supervisor's copy must not be delivered again.
@@ -179,10 +189,11 @@ impl Command {
         let mut pause: Option<Pause> = None;
         loop {
             let paused = pause.as_ref().map_or(signals.as_fd(), AsFd::as_fd);
-            let mut sources = [signals.as_fd(), supervisor.as_fd(), paused]
+            let [events, watcher] = masks.map_or([signals.as_fd(); 2], Link::sources);
+            let mut sources = [signals.as_fd(), supervisor.as_fd(), paused, events, watcher]
                 .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
             retry_on_intr(|| poll(&mut sources, self.watch.patience().as_ref()))?;
-            let [_, has_order, is_over] = sources.map(|source| !source.revents().is_empty());
+            let [_, has_order, is_over, ..] = sources.map(|source| !source.revents().is_empty());
             pause.take_if(|_| is_over);
             if let Some(exit) = self.watch.check(supervisor) {
                 return Ok(exit);
@@ -194,6 +205,10 @@ impl Command {
                 }
             }
             let any_left = pause.is_some() || self.reap(supervisor)?;
+            // After the reaping, so that a process's refusals come before its end.
+            if !masks.map_or(Ok(true), |masks| masks.pass_on(supervisor))? {
+                return Ok(self.exit.unwrap_or(Exit::Signal(libc::SIGKILL)));
+            }
             if let Some(exit) = self.exit.map(|exit| self.watch.status(exit)) {
                 if !(any_left && self.detached) {
                     return Ok(exit);

@@ -27,6 +27,7 @@ const ARGUMENTS: u32 = 16;
 #[serde(rename_all = "kebab-case")]
 pub enum Condition {
     UnwatchedReads,
+    ReportingMasks,
     UnscopedSignals,
     UnscopedDatagrams,
     PublishedServers,

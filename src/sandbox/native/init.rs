@@ -31,6 +31,8 @@ use rustix::fs::Mode;
 use super::caches::{self, Shown};
 use super::command::{self, Command, Started};
 use super::landlock::{Abi, Domain};
+use super::listings::Shelf;
+use super::masks::{Link, Offer, Reading};
 use super::mounts::{self, Private, Tree};
 use super::survey::{self, Survey};
 use super::{draft, filter, inherited, namespaces, network, probe};
@@ -41,14 +43,16 @@ use crate::{Plan, Role, landlock};
 pub fn main() -> ExitCode {
     serve(|supervisor| {
         let signals = wire::catch_signals()?;
-        let ((sockets, uplink, inward), abi) = arrive(supervisor)?;
+        let ((sockets, uplink, inward), abi, launcher) = arrive(supervisor)?;
+        let masks = Offer::make(launcher.as_ref(), false);
+        drop(launcher);
         filter::prepare();
         let (plan, names_lock) = wire::receive_plan(supervisor)?;
         draft::stage(supervisor, &plan)?;
         let (assignment, streams) = Assignment::receive(supervisor)?;
         let stdio = inherited::take_up(streams)?;
         caches::mount_overlays(&plan.caches);
-        let (walls, tree) = Walls::build(plan, abi, &Private::new())?;
+        let (walls, tree) = Walls::build(plan, abi, &Private::new(), masks)?;
         let stage = Stage::new(walls, tree.proc, names_lock, uplink)?;
         stage.run(
             supervisor,
@@ -74,15 +78,18 @@ pub fn serve(work: impl FnOnce(&mut Arc<Channel>) -> Result<Report, Failure>) ->
 }
 
 /// Makes the namespaces and tries what the backend needs. Then it tells the supervisor, which may
-/// otherwise choose another. There is no Landlock for walls alone.
-pub fn arrive(supervisor: &Channel) -> Result<(network::Ends, Option<Abi>), Failure> {
-    let ((user, group, backend), _): ((_, _, Backend), _) = wire::receive(supervisor)?;
+/// otherwise choose another. There is no Landlock for walls alone. The channel leads to the
+/// launcher of mask servers.
+pub fn arrive(
+    supervisor: &Channel,
+) -> Result<(network::Ends, Option<Abi>, Option<Channel>), Failure> {
+    let ((user, group, backend), mut launcher): ((_, _, Backend), _) = wire::receive(supervisor)?;
     namespaces::enter(user, group)?;
     mounts::probe()?;
     let network = network::raise()?;
     let abi = backend.has_a_broker().then(probe::broker).transpose()?;
     supervisor.send(&Report::Ready, &[]).step("reporting")?;
-    Ok((network, abi))
+    Ok((network, abi, launcher.pop().map(Channel::from)))
 }
 
 /// Tells the supervisor to start the gateway on `sockets`.
@@ -94,6 +101,7 @@ pub fn report_start(supervisor: &Channel, sockets: Sockets) -> Result<(), Failur
 /// What all commands under one policy have in common.
 pub struct Walls {
     pub plan: Plan,
+    pub reading: Reading,
     survey: Survey,
     caches: Shown,
     /// `None` where there is no broker.
@@ -109,19 +117,34 @@ impl Walls {
         mut plan: Plan,
         abi: Option<Abi>,
         private: &Private,
+        masks: Offer,
     ) -> Result<(Self, Tree), Failure> {
         super::automounts::stop_following().step("making the mounts private")?;
         let umask = inherited::set_aside();
-        let survey = plan.survey(|view| survey::take(view).and_then(|it| draft::cover(view, it)));
+        let (shelf, masks) = (Shelf::of(&plan), masks.for_plan(&plan));
+        let survey = plan.survey(|view| {
+            survey::take(view, &shelf, masks.watches()).and_then(|it| draft::cover(view, it))
+        });
         let built = survey.and_then(|mut survey| {
             let caches = caches::show(&plan, &mut survey)?;
-            Ok((mounts::build(&plan, &survey, private)?, survey, caches))
+            let mut masks = masks.after(&survey);
+            let tree = mounts::build(&plan, &survey, private, masks.masks())?;
+            let reading = masks.begin(&plan, &survey, &tree.proc, tree.stand_in_device)?;
+            Ok((tree, survey, caches, reading))
         });
         rustix::process::umask(umask);
-        let (tree, survey, mut caches) = built?;
+        let (tree, survey, mut caches, reading) = built?;
         plan.add_caches(std::mem::take(&mut caches.folders));
+        plan.set_masks_report(reading.is_by_masks());
         let walls = Self::around(plan, survey, abi, tree.stand_in_device)?;
-        Ok((Self { caches, ..walls }, tree))
+        Ok((
+            Self {
+                caches,
+                reading,
+                ..walls
+            },
+            tree,
+        ))
     }
 
     /// For mounts that stand already, or a backend that has none.
@@ -134,6 +157,7 @@ impl Walls {
         let filter = command::filter(&plan, abi, false)?;
         Ok(Self {
             plan,
+            reading: Reading::default(),
             survey,
             caches: Shown::default(),
             abi,
@@ -206,6 +230,7 @@ impl Stage {
     ) -> Result<Report, Failure> {
         let Walls {
             plan,
+            reading,
             survey,
             caches,
             mut filter,
@@ -217,6 +242,7 @@ impl Stage {
             let _ = supervisor.send(&Report::Event(Box::new(event)), &[]);
         }
         let (header, files) = journal;
+        let masks = reading.join(&self.proc, supervisor)?;
         // The broker is confined and holds no key, so it parses for itself.
         let journal =
             Journal::new(&header, files, Parser::in_process()).step("taking up the journal")?;
@@ -273,6 +299,11 @@ impl Stage {
                 unseen_sockets: plan.network.unseen_sockets,
                 view: Views::new(plan.view, plan.asks_for_folders),
                 reads: plan.reads,
+                mask_watcher: masks
+                    .as_ref()
+                    .map(Link::watcher)
+                    .transpose()
+                    .step("starting the broker")?,
                 limits: plan.limits,
                 listener,
                 supervisor: Arc::clone(supervisor),
@@ -289,7 +320,7 @@ impl Stage {
             // lock. Both have to last as long as the sandbox.
             std::mem::forget((self.uplink, journal));
         }
-        let exit = command.attend(supervisor, signals);
+        let exit = command.attend(supervisor, signals, masks.as_ref());
         exit.step("waiting for the command").map(Report::Ended)
     }
 }

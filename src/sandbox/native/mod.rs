@@ -14,6 +14,8 @@ pub mod init;
 pub mod landlock;
 pub mod layout;
 mod limits;
+pub mod listings;
+pub mod masks;
 mod mirrors;
 pub mod mounts;
 pub mod namespaces;
@@ -23,6 +25,8 @@ mod pause;
 pub mod probe;
 mod stat_masks;
 pub mod survey;
+mod walk;
+pub mod watches;
 mod write_mounts;
 pub mod zygote;
 

@@ -24,6 +24,7 @@ use rustix::mount::{
 
 use super::layout::{self, Mount, Mounts, Source};
 use super::locate;
+use super::masks::Masks;
 use super::stat_masks::{self, StatMasks};
 use super::survey::Survey;
 use super::write_mounts::{self, WriteMounts};
@@ -92,11 +93,12 @@ pub fn probe() -> std::result::Result<(), Failure> {
     sys::fs::restrict_mounts(proc, READ_ONLY).needs("cannot make mounts read-only", MOUNT_CALLS)
 }
 
-/// Temporary folders start empty, but for those in `private`.
+/// Temporary folders start empty, but for those in `private`. Without `masks`, plain ones are made.
 pub fn build(
     plan: &Plan,
     survey: &Survey,
     private: &Private,
+    mut masks: Option<&mut Masks>,
 ) -> std::result::Result<Tree, Failure> {
     let mut mounts = devices().step("preparing /dev")?;
     let proc = fresh_proc().step("mounting a new /proc")?;
@@ -113,10 +115,17 @@ pub fn build(
     layout::add_edges(plan, survey, &mut mounts);
     clone_shown(&mut mounts)?;
     let (workshop, made) = furnish(&mounts).step("preparing the masks")?;
+    if let Some(masks) = &mut masks {
+        let furnished = masks.furnish(&mounts, survey, (&workshop, stat_masks::MOUNT_POINT));
+        furnished.step("preparing the masks")?;
+    }
     let mut stat_masks = StatMasks::new(&workshop, &survey.writable);
     for ((path, mount), made) in mounts.iter().zip(made) {
         let attached = match (&mount.source, made) {
             (Source::Ready(tree) | Source::Private(tree), _) => attach(tree, path),
+            _ if let Some(mask) = masks.as_ref().and_then(|masks| masks.take(path)) => {
+                mask.and_then(|mask| attach(&mask, path))
+            }
             (Source::Hollow(_), _)
                 if !mount.is_directory
                     && let Some(mask) = stat_masks.make(path) =>

@@ -60,7 +60,7 @@ pub fn drop_privileges() -> Result<()> {
 }
 
 /// An empty inheritable set empties the ambient one too.
-fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> Result<()> {
+pub fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> Result<()> {
     rustix::thread::set_capabilities(
         None,
         CapabilitySets {

@@ -18,8 +18,8 @@ use super::locate;
 
 /// An empty folder of the workshop's.
 pub const EMPTY: &str = "folder";
-/// The folder there on which overlays are attached, since only an attached mount can be cloned.
-pub const MOUNT_POINT: &str = "overlays";
+/// The folder there on which the sources of masks are attached, since only an attached mount can be cloned.
+pub const MOUNT_POINT: &str = "sources";
 /// Each costs the kernel a while to take apart.
 const MOST_OVERLAYS: usize = 32;
 

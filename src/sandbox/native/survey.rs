@@ -2,23 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, PoisonError};
 
-use cordon_broker::{Inode, is_only_locked};
+use cordon_broker::Inode;
 use cordon_policy::{Access, Backing, Effect, Layer, Rule, View};
 use cordon_protocol::broker::Failure;
-use cordon_text::printable;
-use rustix::fs::{FileType, Mode, OFlags, RawDir};
-use rustix::io::{Errno, Result};
+use rustix::fs::FileType;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::locate;
+use super::listings::Shelf;
 use super::mirrors;
+use super::walk::{Walk, kind_at};
+use super::watches::Watches;
 use crate::failure::Step;
-
-const MOST_THREADS: usize = 8;
 
 /// The state of the host's tree at the start.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,13 +53,6 @@ impl From<Sent> for Survey {
     }
 }
 
-/// Looks at `path` itself, and fails with `ELOOP` if a symlink leads to it.
-fn kind_at(path: &Path) -> Result<FileType> {
-    Ok(FileType::from_raw_mode(
-        rustix::fs::fstat(locate(path)?)?.st_mode,
-    ))
-}
-
 /// `path` if it is a directory, or else the nearest one above it. A rule that is spelt through a
 /// symlink has a twin with the real path, and gets `None`.
 fn nearest_directory(path: &Path) -> Option<&Path> {
@@ -84,7 +74,8 @@ fn outermost(mut paths: Vec<&Path>) -> Vec<PathBuf> {
 
 /// Surveys the tree. `view` comes to hide the target of a hidden symlink too, and to keep its denies
 /// on the other mounts of each file system.
-pub fn take(view: &mut View) -> std::result::Result<Survey, Failure> {
+pub fn take(view: &mut View, shelf: &Shelf, watches: Option<&Watches>) -> Result<Survey, Failure> {
+    watches.inspect(|watches| watches.add_ways(view));
     let mut edges = BTreeMap::new();
     let mut to_walk = Vec::new();
     for rule in view
@@ -101,8 +92,15 @@ pub fn take(view: &mut View) -> std::result::Result<Survey, Failure> {
     }
     to_walk.sort();
     to_walk.dedup();
-    edges.extend(walk(view, Access::Read, &to_walk)?);
+    let mut walk = Walk::new(view, Access::Read);
+    (walk.shelf, walk.watches) = (Some(shelf), watches);
+    let found = walk.beneath(&to_walk)?;
+    edges.extend(found.edges);
     hide_targets(view, &mut edges);
+    if let Some(watches) = watches {
+        watches.add_ways(view);
+        watches.add_links(view, found.links);
+    }
     let mirrors = mirrors::find(&view.files).step("reading the mount table")?;
     view.files.set_mirrors(mirrors);
     edges.extend(mirrored_edges(view, &edges));
@@ -221,119 +219,4 @@ fn hidden_inodes(view: &View, edges: &BTreeMap<PathBuf, FileType>) -> HashMap<In
         }
     }
     inodes
-}
-
-/// Directories that wait to be listed, and how many are being listed.
-struct Queue {
-    waiting: Vec<PathBuf>,
-    busy: usize,
-}
-
-/// One walk for all globs. Returns each path whose verdict differs from its parent's.
-pub fn walk(
-    view: &View,
-    access: Access,
-    tops: &[&Path],
-) -> std::result::Result<Vec<(PathBuf, FileType)>, Failure> {
-    let waiting: Vec<PathBuf> = tops
-        .iter()
-        .filter(|top| view.files.varies_beneath(access, top))
-        .map(PathBuf::from)
-        .collect();
-    if waiting.is_empty() {
-        return Ok(Vec::new());
-    }
-    let (queue, changed) = (Mutex::new(Queue { waiting, busy: 0 }), Condvar::new());
-    let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
-    let work = || {
-        let (mut edges, mut outcome) = (Vec::new(), Ok(()));
-        let mut buffer = Vec::with_capacity(32 << 10);
-        loop {
-            let idle =
-                changed.wait_while(lock(), |queue| queue.waiting.is_empty() && queue.busy > 0);
-            let mut queue = idle.unwrap_or_else(PoisonError::into_inner);
-            let Some(dir) = queue.waiting.pop() else {
-                return outcome.map(|()| edges);
-            };
-            queue.busy += 1;
-            drop(queue);
-            let mut deeper = Vec::new();
-            match list(view, access, &dir, &mut buffer, &mut edges, &mut deeper) {
-                Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
-                // What the survey cannot list the command cannot, unless it may change the mode.
-                Err(Errno::ACCESS) if !(view.write(&dir).allowed && is_only_locked(&dir)) => {}
-                failed => {
-                    outcome = failed.step(format_args!(
-                        "looking for hidden files in {}",
-                        printable(&dir)
-                    ))
-                }
-            }
-            deeper.retain(|dir| tops.binary_search(&dir.as_path()).is_err());
-            let mut queue = lock();
-            queue.busy -= 1;
-            if !deeper.is_empty() || queue.busy == 0 {
-                queue.waiting.append(&mut deeper);
-                changed.notify_all();
-            }
-        }
-    };
-    let threads = rustix::thread::sched_getaffinity(None)
-        .map_or(1, |set| set.count() as usize)
-        .min(MOST_THREADS);
-    std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads)
-            .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
-            .collect();
-        let mut edges = work()?;
-        for helper in helpers {
-            edges.extend(
-                helper
-                    .join()
-                    .map_err(|_| "a thread failed")
-                    .step("looking for hidden files")??,
-            );
-        }
-        Ok(edges)
-    })
-}
-
-fn list(
-    view: &View,
-    access: Access,
-    dir: &Path,
-    buffer: &mut Vec<u8>,
-    edges: &mut Vec<(PathBuf, FileType)>,
-    deeper: &mut Vec<PathBuf>,
-) -> Result<()> {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let fd = match rustix::fs::open(dir, flags, Mode::empty()) {
-        Err(Errno::NAMETOOLONG) => rustix::fs::openat(locate(dir)?, c".", flags, Mode::empty()),
-        fd => fd,
-    }?;
-    let is_allowed = view.decide(access, dir).allowed;
-    let mut entries = RawDir::new(&fd, buffer.spare_capacity_mut());
-    let mut path = dir.to_owned();
-    while let Some(entry) = entries.next().transpose()? {
-        let name = std::ffi::OsStr::from_bytes(entry.file_name().to_bytes());
-        if name == "." || name == ".." {
-            continue;
-        }
-        path.push(name);
-        let kind = match entry.file_type() {
-            FileType::Unknown => kind_at(&path).unwrap_or(FileType::Unknown),
-            kind => kind,
-        };
-        if view.decide(access, &path).allowed != is_allowed {
-            edges.push((path.clone(), kind));
-        }
-        if kind == FileType::Directory
-            && view.place_of(&path).is_none()
-            && view.files.varies_beneath(access, &path)
-        {
-            deeper.push(path.clone());
-        }
-        path.pop();
-    }
-    Ok(())
 }

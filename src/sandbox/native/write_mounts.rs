@@ -7,7 +7,8 @@ use cordon_policy::{Access, Backing};
 use cordon_protocol::broker::Failure;
 use rustix::fs::FileType;
 
-use super::survey::{self, Survey};
+use super::survey::Survey;
+use super::walk::Walk;
 use crate::Plan;
 
 /// Each path that gets a mount of its own, and whether that is writable. Parents sort first.
@@ -28,7 +29,7 @@ pub fn lay_out(plan: &Plan, survey: &Survey) -> Result<WriteMounts, Failure> {
     let open = tops.iter().copied().chain(caches.map(|place| place.path()));
     let open = open.filter(|path| view.write(path).allowed);
     let mut write_mounts: WriteMounts = open.map(|path| (path.into(), true)).collect();
-    for (path, kind) in survey::walk(view, Access::Write, &tops)? {
+    for (path, kind) in Walk::new(view, Access::Write).beneath(&tops)?.edges {
         let is_writable = view.write(&path).allowed;
         let is_own = view.place_of(&path).is_some()
             || path.starts_with("/dev") && !path.starts_with("/dev/shm");

@@ -21,6 +21,7 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space}
 
 use super::init::{self, Stage, Walls};
 use super::landlock::Abi;
+use super::masks::{self, Offer};
 use super::mounts::{Private, Tree};
 use super::{draft, inherited};
 use crate::Plan;
@@ -29,6 +30,8 @@ use crate::wire::{self, Assignment, Request};
 
 struct Zygote {
     built: Built,
+    /// Leads to the process that starts each policy's mask server.
+    launcher: Option<Channel>,
     /// The host's mounts, from which each policy's are built.
     pristine: OwnedFd,
     own_pids: OwnedFd,
@@ -43,6 +46,8 @@ struct Built {
     walls: Walls,
     tree: Tree,
     namespace: OwnedFd,
+    /// The plan as it came, for building again if the masks fail.
+    original: Vec<u8>,
 }
 
 pub fn main() -> ExitCode {
@@ -60,15 +65,16 @@ pub fn main() -> ExitCode {
 impl Zygote {
     fn open(supervisor: &Channel) -> Result<Self, Failure> {
         leave_the_terminal().step("leaving the terminal")?;
-        let ((for_gateway, uplink, inward), abi) = init::arrive(supervisor)?;
+        let ((for_gateway, uplink, inward), abi, launcher) = init::arrive(supervisor)?;
         let (pristine, own_pids) = (own_namespace("mnt")?, own_namespace("pid")?);
         let (plan, names_lock) = wire::receive_plan(supervisor)?;
         draft::stage(supervisor, &plan)?;
         super::caches::mount_overlays(&plan.caches);
-        let built = Built::new(plan, abi, &Private::new())?;
+        let built = Built::new(plan, abi, &Private::new(), launcher.as_ref())?;
         init::report_start(supervisor, for_gateway)?;
         Ok(Self {
             built,
+            launcher,
             pristine,
             own_pids,
             names_lock,
@@ -104,6 +110,12 @@ impl Zygote {
                     supervisor.send(&report, &[]).step("reporting")?;
                 }
                 (Request::Fork(id), descriptors) => {
+                    // If this fails too, the child says so.
+                    if self.built.walls.reading.has_failed()
+                        && let Ok(plan) = postcard::from_bytes(&self.built.original)
+                    {
+                        self.rebuild(plan)?;
+                    }
                     let [channel, gateway] = wire::exactly(descriptors)?;
                     let channel = Channel::from(channel);
                     match sys::process::fork_as_init(self.own_pids.as_fd()) {
@@ -126,7 +138,7 @@ impl Zygote {
             .step("keeping the temporary folders")
             .and_then(|private| {
                 enter_mounts(&self.pristine)?;
-                Built::new(plan, self.built.walls.abi, &private)
+                Built::new(plan, self.built.walls.abi, &private, self.launcher.as_ref())
             });
         match built {
             Ok(built) => {
@@ -142,21 +154,31 @@ impl Zygote {
         rustix::process::setsid().step("starting a session")?;
         sys::process::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC)
             .step("making mount and ipc namespaces")?;
+        if self.built.walls.reading.is_by_masks() {
+            masks::follow_original().step("following the session's mounts")?;
+        }
         let proc = self.built.tree.renew_proc().step("mounting a new /proc")?;
         Stage::new(self.built.walls, proc, self.names_lock, uplink)
     }
 }
 
 impl Built {
-    fn new(plan: Plan, abi: Option<Abi>, private: &Private) -> Result<Self, Failure> {
+    fn new(
+        plan: Plan,
+        abi: Option<Abi>,
+        private: &Private,
+        launcher: Option<&Channel>,
+    ) -> Result<Self, Failure> {
         sys::process::unshare(UnshareFlags::NEWNS)
             .needs_namespaces("cannot create a mount namespace")?;
         let namespace = own_namespace("mnt")?;
-        let (walls, tree) = Walls::build(plan, abi, private)?;
+        let original = postcard::to_stdvec(&plan).step("keeping the plan")?;
+        let (walls, tree) = Walls::build(plan, abi, private, Offer::make(launcher, true))?;
         Ok(Self {
             walls,
             tree,
             namespace,
+            original,
         })
     }
 }
