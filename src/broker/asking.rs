@@ -4,10 +4,9 @@
 //! go of its locks, the supervisor is asked. After a yes the call is decided again, under wider rules.
 
 use std::cell::Cell;
-use std::ops::Deref;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::PoisonError;
 
 use cordon_audit::Event;
 use cordon_policy::View;
@@ -19,40 +18,6 @@ use super::request::Request;
 thread_local! {
     /// The refusal of this thread's call, which the user may yet lift.
     static DEFERRED: Cell<Option<Event>> = const { Cell::new(None) };
-}
-
-/// The rules in force. Each earlier version is kept, since a call may still be using it.
-pub struct Views {
-    view: View,
-    wider: OnceLock<Box<Self>>,
-    /// Held while the user is asked. `None` if nobody can be.
-    asking: Option<Mutex<()>>,
-}
-
-impl Views {
-    pub fn new(view: View, may_ask: bool) -> Self {
-        Self {
-            view,
-            wider: OnceLock::new(),
-            asking: may_ask.then(Mutex::default),
-        }
-    }
-
-    fn latest(&self) -> &Self {
-        let mut latest = self;
-        while let Some(wider) = latest.wider.get() {
-            latest = wider;
-        }
-        latest
-    }
-}
-
-impl Deref for Views {
-    type Target = View;
-
-    fn deref(&self) -> &View {
-        &self.latest().view
-    }
 }
 
 impl Request<'_> {
@@ -101,8 +66,7 @@ impl Request<'_> {
             for rule in widening.rules {
                 view.files.add(rule);
             }
-            let wider = Box::new(Views::new(view, false));
-            broker.view.latest().wider.set(wider).ok()?;
+            broker.view.widen(view);
         }
         (!broker.view.write(path).by_default).then_some(())
     }

@@ -53,10 +53,10 @@ mod stdio;
 mod umask;
 mod unix;
 mod uplink;
+mod views;
 mod walk;
 
 pub use aliases::Aliases;
-pub use asking::Views;
 pub use caches::Caches;
 pub use host::{Claims, Host};
 pub use object::Inode;
@@ -65,4 +65,5 @@ pub use pool::pool_size;
 pub use state::Broker;
 pub use stdio::Stdio;
 pub use uplink::{Inward, Ports, Uplink};
+pub use views::Views;
 pub use walk::is_only_locked;

@@ -12,11 +12,11 @@ use cordon_workspace::Journal;
 use cordon_workspace::git::guard::Guard;
 
 use super::aliases::Aliases;
-use super::asking::Views;
 use super::caches::Caches;
 use super::host::Host;
 use super::stdio::Stdio;
 use super::uplink::Uplink;
+use super::views::Views;
 
 /// All that the broker's threads share.
 pub struct Broker {

@@ -26,6 +26,7 @@ mod progress;
 mod project_file;
 mod quarantine;
 mod rows;
+mod rule_paths;
 mod run;
 mod serve;
 mod shell;

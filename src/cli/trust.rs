@@ -12,7 +12,8 @@ use cordon_settings::{self as settings, Document, Flags, Kind, Setting, Source, 
 use cordon_supervisor::Context;
 use cordon_text::printable;
 
-use super::policy::{paths_by_rule, print};
+use super::rule_paths::paths_by_rule;
+use super::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +60,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     check_permitted(&context)?;
     let mut trust = Trust::load(&places)?;
     for Document { source, .. } in &waiting {
-        print(&describe(source, trust.knows(source), &context)?)?;
+        let text = describe(source, trust.knows(source), &context)?;
+        print(|out| out.write_all(text.as_bytes()))?;
     }
     if !args.yes && !confirm()? {
         say!("nothing was trusted");

@@ -16,7 +16,6 @@ use std::sync::LazyLock;
 
 use cordon_parser::Parser;
 use cordon_policy::tools::ToolUse;
-pub(super) use show::paths_by_rule;
 
 use super::flags::PolicyFlags;
 use cordon_policy::{Layer, Standing};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use cordon_policy::{Backend, Layer, Policy, Rule, Standing};
+use cordon_policy::{Backend, Layer, Rule, Standing};
 use cordon_protocol::net::PROXY_PORT;
 use cordon_sandbox::seatbelt::{Particulars, Profile};
 use cordon_sandbox::{Plan, Provisions, Role};
@@ -15,6 +15,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::flags::PolicyFlags;
+use crate::rule_paths::paths_by_rule;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -153,23 +154,6 @@ fn rows(context: &Context) -> Vec<Row> {
     }));
     rows.sort_by(|a, b| a.key.cmp(&b.key));
     rows
-}
-
-/// The absolute patterns that each rule stands for.
-pub fn paths_by_rule(policy: &Policy) -> HashMap<&Rule, Vec<String>> {
-    let mut paths: HashMap<_, Vec<_>> = HashMap::new();
-    let of_tools = policy.tools.paths.iter().map(|(_, rule)| rule);
-    for rule in policy.files.as_added().chain(of_tools) {
-        let known = paths.entry(&rule.rule).or_default();
-        let pattern = rule.pattern.to_string();
-        if !known
-            .iter()
-            .any(|known| pattern == *known || pattern == format!("{known}/**"))
-        {
-            known.push(pattern);
-        }
-    }
-    paths
 }
 
 fn row(setting: &Setting, paths: &mut HashMap<&Rule, Vec<String>>) -> Row {
