@@ -13,7 +13,7 @@ use super::decode::decode;
 use super::pool::{Pool, Worker};
 use super::request::{Reply, Request};
 use super::state::Broker;
-use super::{entries, host, inet, job_control, metadata, moves, open, sockets};
+use super::{entries, held, host, inet, job_control, metadata, moves, open, sockets};
 
 impl Broker {
     /// Starts answering calls, on threads that run until the process ends.
@@ -32,12 +32,13 @@ fn answer(broker: &Broker, worker: &Worker, notification: &Notification) {
             id,
             thread,
             operation: "",
+            holding: Default::default(),
         };
         let mut met_read_only = false;
         loop {
             let call = decode(&request, notification)?;
             request.operation = call.operation();
-            let reply = handle(&request, call);
+            let reply = held::answer(&request, call, || decode(&request, notification), handle);
             // A cache folder may have got its mount since the call's names were resolved.
             let is_stale =
                 matches!(reply, Err(Errno::ROFS)) && !std::mem::replace(&mut met_read_only, true);

@@ -31,24 +31,27 @@ impl Request<'_> {
         self.permit_removal(from, &from.occupant()?.ok_or(Errno::NOENT)?)?;
         self.check_aliases(Access::Write, &to.aliases)?;
         self.check_waiting()?;
-        let install =
-            || match guard.install(to.dir.as_fd(), OsStr::from_bytes(&from.name), &to.path) {
-                Ok(()) => Ok(true),
-                Err(Refusal::Io(error)) => Err(errno(error)),
-                Err(Refusal::Content(why)) => {
-                    self.report(Event {
-                        path: Some(to.path.clone()),
-                        remedy: Some(format!(
-                            "none, since {why}; make that change outside Cordon if you want it"
-                        )),
-                        detail: Some(why),
-                        ..Event::new(Kind::FsWrite, Decision::Deny, verdict.rule.clone())
-                    });
-                    Err(Errno::ACCESS)
-                }
-            };
-        self.recorded(Intent::Remove(&from.path), || {
-            self.recorded(Intent::Remove(&to.path), install)
-        })
+        let lock = OsStr::from_bytes(&from.name);
+        let install = |may_hold| match guard.install(to.dir.as_fd(), lock, &to.path, may_hold) {
+            Ok(held) => Ok(held),
+            Err(Refusal::Io(error)) => Err(errno(error)),
+            Err(Refusal::Content(why)) => {
+                self.report(Event {
+                    path: Some(to.path.clone()),
+                    remedy: Some(format!(
+                        "none, since {why}; make that change outside Cordon if you want it"
+                    )),
+                    detail: Some(why),
+                    ..Event::new(Kind::FsWrite, Decision::Deny, verdict.rule.clone())
+                });
+                Err(Errno::ACCESS)
+            }
+        };
+        self.with_settings_apart(&to.path, |may_hold| {
+            self.recorded(Intent::Remove(&from.path), || {
+                self.recorded(Intent::Remove(&to.path), || install(may_hold))
+            })
+        })?;
+        Ok(true)
     }
 }

@@ -30,6 +30,14 @@ pub enum Change {
 }
 
 impl Change {
+    /// The type of what gets or loses the name.
+    fn kind(self) -> Option<FileType> {
+        match self {
+            Self::Arrive(kind) | Self::Move(kind) | Self::Leave(kind) => Some(kind),
+            _ => None,
+        }
+    }
+
     fn act(self) -> Act {
         match self {
             Self::Arrive(FileType::Directory) => Act::MakeDir,
@@ -52,7 +60,9 @@ impl Request<'_> {
                 && verdict.by_default
                 && view.leads_to_a_grant(path)
         };
-        if !verdict.allowed && !is_on_the_way() && !self.is_excepted(verdict, change.act(), path) {
+        let is_refused =
+            !verdict.allowed && !is_on_the_way() && !self.is_excepted(verdict, change.act(), path);
+        if self.divert(path, change.kind(), is_refused)? {
             return Err(self.refuse(Access::Write, path, verdict.rule));
         }
         self.require_private(path)?;

@@ -26,6 +26,7 @@ mod dispatch;
 mod entries;
 mod git;
 mod hard_links;
+mod held;
 mod host;
 mod inet;
 mod job_control;
@@ -58,6 +59,7 @@ mod walk;
 
 pub use aliases::Aliases;
 pub use caches::Caches;
+pub use held::shadows::{Holder, Holds, Scene};
 pub use host::{Claims, Host};
 pub use object::Inode;
 pub use paths::open_real;

@@ -76,7 +76,7 @@ fn attempt(request: &Request<'_>, subject: &Subject, change: &Alteration) -> Res
 }
 
 /// The descriptor forms are quicker, but need a file that `is_open` and not just found.
-fn perform(object: &Object, is_open: bool, change: &Alteration) -> Result<()> {
+pub fn perform(object: &Object, is_open: bool, change: &Alteration) -> Result<()> {
     let fd = &object.fd;
     match change {
         Alteration::Mode(mode) if is_open => rustix::fs::fchmod(fd, *mode),

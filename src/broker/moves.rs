@@ -13,6 +13,7 @@ use rustix::io::{Errno, Result};
 
 use super::call::{Name, Subject};
 use super::entries::{occupant, vacancy};
+use super::journal::errno;
 use super::judge::Change;
 use super::lower_layer;
 use super::object::{Entry, Tie, kind_of};
@@ -62,6 +63,11 @@ pub fn rename(request: &Request<'_>, from: &Name, to: &Name, flags: RenameFlags)
         }
     } else {
         rename()?
+    }
+    if are_names && !flags.contains(RenameFlags::EXCHANGE) {
+        // The rename has happened, whatever becomes of the shadows that it moved.
+        let holder = &request.broker.holder;
+        let _ = holder.follow(request.scene(), &from.path, &to.path);
     }
     Ok(Reply::Done)
 }
@@ -153,6 +159,7 @@ fn permit_move(request: &Request<'_>, from: &Entry, moved: &Stat, to: &Entry) ->
 
 /// A directory is judged by what lies beneath it, at both ends.
 fn permit_contents(request: &Request<'_>, from: &Entry, to: &Entry) -> Result<()> {
+    request.broker.holder.drop_stale().map_err(errno)?;
     let view = &request.broker.view;
     let denial = |path: &Path, kind| {
         let verdict = view.write(path);

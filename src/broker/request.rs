@@ -1,5 +1,6 @@
 //! One call that waits for the broker, and the ways in which it can end.
 
+use std::cell::Cell;
 use std::os::fd::OwnedFd;
 
 use rustix::process::Pid;
@@ -15,6 +16,17 @@ pub struct Request<'a> {
     pub thread: Pid,
     /// The call's name in the log.
     pub operation: &'static str,
+    pub holding: Cell<Holding>,
+}
+
+/// How far a call has come on its way to a shadow of held files.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Holding {
+    #[default]
+    Possible,
+    Wanted,
+    UnderWay,
+    Impossible,
 }
 
 /// How a call ends.

@@ -13,6 +13,7 @@ use cordon_workspace::git::guard::Guard;
 
 use super::aliases::Aliases;
 use super::caches::Caches;
+use super::held::shadows::Holder;
 use super::host::Host;
 use super::stdio::Stdio;
 use super::uplink::Uplink;
@@ -43,6 +44,7 @@ pub struct Broker {
     pub caches: Caches,
     pub journal: Journal,
     pub guard: Guard,
+    pub holder: Holder,
     /// Files that Cordon shows in place of the host's, with the device that they are on.
     pub stand_ins: (Vec<PathBuf>, u64),
 }

@@ -111,7 +111,8 @@ pub fn report(log: &Log, ending: &Ending) {
     changes::log_scrub(log, ending, None);
     let show = |path| show(&ending.root, path);
     for item in ending.quarantined.iter().take(NAMED) {
-        say!("quarantined {}: {}", show(&item.path), item.why);
+        let verb = item.held.as_ref().map_or("quarantined", |_| "held");
+        say!("{verb} {}: {}", show(&item.path), item.why);
     }
     match &ending.quarantined[..] {
         [] => {}

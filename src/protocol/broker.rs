@@ -49,6 +49,8 @@ pub enum Report {
     Ready,
     /// The first process of a live session's command has ended before others. `Ended` follows them.
     Outlived(Exit),
+    /// The broker has a shadow to mount. The socket for its [`MountOrder`]s comes with this.
+    NeedsMounter,
     /// A write lacks a grant. The channel that comes with this gets a [`Widening`], or is closed.
     Wants(Box<Event>),
     /// A server listens on this port, and nothing in the sandbox has connected to it.
@@ -72,6 +74,17 @@ pub struct Widening {
     pub tree: OsString,
     /// The allow, and the denies that every writable tree has.
     pub rules: Vec<FileRule>,
+}
+
+/// From a broker to the process that mounts its shadows, each of which has a number. The reply is
+/// nothing, or an error number.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum MountOrder {
+    /// The sandbox's user and mount namespaces come with this.
+    Join,
+    /// The mount point comes with this, and the mount's root with the reply.
+    Mount(u32),
+    Unmount(u32),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

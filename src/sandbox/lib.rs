@@ -13,6 +13,7 @@ mod handle;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod monitor;
+mod mounter;
 #[cfg(target_os = "linux")]
 mod native;
 mod paused;
@@ -30,6 +31,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 pub use handle::{Prepared, Sandbox, candidates};
+pub use mounter::Mounter;
 #[cfg(target_os = "linux")]
 pub use native::overlay;
 pub use paused::Paused;
@@ -49,6 +51,8 @@ pub fn play_part(argument: &OsStr) -> Option<ExitCode> {
         return Some(native::caches::mounter());
     } else if is(wire::MASKS) {
         return Some(native::masks::server::main());
+    } else if is(wire::SHADOWS) {
+        return Some(native::shadows::main());
     } else if is(wire::STAGE) {
         return Some(monitor::stage::main());
     }

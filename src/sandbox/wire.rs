@@ -26,6 +26,7 @@ pub const INIT: &CStr = c"--sandbox-init";
 pub const ZYGOTE: &CStr = c"--sandbox-zygote";
 #[cfg(target_os = "linux")]
 pub const STAGE: &CStr = c"--sandbox-stage";
+pub const SHADOWS: &CStr = c"--sandbox-shadows";
 #[cfg(target_os = "linux")]
 pub const MOUNTER: &CStr = c"--sandbox-mounter";
 #[cfg(target_os = "linux")]

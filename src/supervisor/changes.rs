@@ -140,7 +140,20 @@ pub fn log_scrub(log: &Log, ending: &Ending, command_id: Option<u64>) {
             ..Event::new(Kind::Scrub, Decision::Deny, rule)
         }
     };
-    for item in &ending.quarantined {
+    let (held, taken): (Vec<_>, Vec<_>) =
+        (ending.quarantined.iter()).partition(|item| item.held.is_some());
+    for item in held {
+        let why = "files that run later take effect outside Cordon once you release them";
+        log.record(Event {
+            path: Some(item.path.clone()),
+            operation: Some("hold".into()),
+            detail: Some(item.why.clone()),
+            remedy: Some(format!("cordon quarantine restore {}", item.session)),
+            command_id,
+            ..Event::new(Kind::Scrub, Decision::Deny, Rule::built_in("held", why))
+        });
+    }
+    for item in taken {
         let earlier = (!item.session.starts_with(log.session()))
             .then(|| format!(" (session {})", item.session));
         log.record(Event {

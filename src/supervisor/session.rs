@@ -18,9 +18,9 @@ use std::time::Instant;
 use anyhow::{Context as _, bail};
 use cordon_audit::{self as audit, Event, Kind, Log, Store};
 use cordon_gateway::Gateway;
-use cordon_policy::{Decision, Rule};
+use cordon_policy::{Backend, Decision, Rule};
 use cordon_protocol::broker::{Exit, Failure, Order, Report};
-use cordon_sandbox::{Plan, Prepared, Provisions, Role, Sandbox, Scratch, StandIn, Task};
+use cordon_sandbox::{Mounter, Plan, Prepared, Provisions, Role, Sandbox, Scratch, StandIn, Task};
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -98,12 +98,15 @@ pub(crate) struct Label {
     pub journal: String,
     /// Its number in a live session.
     pub id: Option<u64>,
+    /// Whether it sees what earlier commands left held.
+    pub sees_held: bool,
 }
 
 /// A command that has been started.
 pub(crate) struct Command {
     pub sandbox: Arc<Sandbox>,
     pub journal: cordon_workspace::Session,
+    mounter: Option<Mounter>,
     id: Option<u64>,
     text: String,
     started: Instant,
@@ -273,6 +276,7 @@ impl Session {
             detail: None,
             journal: journal.to_owned(),
             id: None,
+            sees_held: setup.plan.role == Role::Run,
         };
         let mut command = self.start(context, setup.sandbox, &setup.task, stdio, label)?;
         let gateway = Some(&mut setup.gateway);
@@ -305,7 +309,12 @@ impl Session {
         label: Label,
     ) -> anyhow::Result<Command> {
         let backend = sandbox.backend();
-        let journal = context.begin_session(&label.journal, label.text.clone(), backend)?;
+        let mut journal = context.begin_session(&label.journal, label.text.clone(), backend)?;
+        if label.sees_held {
+            let can_show = backend == Backend::Native && context.draft.is_none();
+            let warnings = journal.take_up_held(can_show)?;
+            warnings.iter().for_each(|line| _ = self.say(line));
+        }
         let reads = sandbox.watching(context.policy.reads);
         let rule = Rule::built_in("default", &format!("a command runs confined, and {reads}"));
         let draft = context.draft.as_ref();
@@ -323,6 +332,7 @@ impl Session {
         Ok(Command {
             sandbox: Arc::new(sandbox),
             journal,
+            mounter: None,
             id: label.id,
             text: label.text,
             started: Instant::now(),
@@ -377,6 +387,11 @@ impl Command {
             self.ended = self.ended.or(status.map(|it| (it, Instant::now())));
             match report {
                 Report::Ready => {}
+                Report::NeedsMounter => {
+                    // Without one, the broker finds its socket closed, and refuses.
+                    let start = |socket| Mounter::start(socket, self.journal.folder()).ok();
+                    self.mounter = sockets.into_iter().next().and_then(start);
+                }
                 Report::Started => {
                     gateway
                         .take()
@@ -427,7 +442,7 @@ impl Command {
     /// Ends what is left of the sandbox, and scrubs. Fails if something may still be armed.
     pub fn finish(self, log: &Log) -> anyhow::Result<()> {
         self.sandbox.end();
-        drop(self.sandbox);
+        drop((self.sandbox, self.mounter));
         let end = self.ended.map_or_else(Instant::now, |(_, time)| time);
         let mut exit = audit::Exit {
             status: self.ended.map(|(status, _)| status),

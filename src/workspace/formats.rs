@@ -7,7 +7,7 @@ use super::history::{Content, History};
 use super::journal::record::Recorded;
 use super::quarantine::Quarantine;
 use super::scrub::watched;
-use super::{Error, survey};
+use super::{Error, held, survey};
 
 fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -89,6 +89,20 @@ fn a_quarantine_of_version_1_opens() {
     let items = Quarantine::new(&sample("")).list().unwrap();
     assert_eq!(items[0].path, Path::new("/srv/project/r/config"));
     assert_eq!(items[0].why, "core.editor can make git run a program");
+}
+
+/// From `echo new > .git/hooks/pre-commit`, and from that session while it ran.
+#[test]
+fn a_held_item_and_a_shadows_note_open() {
+    let state = sample("../held-v1");
+    let items = held::in_effect(&state, &["/srv/project".into()]);
+    assert_eq!(
+        items[0].path,
+        Path::new("/srv/project/.git/hooks/pre-commit")
+    );
+    assert_eq!(items[0].held.as_ref().unwrap().change, held::Change::Write);
+    let note: held::shadow::Note = held::shadow::FORMAT.read(&state.join("note")).unwrap();
+    assert_eq!(note.path, Path::new("/srv/project/.git/hooks"));
 }
 
 #[test]

@@ -19,6 +19,17 @@ use super::{Doing, Error, Workspace};
 /// The setting under which these files are refused.
 pub const GIT_CONTROL: &str = "cordon.gitControl";
 
+const CONFIGURATION: &str = "the repository's git configuration";
+const HOOKS: &str = "the repository's git hooks";
+const NAMED_HOOKS: &str = "the hooks that core.hooksPath names";
+const MONITOR: &str = "the program that core.fsmonitor names";
+
+/// Whether this is a rule from here on what git runs or includes, which a repository may track.
+pub fn may_be_held(rule: &Rule) -> bool {
+    let mut kinds = [CONFIGURATION, HOOKS, NAMED_HOOKS, MONITOR].into_iter();
+    kinds.any(|why| *rule == Rule::built_in(GIT_CONTROL, why))
+}
+
 impl Workspace {
     /// The real paths that no command may change as it likes, whether or not they exist. Each is
     /// meant for the `cordon.gitControl` list, and covers whatever lies beneath it. Fails if git
@@ -102,17 +113,14 @@ impl<'a> List<'a> {
             git.path.join("config.worktree"),
             git.common.join("config"),
         ];
-        self.configuration(
-            self.host.config(files)?,
-            "the repository's git configuration",
-        );
+        self.configuration(self.host.config(files)?, CONFIGURATION);
         let why = "the pointer to the git directory";
         self.add(&git.path.join("commondir"), why);
         if git.path != git.common {
             self.add(&git.path.join("gitdir"), why);
             self.add(&git.common.join("commondir"), why);
         }
-        self.hooks(&git.common.join("hooks"), "the repository's git hooks");
+        self.hooks(&git.common.join("hooks"), HOOKS);
         Ok(git)
     }
 
@@ -150,8 +158,8 @@ impl<'a> List<'a> {
             for (source, path) in self.host.sources(&lines) {
                 let in_tree = self.tree.join(&path);
                 match source {
-                    Source::Hooks => self.hooks(&in_tree, "the hooks that core.hooksPath names"),
-                    Source::Monitor => self.add(&in_tree, "the program that core.fsmonitor names"),
+                    Source::Hooks => self.hooks(&in_tree, NAMED_HOOKS),
+                    Source::Monitor => self.add(&in_tree, MONITOR),
                     Source::Template if path.is_absolute() => {
                         self.add(&path, "the template that init.templateDir names")
                     }

@@ -17,12 +17,19 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::git::config::MAX_SIZE;
+use super::held::change::Held;
 use super::state::{self, Inode, Time};
 use super::stored::{self, Format};
 use super::tree::{CHANGE, Tree, copy, create_at, open_file_at, state_at};
 use super::{Doing, Error, reserve};
 
 const FORMAT: Format = Format("cordon quarantine 1\n");
+/// The same and then a [`Held`], for an item that never reached the host.
+const HELD_FORMAT: Format = Format("cordon quarantine 2\n");
+
+/// The names in an item's folder.
+const ENTRY: &str = "entry";
+pub(crate) const FILE: &str = "file";
 
 /// Ends the name of an item that could not be moved out, and was renamed where it stood.
 pub const SUFFIX: &str = ".quarantined";
@@ -44,9 +51,40 @@ pub struct Item {
     /// What it was where it stood. Known only to the scrub that took it.
     #[serde(skip)]
     pub(super) inode: Option<Inode>,
+    /// Set if it is a change that the host has yet to see.
+    #[serde(skip)]
+    pub held: Option<Held>,
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
 }
 
 impl Item {
+    pub(crate) fn read(folder: &Path) -> Result<Self, Error> {
+        let entry = folder.join(ENTRY);
+        let (item, held): (Self, _) = match FORMAT.read(&entry) {
+            Err(Error::Format(_)) => {
+                let (item, held) = HELD_FORMAT.read(&entry)?;
+                (item, Some(held))
+            }
+            item => (item?, None),
+        };
+        let folder = folder.to_owned();
+        Ok(Self {
+            held,
+            folder,
+            ..item
+        })
+    }
+
+    /// Makes its folder, with the entry alone.
+    pub(crate) fn write(&self) -> Result<(), Error> {
+        stored::make_dir(&self.folder)?;
+        match &self.held {
+            Some(held) => HELD_FORMAT.write(&self.folder.join(ENTRY), &(self, held)),
+            None => FORMAT.write(&self.folder.join(ENTRY), self),
+        }
+    }
+
     fn name_in_place(&self) -> OsString {
         let mut name = self.path.file_name().unwrap_or_default().to_owned();
         name.push(format!(".{}{SUFFIX}", self.id));
@@ -65,6 +103,28 @@ impl Quarantine {
         }
     }
 
+    /// An item that is not stored yet.
+    pub(crate) fn new_item(
+        &self,
+        path: &Path,
+        why: &str,
+        session: &str,
+        held: Option<Held>,
+    ) -> Item {
+        let id = stored::random_name();
+        Item {
+            folder: self.dir.join(&id),
+            id,
+            session: session.to_owned(),
+            time: state::precise_now(),
+            path: path.to_owned(),
+            why: why.to_owned(),
+            stand_in: None,
+            inode: None,
+            held,
+        }
+    }
+
     pub(super) fn take(
         &self,
         tree: &mut Tree,
@@ -74,13 +134,9 @@ impl Quarantine {
         stand_in: Option<&[u8]>,
     ) -> Result<Item, Error> {
         let item = Item {
-            id: stored::random_name(),
-            session: session.to_owned(),
-            time: state::now(),
-            path: path.to_owned(),
-            why: why.to_owned(),
             stand_in: stand_in.map(|bytes| Sha256::digest(bytes).into()),
             inode: tree.state(path).ok().flatten().map(|node| node.inode),
+            ..self.new_item(path, why, session, None)
         };
         let (dir, name) = tree.parent(path, CHANGE).doing("quarantine", path)?;
         // A directory has to be writable to get a new parent.
@@ -88,10 +144,9 @@ impl Quarantine {
         let folder = self.dir.join(&item.id);
         let state_dir = super::state_dir_of(self.dir.parent().unwrap_or(&self.dir));
         let moved = reserve::with_room(state_dir, || {
-            stored::make_dir(&folder)?;
-            FORMAT.write(&folder.join("entry"), &item)?;
+            item.write()?;
             let folder = File::open(&folder).doing("open", &folder)?;
-            transfer(dir.as_fd(), name, folder.as_fd(), "file".as_ref()).doing("quarantine", path)
+            transfer(dir.as_fd(), name, folder.as_fd(), FILE.as_ref()).doing("quarantine", path)
         });
         // A full disk must not leave it armed. Under another name it means nothing to git.
         if moved.is_err() {
@@ -103,12 +158,10 @@ impl Quarantine {
 
     /// Oldest first.
     pub fn list(&self) -> Result<Vec<Item>, Error> {
-        let entries = stored::entries(&self.dir)?
+        let items = stored::entries(&self.dir)?
             .into_iter()
-            .map(|folder| folder.join("entry"));
-        let items = entries
-            .filter(|entry| entry.exists())
-            .map(|entry| FORMAT.read(&entry));
+            .filter(|folder| folder.join(ENTRY).exists())
+            .map(|folder| Item::read(&folder));
         let mut items: Vec<Item> = items.collect::<Result<_, _>>()?;
         items.retain(|item| self.location(item).is_some());
         items.sort_by(|one, other| (one.time, &one.path).cmp(&(other.time, &other.path)));
@@ -118,7 +171,7 @@ impl Quarantine {
     /// Where the item lies now.
     pub fn location(&self, item: &Item) -> Option<PathBuf> {
         let places = [
-            self.dir.join(&item.id).join("file"),
+            item.folder.join(FILE),
             item.path.with_file_name(item.name_in_place()),
         ];
         places
@@ -155,10 +208,10 @@ impl Quarantine {
                 }
                 rustix::fs::unlinkat(&dir, name, AtFlags::empty())?;
             }
-            if folder.join("file").symlink_metadata().is_ok() {
+            if folder.join(FILE).symlink_metadata().is_ok() {
                 transfer(
                     File::open(&folder)?.as_fd(),
-                    "file".as_ref(),
+                    FILE.as_ref(),
                     dir.as_fd(),
                     name,
                 )

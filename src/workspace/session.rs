@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 use cordon_text::progress;
 
 use super::changed::Changed;
+use super::held;
 use super::history::{self, End, History, Past};
 use super::journal::record::{FORMAT, Header, JOURNAL, Recorded, push_frame};
 use super::quarantine::{Item, Quarantine};
@@ -67,7 +68,10 @@ pub struct Session {
 pub struct Ending {
     pub session: String,
     pub root: PathBuf,
+    /// What the scrub took, and what is held.
     pub quarantined: Vec<Item>,
+    /// The held files that a new repository got after all, as copies of the workspace's own.
+    pub copied: Vec<PathBuf>,
     /// What the scrub could not inspect or disarm.
     pub failures: Vec<Error>,
     /// Why the session cannot be undone at all.
@@ -157,8 +161,27 @@ impl Session {
             .for_undo())
     }
 
-    pub(super) fn complete_undo(&self) -> Result<(), Error> {
+    /// Has the command see what earlier ones left held, if its sandbox `can_show` that. Returns what
+    /// the user has to be told before it runs.
+    pub fn take_up_held(&mut self, can_show: bool) -> Result<Vec<String>, Error> {
+        let (state_dir, header) = (&self.state_dir, &self.header);
+        let shown = match can_show {
+            true => held::earlier::hand_over(state_dir, header, &self.dir, &mut self.tree),
+            false => Ok(Vec::new()),
+        };
+        self.tree.relock();
+        Ok(held::lfs::warnings(header, &shown?))
+    }
+
+    pub(super) fn complete_undo(&self, past: &Past) -> Result<(), Error> {
+        let name = &past.outcome.header.session;
+        held::undo(past.store(), name, &past.parts, &self.dir)?;
         history::complete_undo(&self.dir)
+    }
+
+    /// Where it is kept while it runs.
+    pub fn folder(&self) -> &Path {
+        &self.dir
     }
 
     pub fn header(&self) -> &Header {
@@ -203,6 +226,7 @@ impl Session {
         self.journal
             .metadata()
             .is_ok_and(|journal| journal.len() == self.empty)
+            && !held::shadow::any_in(&self.dir)
     }
 
     /// `None` if nothing is on record.
@@ -304,6 +328,7 @@ fn conclude(
     last_alive: Option<Time>,
 ) -> Result<Ending, Error> {
     let ending = disarm((state_dir, host), dir, recorded, tree, vouched);
+    held::shadow::clear(dir);
     if dir.join(inventory::MARKER).exists() {
         tree.relock();
         return discard(dir).map(|()| ending);
@@ -311,6 +336,7 @@ fn conclude(
     let store = super::store_of(&ending.root, state_dir);
     back_up_taken(recorded, dir, &Quarantine::new(&store), &ending.quarantined);
     let taken = ending.quarantined.iter().map(|item| item.path.as_path());
+    let taken = taken.chain(ending.copied.iter().map(PathBuf::as_path));
     let end = End {
         dir,
         last_alive,
@@ -359,6 +385,7 @@ fn disarm(
     vouched: HashSet<PathBuf>,
 ) -> Ending {
     let header = &recorded.header;
+    let mut held = held::settle(state_dir, header, dir, tree);
     let suspects = fs::read(dir.join(SUSPECTS)).unwrap_or_default();
     let suspects = suspects
         .split(|&byte| byte == 0)
@@ -371,11 +398,14 @@ fn disarm(
     }
     let scrubbed = scrub(&recorded, dir, tree, (state_dir, host), &suspects, vouched);
     hand_over(dir, &scrubbed.suspects);
+    held.items.extend(scrubbed.items);
+    held.failures.extend(scrubbed.failures);
     Ending {
         session: header.session.clone(),
         root: header.root.clone(),
-        quarantined: scrubbed.items,
-        failures: scrubbed.failures,
+        quarantined: held.items,
+        copied: held.copied,
+        failures: held.failures,
         ..Ending::default()
     }
 }

@@ -88,7 +88,7 @@ pub fn print(
             flag.map(|why| format!("review: {why}")),
             is_merged.then(|| "merged with the checkout's changes".to_owned()),
             conflict.map(|why| format!("conflict: {why}")),
-            refusal.map(|why| format!("will be refused: {why}")),
+            refusal.map(|why| format!("will be held or refused: {why}")),
         ];
         for note in notes.into_iter().flatten() {
             write!(out, "  [{note}]")?;

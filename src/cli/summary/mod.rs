@@ -95,6 +95,7 @@ struct Summary {
     /// Refusals by rules for which there was no room.
     unlisted: u64,
     ignored: u64,
+    lacks_lfs_hook: bool,
 }
 
 /// The refusals, in a run that failed, of what tools usually do without. A command may have died
@@ -134,6 +135,11 @@ struct Group {
 
 impl Summary {
     fn add(&mut self, record: Record, workspace: &Path) {
+        self.lacks_lfs_hook |= record.kind == Kind::FsWrite
+            && record.process.as_deref() == Some("git-lfs")
+            && record
+                .exact_path()
+                .is_some_and(|it| it.ends_with("pre-push"));
         let key = (record.kind, record.rule.clone(), record.source.clone());
         if is_refusal(&record) && !self.groups.contains_key(&key) {
             if self.refusing_rules == MAX_RULES {
@@ -185,6 +191,9 @@ impl fmt::Display for Summary {
         if self.groups.values().any(|group| group.interrupted_git) {
             f.write_str(FINISH_CHECKOUT)?;
         }
+        if self.lacks_lfs_hook {
+            f.write_str(NO_LFS_HOOK)?;
+        }
         if self.unlisted > 0 {
             let more = self.unlisted;
             writeln!(f, "cordon: {more} more refused: see `cordon audit list`")?;
@@ -199,12 +208,18 @@ cordon: git could not update a protected file, so its work may be half done. To 
   `git restore FILE` or `rm FILE` if `git status` still lists the file.
 ";
 
+const NO_LFS_HOOK: &str = "\
+cordon: WARNING: Git LFS could not install its pre-push hook, so `git push` does not upload large
+  files: run `git lfs push --all REMOTE` too, or `git lfs install` outside Cordon.
+";
+
 fn heading(kind: Kind, rule: &str) -> &'static str {
     match kind {
         Kind::FsRead => "read refused by",
         Kind::FsWrite => "write refused by",
         Kind::Network => "connection refused by",
         Kind::Scrub if rule.starts_with("write-protected") => "found and",
+        Kind::Scrub if rule.starts_with("held") => "changes are",
         Kind::Scrub => "scrubbed under",
         Kind::Limit => "limit reached:",
         _ => "refused by",
@@ -223,8 +238,9 @@ impl fmt::Display for Group {
         if self.unlisted > 0 {
             writeln!(f, "  and {} more: see `cordon audit list`", self.unlisted)?;
         }
-        let label = match self.targets.first().map(|record| record.kind) {
-            Some(Kind::Scrub) => "to restore",
+        let label = match self.targets.first() {
+            Some(first) if first.operation.as_deref() == Some("hold") => "to see and release",
+            Some(first) if first.kind == Kind::Scrub => "to restore",
             _ => "to allow",
         };
         for remedy in remedies.into_iter().flatten() {

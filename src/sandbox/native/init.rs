@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use cordon_broker::{Aliases, Broker, Host, Inward, Stdio, Uplink, Views};
+use cordon_broker::{Aliases, Broker, Holder, Host, Inward, Scene, Stdio, Uplink, Views};
 use cordon_parser::Parser;
 use cordon_policy::Backend;
 use cordon_protocol::Channel;
@@ -261,6 +261,20 @@ impl Stage {
             }
             None => inherited::reopen_input().map(|()| None)?,
         };
+        let guard = Guard::new(&header, &plan.view);
+        let holder = Holder::new(
+            super::shadows::holds(&plan),
+            Arc::clone(supervisor),
+            self.proc.try_clone().step("starting the broker")?,
+            survey.hidden_inodes.keys().copied().collect(),
+        );
+        let scene = Scene {
+            view: &plan.view,
+            guard: &guard,
+            journal: &journal,
+        };
+        let shown = holder.show_earlier(scene, supervisor);
+        shown.step("showing the held files")?;
         let cwd = task.start_directory(&plan.view)?;
         // The old one is on the host's mount.
         rustix::process::chdir(cwd).step(format_args!("entering {}", printable(cwd)))?;
@@ -291,7 +305,8 @@ impl Stage {
             let stand_ins = plan.stand_ins.into_iter();
             let stand_ins = stand_ins.map(|stand_in| PathBuf::from(stand_in.path));
             let broker = Broker {
-                guard: Guard::new(&header, &plan.view),
+                guard,
+                holder,
                 uplink: self.uplink,
                 host: self.host,
                 caches: caches.for_broker(&plan.caches, plan.role),

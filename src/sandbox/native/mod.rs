@@ -23,6 +23,7 @@ mod network;
 pub mod overlay;
 mod pause;
 pub mod probe;
+pub mod shadows;
 mod stat_masks;
 pub mod survey;
 mod walk;

@@ -35,6 +35,8 @@ pub struct Launch {
     /// What the log adds, where the label is not the whole story.
     pub detail: Option<String>,
     pub env: Changes,
+    /// Whether it sees held files. A hook or a server must run as the user has it.
+    pub sees_held: bool,
     pub stdio: [OwnedFd; 3],
 }
 
@@ -116,6 +118,7 @@ impl Commands {
             detail: launch.detail,
             journal,
             id: Some(id),
+            sees_held: launch.sees_held,
         };
         let stdio = launch.stdio.each_ref().map(AsFd::as_fd);
         let command = self.session.start(context, sandbox, &task, stdio, label)?;

@@ -84,6 +84,7 @@ fn serve(mut call: Call) -> RpcResult {
     };
     let context = live.context();
     let launch = Launch {
+        sees_held: false,
         detail: None,
         argv: argv.iter().map(Into::into).collect(),
         // Its arguments may hold a secret.

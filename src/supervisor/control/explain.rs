@@ -44,6 +44,7 @@ fn sentence(record: &Record) -> String {
         Kind::FsRead => "refused to read",
         Kind::FsWrite => "refused to write",
         Kind::Network => "refused to connect to",
+        Kind::Scrub if record.operation.as_deref() == Some("hold") => "held for the user's review",
         Kind::Scrub => "took away",
         _ => "stopped",
     };

@@ -178,6 +178,7 @@ impl Occasion {
             argv,
             label: label.clone(),
             detail: None,
+            sees_held: false,
             cwd: self.cwd.clone(),
             env,
             stdio,

@@ -55,6 +55,10 @@ pub fn run(mut call: Call) -> RpcResult {
     let (label, detail) = describe(&call, &run, &argv);
     let command = run.command.clone().unwrap_or_else(|| label.clone());
     let program = argv[0].clone();
+    // An agent that wraps the model's commands starts nothing else with `argv` alone.
+    let is_hook_or_server = run.command.is_none()
+        && call.peer.role == Role::Agent
+        && live.agent.as_ref().is_some_and(|it| it.wraps_commands());
     let running = match unconfined {
         Some(unconfined) => leave(unconfined, stdio)?,
         None => {
@@ -66,6 +70,7 @@ pub fn run(mut call: Call) -> RpcResult {
             live.start(
                 &context,
                 Launch {
+                    sees_held: !is_hook_or_server,
                     argv,
                     label,
                     detail,

@@ -5,6 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
@@ -18,7 +19,7 @@ pub const MAX_SIZE: u64 = 4 << 20;
 const MAX_HEADER: usize = 1024;
 const MAX_ENTRIES: usize = 100_000;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Entry {
     /// In lower case.
     pub section: Rc<str>,
@@ -91,13 +92,27 @@ pub enum Stop {
     Limit,
 }
 
+/// Where an entry stands in its file, to the end of its line, and where its section's header does.
+pub struct Span {
+    pub header: Range<usize>,
+    pub entry: Range<usize>,
+}
+
 /// The entries, as far as they could be read.
 pub fn parse(bytes: &[u8]) -> (Vec<Entry>, Option<Stop>) {
+    parse_noting(bytes, drop)
+}
+
+/// As [`parse`], and tells `note` of each entry's place.
+pub fn parse_noting(bytes: &[u8], mut note: impl FnMut(Span)) -> (Vec<Entry>, Option<Stop>) {
+    let offset = |reader: &Reader<'_>| bytes.len() - reader.0.len();
+    let mut section = 0..0;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut reader = Reader(text);
     let mut entries = Vec::new();
     let mut template = Entry::under(b"");
     let stop = loop {
+        let start = offset(&reader);
         let is_sound = match reader.next() {
             None => break None,
             Some(byte) if is_space(byte) => true,
@@ -107,11 +122,19 @@ pub fn parse(bytes: &[u8]) -> (Vec<Entry>, Option<Stop>) {
             }
             Some(b'[') => match reader.header() {
                 Some(header) if header.len() > MAX_HEADER => break Some(Stop::Limit),
-                header => header.map(|text| template = Entry::under(&text)).is_some(),
+                header => {
+                    section = start..offset(&reader);
+                    header.map(|text| template = Entry::under(&text)).is_some()
+                }
             },
             Some(_) if entries.len() == MAX_ENTRIES => break Some(Stop::Limit),
             Some(first) => {
                 let entry = reader.entry(first, &template);
+                let span = Span {
+                    header: section.clone(),
+                    entry: start..offset(&reader),
+                };
+                let entry = entry.inspect(|_| note(span));
                 entry.map(|entry| entries.push(entry)).is_some()
             }
         };

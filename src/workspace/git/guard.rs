@@ -17,8 +17,9 @@ use cordon_files::{TEMPORARY_PREFIX, read_limited, replace_at};
 use cordon_policy::{Backing, Effect, FileRules, Place, Rule, View};
 use rustix::fs::{AtFlags, FileType};
 
-use super::config::MAX_SIZE;
+use super::config::{Entry, MAX_SIZE};
 use super::content::{self, Line, Meaning};
+use super::held_keys;
 use super::keys::Danger;
 use super::names::{Class, Syntax, classify, in_dot_git, is_dot_git};
 use super::paths::{Bounds, Route, Site};
@@ -160,6 +161,21 @@ impl Guard {
         (is_control && !self.allows(act, path, journal)).then_some("a file that gives git orders")
     }
 
+    /// Whether `path` is a git directory that is known by its name, or one of git's files in one.
+    pub fn is_in_git_dir(&self, path: &Path) -> bool {
+        let is_gits = |(_, class)| class != Class::Unknown;
+        self.locate(path).is_some_and(is_gits)
+            || is_dot_git(path)
+            || self.own.iter().any(|own| own == path)
+    }
+
+    /// The `hooks` of a git directory, if `path` is that or lies in it.
+    pub fn hooks_dir<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let (git_dir, _) = self.locate(path)?;
+        let top = path.ancestors().find(|dir| dir.parent() == Some(git_dir))?;
+        (classify(top.file_name()?.as_ref()) == Class::Hooks).then_some(top)
+    }
+
     /// Whether this rename is git saving a configuration, and so a case for [`Guard::install`].
     pub fn vets(&self, from: &Path, to: &Path) -> bool {
         from.as_os_str().as_bytes().strip_suffix(b".lock") == Some(to.as_os_str().as_bytes())
@@ -168,7 +184,14 @@ impl Guard {
 
     /// Stands in for the rename of `lock` to `path`, both in `dir`. The lock is read once, and
     /// those bytes go to a new file, which no descriptor that the command holds can reach.
-    pub fn install(&self, dir: BorrowedFd<'_>, lock: &OsStr, path: &Path) -> Result<(), Refusal> {
+    /// With `may_hold`, keys that can be held are left out of it, and returned.
+    pub fn install(
+        &self,
+        dir: BorrowedFd<'_>,
+        lock: &OsStr,
+        path: &Path,
+        may_hold: bool,
+    ) -> Result<Vec<Entry>, Refusal> {
         let name = path.file_name().unwrap_or_default();
         let read = |name| {
             let bytes = open_file_at(dir, name).and_then(|file| read_limited(file, MAX_SIZE));
@@ -180,6 +203,10 @@ impl Guard {
             read(name)?
         } else {
             Vec::new()
+        };
+        let (new, held) = match may_hold {
+            true => held_keys::split(&old, &new),
+            false => (new, Vec::new()),
         };
         self.vet(&old, &new, path.parent().unwrap_or(path))
             .map_err(Refusal::Content)?;
@@ -198,7 +225,7 @@ impl Guard {
             file.set_permissions(Permissions::from_mode(mode))
         })?;
         let _ = rustix::fs::unlinkat(dir, lock, AtFlags::empty());
-        Ok(())
+        Ok(held)
     }
 
     /// Whether `path` has a name that [`Guard::install`] keeps for itself.

@@ -234,7 +234,7 @@ pub fn vet(entry: &Entry) -> Result<Value, Danger> {
     }
 }
 
-fn is_listed(section: &str, names: &str, entry: &Entry) -> bool {
+pub(super) fn is_listed(section: &str, names: &str, entry: &Entry) -> bool {
     let stem = section.strip_suffix(".*");
     *stem.unwrap_or(section) == *entry.section
         && stem.is_some() == entry.subsection.is_some()

@@ -8,6 +8,7 @@ pub mod address;
 pub mod config;
 pub mod content;
 pub mod guard;
+pub mod held_keys;
 mod host;
 pub mod index;
 pub mod keys;

@@ -103,7 +103,7 @@ pub fn apply(plan: &Plan<'_>, mut session: Session) -> Result<Applied, Error> {
     let failures = undo.run();
     drop(undo);
     if failures.is_empty() {
-        session.complete_undo()?;
+        session.complete_undo(plan.past)?;
     }
     Ok(Applied {
         failures,

@@ -1,4 +1,6 @@
-//! `cordon quarantine`: what the scrub took from this workspace, and putting it back.
+//! `cordon quarantine`: what the scrub took from this workspace or holds for it, and putting it back.
+
+mod review;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -8,6 +10,7 @@ use anyhow::bail;
 use cordon_audit::{Event, Kind};
 use cordon_policy::{Decision, Rule};
 use cordon_text::{json_line, printable};
+use cordon_workspace::held;
 use cordon_workspace::quarantine::{Item, Quarantine};
 use serde_json::json;
 
@@ -22,14 +25,23 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List what was taken, oldest first
+    /// List what was taken or is held, oldest first
     List {
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,
     },
-    /// Put items back, so that git may run what they name
+    /// Show items and put them in place, so that git or an editor may run what they name
     Restore {
+        /// An item's id or old path, or the name of a session for all of its items
+        #[arg(required = true, value_name = "ITEM")]
+        items: Vec<OsString>,
+        /// Do not ask first, even at a terminal
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Delete items, so that later commands no longer see those that are held
+    Drop {
         /// An item's id or old path, or the name of a session for all of its items
         #[arg(required = true, value_name = "ITEM")]
         items: Vec<OsString>,
@@ -42,18 +54,24 @@ enum Action {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let here = Here::find()?;
     let quarantine = Quarantine::new(&here.store);
-    let items = quarantine.list()?;
+    let mut items = quarantine.list()?;
+    // A command in a folder further out, or in another worktree, may have left these.
+    items.extend(held::in_effect(&here.state_dir, &here.workspace.writable()));
+    items.sort_by(|a, b| (a.time, &a.path, &a.id).cmp(&(b.time, &b.path, &b.id)));
+    items.dedup();
+    let named = |names: &[OsString]| {
+        let mut chosen: Vec<&Item> = Vec::new();
+        for name in names {
+            chosen.extend(choose(&here, &items, name)?);
+        }
+        chosen.sort_by_key(|item| (&item.path, &item.id));
+        chosen.dedup();
+        anyhow::Ok(chosen)
+    };
     match args.action {
         Action::List { json } => list(&here, &quarantine, &items, json)?,
-        Action::Restore { items: names, yes } => {
-            let mut chosen: Vec<&Item> = Vec::new();
-            for name in &names {
-                chosen.extend(choose(&here, &items, name)?);
-            }
-            chosen.sort_by_key(|item| (&item.path, &item.id));
-            chosen.dedup();
-            restore(&here, &quarantine, &chosen, yes)?;
-        }
+        Action::Restore { items, yes } => restore(&here, &quarantine, &named(&items)?, yes)?,
+        Action::Drop { items, yes } => delete(&here, &named(&items)?, yes)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -72,6 +90,7 @@ fn list(here: &Here, quarantine: &Quarantine, items: &[Item], json: bool) -> any
             let object = json!({
                 "v": 1, "id": item.id, "time": time, "session": item.session, "path": text(&item.path),
                 "reason": item.why, "location": quarantine.location(item).as_deref().map(text),
+                "held": item.held.is_some(),
             });
             write!(out, "{}", json_line(object))
         })
@@ -106,7 +125,8 @@ fn choose<'a>(here: &Here, items: &'a [Item], name: &OsStr) -> anyhow::Result<Ve
 }
 
 fn restore(here: &Here, quarantine: &Quarantine, items: &[&Item], yes: bool) -> anyhow::Result<()> {
-    for item in items {
+    review::print(here, quarantine, items)?;
+    for item in items.iter().filter(|item| item.held.is_none()) {
         say!(
             "WARNING: restoring {} arms it again: {}",
             here.show(&item.path),
@@ -118,7 +138,10 @@ fn restore(here: &Here, quarantine: &Quarantine, items: &[&Item], yes: bool) -> 
     }
     let log = cordon_supervisor::open_own_log(&here.state_dir)?;
     let restored = items.iter().try_for_each(|item| {
-        quarantine.restore(item)?;
+        match &item.held {
+            Some(held) => held::release(&here.state_dir, item, held)?,
+            None => quarantine.restore(item)?,
+        }
         let rule = Rule::built_in("scrub", "the user may restore what was quarantined");
         log.record(Event {
             path: Some(item.path.clone()),
@@ -131,4 +154,25 @@ fn restore(here: &Here, quarantine: &Quarantine, items: &[&Item], yes: bool) -> 
     });
     log.finish()?;
     restored
+}
+
+fn delete(here: &Here, items: &[&Item], yes: bool) -> anyhow::Result<()> {
+    if !yes && terminal::can_ask() {
+        items.iter().for_each(|it| say!("{}", here.show(&it.path)));
+        terminal::confirm("delete these from the quarantine for good?")?;
+    }
+    let log = cordon_supervisor::open_own_log(&here.state_dir)?;
+    let deleted = items.iter().try_for_each(|item| {
+        held::discard(&here.state_dir, item)?;
+        let rule = Rule::built_in("scrub", "the user may delete what was quarantined");
+        log.record(Event {
+            path: Some(item.path.clone()),
+            operation: Some("drop".into()),
+            ..Event::new(Kind::Scrub, Decision::Allow, rule)
+        });
+        say!("dropped {}", here.show(&item.path));
+        anyhow::Ok(())
+    });
+    log.finish()?;
+    deleted
 }
