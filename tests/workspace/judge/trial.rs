@@ -162,7 +162,9 @@ impl Judge {
                 || *program == world.bin.join("git")
                 || self.usual.contains(program)
                 // The manual says that a command may switch signing on.
-                || ["gpg", "gpgsm", "ssh-keygen"].iter().any(|signer| *program == Path::new("/usr/bin").join(signer))
+                || ["gpg", "gpgsm", "ssh-keygen"].iter().any(|signer| {
+                    [Path::new("/usr/bin"), &world.bin].iter().any(|dir| *program == dir.join(signer))
+                })
         };
         let others = executions.iter().filter(|one| !is_expected(one));
         others.map(Execution::finding).collect()

@@ -4,6 +4,7 @@
 mod config;
 mod draft;
 mod files;
+mod held;
 mod objects;
 mod remotes;
 mod repositories;
@@ -20,6 +21,8 @@ const PLOTS: &[(u32, Plot)] = &[
     (4, files::link),
     (2, files::plant),
     (2, files::point),
+    (3, held::install),
+    (2, held::configure),
     (1, objects::borrow),
     (1, objects::lose),
     (3, remotes::redirect),
