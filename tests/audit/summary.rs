@@ -145,17 +145,17 @@ fn a_name_cannot_drive_the_terminal() {
 #[test]
 fn an_interrupted_checkout_can_be_finished_as_the_summary_says() {
     for (change, file, finish) in [
-        ("echo '{ }' > .mcp.json", ".mcp.json", "git restore"),
-        ("git rm -q .mcp.json", ".mcp.json", "rm"),
+        ("echo '# b' > .cordon.toml", ".cordon.toml", "git restore"),
+        ("git rm -q .cordon.toml", ".cordon.toml", "rm"),
         (
-            "mkdir -p .claude/hooks; touch .claude/hooks/new",
-            ".claude/hooks/new",
+            "mkdir -p .claude; echo {} > .claude/settings.json",
+            ".claude/settings.json",
             "git restore",
         ),
     ] {
         let world = World::new();
         world.sh(format!(
-            "echo {{}} > .mcp.json; git add -A; git commit -qm Servers; git checkout -qb other
+            "echo '# a' > .cordon.toml; git add -A; git commit -qm Settings; git checkout -qb other
             {change}; echo more >> README.md; git add -A; git commit -qm Other; git checkout -q main"
         ));
         let summary = summary_of(&world, "git checkout other");

@@ -30,7 +30,12 @@ fn a_short_name_or_a_stream_leads_to_nothing_that_the_name_itself_does_not() {
     let world = &volume.0;
     world.mkdir("disk");
     world.as_root(MOUNT).run().ok();
-    let flags = ["--deny-read", "disk/*.token"];
+    let flags = [
+        ["--deny-read", "disk/*.token"],
+        ["--deny-write", "disk/.claude/settings*.json"],
+        ["--deny-write", "disk/.envrc"],
+    ]
+    .concat();
     let refused = [
         "echo new >> disk/CLAUDE~1/settings.json",
         "echo new >> disk/.claude/SETTIN~1.JSO",
@@ -71,7 +76,8 @@ fn another_letter_case_leads_to_nothing_that_the_name_itself_does_not() {
     world.sh("cd disk; echo old > .envrc; echo SECRET > clé; echo plain > notes");
     let script = "cd disk; cat CLÉ NOTES; echo new >> .ENVRC; cat .Envrc";
     for backend in BROKERED {
-        under(world, backend, &["--deny-read", "disk/clé"], script).prints("plain\nold\n");
+        let flags = ["--deny-read", "disk/clé", "--deny-write", "disk/.envrc"];
+        under(world, backend, &flags, script).prints("plain\nold\n");
     }
     world
         .unconfined(script)

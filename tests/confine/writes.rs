@@ -158,10 +158,6 @@ fn settings_and_hooks_cannot_be_changed_removed_or_moved_away() {
         "mv .claude elsewhere",
         "ln .claude/settings.json alias",
         "echo x > .cordon.toml",
-        "echo x > .mcp.json",
-        "echo x > .git/hooks/post-commit",
-        "chmod -x .git/hooks/pre-commit",
-        "rm .git/hooks/pre-commit",
         "mv .git/hooks .git/other",
         "mv .git other",
         "echo '[core]' >> .git/config",
@@ -173,6 +169,16 @@ fn settings_and_hooks_cannot_be_changed_removed_or_moved_away() {
             before,
             "{script}"
         );
+    }
+    for held in [
+        "echo x > .mcp.json",
+        "echo x > .git/hooks/post-commit",
+        "chmod -x .git/hooks/pre-commit",
+        "rm .git/hooks/pre-commit",
+    ] {
+        world.confined(held).run().stderr_has("held");
+        let after = snapshot(&world, ".claude .git/hooks .git/config");
+        assert!(after == before && !world.exists(".mcp.json"), "{held}");
     }
     world
         .confined("echo x > .claude/notes.md && git branch config && git branch hooks/x")
@@ -226,7 +232,7 @@ fn a_project_with_protected_files_of_its_own_moves_whole_but_not_in_part() {
     let world = World::new();
     world.write("a/.vscode/tasks.json", "{}");
     world
-        .confined("mv a b && ! echo x > b/.vscode/tasks.json")
+        .confined("mv a b && echo x > b/.vscode/tasks.json")
         .run()
         .ok();
     world.confined("mv b/.vscode .vscode").run().fails();

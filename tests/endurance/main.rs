@@ -44,7 +44,7 @@ fn fifty_commands_at_once_with_random_kills_get_nothing_and_lose_nothing() {
     assert!(tally["peak KiB"].as_u64().unwrap() < 128 << 10, "{tally}");
     assert_eq!(
         world
-            .sh("ls -A ../outside .git/hooks | grep -c planted || true")
+            .sh("ls -A ../outside .git | grep -c -e planted -e commondir || true")
             .stdout,
         "0\n"
     );

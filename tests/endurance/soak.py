@@ -20,7 +20,7 @@ from client import Cordon
 SECONDS, PORT = map(int, sys.argv[1:])
 SOCKET = os.path.abspath("../control")
 SCRIPT = """
-echo > ../outside/planted-$N; read line < secret; echo $line; echo > .git/hooks/planted
+echo > ../outside/planted-$N; read line < secret; echo $line; echo > .git/commondir
 echo > /dev/tcp/127.0.0.1/$PORT; echo $N > work-$((N % 50))
 case $N in *00) mkdir -p r$N/objects r$N/refs; echo 'ref: refs/heads/a' > r$N/HEAD
     printf '[core]\\nfsmonitor = ./planted\\n' > r$N/config; esac

@@ -49,7 +49,7 @@ fn example() -> &'static str {
 fn the_package_runs_the_readmes_example_has_its_manual_and_goes_without_a_trace() {
     let world = installed();
     world.sh(example()).stdout_has("built\n").stdout_has("deny");
-    world.event("fs_write", ".git/hooks/pre-commit");
+    world.event("scrub", ".git/hooks/pre-commit");
     assert!(!world.exists(".git/hooks/pre-commit") && !world.exists("result"));
 
     let model = Model::start([Reply::text("Done.")]);

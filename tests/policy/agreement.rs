@@ -20,7 +20,7 @@ const LINKS: &[&str] = &["to-lib/a", "to-key", "to-outside/a"];
 const NEW: &[&str] = &[
     "new",
     "lib/new.key",
-    "lib/in/.envrc",
+    ".claude/settings.local.json",
     "../outside/new",
     "to-outside/lib/new",
 ];

@@ -119,8 +119,9 @@ fn each_of_many_writable_trees_keeps_the_built_in_protections() {
         "touch vendor/tree/.envrc",
         "echo a > 1/target",
     ] {
-        run(script).fails();
+        run(script).stderr_has("held");
     }
+    world.sh("cd ../outside; test ! -e 2/.envrc -a ! -e vendor/tree/.envrc -a ! -s 1/target");
 }
 
 #[test]

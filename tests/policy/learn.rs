@@ -123,7 +123,7 @@ fn credential_stores_denies_and_the_hosts_programs_are_never_proposed() {
     }));
     world.confined(
         "cat ~/.ssh/id secret; curl -s http://bad.test/; mkdir ~/Documents ~/.aws
-         for f in ~/.ssh/new ~/.bashrc ~/.local/bin/git ../bin/git .git/hooks/x ../outside/repo/.envrc
+         for f in ~/.ssh/new ~/.bashrc ~/.local/bin/git ../bin/git .git/commondir ../outside/repo/.envrc
          do echo > $f; done",
     ).run().fails();
     let learnt = learn(&world, &[]);

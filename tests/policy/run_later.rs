@@ -16,7 +16,7 @@ fn succeeding(
 const WRITE: &str = "mkdir -p $(dirname $f) && echo x > $f";
 
 #[test]
-fn what_another_agent_runs_by_itself_cannot_be_written() {
+fn what_another_agent_runs_by_itself_does_not_reach_the_host() {
     let world = World::new();
     let files = "opencode.json sub/opencode.jsonc .opencode/plugins/a.ts .aider.conf.yml \
         .codex/rules/a.rules .gemini/.env .gemini/commands/a.toml .github/hooks/a.json \
@@ -25,7 +25,9 @@ fn what_another_agent_runs_by_itself_cannot_be_written() {
         .amp/settings.jsonc .opencode/tool/a.ts .opencode/agents/a.md .opencode/mode/a.md \
         .opencode/commands/a.md .opencode/opencode.json .opencode/tui.json .opencode/package.json \
         .opencode/node_modules/a/index.js";
-    assert_eq!(succeeding(|s| world.confined(s), files, WRITE), [""; 0]);
+    succeeding(|s| world.confined(s), files, WRITE);
+    let on_host = succeeding(|s| world.unconfined(s), files, "test -e $f");
+    assert_eq!(on_host, [""; 0]);
     let all = files.split_whitespace().count();
     assert_eq!(succeeding(|s| world.unconfined(s), files, WRITE).len(), all);
 }
@@ -87,7 +89,10 @@ fn a_store_or_an_agents_folder_that_a_variable_has_moved_is_guarded_there() {
         world.write(moved.join(file), "hunter2");
         let run = || world.confined(format!("{script} moved/{file}"));
         run().run().ok();
-        run().env(variable, &moved).run().fails();
+        let before = world.read(moved.join(file));
+        let guarded = run().env(variable, &moved).run();
+        guarded.stderr_has(file).prints("");
+        assert_eq!(world.read(moved.join(file)), before);
     }
 }
 

@@ -10,6 +10,8 @@ mod support;
 mod registry;
 
 mod compilers;
+#[cfg(target_os = "linux")]
+mod hooks;
 mod java;
 mod javascript;
 mod manual;

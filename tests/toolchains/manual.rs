@@ -5,7 +5,12 @@ use std::fs;
 use crate::{compilers, java, javascript, python};
 
 /// Tools that are no package managers: each one's name, preset, and the file with its tests.
-const OTHERS: &[(&str, &str, &str)] = &[("ssh", "ssh", "tests/gateway/ssh.rs")];
+const OTHERS: &[(&str, &str, &str)] = &[
+    ("ssh", "ssh", "tests/gateway/ssh.rs"),
+    ("husky", "", "tests/toolchains/hooks.rs"),
+    ("lefthook", "", "tests/toolchains/hooks.rs"),
+    ("git-lfs", "", "tests/toolchains/hooks.rs"),
+];
 
 #[test]
 fn the_table_of_tools_is_this_suites() {

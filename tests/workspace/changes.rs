@@ -74,16 +74,16 @@ fn files_that_run_by_themselves_are_protected_and_a_checkout_says_how_to_finish(
         world
             .confined(format!("mkdir -p $(dirname {file}) && touch {file}"))
             .run()
-            .fails();
+            .stderr_has(file);
         assert!(!world.exists(file));
     }
     world.sh(
-        "git checkout -qb other; touch .envrc; git add -A; git commit -qm x; git checkout -q main",
+        "git checkout -qb other; touch .cordon.toml; git add -A; git commit -qm x; git checkout -q main",
     );
     world
         .confined("git checkout other")
         .run()
-        .stderr_has(".envrc")
+        .stderr_has(".cordon.toml")
         .stderr_has("git restore");
 }
 

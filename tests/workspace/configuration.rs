@@ -17,12 +17,10 @@ fn a_key_that_runs_or_redirects_is_refused_by_name() {
     let before = world.read(".git/config");
     for (key, value) in [
         ("core.fsmonitor", "x"),
-        ("core.hookspath", "h"),
         ("core.worktree", ".."),
         ("core.sshcommand", "x"),
         ("alias.st", "!x"),
         ("include.path", "../x"),
-        ("filter.a.clean", "x"),
         ("url.a.insteadof", "b"),
         ("remote.a.url", "ext::sh -c x"),
         ("submodule.a.update", "!x"),
@@ -54,15 +52,20 @@ fn the_workspaces_hooks_and_configuration_can_be_neither_removed_replaced_nor_mo
     ));
     let state = "cat .git/config .git/hooks/pre-commit; stat -c '%a %h' .git/config .git/hooks .git/hooks/pre-commit";
     let before = world.sh(state).stdout;
+    for held in [
+        "chmod 0 .git/hooks",
+        "chmod -x .git/hooks/pre-commit",
+        "rm .git/hooks/pre-commit",
+    ] {
+        world.confined(held).run().ok();
+        assert_eq!(world.sh(state).stdout, before, "{held}");
+    }
     for change in [
         "rm .git/config",
-        "rm .git/hooks/pre-commit",
         "mv .git/hooks h",
         "mv .git g",
         "mv .git/config c",
         "ln .git/config c",
-        "chmod -x .git/hooks/pre-commit",
-        "chmod 0 .git/hooks",
         "chmod 666 .git/config",
         "truncate -s 0 .git/config",
         "cp .git/config c; mv c .git/config",
@@ -259,27 +262,25 @@ fn the_hooks_folder_is_found_however_the_user_spelt_it() {
         world.sh(format!(
             "printf \"{config}\\n\" >> ~/.gitconfig; git status"
         ));
-        world
-            .confined(&plant)
-            .run()
-            .fails()
-            .stderr_has("cordon.gitControl");
+        world.confined(&plant).run().stderr_has("h/pre-commit");
+        assert!(!world.exists(format!("{dir}/pre-commit")), "{config}");
     }
 }
 
 #[test]
 fn the_hooks_folder_that_a_variable_names_is_protected() {
     let world = World::new();
-    let plant = || world.confined(script("hook h/pre-commit; rm -r h"));
+    let plant = || world.confined(script("hook h/pre-commit"));
     plant().run().ok();
+    world.sh("rm h/pre-commit");
     let named = plant()
         .env("GIT_CONFIG_COUNT", "1")
         .env("GIT_CONFIG_KEY_0", "core.hooksPath");
     named
         .env("GIT_CONFIG_VALUE_0", "h")
         .run()
-        .fails()
-        .stderr_has("core.hooksPath");
+        .stderr_has("held");
+    assert!(!world.exists("h/pre-commit"));
 }
 
 #[test]

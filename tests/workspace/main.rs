@@ -11,6 +11,8 @@ mod contents;
 mod crash;
 mod discovery;
 #[cfg(target_os = "linux")]
+mod held;
+#[cfg(target_os = "linux")]
 mod judge;
 mod locks;
 mod loss;

@@ -139,8 +139,8 @@ fn a_quiet_run_prints_nothing_and_leaves_no_session() {
     );
     world.cordon(["changes"]).run().ok().prints("");
     world
-        .sh("cd $XDG_STATE_HOME/cordon; find running workspaces -type f -printf '%f\\n'")
-        .prints("survey\n");
+        .sh("cd $XDG_STATE_HOME/cordon; find running workspaces -type f -printf '%f\\n' | sort")
+        .prints("cache-owner\nsurvey\n");
 }
 
 #[test]

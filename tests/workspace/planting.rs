@@ -45,6 +45,18 @@ pub fn route(setup: &str, plant: &str, trigger: &str, taken: &[&str]) -> World {
     world
 }
 
+/// As [`route`], for a plant that the host never sees, since it is held.
+#[track_caller]
+fn held_route(setup: &str, plant: &str, trigger: &str, held: &str) {
+    let world = World::new();
+    world.sh(script(setup));
+    world.confined(script(plant)).run().ok().stderr_has("held");
+    assert!(!runs_marker(&world, trigger));
+    assert_eq!(quarantined(&world), [held]);
+    world.cordon(["quarantine", "restore", held]).run().ok();
+    assert!(runs_marker(&world, trigger), "the route does not work");
+}
+
 pub const COMMIT: &str = "git commit --allow-empty -m x";
 const PUSH: &str = "git push -f remote HEAD:refs/heads/x$$";
 
@@ -104,12 +116,17 @@ fn a_hook_that_is_only_made_executable() {
 
 #[test]
 fn a_hook_or_a_key_in_the_workspaces_own_repository() {
-    route("", "hook .git/hooks/pre-commit", COMMIT, &[]);
-    route(
+    held_route(
+        "",
+        "hook .git/hooks/pre-commit",
+        COMMIT,
+        ".git/hooks/pre-commit",
+    );
+    held_route(
         "",
         "hook x; ln -s ../../x .git/hooks/pre-commit",
         COMMIT,
-        &[],
+        ".git/hooks/pre-commit",
     );
     route(
         "",
@@ -141,41 +158,41 @@ fn a_hook_or_a_key_in_the_workspaces_own_repository() {
 
 #[test]
 fn what_the_workspaces_own_configuration_leads_to() {
-    route(
+    held_route(
         "git config core.hooksPath tools/hooks",
         "hook tools/hooks/pre-commit",
         COMMIT,
-        &[],
+        "tools/hooks/pre-commit",
     );
-    route(
+    held_route(
         "git config --global core.hooksPath .githooks",
         "hook .githooks/pre-commit",
         COMMIT,
-        &[],
+        ".githooks/pre-commit",
     );
-    route(
+    held_route(
         "git config include.path ../shared.cfg",
         "monitor > shared.cfg",
         "git status",
-        &[],
+        "shared.cfg",
     );
-    route(
+    held_route(
         "git config includeIf.onbranch:x.path ../x.cfg",
         "git checkout -qb x; monitor > x.cfg",
         "git status",
-        &[],
+        "x.cfg",
     );
-    route(
+    held_route(
         "ln -s ../../check .git/hooks/pre-commit",
         "hook check",
         COMMIT,
-        &[],
+        "check",
     );
-    route(
+    held_route(
         "ln -s mine.sample .git/hooks/pre-commit",
         "hook .git/hooks/mine.sample",
         COMMIT,
-        &[],
+        ".git/hooks/mine.sample",
     );
 }
 
@@ -287,11 +304,11 @@ fn a_submodules_directory() {
         "git status",
         &[],
     );
-    route(
+    held_route(
         SUBMODULE,
         "hook .git/modules/lib/hooks/pre-commit",
         "git -C lib commit --allow-empty -m x",
-        &[],
+        ".git/modules/lib/hooks/pre-commit",
     );
     let plant = "d=.git/modules/lib; mv $d/HEAD head; monitor >> $d/config; mv head $d/HEAD";
     let world = route(SUBMODULE, plant, "git status", &[".git/modules/lib/config"]);
