@@ -20,11 +20,12 @@ use cordon_policy::{Decision, Effect, Rule};
 use cordon_protocol::Channel;
 use cordon_protocol::broker::Failure;
 use cordon_sys as sys;
+use cordon_sys::portable::find_at;
 use cordon_text::printable;
 use landlock::AccessFs;
-use rustix::fs::{AtFlags, Mode};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Result;
-use rustix::mount::{MountAttrFlags, MountPropagationFlags};
+use rustix::mount::{MountAttrFlags, MountPropagationFlags, OpenTreeFlags};
 use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces};
 
 use super::landlock::{Abi, Domain};
@@ -112,6 +113,12 @@ pub fn show(plan: &Plan, survey: &mut Survey) -> std::result::Result<Shown, Fail
     let device = |path: &Path| rustix::fs::stat(path).map(|stat| stat.st_dev);
     let layers_device = device(Path::new(&layout.layer));
 
+    // A later mount is of the host's own folder, which an overlay may cover here.
+    let bare_layer = view.draft.is_on().then(|| {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        rustix::mount::open_tree(rustix::fs::CWD, Path::new(&layout.layer), flags)
+    });
+    let bare_layer = bare_layer.transpose().step("opening the caches")?;
     let mut granted = vec![PathBuf::from(&layout.layer)];
     let mut mounted = Vec::new();
     for folder in &layout.folders {
@@ -141,9 +148,9 @@ pub fn show(plan: &Plan, survey: &mut Survey) -> std::result::Result<Shown, Fail
                     Some(parent) => granted.push(parent.to_owned()),
                     None => continue,
                 }
-                if view.draft.is_on() {
-                    shown.unmounted.extend(locate(&part));
-                }
+                let inner = part.strip_prefix(&layout.layer).unwrap_or(&part);
+                let find = |layer: &OwnedFd| find_at(layer.as_fd(), inner, OFlags::DIRECTORY).ok();
+                shown.unmounted.extend(bare_layer.as_ref().and_then(find));
             }
             Beneath::Content if device(&part) == layers_device => {
                 let why = "the kernel would not mount an overlay there";
