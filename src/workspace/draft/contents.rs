@@ -11,7 +11,6 @@ use cordon_sys::portable;
 use rustix::fs::FileType;
 
 use super::bases::Bases;
-use super::store::Draft;
 use crate::state::{Node, State};
 use crate::tree::{Tree, beneath};
 use crate::{Doing, Error};
@@ -20,7 +19,8 @@ use crate::{Doing, Error};
 pub const LARGEST_TEXT: u64 = 8 << 20;
 
 pub struct Contents {
-    pub(super) draft: Draft,
+    /// The draft's folder, which has its name.
+    pub(super) dir: PathBuf,
     /// Each tree, with its upper layer.
     uppers: Vec<(PathBuf, PathBuf)>,
     pub upper: Tree,
@@ -29,7 +29,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    pub(super) fn open(draft: &Draft, uppers: Vec<(PathBuf, PathBuf)>) -> Result<Self, Error> {
+    pub(super) fn open(dir: &Path, uppers: Vec<(PathBuf, PathBuf)>) -> Result<Self, Error> {
         let (mut layers, mut trees) = (Vec::new(), Vec::new());
         for (tree, upper) in &uppers {
             let find = |dir: &Path| {
@@ -40,8 +40,8 @@ impl Contents {
             trees.push(find(tree)?);
         }
         Ok(Self {
-            bases: Bases::read(&draft.dir)?,
-            draft: draft.clone(),
+            bases: Bases::read(dir)?,
+            dir: dir.to_owned(),
             uppers,
             upper: Tree::new(layers),
             checkout: Tree::new(trees),

@@ -12,6 +12,7 @@ mod plan;
 mod references;
 mod refusal;
 mod repositories;
+mod settle;
 mod store;
 
 pub use contents::{Contents, LARGEST_TEXT};

@@ -91,7 +91,8 @@ impl Contents {
         for wanted in request.paths {
             let found = changes.values().map(|change| &change.path);
             if !found.chain(&plan.declined).any(|it| it.starts_with(wanted)) {
-                return Err(Problem::Untouched(self.draft.name.clone(), wanted.clone()).into());
+                let name = self.dir.file_name().unwrap_or_default().to_string_lossy();
+                return Err(Problem::Untouched(name.into(), wanted.clone()).into());
             }
         }
         self.add_parents(request, &mut changes, &mut plan)?;

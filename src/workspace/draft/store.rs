@@ -346,7 +346,7 @@ impl Claim {
 
     /// The contents as the last run that has ended left them.
     pub fn open(&self) -> Result<Contents, Error> {
-        Contents::open(&self.draft, self.draft.uppers(&self.header.trees))
+        Contents::open(&self.draft.dir, self.draft.uppers(&self.header.trees))
     }
 
     /// Keeps other applies out of the workspace while the result is held.
