@@ -39,6 +39,8 @@ pub struct Context {
     pub policy: Policy,
     /// Where the changes go, if not to the checkout.
     pub draft: Option<Draft>,
+    /// The command applies a draft, by a plan that was made of the checkout's own files.
+    pub(super) is_applying: bool,
     /// Gives real paths as a command finds them.
     pub(super) resolver: Arc<dyn Fn(&Path) -> PathBuf + Send + Sync>,
     /// The few findings that are worth saying before a command runs.
@@ -146,6 +148,7 @@ impl Context {
             survey,
             policy,
             draft: None,
+            is_applying: false,
             resolver: Arc::new(resolve),
             notices: settings.findings.in_brief(),
             settings,

@@ -32,6 +32,7 @@ impl Context {
         self.policy.draft = Default::default();
         self.resolver = Arc::new(cordon_files::resolve);
         self.draft = None;
+        self.is_applying = true;
         self
     }
 

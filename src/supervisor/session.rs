@@ -310,7 +310,7 @@ impl Session {
     ) -> anyhow::Result<Command> {
         let backend = sandbox.backend();
         let mut journal = context.begin_session(&label.journal, label.text.clone(), backend)?;
-        if label.sees_held {
+        if label.sees_held && !context.is_applying {
             let can_show = backend == Backend::Native && context.draft.is_none();
             let warnings = journal.take_up_held(can_show)?;
             warnings.iter().for_each(|line| _ = self.say(line));

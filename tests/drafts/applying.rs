@@ -188,6 +188,16 @@ fn what_the_policy_refuses_is_shown_first_and_stays_in_the_draft() {
 }
 
 #[test]
+fn what_an_earlier_run_left_held_is_in_no_applys_way() {
+    let world = project();
+    world.confined("git config core.hooksPath hooks").run().ok();
+    work(&world, "d", "git config user.name Other");
+    apply(&world, "d").ok();
+    let config = world.read(".git/config");
+    assert!(config.contains("Other") && !config.contains("hooksPath"));
+}
+
+#[test]
 fn files_that_run_later_do_not_arrive_and_a_planted_repository_is_scrubbed() {
     let world = project();
     let script = r#"echo 'touch ran' > .envrc; printf '#!/bin/sh\ntouch ran' > .git/hooks/pre-commit

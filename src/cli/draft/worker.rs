@@ -161,7 +161,8 @@ fn require(path: &Path, expected: &State) -> io::Result<bool> {
         (Some(found), Some(node)) if node.is_dir() => found.is_dir(),
         (Some(found), Some(node)) => {
             let modified = (found.mtime(), found.mtime_nsec() as u32);
-            (found.ino(), found.size(), modified) == (node.inode.number, node.size, node.modified)
+            // Not by its inode: once one hook is held, the others are copies.
+            (found.size(), modified) == (node.size, node.modified)
         }
         (found, expected) => found.is_none() && expected.is_none(),
     };
