@@ -79,7 +79,10 @@ impl<T: Deref<Target = str>> Record<T> {
                 self.duration_ms.map(duration),
                 self.changes.map(|it| {
                     let (added, modified, removed) = (it.added, it.modified, it.removed);
-                    format!("{added} added, {modified} modified, {removed} removed")
+                    match (added, modified, removed) {
+                        (0, 0, 0) => "no file changed".to_owned(),
+                        _ => format!("{added} added, {modified} modified, {removed} removed"),
+                    }
                 }),
                 self.flagged.as_ref().map(|paths| {
                     let paths: Vec<_> = paths.iter().map(Deref::deref).collect();

@@ -11,6 +11,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cordon_text::progress;
 use serde_json::Value;
 
 use super::chain::Link;
@@ -28,11 +29,11 @@ pub enum Holding {
     NoRecord,
 }
 
-/// Reads as much of the file as it takes to tell. A pipe is not read.
+/// Reads as much of the file as it takes to tell. A pipe is not read, and its name decides.
 pub fn holding(path: &Path) -> Holding {
     let is_jsonl = path.extension().is_some_and(|end| end == "jsonl");
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    if is_jsonl && day_of(&name).is_some() {
+    if is_jsonl && (day_of(&name).is_some() || !path.is_file()) {
         return Holding::Log;
     } else if !path.is_file() {
         return Holding::Received;
@@ -73,6 +74,7 @@ pub fn sessions(files: Vec<PathBuf>) -> Result<Vec<Session>, Error> {
     if files.is_empty() {
         return Ok(Vec::new());
     }
+    let _task = progress::begin("sorting the records", 0);
     let mut spill = BufWriter::with_capacity(1 << 16, tempfile::tempfile().map_err(Error::Sort)?);
     let (mut by_session, mut offset) = (BTreeMap::<String, Vec<Span>>::new(), 0);
     for (file, path) in (0..).zip(&files) {

@@ -128,7 +128,8 @@ fn the_work_stops_when_a_required_collector_stays_away() {
     session.send("\n");
     wait_until("it is stopped", || session.has_exited());
     let stopped = session.wait().exits(125);
-    stopped.stderr_has("the collector missed 1 event(s)");
+    // The refusal, and the command's exit.
+    stopped.stderr_has("the collector missed 2 event(s)");
 }
 
 #[test]
@@ -186,7 +187,10 @@ fn an_optional_collector_is_told_how_much_it_missed_and_the_work_goes_on() {
     let _collector = start(&world);
     session.wait().ok().stderr_has("the collector missed");
     let copy = collected(&world);
-    assert_eq!(total(&copy, "fs_write") + total(&copy, "gap"), 4);
+    assert_eq!(
+        total(&copy, "fs_write") + total(&copy, "gap") + total(&copy, "exit"),
+        4 + 1
+    );
     assert_eq!(status(&world), "gap");
 }
 
@@ -197,7 +201,10 @@ fn a_user_past_the_days_quota_leaves_a_gap_with_the_exact_number() {
     let run = world.confined(FLOOD).run();
     run.stderr_has("collectorMiBPerUserDay");
     let copy = collected(&world);
-    assert_eq!(total(&copy, "fs_write") + total(&copy, "gap"), 3000);
+    assert_eq!(
+        total(&copy, "fs_write") + total(&copy, "gap") + total(&copy, "exit"),
+        3000 + 1
+    );
     assert_eq!(status(&world), "gap");
     let small = "test $(cat /var/log/cordon/audit/* | wc -c) -le 1048576";
     world.as_root(small).run().ok();

@@ -103,6 +103,12 @@ fn forwarding(more: &str) -> World {
     world
 }
 
+#[track_caller]
+fn nothing_is_left(world: &World) {
+    let receivers = world.sh("cordon audit forward --json").json_lines();
+    assert!(receivers.iter().all(|it| it["sent"] == 0), "{receivers:?}");
+}
+
 /// Forwards until nothing is left. A session's own forwarder may still be at work.
 pub fn drain(world: &World) {
     wait_until("the spool is empty", || {
@@ -200,7 +206,7 @@ fn a_job_waits_out_a_short_pause_and_no_forwarder_ignores_a_long_one() {
         }
     });
     world.confined("true").env("CI", "true").run().ok();
-    world.sh("! ls ../state/cordon/spool/*");
+    nothing_is_left(&world);
     let times = std::mem::take(&mut *asked.lock().unwrap());
     assert!(times[1] - times[0] >= Duration::from_millis(1990));
 
@@ -234,7 +240,7 @@ fn records_go_through_the_admins_proxy_with_a_login_that_only_the_proxy_sees() {
         }
     });
     world.confined("true").env("CI", "true").run().ok();
-    world.sh("! ls ../state/cordon/spool/*");
+    nothing_is_left(&world);
     let has = |text: &str| seen.lock().unwrap().contains(text);
     wait_until("both have come", || {
         has("post http://otel.test") && has(" cordon - seal - ")

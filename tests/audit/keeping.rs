@@ -29,7 +29,7 @@ fn a_full_disk_leaves_a_sealed_log_whose_gap_makes_up_the_total() {
     let lost = total(&world, "gap");
     run.stderr_has(&format!("{lost} event(s) could not be written"));
     assert!(lost > 0);
-    assert_eq!(total(&world, "fs_write") + lost, 3000);
+    assert_eq!(total(&world, "fs_write,exit") + lost, 3000 + 1);
     let verdict = verdict(&world, 2);
     assert_eq!(verdict["status"], "gap");
     assert_eq!(verdict["lost"], lost);
@@ -45,7 +45,7 @@ fn logging_goes_on_when_there_is_room_again() {
     world.sh("rm ../state/cordon/audit/ballast");
     running.send("\n");
     running.wait().fails();
-    assert_eq!(total(&world, "fs_write") + total(&world, "gap"), 3001);
+    assert_eq!(total(&world, "fs_write,exit,gap"), 3001 + 1);
     assert_eq!(verdict(&world, 2)["status"], "gap");
 }
 

@@ -9,8 +9,8 @@ fn screen(redirection: &str) -> (World, String) {
     let world = World::new();
     world.write("log", V1);
     let work = format!(
-        "mkfifo slow; {{ cat log; sleep 1.2; cat log; }} > slow & \
-         cordon audit export --format csv slow > out {redirection}"
+        "mkfifo slow.jsonl; {{ cat log; sleep 1.2; cat log; }} > slow.jsonl & \
+         cordon audit export --format csv slow.jsonl > out {redirection}"
     );
     let script = world.command("script").args(["-qec", &work, "/dev/null"]);
     let mut running = script.env("TERM", "xterm").spawn();

@@ -96,7 +96,8 @@ pub fn row(record: &Record, session: &str) -> String {
     if record.severity() >= Severity::Medium {
         let _ = write!(row, "{} ", Tag(record.severity()));
     }
-    let shows_rule = !tells || record.kind == Kind::Prompt && record.detail.is_none();
+    let is_usual = record.kind == Kind::Command && record.severity() == Severity::Info;
+    let shows_rule = !tells && !is_usual || record.kind == Kind::Prompt && record.detail.is_none();
     let (rule, source) = match shows_rule {
         true => (record.rule.as_str(), record.source.as_str()),
         false => ("", ""),

@@ -41,6 +41,7 @@ with sync_playwright() as playwright:
     seen["title"], seen["tags"] = page.title(), page.evaluate(TAGS)
     seen["planted"] = page.locator("#planted").count()
     seen["bars"] = page.locator("#timeline g title").all_text_contents()
+    page.evaluate("document.querySelectorAll('details').forEach((box) => { box.open = true; })")
     for part in ("totals", "paths", "hosts", "rules", "scrubs", "approvals", "sessions"):
         seen[part] = " ".join(page.inner_text(f"#{part}").split())
     page.emulate_media(color_scheme="light")
