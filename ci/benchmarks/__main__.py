@@ -5,9 +5,10 @@ import importlib
 import os
 import pkgutil
 import platform
+import sys
 from pathlib import Path
 
-from . import parts
+from . import parts, targets
 from .bench import Bench
 from .runners import PEERS
 
@@ -18,18 +19,26 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(names)}")
     parser.add_argument("--runs", type=int, help="repetitions, in place of each part's own number")
     parser.add_argument("--without", default="", metavar="PEER,...", help=", ".join(PEERS))
-    args = parser.parse_args()
+    parser.add_argument(
+        "--targets", action="store_true", help=f"in place of parts: {', '.join(targets.ROWS)}"
+    )
+    parser.add_argument("--shrink", type=int, default=1, help="divide the sizes, for a trial")
+    args = parser.parse_intermixed_args()
+    if args.targets:
+        names = list(targets.ROWS)
     without = {name for name in args.without.split(",") if name}
     if unknown := (set(args.parts) - set(names)) | (without - set(PEERS)):
         parser.error(f"unknown: {', '.join(sorted(unknown))} (see --help)")
-    if args.runs is not None and args.runs < 1:
-        parser.error("--runs must be at least 1")
+    if args.runs is not None and args.runs < 1 or args.shrink < 1:
+        parser.error("--runs and --shrink must be at least 1")
 
-    bench = Bench(Path.cwd(), args.runs, [peer for peer in PEERS if peer not in without])
-    print(
-        f"Linux {platform.release()}, {platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
-        f"load {os.getloadavg()[0]:.1f} at the start. Medians of interleaved runs."
-    )
+    peers = [peer for peer in PEERS if peer not in without]
+    bench = Bench(Path.cwd(), args.runs, peers, args.shrink)
+    cores = len(os.sched_getaffinity(0))
+    machine = f"Linux {platform.release()}, {platform.machine()}, {cores} cores"
+    print(f"{machine}, load {os.getloadavg()[0]:.1f} at the start. Medians of interleaved runs.")
+    if args.targets:
+        sys.exit(not targets.run(bench, args.parts or names, machine))
     for name in args.parts or names:
         part = importlib.import_module(f"{parts.__name__}.{name}")
         print(f"\n## {name.capitalize()}\n\n{part.__doc__}", flush=True)

@@ -1,5 +1,6 @@
 """What every part uses: projects to work in, interleaved measuring, and tables."""
 
+import math
 import os
 import random
 import statistics
@@ -20,12 +21,16 @@ class Failed(Exception):
 
 
 class Bench:
-    def __init__(self, root: Path, runs: int | None, peers: list[str]) -> None:
+    def __init__(self, root: Path, runs: int | None, peers: list[str], shrink: int) -> None:
         self.root = root
         self.runs = runs
         self.peers = peers
+        self.shrink = shrink
         Path.home().mkdir(exist_ok=True)
         (Path.home() / ".gitconfig").write_text(GIT_CONFIG)
+
+    def size(self, full: int) -> int:
+        return max(1, full // self.shrink)
 
     def project(self, name: str, files: int = 0) -> Path:
         """A git repository with this many small, untracked files. It is made on first use."""
@@ -40,15 +45,22 @@ class Bench:
         """A project that parts share. Leave it as it is."""
         return self.project(f"tree-{files}", files)
 
-    def medians(self, cases: Mapping[str, Callable[[], float]], runs: int) -> dict[str, float]:
+    def medians(
+        self, cases: Mapping[str, Callable[[], float]], runs: int, allowance: float = math.inf
+    ) -> dict[str, float]:
         """Measures each case once to warm up, then once in each round, in a shuffled order.
 
-        A case that is named after a peer may fail, and is then left out.
+        A case that is named after a peer may fail, and is then left out. One that has taken
+        `allowance` seconds stops after three rounds, or at once if a single run takes twice that.
         """
         samples: dict[str, list[float]] = {name: [] for name in cases}
+        taken = dict.fromkeys(cases, 0.0)
         order = random.Random(0)
         for _ in range(1 + (self.runs or runs)):
             for name in order.sample(list(samples), len(samples)):
+                count, begun = len(samples[name]), time.monotonic()
+                if taken[name] > allowance * (1 if count > 3 else 2 * max(count, 1)):
+                    continue
                 try:
                     samples[name].append(cases[name]())
                 except Failed as failure:
@@ -56,16 +68,17 @@ class Bench:
                         raise
                     print(f"{name}: {failure}", file=sys.stderr)
                     del samples[name]
-        return {name: statistics.median(values[1:]) for name, values in samples.items()}
+                taken[name] += time.monotonic() - begun
+        return {name: statistics.median(values[1:] or values) for name, values in samples.items()}
 
 
-def fill(folder: Path, files: int) -> None:
+def fill(folder: Path, files: int, owner: str = "This") -> None:
     """Writes small files, a hundred to a folder."""
     for n in range(files):
         parent = folder / f"d{n // 3000}" / f"d{n // 100}"
         if n % 100 == 0:
             parent.mkdir(parents=True)
-        (parent / f"f{n}.txt").write_text(f"This is file {n}.\n" * 8)
+        (parent / f"f{n}.txt").write_text(f"{owner} is file {n}.\n" * 8)
 
 
 def shell(script: str, cwd: Path) -> None:

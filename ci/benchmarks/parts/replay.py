@@ -33,9 +33,15 @@ COMMANDS = [
 
 
 def run(bench: Bench) -> None:
+    label, all_cases = cases(bench)
+    times = bench.medians(all_cases, runs=1)
+    table(["", *all_cases], [[label, *(cell(times, name, "bare", "ms") for name in all_cases)]])
+
+
+def cases(bench: Bench) -> tuple[str, dict[str, Callable[[], float]]]:
     project = bench.root / "projects/replay"
     shell(f"git clone -q source.bundle {project}", bench.root)
-    files = sorted(project.glob("src/**/*.rs"))[::7][:10]
+    files = sorted(project.glob("src/**/*.rs"))[::7][: bench.size(10)]
     scripts = [
         command.format(file=file.relative_to(project)) for file in files for command in COMMANDS
     ]
@@ -50,10 +56,10 @@ def run(bench: Bench) -> None:
         with session(bench.root, project) as live:
             return replay(live)
 
-    cases: dict[str, Callable[[], float]] = {"cordon session": in_one_session}
-    for name in ["cordon", "bare", *bench.peers]:
-        cases[name] = partial(each, prefix(name, bench.root, project))
-    times = bench.medians(cases, runs=1)
-    table(
-        ["", *cases], [[f"{len(scripts)} commands", *(cell(times, n, "bare", "ms") for n in cases)]]
-    )
+    found: dict[str, Callable[[], float]] = {
+        "bare": partial(each, []),
+        "cordon session": in_one_session,
+    }
+    for name in ["cordon", *bench.peers]:
+        found[name] = partial(each, prefix(name, bench.root, project))
+    return f"A replay of {len(scripts)} agent commands", found

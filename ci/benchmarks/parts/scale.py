@@ -51,7 +51,7 @@ def measure(bench: Bench, factor: int) -> Iterator[tuple[str, float, float]]:
 
 
 def make_empty_files(top: Path, count: int) -> None:
-    for folder in (top / str(n) for n in range(count // 1000)):
+    for folder in (top / str(n) for n in range(max(1, count // 1000))):
         folder.mkdir(parents=True)
-        for n in range(1000):
+        for n in range(min(count, 1000)):
             os.mknod(f"{folder}/{n}")
