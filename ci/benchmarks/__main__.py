@@ -36,6 +36,7 @@ def main() -> None:
     bench = Bench(Path.cwd(), args.runs, peers, args.shrink)
     cores = len(os.sched_getaffinity(0))
     machine = f"Linux {platform.release()}, {platform.machine()}, {cores} cores"
+    machine += ", with FUSE" if os.access("/dev/fuse", os.W_OK) else ", without FUSE"
     print(f"{machine}, load {os.getloadavg()[0]:.1f} at the start. Medians of interleaved runs.")
     if args.targets:
         sys.exit(not targets.run(bench, args.parts or names, machine))

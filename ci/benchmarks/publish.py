@@ -24,7 +24,7 @@ NAMES = {
 }
 MARKS = re.compile(r"(<!-- figures -->\n).*(<!-- end of figures -->)", re.DOTALL)
 
-WIDTH, LABELS, BARS, LINE = 480, 140, 200, 19
+WIDTH, LABELS, BARS, LINE = 510, 140, 200, 19
 MET, MISSED, OTHER, INK = "#1b7f5c", "#c8501e", "#aab2bb", "#1f2328"
 
 
