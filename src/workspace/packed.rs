@@ -64,6 +64,8 @@ impl<V: Clone + Serialize + DeserializeOwned> Value for V {}
 
 pub struct PackedMap<K: ?Sized, V> {
     blocks: Vec<Block>,
+    /// No block has a later key. Most new keys are later.
+    last: Vec<u8>,
     /// These override the blocks. `None` stands for a removal.
     recent: BTreeMap<Vec<u8>, Option<V>>,
     key: PhantomData<fn(&K)>,
@@ -76,6 +78,7 @@ impl<K: ?Sized, V> Default for PackedMap<K, V> {
     fn default() -> Self {
         Self {
             blocks: Vec::new(),
+            last: Vec::new(),
             recent: BTreeMap::new(),
             key: PhantomData,
         }
@@ -86,6 +89,7 @@ impl<K: ?Sized, V: Clone> Clone for PackedMap<K, V> {
     fn clone(&self) -> Self {
         Self {
             blocks: self.blocks.clone(),
+            last: self.last.clone(),
             recent: self.recent.clone(),
             key: PhantomData,
         }
@@ -170,6 +174,9 @@ impl<K: Key + ?Sized, V: Value> PackedMap<K, V> {
     }
 
     fn find(&self, key: &[u8]) -> Option<Packed<'_>> {
+        if *key > *self.last {
+            return None;
+        }
         let block = &self.blocks[self.blocks_up_to(key).checked_sub(1)?];
         let mut cursor = block.cursor();
         loop {
@@ -182,11 +189,11 @@ impl<K: Key + ?Sized, V: Value> PackedMap<K, V> {
     }
 
     fn put(&mut self, key: Vec<u8>, value: Option<V>) {
-        let mut most = RECENT_BYTES / (size_of::<V>() + ENTRY_BYTES);
-        // The small trees of the tests get packed too.
-        if cfg!(debug_assertions) {
-            most = most.min(4 + self.blocks.len() * BLOCK);
-        }
+        let most = match cfg!(debug_assertions) && self.blocks.len() < 3 {
+            // The small trees of the tests get packed too.
+            true => 4,
+            false => RECENT_BYTES / (size_of::<V>() + ENTRY_BYTES),
+        };
         if self.recent.len() >= most {
             self.pack();
         }
@@ -196,6 +203,9 @@ impl<K: Key + ?Sized, V: Value> PackedMap<K, V> {
     /// Moves the recent entries into the blocks, and rewrites only those that get any.
     fn pack(&mut self) {
         let encode = |value: V| postcard::to_stdvec(&value).expect("plain data can be encoded");
+        if let Some((key, _)) = self.recent.last_key_value().filter(|it| *it.0 > self.last) {
+            self.last.clone_from(key);
+        }
         let mut recent = std::mem::take(&mut self.recent).into_iter().peekable();
         let mut blocks = std::mem::take(&mut self.blocks).into_iter().peekable();
         while recent.peek().is_some() {

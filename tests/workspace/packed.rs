@@ -15,14 +15,14 @@ fn a_packed_map_agrees_with_a_plain_one_through_random_changes() {
         seed ^= seed << 17;
         seed % below
     };
-    // A value of this size fills the recent entries soon, in a release build too.
-    type Value = (String, [[u64; 32]; 4]);
+    // A value of this size fills the recent entries soon.
+    type Value = (String, [[u64; 32]; 8]);
     let mut packed = PackedMap::<OsStr, Value>::default();
     let mut plain = BTreeMap::<OsString, Value>::new();
     for round in 0..6000 {
         let dir = ["/a", "/a.b", "/a/b", "/a0", "/c"][random(5) as usize];
         let key = OsString::from(format!("{dir}/{}", random(700)));
-        let value = ("x".repeat(random(20) as usize), [[random(300); 32]; 4]);
+        let value = ("x".repeat(random(20) as usize), [[random(300); 32]; 8]);
         match random(6) {
             0 => assert_eq!(packed.remove(&key), plain.remove(&key)),
             1 => {
