@@ -140,7 +140,7 @@ def figures(rows: list[Row], machines: set[str]) -> Iterator[str]:
 
 def main(folder: Path, news: list[Path]) -> None:
     saved = folder / "performance.json"
-    results = json.loads(saved.read_text()) if saved.exists() else {"v": 1, "rows": {}}
+    results = json.loads(saved.read_text() if saved.exists() else '{"v": 1, "rows": {}}')
     for new in (json.loads(path.read_text()) for path in news):
         merged = results["rows"] | new["rows"]
         results["rows"] = {name: merged[name] for name in new["order"] if name in merged}
