@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod ci;
+
 use std::path::Path;
 use std::process::{Command, Output};
 
