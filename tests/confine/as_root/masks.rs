@@ -197,6 +197,19 @@ fn a_late_file_is_refused_beneath_a_cache_and_a_draft() {
     assert!(world.reads_were_watched().contains("into the draft"));
 }
 
+#[test]
+#[ignore = "needs root"]
+fn the_links_in_a_hidden_root_still_lead_to_the_system() {
+    let world = World::with_fuse();
+    world.write("../outside/file", "SECRET");
+    let flags = ["--deny-read=/", "--allow-read=/usr", "--allow-read=."];
+    let script = "/bin/cat README.md ../outside/file";
+    let output = world.confined_with(&flags, script).run();
+    output.fails().prints("A project.\n");
+    world.assert_masks_reported();
+    world.confined(script).run().stdout_has("SECRET");
+}
+
 /// Its arguments are a number of folders, and of files in each. Every tenth has a `.env` too.
 const CHECKOUT: &str = "import os, sys
 for n in range(int(sys.argv[1])):

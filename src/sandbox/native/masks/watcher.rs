@@ -208,7 +208,11 @@ impl Watcher<'_> {
             path.canonicalize()
                 .is_ok_and(|it| !self.view.read(&it).allowed)
         };
-        if kind_on_host == FileType::Symlink && leads_to_hidden() {
+        // As `/lib` does when all but the system is hidden.
+        let lies_in_hidden_root = || {
+            !self.view.read(path).allowed && self.view.refuses_alias(Access::Read, path).is_none()
+        };
+        if kind_on_host == FileType::Symlink && (lies_in_hidden_root() || leads_to_hidden()) {
             return Some(());
         }
         match self.attach(path) {
