@@ -32,8 +32,6 @@ use std::process::ExitCode;
 
 pub use handle::{Prepared, Sandbox, candidates};
 pub use mounter::Mounter;
-#[cfg(target_os = "linux")]
-pub use native::overlay;
 pub use paused::Paused;
 pub use plan::{Plan, Provisions, Role, SUPPORT_DIR, StandIn, Task, most_threads};
 pub use scratch::Scratch;

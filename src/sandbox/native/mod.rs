@@ -20,7 +20,7 @@ mod mirrors;
 pub mod mounts;
 pub mod namespaces;
 mod network;
-pub mod overlay;
+mod overlay;
 mod pause;
 pub mod probe;
 pub mod shadows;
