@@ -88,6 +88,7 @@ fn advice_on_a_write_works_whatever_the_name_and_the_way_of_writing() {
         "../home/.aws",
     ];
     let (world, count) = (World::new(), std::cell::Cell::new(0));
+    world.user_policy("cordon.caches = ['!~']");
     let mut runner = TestRunner::new(Config {
         cases: 3 * WRITES.len() as u32,
         rng_seed: RngSeed::Fixed(1),
