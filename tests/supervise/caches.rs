@@ -32,7 +32,7 @@ fn a_sibling_cannot_change_the_workspace_through_a_private_file_that_was_linked_
     let world = World::new();
     let session = Session::start(&world, &[]);
     let script =
-        "sh -c 'mkdir ~/.cache; exec 3> ~/.cache/file; ln ~/.cache/file linked; echo late >&3'";
+        "sh -c 'exec 3> ~/.cache/file; ln ~/.cache/file linked; echo late >&3'";
     session.client().output(script);
     assert_eq!(world.read("linked"), "");
 }

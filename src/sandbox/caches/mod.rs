@@ -239,6 +239,8 @@ fn prepare(
     // Outside the home it may prove impossible to make, and then tools must be led elsewhere.
     // In a draft, the broker need not hear of a write to a folder that is there.
     let cannot_wait = !path.starts_with(&policy.home) || is_drafted && is_there;
+    // pip gives its cache up if the nearest folder that exists is not writable.
+    let cannot_wait = cannot_wait || named == policy.home.join(".cache");
     let beneath = if has_content || is_in_others {
         Beneath::Content
     } else if is_used || cannot_wait {
