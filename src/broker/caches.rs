@@ -1,10 +1,9 @@
 //! Copy-on-write cache folders: those that are yet to be mounted, and hard links across their edges.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::path::Path;
+use std::sync::PoisonError;
 
 use cordon_policy::{Access, Rule};
 use cordon_protocol::Channel;
@@ -18,30 +17,6 @@ use rustix::process::PidfdFlags;
 use super::hard_links::duplicate;
 use super::object::{Entry, Inode, Object, Tie};
 use super::request::{Reply, Request};
-
-#[derive(Default)]
-pub struct Caches {
-    /// The supervisor knows this sandbox's caches by it.
-    layer: OsString,
-    /// Where the host has the changed files, each under its whole path, if they may be linked to.
-    upper: Option<PathBuf>,
-    /// The folders under which the host's mount is writable. They never get a second mount, or a
-    /// call that found the host's folder could pass for one that found that mount.
-    exposed: Vec<PathBuf>,
-    mounting: Mutex<()>,
-    host_root: OnceLock<Result<OwnedFd>>,
-}
-
-impl Caches {
-    pub fn new(layer: OsString, upper: Option<PathBuf>, exposed: Vec<PathBuf>) -> Self {
-        Self {
-            layer,
-            upper,
-            exposed,
-            ..Self::default()
-        }
-    }
-}
 
 impl Request<'_> {
     /// If the vacant `path` is a cache folder or leads to one, has it made, and returns true.

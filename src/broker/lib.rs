@@ -16,6 +16,7 @@
 
 mod aliases;
 mod asking;
+mod cache_state;
 mod caches;
 mod call;
 mod caller;
@@ -58,7 +59,7 @@ mod views;
 mod walk;
 
 pub use aliases::Aliases;
-pub use caches::Caches;
+pub use cache_state::Caches;
 pub use held::shadows::{Holder, Holds, Scene};
 pub use host::{Claims, Host};
 pub use object::Inode;

@@ -12,7 +12,7 @@ use cordon_workspace::Journal;
 use cordon_workspace::git::guard::Guard;
 
 use super::aliases::Aliases;
-use super::caches::Caches;
+use super::cache_state::Caches;
 use super::held::shadows::Holder;
 use super::host::Host;
 use super::stdio::Stdio;

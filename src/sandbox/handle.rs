@@ -19,7 +19,8 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 use super::failure::Step;
 use super::pipes::Pipes;
-use super::plan::{Plan, Role, Task};
+use super::plan::{Plan, Task};
+use super::role::Role;
 use super::wire::{self, Assignment, Config, unless_gone};
 use super::{coverage, refusal};
 

@@ -21,6 +21,8 @@ pub mod pipes;
 mod plan;
 mod refusal;
 pub mod remedy;
+mod removal;
+mod role;
 mod scratch;
 pub mod seatbelt;
 mod siblings;
@@ -33,9 +35,23 @@ use std::process::ExitCode;
 pub use handle::{Prepared, Sandbox, candidates};
 pub use mounter::Mounter;
 pub use paused::Paused;
-pub use plan::{Plan, Provisions, Role, SUPPORT_DIR, StandIn, Task, most_threads};
+pub use plan::{Plan, Provisions, SUPPORT_DIR, StandIn, Task, most_threads};
+pub use role::Role;
 pub use scratch::Scratch;
 pub use siblings::Siblings;
+
+#[cfg(target_os = "linux")]
+pub use native::caches::mount_in;
+
+/// Only the native backend mounts caches.
+#[cfg(not(target_os = "linux"))]
+pub fn mount_in(
+    _: std::os::fd::OwnedFd,
+    _: &std::path::Path,
+    _: &std::path::Path,
+) -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}
 
 /// Plays the part that `argument` names, if it is one with which Cordon runs itself.
 pub fn play_part(argument: &OsStr) -> Option<ExitCode> {

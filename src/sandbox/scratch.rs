@@ -1,11 +1,12 @@
 //! A session's own folders on the host's disk.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::plan::{SUPPORT, SUPPORT_DIR, StandIn, TEMPORARY};
+use super::removal::remove;
 
 /// It lies in Cordon's state, which every command is denied, and goes when this is dropped.
 pub struct Scratch {
@@ -72,19 +73,4 @@ fn clear_away(dir: &Path) {
         }
     }
     remove(dir);
-}
-
-/// No command is running in `dir`, but one may have left folders that their owner cannot empty.
-pub(super) fn remove(dir: &Path) {
-    if fs::remove_dir_all(dir).is_ok() {
-        return;
-    }
-    let mut folders = vec![dir.to_owned()];
-    while let Some(folder) = folders.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(inner.map(|entry| entry.path()));
-    }
-    let _ = fs::remove_dir_all(dir);
 }

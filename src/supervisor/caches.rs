@@ -46,7 +46,7 @@ impl Claims {
             .find(|it| it.has_layer(layer));
         if let (Some(caches), Ok([answer, sandbox])) = (caches, <[_; 2]>::try_from(descriptors)) {
             let outcome = caches
-                .provide(path, sandbox)
+                .provide(path, |part| cordon_sandbox::mount_in(sandbox, part, path))
                 .map_err(|error| error.to_string());
             let _ = Channel::from(answer).send(&outcome, &[]);
         }

@@ -31,8 +31,7 @@ fn commands_share_their_caches_also_across_a_reload() {
 fn a_sibling_cannot_change_the_workspace_through_a_private_file_that_was_linked_there() {
     let world = World::new();
     let session = Session::start(&world, &[]);
-    let script =
-        "sh -c 'exec 3> ~/.cache/file; ln ~/.cache/file linked; echo late >&3'";
+    let script = "sh -c 'exec 3> ~/.cache/file; ln ~/.cache/file linked; echo late >&3'";
     session.client().output(script);
     assert_eq!(world.read("linked"), "");
 }

@@ -13,7 +13,6 @@ pub(crate) mod variables;
 use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -142,9 +141,13 @@ impl Caches {
         self.has_grown.swap(false, Ordering::SeqCst)
     }
 
-    /// Makes `path`, which is a cache folder or leads to one, for the sandbox whose first process
-    /// has the pidfd `sandbox`.
-    pub fn provide(&self, path: &Path, sandbox: OwnedFd) -> io::Result<()> {
+    /// Makes `path`, which is a cache folder or leads to one. `mount` is given a cache folder's
+    /// private part, to show it there.
+    pub fn provide(
+        &self,
+        path: &Path,
+        mount: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut layout = self.locked();
         let mut folders = layout.folders.iter_mut();
         let folder = folders.find(|folder| folder.path().starts_with(path));
@@ -154,7 +157,7 @@ impl Caches {
         if folder.path() != path {
             return Ok(());
         }
-        mount_in(sandbox, &layer.make_part(path)?, path)?;
+        mount(&layer.make_part(path)?)?;
         if folder.beneath == Beneath::Nothing {
             folder.beneath = Beneath::MountPoint;
             self.has_grown.store(true, Ordering::SeqCst);
@@ -165,14 +168,6 @@ impl Caches {
     fn locked(&self) -> MutexGuard<'_, Layout> {
         self.layout.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-#[cfg(target_os = "linux")]
-use super::native::caches::mount_in;
-
-#[cfg(not(target_os = "linux"))]
-fn mount_in(_: OwnedFd, _: &Path, _: &Path) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// A listed folder, and what the host has there.

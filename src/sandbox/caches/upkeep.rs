@@ -29,7 +29,7 @@ pub fn entries(dir: &Path) -> Vec<PathBuf> {
 
 pub fn remove(path: &Path) {
     match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => crate::scratch::remove(path),
+        Ok(found) if found.is_dir() => crate::removal::remove(path),
         _ => drop(fs::remove_file(path)),
     }
 }
