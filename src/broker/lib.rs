@@ -26,6 +26,7 @@ mod decode;
 mod dispatch;
 mod entries;
 mod git;
+mod handles;
 mod hard_links;
 mod held;
 mod host;

@@ -7,7 +7,7 @@ use cordon_sys::seccomp::Notification;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::caller::Handles;
+use super::handles::Handles;
 use super::lock::NamesLock;
 use super::state::Broker;
 use super::umask::Umask;

@@ -6,6 +6,7 @@ pub mod descriptors;
 mod devices;
 pub mod net;
 pub mod signals;
+mod temporary;
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -120,7 +120,7 @@ impl Domain {
         let mut domain = abi.ruleset(true, shares_the_host)?;
         domain.grant_kernels_files(abi, view, shares_the_host)?;
         if shares_the_host {
-            for path in crate::landlock::executable(plan, survey) {
+            for path in crate::landlock::executable::trees(plan, survey) {
                 domain.grant_path(&path, AccessFs::Execute.into())?;
             }
         }
