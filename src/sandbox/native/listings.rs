@@ -18,6 +18,8 @@ use crate::Plan;
 const FORMAT: &[u8] = b"cordon listings 1\n";
 /// How many sets of rules a workspace keeps listings for.
 const SLOTS: u64 = 4;
+const EROFS: u32 = 0xe0f5_e1e2;
+const SQUASHFS: u32 = 0x7371_7368;
 
 /// A directory's device, inode number and change time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,12 +44,16 @@ impl Stamp {
     }
 }
 
+/// Whether `dir` lies in an image. Its times are whatever its maker chose, so another image that is
+/// mounted in its place can have the same stamps.
+pub fn is_in_an_image(dir: impl AsFd) -> bool {
+    rustix::fs::fstatfs(dir).is_ok_and(|found| [EROFS, SQUASHFS].contains(&(found.f_type as u32)))
+}
+
 /// Whether every change beneath `dir` is this kernel's own doing, and so shows in a change time
 /// and to inotify. That is not so for a share, FUSE, `/proc` or `/sys`.
 pub fn is_local(dir: impl AsFd) -> bool {
     const BCACHEFS: u32 = 0xca45_1a4e;
-    const EROFS: u32 = 0xe0f5_e1e2;
-    const SQUASHFS: u32 = 0x7371_7368;
     const ZFS: u32 = 0x2fc1_2fc1;
     let usual = [
         libc::BTRFS_SUPER_MAGIC,

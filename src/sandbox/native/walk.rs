@@ -204,8 +204,8 @@ impl<'a> Walk<'a> {
         let is_local = listings::is_local(&fd);
         self.watches.inspect(|it| it.require_local(dir, is_local));
         let stamp = Some(Stamp::of(&rustix::fs::fstat(&fd)?));
-        let stamp =
-            stamp.filter(|it| self.shelf.is_some() && is_local && it.is_settled(round.begun));
+        let may_be_stored = self.shelf.is_some() && is_local && !listings::is_in_an_image(&fd);
+        let stamp = stamp.filter(|it| may_be_stored && it.is_settled(round.begun));
 
         let is_allowed = view.decide(access, dir).allowed;
         share.buffer.reserve(32 << 10);
