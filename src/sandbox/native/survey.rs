@@ -99,6 +99,10 @@ pub fn take(view: &mut View, shelf: &Shelf, watches: Option<&Watches>) -> Result
     hide_targets(view, &mut edges);
     if let Some(watches) = watches {
         watches.add_ways(view);
+        let hidden_links = edges.iter().filter(|&(path, &kind)| {
+            kind == FileType::Symlink && view.refuses_alias(Access::Read, path).is_some()
+        });
+        watches.require_direct_links(hidden_links.map(|(path, _)| path));
         watches.add_links(view, found.links);
     }
     let mirrors = mirrors::find(&view.files).step("reading the mount table")?;

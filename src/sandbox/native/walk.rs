@@ -170,7 +170,7 @@ impl<'a> Walk<'a> {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
             // What the survey cannot list the command cannot, unless it may change the mode.
             Err(Errno::ACCESS) if !(self.view.write(&dir).allowed && is_only_locked(&dir)) => {
-                return;
+                return self.give_up_on(&dir);
             }
             Err(errno) => {
                 let doing = format!("looking for hidden files in {}", printable(&dir));
@@ -239,6 +239,18 @@ impl<'a> Walk<'a> {
             path.pop();
         }
         Ok((stamp, notes.into()))
+    }
+
+    /// For a `path` beneath a closed folder. If the command can open that again, then whatever
+    /// came meanwhile would have no mask.
+    pub fn give_up_on(&self, path: &Path) {
+        if let Some(watches) = self.watches
+            && let Some(closed) = path.ancestors().find(|dir| kind_at(dir).is_ok())
+            && self.view.write(closed).allowed
+            && is_only_locked(closed)
+        {
+            watches.note_gap(closed, "is closed, and a command could open it");
+        }
     }
 
     /// Whether a directory at `path` would have to be walked.

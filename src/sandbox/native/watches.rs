@@ -73,7 +73,7 @@ impl Watches {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn note_gap(&self, path: &Path, what: &str) {
+    pub fn note_gap(&self, path: &Path, what: &str) {
         let why = || format!("{} {what}", printable(path));
         self.table().gap.get_or_insert_with(why);
     }
@@ -108,6 +108,25 @@ impl Watches {
         });
         self.table().ways.insert(dir.into(), is_directory);
         is_directory
+    }
+
+    /// Whether the symlink `link` leads through another, which could be changed unannounced.
+    pub fn loses_track_of(&self, link: &Path) -> bool {
+        let is_unwatched =
+            |step: &Path| step.is_symlink() && !self.table().links.contains_key(step.as_os_str());
+        link.read_link().is_ok_and(|text| {
+            let target: PathBuf = link.with_file_name(text).components().collect();
+            target.ancestors().any(is_unwatched)
+        })
+    }
+
+    /// A symlink that is `hidden`, or on the way to what is, has no mask but that of its target.
+    pub fn require_direct_links<'a>(&self, hidden: impl Iterator<Item = &'a PathBuf>) {
+        let mut links: Vec<PathBuf> = self.table().links.keys().map(PathBuf::from).collect();
+        links.extend(hidden.cloned());
+        if let Some(link) = links.iter().find(|link| self.loses_track_of(link)) {
+            self.note_gap(link, "is a symlink that leads through a second one");
+        }
     }
 
     /// No mask can refuse a name that leads through one of `links` to a folder which is readable.

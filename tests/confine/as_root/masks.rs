@@ -178,6 +178,55 @@ fn a_late_file_is_refused_on_a_second_mount_and_in_a_folder_that_was_closed() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_folder_that_locks_the_watcher_out_ends_the_command() {
+    for arrival in ["echo SECRET > .env", "mkdir new"] {
+        let world = World::with_fuse();
+        world.sh("mkdir -p shared/inner");
+        // The watcher's capability does not reach a folder of another group.
+        world.as_root("chgrp 1 project/shared").run().ok();
+        let running = held(&world, &DENY_ENV, "echo outlived");
+        world.sh(format!("cd shared/inner; chmod 0 ..; {arrival}"));
+        wait_until("the command is ended", || running.has_exited());
+        let output = running.wait().exits(137).prints("ready\n");
+        output.stderr_has("locked out");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_hidden_name_stays_refused_when_a_second_symlink_on_its_way_is_changed() {
+    // With whether the first symlink is there at the start.
+    let cases = [
+        (
+            "ln -s ../outside/now ~/.docker",
+            "~/.docker/config.json",
+            true,
+        ),
+        ("ln -s ../outside/now/config.json .env", ".env", true),
+        ("ln -s ../outside/now/.env .env", ".env", false),
+    ];
+    for (link, path, is_early) in cases {
+        let world = World::with_fuse();
+        world.sh("cd ../outside; mkdir old new; ln -s old now
+            for name in config.json .env; do echo OLD > old/$name; echo SECRET > new/$name; done");
+        world.sh(if is_early { link } else { ":" });
+        let flags = [&DENY_ENV[..], &["--deny-read", "../outside/old/.env"]].concat();
+        let script = format!("/bin/echo settled; read _; cat {path}");
+        let mut running = held(&world, &flags, &script);
+        world.sh(if is_early { ":" } else { link });
+        running.send("\n");
+        running.wait_for("settled");
+        world
+            .sh(format!("ln -sfn new ../outside/now; cat {path}"))
+            .prints("SECRET\n");
+        running.wait().fails().prints("ready\nsettled\n");
+        let says = world.reads_were_watched();
+        assert_eq!(says.contains("through a second one"), is_early, "{says}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_late_file_is_refused_beneath_a_cache_and_a_draft() {
     let world = World::with_fuse();
     world.sh("mkdir -p ~/.cache/huggingface");

@@ -12,8 +12,8 @@ use rustix::fs::{Mode, OFlags};
 use super::messages::{Message, is_readable};
 use crate::failure::Step;
 
-const GONE: &str =
-    "the masks' server or watcher has ended, or has run out of inotify watches or mounts";
+const GONE: &str = "the masks' server or watcher has ended, has run out of inotify watches or \
+    mounts, or has been locked out of a folder";
 
 /// How reads are watched under one policy's walls.
 #[derive(Default)]

@@ -200,13 +200,19 @@ impl Watcher<'_> {
     }
 
     fn cover(&mut self, path: &Path) -> Option<()> {
-        let Ok(kind_on_host) = kind_at(path) else {
-            return Some(());
+        let kind_on_host = match kind_at(path) {
+            Ok(kind) => kind,
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Some(()),
+            Err(Errno::ACCESS) => {
+                self.walk.give_up_on(path);
+                return Some(());
+            }
+            Err(_) => return None,
         };
         // Its target has a mask, or shows what it should.
         let leads_to_hidden = || {
-            path.canonicalize()
-                .is_ok_and(|it| !self.view.read(&it).allowed)
+            let is_hidden = |target: PathBuf| !self.view.read(&target).allowed;
+            path.canonicalize().is_ok_and(is_hidden) && !self.watches.loses_track_of(path)
         };
         // As `/lib` does when all but the system is hidden.
         let lies_in_hidden_root = || {
