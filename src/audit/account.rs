@@ -8,7 +8,7 @@ pub struct Account {
     pub name: Option<String>,
 }
 
-pub(super) fn host_name() -> String {
+pub fn host_name() -> String {
     let system = rustix::system::uname();
     system.nodename().to_string_lossy().into_owned()
 }

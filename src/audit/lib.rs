@@ -30,7 +30,7 @@ mod writer;
 use std::io;
 use std::path::PathBuf;
 
-pub use account::Account;
+pub use account::{Account, host_name};
 pub use event::{Changes, Event, Exit, Finding, Kind, Severity, Start, Traffic};
 pub use filter::{Filter, PathFilter};
 pub use helper::helper;

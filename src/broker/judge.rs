@@ -80,6 +80,7 @@ impl Request<'_> {
         {
             return Err(self.refuse(Access::Write, path, verdict.rule));
         }
+        self.note_trial(Access::Write, path);
         Ok(())
     }
 
@@ -145,7 +146,10 @@ impl Request<'_> {
         self.check_aliases(Access::Read, &object.aliases)?;
         match broker.aliases.hiding(&object.stat) {
             Some(rule) => Err(self.refuse(Access::Read, &object.path, rule)),
-            None => Ok(()),
+            None => {
+                self.note_trial(Access::Read, &object.path);
+                Ok(())
+            }
         }
     }
 

@@ -129,6 +129,7 @@ fn watch(request: &Request<'_>, name: &Name, how: How) -> Result<Reply> {
         && let path = paths::extended("/".into(), &absolute)
         && !spelling::is_ambiguous(&path)
         && broker.view.read(&path).allowed
+        && broker.view.would_refuse(Access::Read, &path).is_none()
     {
         // Asking for a directory spares a descriptor: of a file, the kernel says that it is none.
         match paths::open_real(&absolute, OFlags::DIRECTORY) {

@@ -9,6 +9,17 @@ use rustix::io::Errno;
 
 use super::request::Request;
 
+fn refusal(access: Access, path: &Path, rule: &Rule) -> Event {
+    let kind = match access {
+        Access::Read => Kind::FsRead,
+        Access::Write => Kind::FsWrite,
+    };
+    Event {
+        path: Some(path.into()),
+        ..Event::new(kind, Decision::Deny, rule.clone())
+    }
+}
+
 impl Request<'_> {
     /// Reports a lookup of `goal` that failed in the directory `reached`, if that is because the
     /// directory is masked. Returns the error for the caller.
@@ -31,15 +42,15 @@ impl Request<'_> {
 
     /// Reports a refusal, and returns the error for the caller.
     pub fn refuse(&self, access: Access, path: &Path, rule: &Rule) -> Errno {
-        let kind = match access {
-            Access::Read => Kind::FsRead,
-            Access::Write => Kind::FsWrite,
-        };
-        self.report_or_defer(Event {
-            path: Some(path.into()),
-            ..Event::new(kind, Decision::Deny, rule.clone())
-        });
+        self.report_or_defer(refusal(access, path, rule));
         Errno::ACCESS
+    }
+
+    /// Reports an access that is let through, if a report-only file would refuse it.
+    pub fn note_trial(&self, access: Access, path: &Path) {
+        if let Some(rule) = self.broker.view.would_refuse(access, path) {
+            self.report(refusal(access, path, rule).only_reported());
+        }
     }
 
     /// `event`, with the caller and the call filled in.

@@ -52,6 +52,7 @@ impl Attempt<'_> {
             let verdict = policy.decide(host, Some(port));
             if verdict.allowed() {
                 self.note(&policy, |_| {});
+                self.record_trial(policy.would_refuse(host, Some(port)), || None);
                 return Ok(verdict.rule.clone());
             }
             let approver = self.approver(&policy, None, verdict);
@@ -62,6 +63,7 @@ impl Attempt<'_> {
                 approval.filter(|a| a.lasts <= longest(verdict) && approver.stands(a))
             {
                 passage.rely_on(&policy, self.target, &approval);
+                self.record_trial(policy.would_refuse(host, Some(port)), || None);
                 return Ok(approval.rule);
             }
             let subject = Subject::Host {
@@ -87,6 +89,8 @@ impl Attempt<'_> {
         loop {
             let policy = self.gate.policy();
             let Some(verdict) = policy.objection(host, port, request) else {
+                let rule = policy.would_refuse_request(host, port, request);
+                self.record_trial(rule, || Some(loggable(method, path)));
                 return Ok(());
             };
             let approver = self.approver(&policy, Some(request), verdict);

@@ -209,6 +209,16 @@ impl Attempt<'_> {
         });
     }
 
+    /// Logs that a report-only rule would have refused what is let through.
+    pub fn record_trial(&self, rule: Option<&Rule>, detail: impl FnOnce() -> Option<String>) {
+        if let Some(rule) = rule {
+            self.gate.log.record(Event {
+                detail: detail(),
+                ..self.event(Decision::Deny, rule).only_reported()
+            });
+        }
+    }
+
     pub fn unreachable(&self, cause: std::io::Error) -> Failure {
         let target = self.target.clone();
         Failure::Unreachable { target, cause }

@@ -7,7 +7,7 @@ use super::Rule;
 use super::network::Host;
 
 /// The default keeps everything, and reports a failure to write as a gap.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct AuditPolicy {
     /// The rule by which work stops when an event cannot be logged.
     pub stop_on_failure: Option<Rule>,
@@ -22,10 +22,12 @@ pub struct AuditPolicy {
     pub forwarding: Forwarding,
     /// Whether the text of a prompt is logged.
     pub logs_prompts: bool,
+    /// Whether the collector looks for agents that run outside Cordon.
+    pub logs_unconfined: bool,
 }
 
 /// Whether sessions go to the collector as well.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Collection {
     #[default]
     Off,
@@ -34,7 +36,7 @@ pub enum Collection {
     Required(Rule),
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Forwarding {
     /// At most one of each protocol.
     pub destinations: Vec<Destination>,
@@ -46,7 +48,7 @@ pub struct Forwarding {
     pub proxy: Option<(Host, u16)>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Destination {
     pub protocol: Protocol,
     pub tls: bool,

@@ -53,6 +53,8 @@ pub enum Effect {
 pub enum Standing {
     Untrusted,
     Ordinary,
+    /// An allow in a managed file with a scope. Of the managed denies it reopens only its own file's.
+    Scoped,
     Managed,
     /// Cordon's protection of itself.
     Absolute,
@@ -129,6 +131,8 @@ pub struct FileRules {
     mirrors: Vec<Mirror>,
     readable: Rule,
     unwritable: Rule,
+    /// These rules as they would be if the report-only files were enforced.
+    trial: Option<Box<Self>>,
 }
 
 impl Default for FileRules {
@@ -151,10 +155,35 @@ impl FileRules {
             mirrors: Vec::new(),
             readable: Rule::built_in("default", "what no rule hides is readable"),
             unwritable: Rule::built_in("default", "only the workspace is writable"),
+            trial: None,
         }
     }
 
+    pub(super) fn set_trial(&mut self, trial: Self) {
+        self.trial = Some(Box::new(trial));
+    }
+
+    pub fn trial(&self) -> Option<&Self> {
+        self.trial.as_deref()
+    }
+
+    /// Whether a report-only file bears on reads. No mask can report a read that it lets through.
+    pub fn has_reads_on_trial(&self) -> bool {
+        fn of(files: &FileRules) -> impl Iterator<Item = (&Rule, Standing)> {
+            let is_of_reads =
+                |it: &&FileRule| matches!(it.effect, Effect::AllowRead | Effect::DenyRead);
+            files
+                .as_added()
+                .filter(is_of_reads)
+                .map(|it| (&it.rule, it.standing))
+        }
+        self.trial().is_some_and(|trial| !of(trial).eq(of(self)))
+    }
+
     pub fn add(&mut self, mut rule: FileRule) {
+        if let Some(trial) = &mut self.trial {
+            trial.add(rule.clone());
+        }
         // An exception keeps its `**`, to match at each depth at which a deny might.
         let is_contents = !rule.is_exception && rule.pattern.drop_final_any_depth();
         let matcher = match (rule.effect, rule.is_exception) {
@@ -474,7 +503,8 @@ impl FileRules {
         } else {
             starts_inside
         };
-        is_narrower && allowing.standing >= denying.standing
+        let is_own = allowing.standing == Standing::Scoped && allowing.list == denying.list;
+        is_narrower && (allowing.standing >= denying.standing || is_own)
     }
 
     fn excepts(&self, exception: Hit, deny: Hit) -> bool {

@@ -18,6 +18,7 @@ mod regex;
 mod remedy;
 mod rule;
 pub mod tools;
+mod trial;
 mod view;
 
 use std::collections::BTreeMap;
@@ -63,4 +64,6 @@ pub struct Policy {
     pub approval_timeout: std::time::Duration,
     /// A person is at the terminal, and may make more folders writable while the command runs.
     pub asks_for_folders: bool,
+    /// The policy as it would be if the report-only files were enforced. See [`Self::set_trial`].
+    pub trial: Option<Box<Policy>>,
 }

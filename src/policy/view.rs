@@ -204,16 +204,26 @@ impl View {
     }
 
     pub fn decide(&self, access: Access, path: &Path) -> Verdict<'_> {
+        self.decide_by(&self.files, access, path)
+    }
+
+    /// The rule by which report-only files would refuse what is allowed now.
+    pub fn would_refuse(&self, access: Access, path: &Path) -> Option<&Rule> {
+        let verdict = self.decide_by(self.files.trial()?, access, path);
+        (!verdict.allowed && self.decide(access, path).allowed).then_some(verdict.rule)
+    }
+
+    fn decide_by<'a>(&'a self, files: &'a FileRules, access: Access, path: &Path) -> Verdict<'a> {
         let Some(place) = self.place_of(path) else {
             return match access {
-                Access::Read => self.files.read(path),
-                Access::Write => self.draft.write(&self.files, path),
+                Access::Read => files.read(path),
+                Access::Write => self.draft.write(files, path),
             };
         };
         let deny = match place.backing {
-            Backing::CopyOnWrite => self.deny_in_cache(place, access, path),
+            Backing::CopyOnWrite => Self::deny_in_cache(files, place, access, path),
             _ if place.is_plain => None,
-            _ => self.files.aimed_at(place.path(), access, path),
+            _ => files.aimed_at(place.path(), access, path),
         };
         if let Some(deny) = deny {
             return deny;
@@ -228,15 +238,20 @@ impl View {
 
     /// The user's files show there, so every read rule holds. No change reaches the host, so of the
     /// built-in write rules only those that protect Cordon do.
-    fn deny_in_cache(&self, place: &Place, access: Access, path: &Path) -> Option<Verdict<'_>> {
-        let read = self.files.read(path);
+    fn deny_in_cache<'a>(
+        files: &'a FileRules,
+        place: &Place,
+        access: Access,
+        path: &Path,
+    ) -> Option<Verdict<'a>> {
+        let read = files.read(path);
         if !read.allowed || access == Access::Read {
             return Some(read).filter(|read| !read.allowed);
         }
-        let deny = self.files.write_deny(path)?;
+        let deny = files.write_deny(path)?;
         match deny.rule.key == "protected" {
             true => Some(deny),
-            false => self.files.aimed_at(place.path(), access, path),
+            false => files.aimed_at(place.path(), access, path),
         }
     }
 

@@ -12,7 +12,7 @@ use super::files::Files;
 use super::finding::Error;
 use super::keys::audit::{
     COLLECTOR, HEADERS, KEEP_DAYS, KEEP_SIZE, ON_FAILURE, OTLP, PROMPTS, PROXY, QUOTA, ROOTS,
-    ROTATE, SYSLOG,
+    ROTATE, SYSLOG, UNCONFINED,
 };
 use super::merge::Merged;
 use super::setting::Setting;
@@ -36,6 +36,7 @@ pub fn read(merged: &Merged) -> Result<AuditPolicy, Error> {
         collector_quota: number(QUOTA).map(|size| size << 20),
         forwarding: forwarding(merged)?,
         logs_prompts: merged.switched_on(PROMPTS).is_some(),
+        logs_unconfined: merged.value(UNCONFINED).is_none_or(Setting::is_true),
     })
 }
 

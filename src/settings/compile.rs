@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use cordon_policy::network::wildcard;
 use cordon_policy::{Effect, Layer, Limit, Limitations, Limits, Policy, Reads};
 
 use super::document::Value;
@@ -129,9 +130,16 @@ fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) ->
         names.iter().for_each(|name| env.drop(name, setting.rule()));
     }
     for setting in merged.list("cordon.passEnv") {
-        env.pass(setting.text().trim(), setting.rule());
+        let name = setting.text().trim();
+        match dropped_by_another(merged, setting, name) {
+            Some(drop) => report_overridden(setting, &drop.rule(), findings),
+            None => env.pass(name, setting.rule()),
+        }
     }
     for setting in merged.list("cordon.passEnv") {
+        if dropped_by_another(merged, setting, setting.text().trim()).is_some() {
+            continue;
+        }
         if let Some(drop) = env.written_drop(setting.text().trim()) {
             report_overridden(setting, drop, findings);
         } else if setting.text().contains('=') {
@@ -145,6 +153,10 @@ fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) ->
             let message = format!("\"{name}\" cannot be a variable's name");
             return Err(setting.error(&setting.node, message));
         }
+        if let Some(drop) = dropped_by_another(merged, setting, name) {
+            report_overridden(setting, &drop.rule(), findings);
+            continue;
+        }
         let drop = env
             .written_drop(name)
             .filter(|drop| drop.origin.layer == Layer::Managed);
@@ -155,6 +167,20 @@ fn environment(merged: &Merged, policy: &mut Policy, findings: &mut Findings) ->
         }
     }
     Ok(())
+}
+
+/// For a `grant` in a file with a scope, another managed file's drop of the variable `name`.
+fn dropped_by_another<'a>(merged: &'a Merged, grant: &Setting, name: &str) -> Option<&'a Setting> {
+    if !grant.source.reach.is_scoped {
+        return None;
+    }
+    let name = name.to_ascii_uppercase();
+    merged.list("cordon.dropEnv").find(|drop| {
+        let mut patterns = super::slips::of_variable(drop.text()).into_iter();
+        drop.layer() == Layer::Managed
+            && drop.source.number != grant.source.number
+            && patterns.any(|pattern| wildcard(&pattern.to_ascii_uppercase(), &name))
+    })
 }
 
 /// Every place that a layer is read from, whether or not a file is there now, and Cordon's state.

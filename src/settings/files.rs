@@ -242,12 +242,19 @@ impl<'a> Files<'a> {
             self.follow_deny(&deny, &mut rules);
             rules.add(deny);
         }
-        for (allow, _) in &self.allows {
+        for (allow, setting) in &mut self.allows {
+            if setting.source.reach.is_scoped {
+                allow.standing = allow.standing.min(Standing::Scoped);
+            }
             rules.add(allow.clone());
         }
         for (allow, setting) in &self.allows {
             let verdict = match allow.effect {
-                _ if matches!(setting.layer(), Layer::Default | Layer::Managed) => continue,
+                _ if matches!(setting.layer(), Layer::Default | Layer::Managed)
+                    && !setting.source.reach.is_scoped =>
+                {
+                    continue;
+                }
                 Effect::AllowRead => rules.read(allow.pattern.base()),
                 _ => rules.write(allow.pattern.base()),
             };

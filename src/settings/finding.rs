@@ -62,6 +62,8 @@ pub enum Kind {
     Untrusted,
     /// The workspace is more than one project.
     WideWorkspace,
+    /// A managed file or the signed policy is near its end.
+    Expiring,
     UnknownKey,
     Malformed,
     /// Understood, and without effect in Cordon.
@@ -91,9 +93,11 @@ impl Kind {
     pub fn severity(self) -> Severity {
         match self {
             Self::Unenforced => Severity::Error,
-            Self::Untrusted | Self::WideWorkspace | Self::OlderSpelling | Self::Remark => {
-                Severity::Note
-            }
+            Self::Untrusted
+            | Self::WideWorkspace
+            | Self::Expiring
+            | Self::OlderSpelling
+            | Self::Remark => Severity::Note,
             _ => Severity::Warning,
         }
     }

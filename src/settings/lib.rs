@@ -1,10 +1,12 @@
 //! Finds, parses and validates the settings layers, and makes one [`Policy`] of them.
 //!
 //! The steps: `source` reads each layer into a [`Document`]; `older` rewrites older spellings;
-//! `validate` takes documents apart into [`Setting`]s by the declared [`Key`]s; `merge` applies
-//! locks and trust; and `compile` has each reader turn what is in force into rules.
+//! `validate` takes documents apart into [`Setting`]s by the declared [`Key`]s; `scope` leaves out
+//! the files that are for others; `merge` applies locks and trust; and `compile` has
+//! each reader turn what is in force into rules.
 
 pub mod amend;
+mod audience;
 mod audit;
 mod caches;
 mod ci;
@@ -32,6 +34,7 @@ mod places;
 mod platform;
 mod presets;
 mod schema;
+mod scope;
 mod setting;
 mod shadows;
 pub mod signed;
@@ -39,6 +42,7 @@ mod slips;
 mod source;
 mod ssh;
 mod tool_files;
+mod trial;
 pub mod trust;
 mod unknown;
 mod validate;
@@ -49,6 +53,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Arc;
 
+pub use audience::{Audience, Which};
 pub use document::{Node, Value};
 pub use finding::{Error, Finding, Findings, Kind, Place, Severity};
 pub use key::Key;
@@ -61,8 +66,9 @@ pub use merge::Merged;
 pub use paths::without_dots;
 pub use places::{Places, home, state_dir};
 pub use schema::schema;
+pub use scope::moment;
 pub use setting::{Setting, Status};
-pub use source::{Document, MAX_SIZE, Source, flags as flag_layer, read_if_present};
+pub use source::{Document, MAX_SIZE, Reach, Source, flags as flag_layer, read_if_present};
 pub use ssh::SshConfig;
 pub use wide::guard as guard_wide_workspace;
 
@@ -95,6 +101,8 @@ pub struct Settings {
     /// Lowest first.
     pub sources: Vec<Arc<Source>>,
     pub merged: Merged,
+    /// The same with the report-only files, if any counts.
+    pub trial: Option<Merged>,
     pub findings: Findings,
 }
 
@@ -110,23 +118,37 @@ pub fn gather(flags: &Flags, places: &Places) -> Result<Vec<Document>, Error> {
     }
     documents.append(&mut project);
     documents.extend(source::flags(flags, places)?);
-    documents.extend(managed_layer(places)?);
+    documents.extend(managed_layer(places, signed::Age::Counts)?);
     Ok(documents)
 }
 
 /// The machine's own files, and then the signed policy if they pin a key.
-fn managed_layer(places: &Places) -> Result<Vec<Document>, Error> {
+fn managed_layer(places: &Places, age: signed::Age) -> Result<Vec<Document>, Error> {
     let mut documents = managed::local_documents(places)?;
     if let Some(pins) = signed::Pins::among(&documents)? {
-        documents.push(pins.load(places)?);
+        documents.push(pins.load(places, age)?);
     }
     Ok(documents)
 }
 
 /// What the managed layer alone asks of the log, for work that belongs to no project.
 pub fn managed_audit() -> Result<AuditPolicy, Error> {
-    let places = &Places::nowhere();
-    Ok(build(managed_layer(places)?, places)?.0.audit)
+    audit_for(Audience::default())
+}
+
+/// Likewise for the collector, which serves every user.
+pub fn machine_audit() -> Result<AuditPolicy, Error> {
+    audit_for(Audience::this_machine())
+}
+
+/// A signed policy that is too old stops work, and not the keeping and shipping of its logs.
+fn audit_for(audience: Audience) -> Result<AuditPolicy, Error> {
+    let places = &Places {
+        audience,
+        ..Places::nowhere()
+    };
+    let documents = managed_layer(places, signed::Age::Ignored)?;
+    Ok(build(documents, places)?.0.audit)
 }
 
 /// Merges `documents` over the default layer. The findings may hold errors, with which no command
@@ -138,23 +160,50 @@ pub fn build(mut documents: Vec<Document>, places: &Places) -> Result<(Policy, S
     let mut sources = Vec::new();
     let mut settings = Vec::new();
     for (number, Document { source, mut root }) in (0..).zip(documents) {
-        let source = Arc::new(Source { number, ..source });
+        let mut source = Arc::new(Source { number, ..source });
         older::modernise(&mut root, &source.name, &mut findings);
-        settings.extend(validate::settings(&source, root, &mut findings)?);
+        let mut own = validate::settings(&source, root, &mut findings)?;
+        if let Some(reach) = scope::judge(&own, &places.audience, &mut findings)? {
+            Arc::make_mut(&mut source).reach = reach;
+            own.iter_mut()
+                .for_each(|it| it.source = Arc::clone(&source));
+        }
+        if let Some(warning) = &source.warning {
+            findings.add(Kind::Expiring, Place::whole(&source.name), warning);
+        }
+        if source.reach.left_out.is_none() {
+            settings.append(&mut own);
+        }
         sources.push(source);
     }
-    let mut settings = presets::expand(settings, &mut findings)?;
-    withdraw_trust(&mut sources, &mut settings);
-    let merged = Merged::new(settings, &mut findings)?;
-    let all = sources.iter().map(Arc::as_ref);
-    let policy = compile::policy(&merged, all, places, &mut findings)?;
+    let has_trial = sources.iter().any(|source| source.reach.is_on_trial());
+    let on_trial = has_trial.then(|| settings.clone());
+    settings.retain(|setting| setting.source.reach.is_enforced());
+    let (mut policy, merged) = combine(settings, &mut sources, places, &mut findings)?;
+    let trial =
+        on_trial.map(|all| trial::attach(&mut policy, all, &sources, places, &mut findings));
+    let trial = trial.transpose()?;
     let mut settings = Settings {
         sources,
         merged,
+        trial,
         findings,
     };
     settings.note_distrust(&policy);
     Ok((policy, settings))
+}
+
+fn combine(
+    settings: Vec<Setting>,
+    sources: &mut [Arc<Source>],
+    places: &Places,
+    findings: &mut Findings,
+) -> Result<(Policy, Merged), Error> {
+    let mut settings = presets::expand(settings, findings)?;
+    withdraw_trust(sources, &mut settings);
+    let merged = Merged::new(settings, findings)?;
+    let all = sources.iter().map(Arc::as_ref);
+    Ok((compile::policy(&merged, all, places, findings)?, merged))
 }
 
 /// `cordon.allowTrust = false` comes from above the project, so it is applied before the merge.

@@ -58,6 +58,8 @@ pub struct Locks {
     layers: Vec<(Layer, Rule)>,
     /// The one lock that any layer may set.
     bypass: Option<Rule>,
+    /// Keys by which a file with a scope could undo this rule of the file with this number.
+    across_files: Vec<(&'static [&'static str], u32, Rule)>,
 }
 
 impl Locks {
@@ -111,7 +113,31 @@ impl Locks {
         if let Some(setting) = managed().find(forbids_leaving) {
             locks.add(&WAYS_OUT[..4], &setting.rule());
         }
+        if managed().any(|s| s.source.reach.is_scoped) {
+            managed().for_each(|setting| locks.shield(setting));
+        }
         Ok(locks)
+    }
+
+    /// Keeps other files with a scope from undoing `setting` wholesale.
+    fn shield(&mut self, setting: &Setting) {
+        let (name, file) = (setting.key.name, setting.source.number);
+        let (hides, runs) = (denies_files(setting), name == "hooks");
+        let denies = hides || denies_more(setting) || name == "permissions.deny";
+        let shields: [(bool, &'static [&'static str]); 3] = [
+            (hides, &["sandbox.filesystem.disabled"]),
+            (denies, &WAYS_OUT),
+            (runs, &["disableAllHooks"]),
+        ];
+        for (_, keys) in shields.into_iter().filter(|shield| shield.0) {
+            if !self
+                .across_files
+                .iter()
+                .any(|it| (it.0, it.1) == (keys, file))
+            {
+                self.across_files.push((keys, file, setting.rule()));
+            }
+        }
     }
 
     fn add(&mut self, keys: &[&str], rule: &Rule) {
@@ -157,6 +183,13 @@ impl Locks {
     /// The lock that keeps `setting` from loosening.
     pub fn against(&self, setting: &Setting) -> Option<&Rule> {
         let (key, layer) = (setting.key, setting.layer());
+        if setting.source.reach.is_scoped {
+            let mut others = self
+                .across_files
+                .iter()
+                .filter(|it| it.1 != setting.source.number);
+            return others.find(|it| it.0.contains(&key.name)).map(|it| &it.2);
+        }
         let mut names = std::iter::once(&key.name).chain(key.acts_as);
         names
             .find_map(|name| self.binding(layer, name))

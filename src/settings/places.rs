@@ -8,6 +8,8 @@ use cordon_policy::{Environment, Layer};
 use cordon_workspace::{HostGit, Workspace};
 use uzers::os::unix::UserExt;
 
+use super::audience::Audience;
+
 /// Variables that move something out of its usual place in the home directory. A name after a
 /// variable is joined to its value.
 const MOVERS: &[(&str, &str)] = &[
@@ -63,6 +65,7 @@ pub struct Places {
     pub moved: Vec<(&'static str, PathBuf)>,
     /// The environment that they come from. It holds the user's secrets.
     pub env: Environment,
+    pub audience: Audience,
 }
 
 impl Places {
@@ -77,6 +80,7 @@ impl Places {
             state_dir: home.join(".local/state/cordon"),
             moved: Vec::new(),
             env: Environment::new(),
+            audience: Audience::default(),
             home,
         }
     }
@@ -85,7 +89,10 @@ impl Places {
     pub fn nowhere() -> Self {
         let root = PathBuf::from("/nonexistent/home/project");
         let workspace = Workspace::plain(&root, &HostGit::new(&root, &Environment::new()));
-        Self::new(root, workspace, "/nonexistent/home".into())
+        Self {
+            audience: Audience::everyone(),
+            ..Self::new(root, workspace, "/nonexistent/home".into())
+        }
     }
 
     /// As `env` has it. Gives nothing if there is no home directory.

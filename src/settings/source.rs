@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use cordon_files::{read_limited, read_regular, resolve};
 use cordon_policy::{Layer, Standing};
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::document::{self, Member, Node, Position, Syntax, Value};
@@ -38,6 +39,29 @@ pub struct Source {
     pub is_shared: bool,
     /// For the signed policy, its name and version.
     pub signed: Option<(String, u64)>,
+    /// For the signed policy, what to tell its users once it is near its end.
+    pub warning: Option<String>,
+    pub reach: Reach,
+}
+
+/// What `cordon.scope` and `cordon.reportOnly` make of a file, here and now.
+#[derive(Debug, Clone, Default)]
+pub struct Reach {
+    pub is_scoped: bool,
+    pub is_report_only: bool,
+    pub expires: Option<Timestamp>,
+    /// Why the file does not count, if it does not.
+    pub left_out: Option<&'static str>,
+}
+
+impl Reach {
+    pub fn is_enforced(&self) -> bool {
+        self.left_out.is_none() && !self.is_report_only
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        self.left_out.is_none() && self.is_report_only
+    }
 }
 
 impl Source {
@@ -135,6 +159,8 @@ fn new_source(layer: Layer, name: &str, base: &Path) -> Source {
         number: 0,
         is_shared: false,
         signed: None,
+        warning: None,
+        reach: Reach::default(),
     }
 }
 

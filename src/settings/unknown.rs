@@ -155,8 +155,8 @@ pub fn stray(member: &Member) -> Option<String> {
 pub fn scope(name: &str) -> Option<String> {
     is_among(&plain(name), SCOPES).then(|| {
         format!(
-            "Cordon cannot limit settings by \"{name}\", so they would hold for everybody and for \
-             ever: remove it, and give the file only to those whom it is for"
+            "Cordon cannot limit settings by \"{name}\" here, so they would hold for everybody and \
+             for ever: use [cordon.scope] in a managed file of their own"
         )
     })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::document::{Member, Node, Position, Value};
 use super::finding::{Error, Findings, Kind};
-use super::key::{Key, Shape, Support};
+use super::key::{Key, Shape, Support, is_beneath};
 use super::keys;
 use super::setting::{Setting, Status};
 use super::source::Source;
@@ -136,6 +136,12 @@ impl Reader<'_> {
 
     fn unknown(&mut self, path: &str, at: Position, value: &Node) -> Result<(), Error> {
         self.count(at)?;
+        // Without it, the file would count more widely than was meant.
+        if is_beneath(path, keys::scope::TABLE) {
+            let message =
+                format!("unknown key \"{path}\": a scope has users, groups, hosts and expires");
+            return Err(Error::new(self.source.place(at), message));
+        }
         if let Some((kind, message)) = unknown::judge(path, value, self.source.is_shared) {
             self.findings.add(kind, self.source.place(at), message);
         }

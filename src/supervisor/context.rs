@@ -77,6 +77,20 @@ impl Hashes {
             managed: managed.map(text),
         })
     }
+
+    /// The same files make another policy for another user, or once one of them has expired.
+    fn note_scopes(&mut self, settings: &Settings) {
+        for source in settings
+            .sources
+            .iter()
+            .filter(|s| s.reach.left_out.is_some())
+        {
+            self.all = hex::encode(Sha256::digest(format!(
+                "{} without {}",
+                self.all, source.name
+            )));
+        }
+    }
 }
 
 impl Context {
@@ -90,8 +104,9 @@ impl Context {
 
     /// Makes the policy of these layers, and adds the protections that no layer can lift.
     pub fn build(documents: Vec<Document>, places: Places) -> anyhow::Result<Self> {
-        let hashes = Hashes::of(&documents)?;
+        let mut hashes = Hashes::of(&documents)?;
         let (mut policy, mut settings) = settings::build(documents, &places)?;
+        hashes.note_scopes(&settings);
         let files = &mut policy.files;
         let [cordon, agent] = binaries()?;
         for binary in BTreeSet::from([cordon, resolve(&agent), agent]) {

@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::anyhow;
 use cordon_policy::Layer;
@@ -30,9 +31,11 @@ pub struct Layers {
     files: Vec<PathBuf>,
     /// Folders in which any file counts.
     folders: Vec<PathBuf>,
+    /// When each managed file that had an end at the last reading reaches it.
+    expiries: Mutex<Vec<(PathBuf, SystemTime)>>,
 }
 
-/// Differs once any layer's file has been written, replaced, made or removed.
+/// Differs once any layer's file has been written, replaced, made or removed, or has expired.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Stamps(Vec<(PathBuf, [i64; 4])>);
 
@@ -67,6 +70,7 @@ impl Layers {
             flags: Flags::default(),
             folders: settings::managed_folders(),
             piped: Vec::new(),
+            expiries: Mutex::default(),
             files,
             places,
         };
@@ -147,6 +151,10 @@ impl Layers {
     fn build(&self, documents: Vec<Document>, stamps: Stamps) -> anyhow::Result<Loaded> {
         let context = Context::build(documents, self.places.clone())?.enforceable()?;
         let context = context.in_draft(self.flags.draft.as_deref())?;
+        let sources = context.settings.sources.iter();
+        let ends =
+            sources.filter_map(|it| Some((it.path.clone()?, it.reach.expires?.try_into().ok()?)));
+        *self.expiries.lock().unwrap_or_else(PoisonError::into_inner) = ends.collect();
         Ok(Loaded {
             hash: context.hashes.all.clone(),
             context,
@@ -178,7 +186,10 @@ impl Layers {
                 ],
             ))
         };
-        Stamps(paths.filter_map(stamp).collect())
+        let expiries = self.expiries.lock().unwrap_or_else(PoisonError::into_inner);
+        let expired = expiries.iter().filter(|(_, end)| *end <= SystemTime::now());
+        let expired = expired.map(|(path, _)| (path.clone(), [-1; 4]));
+        Stamps(paths.filter_map(stamp).chain(expired).collect())
     }
 }
 

@@ -58,6 +58,7 @@ impl Context {
             ..Event::new(Kind::Session, Decision::Allow, rule)
         });
         self.log_overrides(log);
+        self.log_variables_on_trial(log);
     }
 
     /// Logs the grants that a lock or a managed value kept from counting, attempts first.

@@ -25,10 +25,26 @@ impl Context {
             }
         }
     }
+
+    /// Logs the inherited variables that a report-only file would drop.
+    pub(crate) fn log_variables_on_trial(&self, log: &Log) {
+        for (name, value) in self.env.iter().filter(|(_, value)| !value.is_empty()) {
+            if let Some(rule) = self.policy.would_drop(name, value) {
+                log.record(Event {
+                    operation: Some(OPERATION.to_owned()),
+                    detail: Some(name.to_string_lossy().into_owned()),
+                    ..Event::new(Kind::Policy, Decision::Deny, rule.clone()).only_reported()
+                });
+            }
+        }
+    }
 }
 
 /// The variable that `record` says was dropped.
 pub fn dropped(record: &Record) -> Option<&str> {
     let is_one = record.kind == Kind::Policy && record.operation.as_deref() == Some(OPERATION);
-    record.detail.as_deref().filter(|_| is_one)
+    record
+        .detail
+        .as_deref()
+        .filter(|_| is_one && !record.report_only)
 }

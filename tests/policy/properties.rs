@@ -99,7 +99,8 @@ fn value(name: &'static str, shape: Shape) -> BoxedStrategy<Value> {
 fn lines(most: usize) -> BoxedStrategy<Lines> {
     // The others stop the start at once, or need a key or a server.
     let is_usable = |key: &&Key| {
-        let needs_more = key.scope == Scope::ManagedOnly && key.name.matches('.').count() > 1;
+        let needs_more = key.scope == Scope::ManagedOnly && key.name.matches('.').count() > 1
+            || key.name == "cordon.reportOnly";
         key.support != Support::Unenforced && !(needs_more && key.name.starts_with("cordon."))
     };
     let line = |key: &'static Key| value(key.name, key.shape).prop_map(|value| (key.name, value));

@@ -34,7 +34,7 @@ fn a_misplaced_restriction_stops_the_start_and_fails_the_check() {
         ("presets = ['strict']".to_owned(), "--policy"),
         (format!("groups = ['staff']\n{grant}"), "by \"groups\""),
         (format!("{grant}expires = 2020-01-01"), "by \"expires\""),
-        (format!("{grant}[cordon.scope]\nusers = ['a']"), "by \"scope\""),
+        (format!("{grant}[cordon.scope]\nteams = ['a']"), "a scope has users"),
         ("[[allowedMcpServers]]\nserverName = 'a'\ngroups = ['b']".to_owned(), "by \"groups\""),
     ];
     for (text, cause) in cases {

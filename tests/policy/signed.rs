@@ -339,3 +339,25 @@ mod as_root {
         pull(&world, "signed").ok();
     }
 }
+
+#[test]
+fn a_policy_near_its_end_warns_and_one_past_it_stops_no_forwarding() {
+    let (world, installed) = pinned();
+    let policy = "cordon.audit.forward.syslog = 'tcp://127.0.0.1:5141'\n";
+    let install = |policy: &str, age| {
+        sign_by_hand(&world, policy, age, "cordon-policy", "signed");
+        fs::write(&installed, world.read("signed")).unwrap();
+    };
+    install("", 10);
+    world.confined("true").run().ok().stderr_lacks("expires");
+    install("", 29);
+    let run = world.confined("true").run().ok();
+    run.stderr_has("the signed policy expires at");
+    pull(&world, "signed").ok().stderr_has("expires at");
+    install(policy, 31);
+    let run = world.confined("true").run().exits(125);
+    run.stderr_has("must sign it again");
+    // Nothing waits to be sent, so no connection is made.
+    let forward = world.cordon(["audit", "forward"]).run();
+    forward.ok().stdout_has("0 record(s) sent");
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cordon_policy::Layer;
-use cordon_settings::{self as settings, Finding, Severity};
+use cordon_settings::{self as settings, Audience, Finding, Severity};
 use cordon_supervisor::Context;
 use cordon_text::json_line;
 use serde_json::{Value, json};
@@ -55,7 +55,12 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     };
     let files: Vec<_> = args.files.into_iter().map(|file| (layer, file)).collect();
     let flags = PolicyFlags::join([outer, args.flags]);
-    let (documents, places) = super::under_review(&flags, &files, true)?;
+    // A draft's rules are checked whomever it is for.
+    let audience = match files.is_empty() {
+        true => Audience::default(),
+        false => Audience::everyone(),
+    };
+    let (documents, places) = super::under_review(&flags, &files, true, audience)?;
     let replay = args.against_log.map(|paths| {
         let draft = Draft {
             documents: &documents,

@@ -7,6 +7,7 @@ mod replay;
 mod show;
 mod sign;
 mod test;
+mod whom;
 mod why;
 
 use std::io::{ErrorKind, Write};
@@ -19,7 +20,7 @@ use cordon_policy::tools::ToolUse;
 
 use super::flags::PolicyFlags;
 use cordon_policy::{Layer, Standing};
-use cordon_settings::{self as settings, Document, Flags, Places};
+use cordon_settings::{self as settings, Audience, Document, Flags, Places};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,8 +77,12 @@ fn under_review(
     flags: &Flags,
     files: &[(Layer, PathBuf)],
     trusted: bool,
+    audience: Audience,
 ) -> anyhow::Result<(Vec<Document>, Places)> {
-    let places = crate::places()?;
+    let places = Places {
+        audience,
+        ..crate::places()?
+    };
     let mut documents = Vec::new();
     for (layer, path) in files {
         documents.push(Document::named(*layer, path, &places)?);

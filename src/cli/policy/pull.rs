@@ -19,7 +19,7 @@ use cordon_policy::network::NetworkPolicy;
 use cordon_policy::tools::host_and_port;
 use cordon_policy::{Decision, Rule};
 use cordon_settings::signed::{self, Bundle, MAX_BUNDLE, Pins};
-use cordon_settings::{self as settings, Document, Places};
+use cordon_settings::{self as settings, Audience, Document, Places};
 use cordon_text::{json_line, printable};
 use hyper::{Request, StatusCode};
 use serde_json::json;
@@ -68,6 +68,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         let what = if is_new { "installed" } else { "up to date:" };
         say!("{what} \"{name}\", version {version}, signed at {signed} with {signer}");
+    }
+    if let Some(warning) = pins.warning(header) {
+        say!("{warning}");
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -144,7 +147,11 @@ fn download(url: &str, local: &[Document], scratch: &Path) -> anyhow::Result<Vec
     let mut network = NetworkPolicy::default();
     let rule = Rule::built_in("cordon.signedPolicy.url", "the policy's own host");
     network.add(Decision::Allow, host.authority(port).parse()?, rule);
-    let (managed, _) = settings::build(local.to_vec(), &Places::nowhere())?;
+    let here = Places {
+        audience: Audience::this_machine(),
+        ..Places::nowhere()
+    };
+    let (managed, _) = settings::build(local.to_vec(), &here)?;
     network.options.upstreams = managed.network.options.upstreams;
 
     // Under sudo the state folder may be a user's, where root's files would lock that user out.

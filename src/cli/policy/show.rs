@@ -14,6 +14,7 @@ use cordon_text::{json_line, printable};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::whom::Whom;
 use crate::flags::PolicyFlags;
 use crate::rule_paths::paths_by_rule;
 
@@ -21,6 +22,8 @@ use crate::rule_paths::paths_by_rule;
 pub struct Args {
     #[command(flatten)]
     flags: PolicyFlags,
+    #[command(flatten)]
+    whom: Whom,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -43,7 +46,7 @@ struct Row {
 }
 
 pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
-    let context = Context::load(&PolicyFlags::join([outer, args.flags]), crate::places()?)?;
+    let context = Context::load(&PolicyFlags::join([outer, args.flags]), args.whom.places()?)?;
     if let Some((Backend::Seatbelt, _)) = context.policy.platform.backend {
         return show_profile(&context, args.json);
     }
@@ -51,8 +54,15 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     let sources = &context.settings.sources;
     let findings = context.settings.findings.sorted();
     if args.json {
-        let source =
-            |s: &Source| json!({"layer": s.layer, "source": s.name, "trusted": is_trusted(s)});
+        let source = |s: &Source| {
+            let mut source = json!({"layer": s.layer, "source": s.name, "trusted": is_trusted(s)});
+            if s.reach.is_scoped || s.reach.is_report_only {
+                source["left_out"] = json!(s.reach.left_out);
+                source["report_only"] = json!(s.reach.is_report_only);
+                source["expires"] = json!(s.reach.expires.map(|end| end.to_string()));
+            }
+            source
+        };
         let all = json!({
             "v": 1,
             "workspace": context.workspace.root.to_string_lossy(),
@@ -70,12 +80,13 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     );
     for source in sources {
         let layer = format!("{:?}", source.layer).to_lowercase();
-        let trust = if is_trusted(source) {
-            ""
-        } else {
-            "  (not trusted)"
+        let remark = match source.reach.left_out {
+            Some(why) => format!("  (left out: {why})"),
+            None if source.reach.is_report_only => "  (report only)".to_owned(),
+            None if !is_trusted(source) => "  (not trusted)".to_owned(),
+            None => String::new(),
         };
-        writeln!(text, "  {layer:<8} {}{trust}", printable(&source.name))?;
+        writeln!(text, "  {layer:<8} {}{remark}", printable(&source.name))?;
     }
     for of_key in rows.chunk_by(|a, b| a.key == b.key) {
         writeln!(text, "\n{}", of_key[0].key)?;
@@ -139,6 +150,19 @@ fn rows(context: &Context) -> Vec<Row> {
     let mut paths = paths_by_rule(&context.policy);
     let settings = context.settings.merged.all();
     let mut rows: Vec<_> = settings.map(|setting| row(setting, &mut paths)).collect();
+    let on_trial = context
+        .settings
+        .trial
+        .iter()
+        .flat_map(|merged| merged.all());
+    rows.extend(
+        on_trial
+            .filter(|it| it.source.reach.is_report_only)
+            .map(|setting| Row {
+                status: "report-only",
+                ..row(setting, &mut HashMap::new())
+            }),
+    );
     // What is left stands in no file: Cordon's own protections.
     let mut own: Vec<_> = paths.into_iter().collect();
     own.sort_by_key(|(rule, _)| rule.to_string());

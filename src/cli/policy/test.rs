@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toml::Spanned;
 
+use super::whom::Whom;
 use super::why::{Question, word};
 use crate::flags::PolicyFlags;
 
@@ -28,6 +29,8 @@ pub struct Args {
     /// TOML files with a [[case]] table for each expected decision
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    whom: Whom,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -42,6 +45,9 @@ struct Suite {
     /// Files that stand in for all the real layers, relative to the suite's own.
     #[serde(default)]
     layers: std::collections::BTreeMap<Layer, Vec<PathBuf>>,
+    /// Whom the managed files' scopes are matched against.
+    #[serde(default, rename = "for")]
+    whom: Whom,
     #[serde(default)]
     case: Vec<Spanned<Case>>,
 }
@@ -60,6 +66,8 @@ struct Case {
     expect: Decision,
     /// Text that the deciding rule must contain.
     rule: Option<String>,
+    /// Whether a report-only file must be one that would refuse it.
+    reported: Option<bool>,
 }
 
 impl Case {
@@ -103,7 +111,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     let flags = PolicyFlags::join([outer, args.flags]);
     let (mut text, mut results) = (String::new(), Vec::new());
     for file in &args.files {
-        run_suite(file, &flags, &mut text, &mut results)?;
+        run_suite(file, &flags, &args.whom, &mut text, &mut results)?;
     }
     let failed = results
         .iter()
@@ -120,6 +128,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
 fn run_suite(
     file: &Path,
     flags: &Flags,
+    whom: &Whom,
     failures: &mut String,
     results: &mut Vec<Value>,
 ) -> anyhow::Result<()> {
@@ -152,7 +161,9 @@ fn run_suite(
             .map(|relative| (*layer, file.with_file_name("").join(relative)))
     });
     let layers: Vec<_> = layers.collect();
-    let (documents, places) = super::under_review(flags, &layers, suite.trusted != Some(false))?;
+    let audience = whom.clone().or(suite.whom).audience()?;
+    let (documents, places) =
+        super::under_review(flags, &layers, suite.trusted != Some(false), audience)?;
     let context = Context::build(documents, places)?.enforceable()?;
 
     let view = OnceCell::new();
@@ -165,8 +176,16 @@ fn run_suite(
             .rule
             .as_ref()
             .is_none_or(|rule| reply.rule.contains(rule));
-        let passed = reply.decision == case.expect && is_by_rule;
-        if !passed {
+        let is_decided = reply.decision == case.expect && is_by_rule;
+        let is_reported = reply.reported_by.is_some();
+        let passed = is_decided && case.reported.is_none_or(|it| it == is_reported);
+        if is_decided && !passed {
+            let line = match &reply.reported_by {
+                Some(rule) => format!("{name}: expected no report, got one by {rule}"),
+                None => format!("{name}: expected a report, got none"),
+            };
+            writeln!(failures, "FAILED {place}: {}", printable(line))?;
+        } else if !passed {
             let by = case
                 .rule
                 .as_ref()

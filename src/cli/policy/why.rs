@@ -13,12 +13,15 @@ use cordon_supervisor::Context;
 use cordon_text::{json_line, printable};
 use serde::Serialize;
 
+use super::whom::Whom;
 use crate::flags::PolicyFlags;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     flags: PolicyFlags,
+    #[command(flatten)]
+    whom: Whom,
     /// Print one JSON object
     #[arg(long, global = true)]
     json: bool,
@@ -88,6 +91,9 @@ pub struct Reply {
     sandboxed_because: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
+    /// The rule by which a report-only file would refuse it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported_by: Option<String>,
 }
 
 pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
@@ -103,7 +109,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     };
     let context = Context::load(
         &PolicyFlags::join([outer, args.flags, inner]),
-        crate::places()?,
+        args.whom.places()?,
     )?;
     for notice in &context.notices {
         say!("{notice}");
@@ -122,6 +128,7 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
             ("runs", leaves.map(|_| "outside the sandbox".to_owned())),
             ("confined", reply.sandboxed_because),
             ("to allow", reply.remedy),
+            ("reported", reply.reported_by),
         ] {
             if let Some(value) = value {
                 writeln!(text, "  {label:<9} {}", printable(value))?;
@@ -151,6 +158,16 @@ impl Reply {
             sandboxed: None,
             sandboxed_because: None,
             remedy: None,
+            reported_by: None,
+        }
+    }
+
+    fn on_trial(self, rule: Option<&Rule>) -> Self {
+        let rule = rule.filter(|_| self.decision != Decision::Deny);
+        let reported_by = rule.map(|rule| format!("{rule} ({})", rule.origin));
+        Self {
+            reported_by,
+            ..self
         }
     }
 
@@ -175,7 +192,7 @@ impl Question {
                 };
                 let reply = Reply {
                     path: Some(path.to_string_lossy().into_owned()),
-                    ..Reply::new(decision, verdict.rule)
+                    ..Reply::new(decision, verdict.rule).on_trial(view.would_refuse(*access, &path))
                 };
                 reply.with_remedy(|| match verdict.git_control {
                     true => {
@@ -195,24 +212,28 @@ impl Question {
                 };
                 let verdict = policy.network.outcome(&host, port);
                 Reply::new(verdict.decision, verdict.rule)
+                    .on_trial(policy.network.would_refuse(&host, port))
                     .with_remedy(|| policy.network.remedy(&host, port, verdict))
             }
             Self::Env(name) => {
                 let value = std::env::var_os(name).unwrap_or_default();
                 let (decision, rule) = policy.env.decide(name.as_ref(), &value);
                 Reply::new(decision, rule)
+                    .on_trial(policy.would_drop(name.as_ref(), &value))
                     .with_remedy(|| cordon_policy::variable_remedy(name, rule))
             }
             Self::Tool(name, input) => {
                 let call = super::tool_use(name, input);
                 let situation = context.situation(&context.cwd);
                 let ruling = policy.authorize(&call, &situation, &Opinions::default())?;
+                let trial = policy.would_refuse(&call, &situation, &Opinions::default());
                 Reply {
                     sandboxed: ruling.is_confined(),
                     sandboxed_because: call
                         .line()
                         .and_then(|line| policy.tools.missed_exclusion(&line)),
                     ..Reply::new(ruling.decision, &ruling.rule)
+                        .on_trial(trial.as_ref().map(|it| &it.rule))
                 }
             }
         })

@@ -12,6 +12,7 @@ mod pattern;
 mod request;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -54,6 +55,8 @@ pub struct NetworkPolicy {
     closed_ranges: Vec<(HostPattern, Rule)>,
     /// Set when only the managed layer may allow.
     lock: Option<Rule>,
+    /// These rules as they would be if the report-only files were enforced.
+    trial: Option<Box<Self>>,
 }
 
 #[derive(Debug, Clone)]
@@ -106,6 +109,9 @@ impl Entry {
 impl NetworkPolicy {
     /// Adds a rule for everything on these hosts. The order of rules never changes a decision.
     pub fn add(&mut self, decision: Decision, hosts: HostPattern, rule: Rule) {
+        if let Some(trial) = &mut self.trial {
+            trial.add(decision, hosts.clone(), rule.clone());
+        }
         self.add_for_requests(decision, hosts, Requests::ALL, rule);
     }
 

@@ -164,6 +164,7 @@ pub fn grant_direct_writes(
     let has_input_file = streams.any(|it| it.kind == FileType::RegularFile && !it.writable);
     let is_safe = view.draft.defers_all(&view.files)
         && plan.reads != Reads::Exact
+        && view.files.trial().is_none()
         && survey.writable.iter().all(is_ours)
         && !plan.asks_for_folders
         && view.places().iter().all(|place| is_open(view, place))

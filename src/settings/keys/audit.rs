@@ -11,6 +11,7 @@ pub const KEEP_DAYS: &str = "cordon.audit.keepDays";
 pub const KEEP_SIZE: &str = "cordon.audit.keepMiB";
 pub const COLLECTOR: &str = "cordon.audit.collector";
 pub const QUOTA: &str = "cordon.audit.collectorMiBPerUserDay";
+pub const UNCONFINED: &str = "cordon.audit.unconfinedAgents";
 pub const PROMPTS: &str = "cordon.audit.prompts";
 pub const PROXY: &str = "cordon.audit.forward.proxy";
 pub const OTLP: &str = "cordon.audit.forward.otlp";
@@ -33,4 +34,5 @@ pub const KEYS: &[Key] = &[
     Key::new(HEADERS, Text, Tightens, "A file of `Name: value` lines, which are sent to the OTLP receiver.").scope(ManagedOnly),
     Key::new(SYSLOG, Text, Tightens, "The tcp:// or tls:// URL of a syslog receiver that gets every record.").scope(ManagedOnly),
     Key::new(ROOTS, Text, Tightens, "A PEM file of the authorities that vouch for the receivers, in place of the system's.").scope(ManagedOnly),
+    Key::new(UNCONFINED, Flag, Tightens, "The collector logs known agents that run outside Cordon, unless this is false.").scope(ManagedOnly),
 ];

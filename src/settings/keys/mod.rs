@@ -4,6 +4,7 @@ pub(crate) mod audit;
 pub(crate) mod credentials;
 pub(crate) mod network;
 pub(crate) mod platform;
+pub(crate) mod scope;
 pub(crate) mod signed;
 
 use std::sync::LazyLock;
@@ -168,6 +169,7 @@ pub fn all() -> impl Iterator<Item = &'static Key> {
         network::KEYS,
         credentials::KEYS,
         audit::KEYS,
+        scope::KEYS,
         signed::KEYS,
         platform::KEYS,
     ];

@@ -10,7 +10,7 @@ mod signature;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use ssh_key::PublicKey;
 
 pub use bundle::{Bundle, Header, MAX_BUNDLE, NAMESPACE, is_name};
@@ -20,12 +20,14 @@ use super::finding::{Error, Findings, Place};
 use super::key::is_beneath;
 use super::keys::signed::{MAX_AGE, NAME, SIGNERS, TABLE, URL};
 use super::source::{Document, unreadable};
-use super::{Merged, Places, Setting, managed, validate};
+use super::{Merged, Places, Setting, managed, scope, validate};
 use cordon_files::read_regular;
 
 pub const DEFAULT_NAME: &str = "default";
 const DEFAULT_MAX_AGE: i64 = 30;
 const DAY: i64 = 24 * 60 * 60;
+const PULL: &str = "An administrator must run `cordon policy pull`";
+const RENEW: &str = "Its publisher must sign it again with `cordon policy sign`, and then root here must run `cordon policy pull`";
 
 /// What the machine asks of a signed policy.
 pub struct Pins {
@@ -33,6 +35,13 @@ pub struct Pins {
     name: String,
     max_age_days: i64,
     pub url: Option<String>,
+}
+
+/// Whether a policy that is too old is refused.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Age {
+    Counts,
+    Ignored,
 }
 
 /// Where `cordon policy pull` puts the policy.
@@ -110,19 +119,31 @@ impl Pins {
         }
     }
 
-    pub(super) fn load(&self, places: &Places) -> Result<Document, Error> {
+    /// What to say of a policy in its last week, or in the last quarter of a shorter life.
+    pub fn warning(&self, header: &Header) -> Option<String> {
+        let life = SignedDuration::from_secs(self.max_age_days * DAY);
+        let end = header.signed.checked_add(life).ok()?;
+        (end.duration_since(Timestamp::now()) <= scope::NOTICE.min(life / 4)).then(|| {
+            format!("the signed policy expires at {end:.0}, and then nothing starts. {RENEW}")
+        })
+    }
+
+    pub(super) fn load(&self, places: &Places, age: Age) -> Result<Document, Error> {
         let path = installed_path();
-        let refused = |why: String| {
-            let message = format!(
-                "a signed policy is required, but {why}. An administrator must run `cordon policy pull`"
-            );
+        let refusal = |why: String, remedy: &str| {
+            let message = format!("a signed policy is required, but {why}. {remedy}");
             Error::new(Place::whole(path.to_string_lossy()), message)
         };
+        let refused = |why: String| refusal(why, PULL);
         let bytes = installed()?.ok_or_else(|| refused("none is installed".to_owned()))?;
         let bundle = self.open(&bytes).map_err(refused)?;
-        self.check_age(&bundle.header).map_err(refused)?;
+        if age == Age::Counts {
+            self.check_age(&bundle.header)
+                .map_err(|why| refusal(why, RENEW))?;
+        }
         let mut document = bundle.document(&path.to_string_lossy(), places)?;
         document.source.path = Some(path);
+        document.source.warning = self.warning(&bundle.header);
         document.source.signed = Some((bundle.header.name.clone(), bundle.header.version));
         Ok(document)
     }

@@ -79,6 +79,9 @@ pub fn authorize(mut call: Call) -> RpcResult {
     if ruling.decision != Decision::Ask {
         live.log.record(event(&subject, &ruling));
     }
+    if ruling.decision != Decision::Deny {
+        authorization.note_trial(&subject);
+    }
     let mut result = decide::tool_result(&ruling);
     if ruling.decision == Decision::Deny {
         result["explanation"] = refusal("this call", &ruling).into();
@@ -135,7 +138,13 @@ pub fn admit_command(
         ruling = authorization.hear(ruling, outcome)?;
     }
     match ruling.decision {
-        Decision::Allow => Ok(None),
+        Decision::Allow => {
+            // A call with a ticket was noted when it got that.
+            if run.ticket.is_none() {
+                authorization.note_trial(&subject);
+            }
+            Ok(None)
+        }
         _ => Err(refuse(call, &subject, &ruling)),
     }
 }
@@ -181,6 +190,16 @@ impl Authorization<'_> {
             .policy
             .authorize(&self.tool_use, &situation, &self.opinions);
         ruling.map_err(Fault::params)
+    }
+
+    /// Logs the call, which goes ahead, if a report-only file would refuse it.
+    fn note_trial(&self, subject: &Subject) {
+        let context = self.call.live.context();
+        let (policy, situation) = (&context.policy, context.situation(self.cwd));
+        if let Some(ruling) = policy.would_refuse(&self.tool_use, &situation, &self.opinions) {
+            let event = event(subject, &ruling).only_reported();
+            self.call.live.log.record(event);
+        }
     }
 
     /// The ruling once a person has been asked. The policy may have changed while they thought.

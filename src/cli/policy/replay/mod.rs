@@ -158,7 +158,10 @@ fn places_at(dir: PathBuf, here: &Places) -> Places {
         matches!(parent, Some("/home" | "/Users")) || *home == Path::new("/root")
     };
     match dir.ancestors().find(is_home).map(Path::to_owned) {
-        Some(home) if !dir.starts_with(&here.home) => Places::new(dir, workspace, home),
+        Some(home) if !dir.starts_with(&here.home) => Places {
+            audience: here.audience.clone(),
+            ..Places::new(dir, workspace, home)
+        },
         _ => Places {
             cwd: dir,
             workspace,

@@ -200,6 +200,9 @@ impl Masks {
 /// What the broker refuses by name, and no mask can.
 fn obstacle_in(plan: &Plan) -> Option<String> {
     let view = &plan.view;
+    if view.files.has_reads_on_trial() {
+        return Some("a report-only file has rules on reads".into());
+    }
     if plan.limits.processes.is_some() && !plan.in_cgroup {
         return Some("the limit on processes would count the masks' own".into());
     }
