@@ -26,7 +26,7 @@ fi
 
 %preun
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then
-    systemctl disable --now cordon-audit.service || :
+    systemctl disable --now cordon-audit.service cordon-policy-pull.timer || :
 fi
 
 %files
