@@ -18,6 +18,7 @@ mod changes;
 mod doctor;
 mod draft;
 pub mod flags;
+mod guard;
 mod init;
 mod job;
 mod manual;
@@ -97,6 +98,8 @@ enum Command {
     Audit(Box<audit::Command>),
     /// Try what this machine can enforce, and say what becomes of each rule
     Doctor(Box<doctor::Args>),
+    /// As a managed hook of Claude Code or Codex: block the agent unless Cordon confines it
+    Guard,
     /// Print a script that completes Cordon's arguments in a shell
     Completions(manual::Completions),
     /// Write the man pages into a folder
@@ -157,6 +160,7 @@ pub fn main() -> ExitCode {
         Command::Cache(args) => cache::run(args),
         Command::Audit(command) => audit::run(*command, whose),
         Command::Doctor(args) => doctor::run(*args),
+        Command::Guard => Ok(guard::run()),
         Command::Completions(args) => manual::completions(args, Cli::command()),
         Command::ManPages(args) => manual::man_pages(args, Cli::command()),
     };

@@ -21,6 +21,9 @@ pub fn machine(policy: &str) -> World {
 }
 
 pub fn start(world: &World) -> Running {
+    // It would see the agents of other tests.
+    let blind = "cordon.audit.unconfinedAgents = false";
+    world.managed("/etc/cordon/policy.d/blind.toml", blind);
     // As its systemd unit runs it.
     let script =
         "umask 077; exec setpriv --bounding-set=-all --no-new-privs cordon audit collect 2>&1";

@@ -6,21 +6,24 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::thread;
 
 use anyhow::{Context as _, ensure};
 use cordon_audit::collector::{Collector, SOCKET, STORE};
 use cordon_audit::{Account, Store};
-use cordon_supervisor::managed_audit_policy;
 use cordon_text::printable;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use super::forward;
+use super::{follow, forward, unconfined};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Serve standard input alone, for `--user`
     #[arg(long, hide = true)]
     for_uid: Option<u32>,
+    /// Standard input is the socket, from the collector that this one replaces
+    #[arg(long = follow::INHERITING_FLAG, hide = true)]
+    inheriting: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -33,7 +36,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Ok((stream, Account::of(uid)))
     });
     let private = private.transpose()?;
-    let prepared = roots_folder(Path::new(STORE), 0o700).and_then(|_| managed_audit_policy());
+    let prepared =
+        roots_folder(Path::new(STORE), 0o700).and_then(|_| Ok(cordon_settings::machine_audit()?));
     let policy = prepared.inspect_err(|why| {
         if let Some((stream, _)) = &private {
             Collector::turn_away(stream, format!("{why:#}"));
@@ -51,19 +55,28 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     let _ = setrlimit(Resource::Nofile, files);
-    let (listener, _lock) = listen(Path::new(SOCKET))?;
+    let (listener, _lock) = listen(Path::new(SOCKET), args.inheriting)?;
     say!("collecting from {SOCKET} into {STORE}");
     forward::during(&store, &policy.forwarding, tell, || {
-        collector.listen(&listener)
+        thread::scope(|scope| {
+            scope.spawn(|| follow::follow(&policy, &listener));
+            if policy.logs_unconfined {
+                scope.spawn(|| unconfined::watch(&store, &policy));
+            }
+            collector.listen(&listener);
+        });
     });
     Ok(())
 }
 
 /// The socket, and the lock by which a second collector knows that it is in use.
-fn listen(socket: &Path) -> anyhow::Result<(UnixListener, File)> {
+fn listen(socket: &Path, inheriting: bool) -> anyhow::Result<(UnixListener, File)> {
     let folder = roots_folder(socket.parent().unwrap_or(socket), 0o755)?;
     ensure!(folder.try_lock().is_ok(), "a collector is running already");
     let bind = || -> io::Result<_> {
+        if inheriting {
+            return Ok(io::stdin().as_fd().try_clone_to_owned()?.into());
+        }
         folder.set_permissions(Permissions::from_mode(0o755))?;
         let _ = fs::remove_file(socket);
         let listener = UnixListener::bind(socket)?;

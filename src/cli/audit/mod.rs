@@ -3,12 +3,14 @@
 mod collect;
 mod export;
 mod filters;
+mod follow;
 mod forward;
 mod groups;
 mod list;
 mod report;
 pub mod select;
 mod summary;
+mod unconfined;
 mod verify;
 
 use std::io::{self, ErrorKind, Write};
