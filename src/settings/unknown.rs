@@ -21,7 +21,8 @@ const REFUSALS: &str = "deny denied disallow forbid block blacklist ignorepatter
 const RESTRICTIONS: &str = "refuse require restrict disable lock readonly enforce protect hide \
     prevent only max limit strict";
 /// Names of Cordon's that any program might use.
-const COMMON: &str = "name url keys files default enabled disabled allow env";
+const COMMON: &str =
+    "name url keys files default enabled disabled allow env users groups hosts expires";
 /// Claude Code's top-level keys whose names or content look like restrictions of Cordon's.
 const CLAUDE_CODES: &str = "autoMode blockedMarketplaces strictKnownMarketplaces \
     allowedMarketplaces extraKnownMarketplaces additionalMarketplaces enabledPlugins \

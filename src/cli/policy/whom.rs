@@ -3,7 +3,7 @@
 use anyhow::Context as _;
 use cordon_settings::{self as settings, Audience, Places, Which};
 
-/// As flags, or as the `[for]` table of a test file.
+// As flags, or as the `[for]` table of a test file.
 #[derive(Clone, Default, clap::Args, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Whom {
