@@ -42,7 +42,7 @@ static long try(const char *call) {
     if (is(call, "io_uring")) return syscall(SYS_io_uring_setup, 1, zeros);
     if (is(call, "openat2")) return syscall(SYS_openat2, AT_FDCWD, ".", zeros, 24);
     if (is(call, "clone3")) return syscall(SYS_clone3, NULL, 0);
-    if (is(call, "unlisted")) return syscall(SYS_remap_file_pages, 0, 0, 0, 0, 0);
+    if (is(call, "unlisted")) return syscall(SYS_fanotify_mark, -1, 0, 0, 0, NULL);
     if (is(call, "keyctl")) return syscall(SYS_keyctl, -1);
     if (is(call, "unshare-user")) return unshare(CLONE_NEWUSER);
     if (is(call, "open_tree")) return syscall(SYS_open_tree, AT_FDCWD, ".", 0);

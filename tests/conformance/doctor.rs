@@ -54,7 +54,10 @@ fn its_attempts_succeed_with_no_sandbox() {
     let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port().to_string();
     let attempt = world.cordon(["doctor", "--attempt", "README.md", "README.md", &port]);
-    attempt.run().prints("[true,true,true]");
+    assert_eq!(
+        attempt.run().json()[0],
+        serde_json::json!([true, true, true])
+    );
 }
 
 #[test]
