@@ -4,9 +4,8 @@
 //! one itself and keeps a copy until it is connected or listens. The caller's options, its address and
 //! its place in an epoll set are therefore those of the socket that the broker connects.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bstr::ByteSlice;
 use cordon_sys::errno_of;
@@ -14,6 +13,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
+use super::fresh_sockets::{Copies, FreshSockets, Kept};
 use crate::object::kind_of;
 use crate::process_tree;
 use crate::request::{Reply, Request};
@@ -21,29 +21,29 @@ use crate::request::{Reply, Request};
 /// With fewer copies than this, nobody looks for those whose originals have been closed.
 const FEW: usize = 32;
 
-/// The copies of sockets that are not in use yet, by their inode numbers.
-#[derive(Default)]
-pub struct FreshSockets(Mutex<Copies>);
+impl Request<'_> {
+    pub fn fresh_sockets(&self) -> Option<&FreshSockets> {
+        self.broker.host.as_ref()?.fresh_sockets.as_ref()
+    }
 
-#[derive(Default)]
-struct Copies {
-    all: HashMap<u64, Kept>,
-    /// How many the last sweep left.
-    left: usize,
-}
+    /// A copy of the caller's socket `number`.
+    pub fn socket(&self, number: i32) -> Result<OwnedFd> {
+        match self.fresh_sockets() {
+            Some(fresh) => fresh.find(self, number),
+            None => self.descriptor(number),
+        }
+    }
 
-struct Kept {
-    socket: OwnedFd,
-    /// The call that made it. Until that is answered, no process has it.
-    call: u64,
-    has_a_port: bool,
+    /// The flags of the caller's descriptor `number`, for which [`Self::descriptor`] gave `copy`.
+    pub fn flags_of(&self, number: i32, copy: &OwnedFd) -> Result<OFlags> {
+        match self.fresh_sockets() {
+            Some(_) => flags(self, number),
+            None => rustix::fs::fcntl_getfl(copy),
+        }
+    }
 }
 
 impl FreshSockets {
-    fn copies(&self) -> MutexGuard<'_, Copies> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The filter has seen to it that this is a Unix or a TCP socket.
     pub fn make(&self, request: &Request<'_>, family: u16, kind: u32) -> Result<Reply> {
         let flags = SocketFlags::from_bits_retain(kind & !0xf);

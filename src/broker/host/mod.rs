@@ -4,6 +4,7 @@
 mod claims;
 pub mod descriptors;
 mod devices;
+mod fresh_sockets;
 pub mod net;
 pub mod signals;
 mod temporary;
@@ -21,8 +22,7 @@ use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Result;
 
 pub use self::claims::Claims;
-use self::descriptors::FreshSockets;
-use crate::request::Request;
+use self::fresh_sockets::FreshSockets;
 
 pub struct Host {
     /// The inode number of each socket that a command of this session has listened on. The
@@ -34,28 +34,6 @@ pub struct Host {
     pub claims: Arc<Claims>,
     /// Set where the broker cannot copy a caller's descriptors.
     fresh_sockets: Option<FreshSockets>,
-}
-
-impl Request<'_> {
-    pub fn fresh_sockets(&self) -> Option<&FreshSockets> {
-        self.broker.host.as_ref()?.fresh_sockets.as_ref()
-    }
-
-    /// A copy of the caller's socket `number`.
-    pub fn socket(&self, number: i32) -> Result<OwnedFd> {
-        match self.fresh_sockets() {
-            Some(fresh) => fresh.find(self, number),
-            None => self.descriptor(number),
-        }
-    }
-
-    /// The flags of the caller's descriptor `number`, for which [`Self::descriptor`] gave `copy`.
-    pub fn flags_of(&self, number: i32, copy: &OwnedFd) -> Result<OFlags> {
-        match self.fresh_sockets() {
-            Some(_) => descriptors::flags(self, number),
-            None => rustix::fs::fcntl_getfl(copy),
-        }
-    }
 }
 
 impl Host {
