@@ -42,14 +42,20 @@ pub fn holding(path: &Path) -> Holding {
     for line in Reader::over(vec![path.to_owned()]) {
         // Whoever reads it next says why that fails.
         let Ok(line) = line else { return Holding::Log };
-        match (as_stored(&line.bytes), &mut last) {
+        let stored = as_stored(&line.bytes).map(|(session, seq)| (session.to_owned(), seq));
+        // Another program may have written a log's members in another order.
+        let rewritten = || line.record().ok().map(|it| (it.session, it.seq));
+        match (
+            stored.or_else(|| rewritten().filter(|_| is_jsonl)),
+            &mut last,
+        ) {
             (None, _) if unwrap(&line).is_some_and(|all| !all.is_empty()) => {
                 return Holding::Received;
             }
             (None, _) => {}
-            (Some((session, seq)), None) => last = Some((session.to_owned(), seq)),
+            (Some(first), None) => last = Some(first),
             (Some((session, seq)), Some((first, before))) => {
-                if session != first || seq <= *before && !is_jsonl {
+                if session != *first || seq <= *before && !is_jsonl {
                     return Holding::Received;
                 }
                 *before = seq;
