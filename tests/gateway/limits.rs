@@ -83,9 +83,11 @@ print('open', flush=True); sys.stdin.readline()";
             .unwrap()
             .trim()
     };
-    let kibibytes: u64 = field("VmHWM:").trim_end_matches(" kB").parse().unwrap();
+    let size = |name| -> u64 { field(name).trim_end_matches(" kB").parse().unwrap() };
+    // The pages of a debug build's own file are no measure of the tunnels.
+    let kibibytes = size("VmHWM:") - size("RssFile:");
     assert!(
-        field("Name:") == "cordon" && kibibytes < 64 * 1024,
+        field("Name:") == "cordon" && kibibytes < 40 * 1024,
         "{status}"
     );
     running.send("\n");
