@@ -6,6 +6,9 @@ from pathlib import Path
 
 PEERS = ["bwrap", "codex", "srt"]
 
+# Lets masks report where a deny reaches the workspace.
+MASKS = '--settings={"cordon": {"reads": "masks"}}'
+
 # These can hide the files that match a glob.
 WITH_GLOBS = ["cordon", "srt"]
 

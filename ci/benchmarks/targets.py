@@ -15,7 +15,7 @@ from .bench import Bench, Failed, seconds, shell, spent
 from .live import session
 from .parts import gateway, memory, replay, scale, verify, workloads
 from .parts.session import paused
-from .runners import prefix
+from .runners import MASKS, prefix
 
 GLOB = "**/.env"
 # A case that has taken this many seconds gets no further round.
@@ -56,27 +56,30 @@ def workload(make: Callable[[Bench], workloads.Workload], target: float, bench: 
 
 
 @contextmanager
-def hiding_session(bench: Bench, project: Path) -> Iterator[Callable[[list[str]], float]]:
+def hiding_session(
+    bench: Bench, project: Path, *flags: str
+) -> Iterator[Callable[[list[str]], float]]:
     """A live session in which a glob hides a file."""
     secret = project / "d0/d0/.env"
     secret.write_text("hidden\n")
     with ExitStack() as stack:
         stack.callback(secret.unlink)
-        live = stack.enter_context(session(bench.root, project, f"--deny-read={GLOB}"))
+        live = stack.enter_context(session(bench.root, project, f"--deny-read={GLOB}", *flags))
         live(["sh", "-c", f"! grep -qs hidden {secret}"])
         yield live
 
 
-def search_in_session(bench: Bench) -> Row:
+def search_in_session(bench: Bench, *flags: str) -> Row:
     work = workloads.search(bench)
-    with hiding_session(bench, work.project) as live:
+    with hiding_session(bench, work.project, *flags) as live:
         argv = ["sh", "-c", work.command]
         cases: dict[str, Callable[[], float]] = {
             "bare": partial(seconds, argv, work.project),
             "cordon session": partial(live, argv),
         }
         figures = measured(bench, cases, 9)
-    return Row(f"{work.label}, `{GLOB}` denied", "s", figures, ["cordon session"], "bare", 1.15)
+    label = f"{work.label}, `{GLOB}` denied" + (", `masks`" if flags else "")
+    return Row(label, "s", figures, ["cordon session"], "bare", 1.15)
 
 
 def start(bench: Bench) -> Row:
@@ -162,6 +165,7 @@ ROWS: dict[str, Callable[[Bench], Row]] = {
     "start-session": start_in_session,
     "rg": partial(workload, workloads.search, 1.15),
     "rg-session": search_in_session,
+    "rg-session-masks": lambda bench: search_in_session(bench, MASKS),
     "replay": agent_commands,
     "make": partial(workload, workloads.make, 1.1),
     "tar": partial(workload, workloads.extract_and_remove, 2.5),

@@ -23,6 +23,9 @@ use super::{Layer, Rule};
 pub enum Reads {
     /// Masks alone: only what existed at the start is hidden, and no event is made.
     Walls,
+    /// As `Logged`, but masks may report in a writable tree too, where a running program that
+    /// waits for a late file can read it before its mask comes.
+    Masks,
     /// The broker looks at each open, then refuses it or lets it continue.
     #[default]
     Logged,

@@ -32,6 +32,7 @@ pub fn policy<'a>(
     let mut policy = Policy {
         reads: match merged.value("cordon.reads").map(Setting::text) {
             Some("walls") => Reads::Walls,
+            Some("masks") => Reads::Masks,
             Some("exact") => Reads::Exact,
             _ => Reads::Logged,
         },

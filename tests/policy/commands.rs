@@ -180,7 +180,7 @@ fn the_schema_describes_every_key() {
     assert_eq!(of("permissions.deny")["items"]["type"], "string");
     assert_eq!(
         of("cordon.reads")["enum"],
-        json!(["walls", "logged", "exact"])
+        json!(["walls", "masks", "logged", "exact"])
     );
     assert_eq!(of("sandbox.filesystem")["additionalProperties"], false);
 }

@@ -3,12 +3,14 @@
 use super::World;
 
 impl World {
-    /// Only the real root can make the node, so a test of this belongs in a module `as_root`.
+    /// Masks report in its project too. Only the real root can make the node, so a test of this
+    /// belongs in a module `as_root`.
     pub fn with_fuse() -> Self {
         let world = Self::new();
         let script = "mkdir devices; mount -t tmpfs devices devices
             mknod -m 666 devices/fuse c 10 229; mount --bind devices/fuse /dev/fuse";
         world.as_root(script).run().ok();
+        world.user_settings(r#"{"cordon": {"reads": "masks"}}"#);
         world
     }
 

@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from ..bench import Bench, cell, seconds, table
+from ..runners import MASKS
 from . import workloads
 
 # In a mount namespace of its own, so that the machine's device stays as it is.
 WITHOUT_FUSE = ["bwrap", "--dev-bind", "/", "/", "--dev-bind", "/dev/null", "/dev/fuse", "--"]
+IN_THE_WORKSPACE = ["--deny-read=**/.env", MASKS]
 
 
 def run(bench: Bench) -> None:
@@ -38,9 +40,9 @@ def run(bench: Bench) -> None:
 
     rows = [
         search(work.label),
-        search("The same with a deny of `**/.env`", "--deny-read=**/.env"),
+        search("The same with a deny of `**/.env`", *IN_THE_WORKSPACE),
         start("`true`"),
-        start("`true`, with a deny of `**/.env`", "--deny-read=**/.env"),
+        start("`true`, with a deny of `**/.env`", *IN_THE_WORKSPACE),
         start("`true`, with a deny of `/**/.env`, which no mask serves", "--deny-read=/**/.env"),
     ]
     table(["Workload", *names], rows)

@@ -127,7 +127,7 @@ impl Walls {
         });
         let built = survey.and_then(|mut survey| {
             let caches = caches::show(&plan, &mut survey)?;
-            let mut masks = masks.after(&survey);
+            let mut masks = masks.after(&plan, &survey);
             let tree = mounts::build(&plan, &survey, private, masks.masks())?;
             let reading = masks.begin(&plan, &survey, &tree.proc, tree.stand_in_device)?;
             Ok((tree, survey, caches, reading))

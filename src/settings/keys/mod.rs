@@ -74,7 +74,7 @@ const KEYS: &[Key] = &[
     Key::new("cordon.requireWideWorkspaceGrant", Flag, Tightens, "A workspace that is the home folder, or holds several repositories, must be granted by a rule."),
     Key::new("cordon.draft", Choice(&["optional", "required"]), Tightens, "With required, every run's changes go to a draft, and reach the checkout only by `cordon draft apply`."),
     Key::new("cordon.gitControl", Shape::TEXTS, Tightens, "Git's control files: unwritable, except for changes that Cordon has vetted."),
-    Key::new("cordon.reads", Choice(&["walls", "logged", "exact"]), Tightens, "How closely reads are watched.").scope(Personal),
+    Key::new("cordon.reads", Choice(&["walls", "masks", "logged", "exact"]), Tightens, "How closely reads are watched.").scope(Personal),
 
     // Environment
     Key::new("env", Map(&Either(&[Shape::String, NUMBER, Flag])), Loosens, "Variables that are set for the command."),

@@ -149,6 +149,25 @@ fn a_late_file_is_refused_and_logged_however_it_comes() {
 
 #[test]
 #[ignore = "needs root"]
+fn by_default_masks_report_unless_a_deny_reaches_where_programs_wait_for_changes() {
+    let world = World::with_fuse();
+    world.user_settings("{}");
+    world.write(world.home.join(".pgpass"), "SECRET");
+    world.confined("cat ~/.pgpass").run().fails().prints("");
+    world.assert_masks_reported();
+
+    // No program starts between the file's arrival and the read.
+    let script = "until test -e .env; do :; done; read line < .env; echo $line";
+    let mut running = held(&world, &DENY_ENV, script);
+    running.send("\n");
+    world.sh("echo SECRET > new; mv new .env");
+    running.wait().prints("ready\n\n");
+    assert!(world.reads_were_watched().contains("a writable folder"));
+    world.sh(script).prints("SECRET\n");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_late_file_is_masked_for_a_program_that_is_running_already() {
     let world = World::with_fuse();
     let script = "until test -e .env && ! test -r .env; do :; done; read line < .env; echo $line";

@@ -58,7 +58,7 @@ impl Offer {
 
     /// Comes before the survey.
     pub fn for_plan(self, plan: &Plan) -> Self {
-        if plan.reads != Reads::Logged {
+        if !matches!(plan.reads, Reads::Logged | Reads::Masks) {
             return Self(Err(Reading::AsLogged));
         }
         self.unless(|masks| match masks.server.receive::<()>() {
@@ -72,7 +72,7 @@ impl Offer {
         self.0.as_ref().ok().map(|masks| &masks.watches)
     }
 
-    pub fn after(self, survey: &Survey) -> Self {
+    pub fn after(self, plan: &Plan, survey: &Survey) -> Self {
         self.unless(|masks| {
             // A mask covers one name.
             let linked = survey.hidden_inodes.values().next();
@@ -80,7 +80,8 @@ impl Offer {
                 let rule = printable(rule.to_string());
                 format!("a file that {rule} hides has a second hard link")
             });
-            linked.or(masks.watches.table().gap.take())
+            let gap = masks.watches.table().gap.take();
+            linked.or(gap).or_else(|| race_in(plan))
         })
     }
 
@@ -235,6 +236,15 @@ fn obstacle_in(plan: &Plan) -> Option<String> {
         "output goes to {}, which is hidden",
         printable(&output)
     ))
+}
+
+/// A development server hears of a changed file when the watcher does, and often reads it first.
+fn race_in(plan: &Plan) -> Option<String> {
+    let files = &plan.view.files;
+    let mut trees = files.rules().filter(|it| it.effect == Effect::AllowWrite);
+    let is_raced = plan.reads == Reads::Logged
+        && trees.any(|tree| files.varies_beneath(Access::Read, tree.base));
+    is_raced.then(|| "a read deny reaches a writable folder".into())
 }
 
 /// Lets each mask that comes later appear in the copies of this mount namespace too.
