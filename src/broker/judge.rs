@@ -100,6 +100,22 @@ impl Request<'_> {
             Tie::Nameless => return Ok(()),
             // Nothing that anyone can find by name is changed.
             Tie::Unlinked if object.stat.st_nlink == 0 => return Ok(()),
+            // It is the checkout's own file, which no overlay covers.
+            Tie::Foreign if self.broker.view.draft.holds(&object.path) => {
+                let stream = self.broker.stdio.find(&object.stat);
+                if !stream.is_some_and(|stream| stream.writable) {
+                    let why = "a run in a draft does not change the checkout's own files";
+                    let rule = Rule::built_in("protected", why);
+                    self.report(Event {
+                        path: Some(object.path.as_path().into()),
+                        remedy: Some("name the file by its path, not as standard input".into()),
+                        ..Event::new(Kind::FsWrite, Decision::Deny, rule)
+                    });
+                    return Err(Errno::ACCESS);
+                }
+                let verdict = self.broker.view.files.write(&object.path);
+                self.require(Access::Write, &object.path, verdict)?
+            }
             // The host's `/tmp` is not the sandbox's.
             Tie::Foreign => self.require(
                 Access::Write,
