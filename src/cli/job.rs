@@ -41,6 +41,11 @@ impl JobFlags {
         Ok(labels)
     }
 
+    /// Whether the exit status depends on what is logged.
+    pub fn judges_the_log(&self) -> bool {
+        self.fail_on.is_some()
+    }
+
     /// A job's machine may end with it.
     pub fn prepare(&self, log: &Log) {
         if self.fail_on.is_some() {

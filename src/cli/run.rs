@@ -68,6 +68,7 @@ pub fn confine(
     }));
     let mut context = Context::load(&flags, recovered_places()?)?;
     context.labels = job_flags.labels()?;
+    context.policy.draft.logs_all = job_flags.judges_the_log();
     context.make_room_for_answers();
     for (name, value) in variables {
         context.policy.env.set(name, value);

@@ -48,6 +48,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     flags.settings.extend(adapter.settings(&argv));
     let (layers, mut loaded) = read_layers(flags)?;
     loaded.context.labels = args.job.labels()?;
+    loaded.context.policy.draft.logs_all = args.job.judges_the_log();
     let mut job = JobControl::begin().context("cannot catch signals")?;
     let agent = Some((adapter, argv.clone()));
     let live = Live::open(layers, loaded, Vec::new(), agent, notices(true))?;

@@ -20,6 +20,8 @@ pub struct Drafting {
     pub trees: Vec<(OsString, OsString)>,
     /// The write rules hold in the draft too.
     pub keeps_rules: bool,
+    /// Something depends on the record of each refusal, so no write may pass the broker by.
+    pub logs_all: bool,
 }
 
 impl Drafting {

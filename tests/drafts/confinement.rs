@@ -149,3 +149,31 @@ fn a_diff_is_harmless_on_a_terminal() {
         );
     }
 }
+
+#[test]
+fn the_checkouts_file_cannot_be_changed_through_standard_input() {
+    let world = project();
+    let before = snapshot(&world);
+    for script in [
+        "echo new > /dev/stdin",
+        "chmod 600 /dev/stdin",
+        "touch - >&0",
+        "truncate -s 1 /proc/self/fd/0",
+    ] {
+        let line = format!("cordon run --draft d -c '{script}' < notes");
+        world.unconfined(line).run().fails();
+    }
+    assert_eq!(snapshot(&world), before);
+    let control = "cordon run --draft d -c 'head -1 /dev/stdin > /dev/stdout' < notes > out";
+    world.unconfined(control).run().ok();
+    assert_eq!(world.read("out"), "1\n");
+}
+
+#[test]
+fn fail_on_hears_of_a_write_outside_the_draft() {
+    let world = project();
+    let flags = ["--draft", "d", "--fail-on", "refusal"];
+    world.confined_with(&flags, "echo x > new").run().ok();
+    let script = "echo x > ../outside/planted; true";
+    world.confined_with(&flags, script).run().exits(122);
+}

@@ -128,6 +128,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     let (layers, mut loaded) = super::supervise::read_layers(flags)?;
     loaded.context.labels = args.job.labels()?;
+    loaded.context.policy.draft.logs_all = args.job.judges_the_log();
     let context = &loaded.context;
     frontend.check_version()?;
     refuse_model_restrictions(context)?;

@@ -163,6 +163,7 @@ pub fn grant_direct_writes(
     let mut streams = stdio.streams().iter();
     let has_input_file = streams.any(|it| it.kind == FileType::RegularFile && !it.writable);
     let is_safe = view.draft.defers_all(&view.files)
+        && !view.draft.logs_all
         && plan.reads != Reads::Exact
         && view.files.trial().is_none()
         && survey.writable.iter().all(is_ours)
