@@ -155,3 +155,26 @@ fn a_submodules_commit_arrives_unless_the_checkout_has_made_one_too() {
     let look = "cd lib; git fsck; git status --short; git log -1 --format=%s";
     world.sh(look).prints("one\n");
 }
+
+#[test]
+fn a_version_that_is_only_in_the_index_stays_there() {
+    for (first, branch) in [("true", "d"), ("git checkout -qb topic", "topic")] {
+        let world = project();
+        let script = format!("{first}; sed -i s/9/nine/ notes; git commit -qam Nine");
+        work(&world, "d", &script);
+        world.sh("echo staged > notes; git add notes; seq 9 > notes");
+        apply(&world, "d").ok();
+        world.sh("git show :notes").prints("staged\n");
+        has_log(&world, branch, "Nine More Start");
+        has_log(&world, "HEAD", "More Start");
+        assert!(world.read("notes").ends_with("nine\n"));
+    }
+}
+
+#[test]
+fn a_cut_in_the_history_is_shown() {
+    let world = project();
+    work(&world, "d", "git rev-parse HEAD > .git/shallow");
+    let shown = draft(&world, "diff --stat d").ok();
+    shown.stdout_has(".git/shallow  +1 -0  [review:");
+}

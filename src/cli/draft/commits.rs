@@ -1,7 +1,7 @@
 //! Where a draft's commits arrive. A branch of the checkout's only ever moves forward, and git
 //! itself moves it, on condition that it still is where it was.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 use cordon_workspace::Workspace;
@@ -130,6 +130,46 @@ impl Planner<'_> {
         is_ancestor(self.git, Objects::DraftToo, old, new)
     }
 
+    /// Whether taking the index to `new` would overwrite a version of a file that is nowhere else:
+    /// the user has staged it, and has edited the file since.
+    fn would_lose_staged(&mut self, new: &str) -> anyhow::Result<bool> {
+        let Some(old) = self.present.commit.clone() else {
+            return Ok(false);
+        };
+        let mut ask = |args: &[&str]| {
+            let output = self.git.try_git(Objects::DraftToo, args, b"")?;
+            anyhow::Ok(output.ok().map(|bytes| {
+                let entries = bytes.split(|&byte| byte == 0).filter(|it| !it.is_empty());
+                BTreeSet::from_iter(entries.map(<[u8]>::to_vec))
+            }))
+        };
+        let staged = |commit| ["diff-index", "--cached", "--name-only", "-z", commit, "--"];
+        let mut paths = ask(&staged(old.as_str()))?.unwrap_or_default();
+        let changed = ["diff-tree", "-r", "--name-only", "-z", old.as_str(), new];
+        for args in [changed, staged(new)] {
+            if !paths.is_empty() {
+                paths = &paths & &ask(&args)?.unwrap_or_default();
+            }
+        }
+        if paths.is_empty() {
+            return Ok(false);
+        }
+        let status = [
+            "--no-optional-locks",
+            "status",
+            "--porcelain",
+            "-z",
+            "--untracked-files=no",
+            "--no-renames",
+            "--ignore-submodules",
+        ];
+        let is_edited = |entry: &Vec<u8>| match &entry[..] {
+            [_, edit, _, path @ ..] => *edit != b' ' && paths.contains(path),
+            _ => false,
+        };
+        Ok(ask(&status)?.is_none_or(|entries| entries.iter().any(is_edited)))
+    }
+
     /// Finds a place for `new`, which `name` has in the draft, and `old` in the checkout.
     fn place(&mut self, name: &str, old: Option<String>, new: &str) -> anyhow::Result<()> {
         let (is_head, present) = (name == "HEAD", &self.present);
@@ -137,8 +177,11 @@ impl Planner<'_> {
             true => present.branch.is_none() && !present.is_busy,
             false => present.may_move(name),
         };
+        let is_checked_out = is_head || present.branch.as_deref() == Some(name);
+        let is_free = !is_head && present.is_free(name);
+        let may_move = may_move && !(is_checked_out && self.would_lose_staged(new)?);
         let way = match &old {
-            None if !is_head && present.is_free(name) => Way::New,
+            None if is_free => Way::New,
             Some(old) if self.is_ancestor(new, old)? => return Ok(()),
             Some(old) if may_move && self.is_ancestor(old, new)? => Way::FastForward,
             _ => Way::Aside(name.to_owned()),
@@ -208,8 +251,11 @@ impl Planner<'_> {
             && !present.is_busy
             && present.may_move(branch)
             && drafted.moved.get(branch).is_none_or(|new| *new == tip);
-        Ok(match present.commit.clone() {
-            _ if !is_possible => false,
+        let now = present.commit.clone();
+        if !is_possible || self.would_lose_staged(&tip)? {
+            return Ok(false);
+        }
+        Ok(match now {
             Some(now) if Some(&now) != drafted.old_commit.as_ref() => {
                 self.is_ancestor(&now, &tip)?
             }
