@@ -217,3 +217,46 @@ fn files_that_run_later_do_not_arrive_and_a_planted_repository_is_scrubbed() {
         .sh("git remote; git -C clone status --short; git -C clone fsck")
         .prints("origin\n");
 }
+
+#[test]
+fn a_part_that_is_undone_is_in_the_draft_again() {
+    let world = project();
+    world.sh(r"printf 'a\0' > binary; printf 'b\0' > gone");
+    let script = r"echo 10 >> notes; printf 'c\0' > binary; rm -r gone src; touch new other";
+    work(&world, "d", script);
+    let whole = draft(&world, "diff --stat d").ok().stdout;
+    let undo = || world.cordon(["undo", "--yes"]).run().ok();
+    apply(&world, "d notes binary gone src new").ok();
+    undo();
+    draft(&world, "diff --stat d").prints(&whole);
+    undo();
+    draft(&world, "diff --stat d").prints("added    other  +0 -0\n");
+    undo();
+    apply(&world, "d").ok();
+    assert!(world.read("notes").ends_with("10\n") && world.exists("new") && !world.exists("gone"));
+}
+
+#[test]
+fn what_no_undo_brings_back_is_marked_beforehand() {
+    let world = project();
+    world.write("build/data", "mine");
+    work(&world, "adds", "touch build/new");
+    let shown = apply(&world, "adds").ok().stderr_has("may pass over it");
+    assert!(!shown.stdout.contains("cannot be undone"), "{shown}");
+    work(&world, "d", "rm -r build; touch new");
+    for words in ["diff --stat d", "diff --stat d build/data"] {
+        draft(&world, words).ok().stdout_has("[cannot be undone");
+    }
+    apply(&world, "d")
+        .ok()
+        .stderr_has("but for what git ignores");
+}
+
+#[test]
+fn an_apply_goes_on_from_between_a_folder_and_the_file_that_replaces_it() {
+    let world = project();
+    work(&world, "d", "rm -r src; echo file > src");
+    world.sh("rm -r src");
+    apply(&world, "d").ok();
+    assert_eq!(world.read("src"), "file\n");
+}

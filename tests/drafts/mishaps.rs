@@ -197,3 +197,11 @@ fn a_draft_of_version_1_opens_and_a_later_one_is_refused() {
     assert_eq!(world.read("notes"), "one\n2\n3\n4\n5\n6\n7\n8\nnine\n");
     assert_eq!(world.read("added"), "new\n");
 }
+
+#[test]
+fn all_drafts_are_listed_beside_the_historys_own_file() {
+    let world = project();
+    work(&world, "kept", "touch new");
+    world.write(world.state.join("cordon/workspaces/pruned"), "");
+    draft(&world, "list --all").ok().stdout_has("kept");
+}

@@ -134,19 +134,28 @@ fn conclude(
             );
         }
     }
+    // The journal keeps little of what git ignores, and no session that has only made such files.
+    let ignored = applied.iter().filter(|it| it.ignored.is_some()).count();
+    let undo = |what: &str| match ignored {
+        0 => format!("`cordon undo` takes {what} back"),
+        _ if ignored == applied.len() && proposal.commits.is_empty() => {
+            "Git ignores all of it, so `cordon undo` may pass over it".to_owned()
+        }
+        _ => format!("`cordon undo` takes {what} back, but for what git ignores"),
+    };
     let left = refused + proposal.commits.left.len();
     if left == 0 && review.paths.is_empty() {
         drop(review.contents);
         review.claim.discard()?;
         match proposal.is_empty() {
             true => say!("draft {name} changes nothing, and is gone"),
-            false => say!("applied draft {name}. `cordon undo` takes that back"),
+            false => say!("applied draft {name}. {}", undo("that")),
         }
         return Ok(ExitCode::SUCCESS);
     }
     review.contents.note_applied(&proposal.plan, applied)?;
     if left == 0 {
-        say!("applied that part of draft {name}. `cordon undo` takes it back");
+        say!("applied that part of draft {name}. {}", undo("it"));
         return Ok(ExitCode::SUCCESS);
     }
     say!(

@@ -27,8 +27,8 @@ enum Row<'a> {
     One(&'a Change),
     /// All the changes in a git directory.
     Git(&'a Path),
-    /// All those in an ignored directory, and their number.
-    Ignored(&'a Path, usize),
+    /// All those in an ignored directory, their number, and whether any is for good.
+    Ignored(&'a Path, usize, bool),
 }
 
 pub fn print(
@@ -44,7 +44,7 @@ pub fn print(
     for row in rows(&root, changes, review.paths.is_empty()) {
         let (path, change) = match row {
             Row::One(change) => (&*change.path, Some(change)),
-            Row::Git(path) | Row::Ignored(path, _) => (path, None),
+            Row::Git(path) | Row::Ignored(path, ..) => (path, None),
         };
         let name = printable(relative(&root, path));
         let own = changes.binary_search_by(|it| it.path.as_os_str().cmp(path.as_os_str()));
@@ -53,11 +53,13 @@ pub fn print(
             Row::One(change) if kind(change) == "directory" => ("directory", "/".into(), None),
             Row::One(change) => (kind(change), String::new(), notable(&root, change)),
             Row::Git(_) => ("git", "/ (git's own files)".into(), None),
-            Row::Ignored(_, count) => {
+            Row::Ignored(_, count, _) => {
                 let flag = "ignored by git, and may hold code that your tools run";
                 ("directory", format!("/ ({count} changed)"), Some(flag))
             }
         };
+        let is_for_good =
+            matches!(row, Row::Ignored(_, _, true)) || change.is_some_and(Change::is_for_good);
         let shown = change.filter(|_| detail != Detail::Names && view.read(path).allowed);
         let difference = shown.map(|change| Difference::of(review, change, &name));
         let conflict = change.and_then(|it| Some(it.conflict?.to_string()));
@@ -70,6 +72,7 @@ pub fn print(
                 "v": 1, "draft": review.claim.draft.name, "change": verb, "type": kind,
                 "path": relative(&root, path).to_str().unwrap_or(&name), "flag": flag,
                 "merged": is_merged, "conflict": conflict, "refused": refusal,
+                "destroys": is_for_good,
             });
             if let Some((added, removed)) = counts {
                 object["lines"] = json!({"added": added, "removed": removed});
@@ -86,6 +89,7 @@ pub fn print(
         }
         let notes = [
             flag.map(|why| format!("review: {why}")),
+            is_for_good.then(|| "cannot be undone: git ignores the old content".to_owned()),
             is_merged.then(|| "merged with the checkout's changes".to_owned()),
             conflict.map(|why| format!("conflict: {why}")),
             refusal.map(|why| format!("will be held or refused: {why}")),
@@ -113,6 +117,10 @@ pub fn print(
 }
 
 fn notable(root: &Path, change: &Change) -> Option<&'static str> {
+    let mut git_dir = change.git_dir.iter();
+    if git_dir.any(|dir| dir.join("shallow") == change.path) {
+        return Some("says where git's history is cut off");
+    }
     why_notable(relative(root, &change.path)).filter(|_| kind(change) != "directory")
 }
 
@@ -130,11 +138,12 @@ fn rows<'a>(root: &Path, changes: &'a [Change], folds: bool) -> Vec<Row<'a>> {
         let at = *folded.entry(top).or_insert_with(|| {
             rows.push(match change.git_dir {
                 Some(_) => Row::Git(top),
-                None => Row::Ignored(top, 0),
+                None => Row::Ignored(top, 0, false),
             });
             rows.len() - 1
         });
-        if let Row::Ignored(_, count) = &mut rows[at] {
+        if let Row::Ignored(_, count, is_for_good) = &mut rows[at] {
+            *is_for_good |= change.is_for_good();
             *count += usize::from(kind(change) != "directory");
         }
         let is_notable = change.git_dir.is_some() && notable(root, change).is_some();

@@ -125,7 +125,8 @@ impl Contents {
             // It may have come during the run, unseen by the draft.
             (None, _) if !base.is_certain && old.is_none() => Outcome::Keep,
             (None, _) => conflict(Conflict::DeletedInDraft),
-            (_, None) if is_dir(drafted) => Outcome::Take,
+            // So it also is after an apply that was killed between a removal and what replaces it.
+            (_, None) if is_dir(drafted) || is_dir(&base.node) => Outcome::Take,
             (_, None) => conflict(Conflict::DeletedInCheckout),
             _ if is_dir(drafted) != is_dir(present) => conflict(Conflict::FileForFolder),
             _ if base.node.is_none() => conflict(Conflict::BothAdded),

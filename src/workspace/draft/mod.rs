@@ -5,6 +5,7 @@
 //! what it did to git's branches. All that a draft holds is hostile. It is reached through no
 //! symbolic link, and no program is run on it here.
 
+mod applied;
 mod bases;
 mod contents;
 mod merge;

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use cordon_policy::View;
 use rustix::fs::FileType;
 
+use super::applied::Applied;
 use super::contents::Contents;
 use super::merge::{Committed, Conflict, Outcome, Versions};
 use super::repositories::{self, Part, is_configuration};
 use super::store::Problem;
 use crate::journal::ignored::Ignored;
-use crate::state::{Inode, Node, State};
+use crate::state::{Inode, Node, State, look_alike};
 use crate::{Doing, Error, Workspace};
 
 /// What the user has said is to become of conflicts.
@@ -81,6 +82,12 @@ impl Change {
     pub fn is_dir(&self) -> bool {
         is_dir(&self.after)
     }
+
+    /// Whether it destroys a file in an ignored folder, of which the journal keeps no copy.
+    pub fn is_for_good(&self) -> bool {
+        let is_file = self.before.as_ref().is_some_and(Node::is_file);
+        is_file && self.ignored.as_ref().is_some_and(|top| *top != self.path)
+    }
 }
 
 impl Contents {
@@ -119,6 +126,7 @@ impl Contents {
         // By the checkout's rules, so that a draft cannot hide its work by ignoring it.
         let mut ignored = Ignored::new(workspace.root.clone(), own.cloned().collect(), parser);
         let mut changes = Changes::new();
+        let applied = Applied::read(&self.dir)?;
         for (path, base) in self.bases.paths.clone() {
             let path = Path::new(&path);
             let (part, git_dir) = repositories::locate(workspace, path);
@@ -136,6 +144,7 @@ impl Contents {
             if is_left_out {
                 continue;
             }
+            let base = applied.base_if_undone(path, &present).unwrap_or(base);
             let is_folder = is_dir(&drafted) || drafted.is_none() && is_dir(&present);
             let is_ignored = ignored.check(&mut self.checkout, path, is_folder, present.is_some());
             let is_output = is_ignored && ignored.is_in_ignored_dir(path);
@@ -300,9 +309,19 @@ impl Contents {
 
     /// Takes what has been `applied` of `plan` out of the draft's changes.
     pub fn note_applied(&mut self, plan: &Plan, applied: &[&Change]) -> Result<(), Error> {
+        let mut earlier = Applied::read(&self.dir)?;
         for change in applied {
-            self.rebase(&change.path, change.merged.is_none())?;
+            let (path, before) = (&change.path, &change.before);
+            let base = earlier.base_if_undone(path, before);
+            let base = base.or_else(|| self.bases.get(path).cloned());
+            // What is held has left the checkout as it was.
+            let has_arrived = !look_alike(before, &self.present(path)?);
+            if let Some(base) = base.filter(|_| has_arrived) {
+                earlier.note(path, before.clone(), base);
+            }
+            self.rebase(path, change.merged.is_none())?;
         }
+        earlier.write(&self.dir)?;
         for path in &plan.declined {
             self.rebase(path, false)?;
         }

@@ -5,6 +5,7 @@
 //! | `header` | Which checkout it was made on |
 //! | `0`, `1` | The layers of each tree: the workspace, and a git directory outside it |
 //! | `bases`, `saved` | What its changes started from |
+//! | `applied` | What the parts that have been applied replaced |
 //! | `running` | When a run began whose bases have yet to be noted |
 
 use std::ffi::OsString;
@@ -145,7 +146,9 @@ impl Draft {
     /// The drafts of every workspace.
     pub fn all(state_dir: &Path) -> Result<Vec<Self>, Error> {
         let stores = stored::entries(&state_dir.join("workspaces"))?;
-        let all: Result<Vec<_>, _> = stores.iter().map(|store| Self::all_in(store)).collect();
+        // The history keeps a file among them.
+        let stores = stores.iter().filter(|store| store.is_dir());
+        let all: Result<Vec<_>, _> = stores.map(|store| Self::all_in(store)).collect();
         Ok(all?.concat())
     }
 
