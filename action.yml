@@ -28,14 +28,15 @@ outputs:
     value: ${{ steps.run.outputs.result }}
   sarif:
     description: The path of a SARIF file with the refusals
-    value: ${{ steps.run.outputs.sarif }}
+    value: ${{ steps.report.outputs.sarif }}
   log:
     description: The path of the run's audit log, with an OCSF event on each line
-    value: ${{ steps.run.outputs.log }}
+    value: ${{ steps.report.outputs.log }}
 runs:
   using: composite
   steps:
-    - shell: bash
+    - id: install
+      shell: bash
       run: '"$GITHUB_ACTION_PATH/integrations/github/install"'
       env:
         RELEASE: ${{ inputs.release }}
@@ -46,8 +47,15 @@ runs:
       run: '"$GITHUB_ACTION_PATH/integrations/github/run"'
       working-directory: ${{ inputs.working-directory }}
       env:
+        CORDON_LABEL: ${{ steps.install.outputs.label }}
         CORDON_SCRIPT: ${{ inputs.run }}
         CORDON_POLICIES: ${{ inputs.policies }}
         CORDON_DOMAINS: ${{ inputs.allow-domains }}
         CORDON_PASS_ENV: ${{ inputs.pass-env }}
         CORDON_FAIL_ON: ${{ inputs.fail-on }}
+    - id: report
+      if: always() && inputs.run != '' && steps.install.outcome == 'success'
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/integrations/github/report"'
+      env:
+        CORDON_LABEL: ${{ steps.install.outputs.label }}

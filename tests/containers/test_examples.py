@@ -59,9 +59,11 @@ class Jobs(Case):
         steps = exported({f"GITHUB_{name}": f"/job/temp/{name}" for name in files})
         steps += exported({"GITHUB_ACTION_PATH": "/action", "RUNNER_TEMP": "/job/temp"})
         steps += f"mkdir /job/temp; (cd /job/temp; touch {' '.join(files)})\n"
+        context["steps.install.outputs.label"] = "step=7"
         for step in action["runs"]["steps"]:
             filled = {name: context[value.strip("${ }")] for name, value in step["env"].items()}
-            steps += f"({exported(filled)}{step['run']})\nPATH=$(tail -1 $GITHUB_PATH):$PATH\n"
+            steps += f"({exported(filled)}{step['run']}) || status=$?\n"
+        steps += "exit ${status-0}"
         for makefile, status in [(QUIET, 0), (PRYING, REFUSED)]:
             job = self.job(makefile, steps, status, f"--user={USER}")
             outputs = dict(re.findall("(.+)=/job/(.+)", (job / "temp/OUTPUT").read_text()))
@@ -72,7 +74,7 @@ class Jobs(Case):
         example = load(EXAMPLES / "ci/gitlab.yml")
         template = load(RELEASE / Path(example["include"][0]["remote"]).name)
         job = template[example["test"]["extends"]]
-        variables = job["variables"] | example["test"]["variables"] | {"CORDON_RELEASE": URL}
+        variables = example["test"]["variables"] | {"CORDON_RELEASE": URL}
         steps = exported(variables | {"CI_PROJECT_DIR": "/job/checkout", "CI_JOB_ID": "7"})
         main = shlex.quote("\n".join(job["before_script"] + example["test"]["script"]))
         after = shlex.quote("\n".join(job["after_script"]))

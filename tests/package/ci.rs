@@ -68,41 +68,76 @@ fn a_variable_that_names_a_folder_grants_nothing() {
     run.env("GITHUB_OUTPUT", &world.outside).run().fails();
 }
 
-fn action(world: &World, script: &str) -> Cmd {
-    let program = include_str!("../../integrations/github/run");
-    let program = world.write_executable(world.bin.join("action"), program);
-    world.command(program).env("CORDON_SCRIPT", script)
+/// The action's files, and Cordon where its first step would have put it.
+fn runner_with_the_action() -> World {
+    let world = runner();
+    for (name, text) in [
+        ("install", include_str!("../../integrations/github/install")),
+        ("run", include_str!("../../integrations/github/run")),
+        ("report", include_str!("../../integrations/github/report")),
+    ] {
+        world.write_executable(world.outside.join("action").join(name), text);
+    }
+    world.sh(
+        r#"mkdir -p ../outside/cordon/bin; ln -s "$(command -v cordon)" ../outside/cordon/bin"#,
+    );
+    world
+}
+
+/// Takes the action's steps, each with empty files. Gives what the script's step and the report's
+/// left in theirs.
+#[track_caller]
+fn action(world: &World, inputs: &[(&str, &str)], script: &str, status: i32) -> [[String; 5]; 2] {
+    let step = |name: &str| -> Cmd {
+        world.sh(": > $GITHUB_OUTPUT; : > $GITHUB_STEP_SUMMARY");
+        world.command(world.outside.join("action").join(name))
+    };
+    step("install").env("RELEASE", "unused").run().ok();
+    let [outputs, ..] = contents(world);
+    let label = outputs.trim().strip_prefix("label=").unwrap();
+    let mut run = step("run").env("CORDON_LABEL", label);
+    for (name, value) in inputs {
+        run = run.env(*name, *value);
+    }
+    run.env("CORDON_SCRIPT", script).run().exits(status);
+    let own = contents(world);
+    step("report").env("CORDON_LABEL", label).run().ok();
+    [own, contents(world)]
 }
 
 #[test]
 fn the_action_fails_on_a_refusal_and_reports_only_its_own_run() {
-    let world = runner();
+    let world = runner_with_the_action();
     let prying = "cat ~/.ssh/id || true";
-    action(&world, prying).run().exits(122);
-    assert!(contents(&world)[1].contains(".ssh/id"));
-    action(&world, prying)
-        .env("CORDON_FAIL_ON", "never")
-        .run()
-        .ok();
-    action(&world, "false | true; touch late").run().exits(1);
+    let [_, [_, summary, ..]] = action(&world, &[], prying, 122);
+    assert!(summary.contains(".ssh/id"), "{summary}");
+    action(&world, &[("CORDON_FAIL_ON", "never")], prying, 0);
+    action(&world, &[], "false | true; touch late", 1);
     assert!(!world.exists("late"));
 
-    world.sh(": > $GITHUB_OUTPUT; : > $GITHUB_STEP_SUMMARY");
-    let step = action(
-        &world,
-        r#"printf "result=$A_TOKEN$B_TOKEN" >> $GITHUB_OUTPUT"#,
-    );
-    let step = step.env("A_TOKEN", "a").env("B_TOKEN", "b");
-    let step = step
-        .env("CORDON_POLICIES", "npm, pip\r\ngo\n")
-        .env("CORDON_PASS_ENV", "A_TOKEN");
-    step.run().ok();
-    let [outputs, summary, ..] = contents(&world);
-    assert!(outputs.starts_with("result=a\n"), "{outputs}");
-    assert!(
-        !summary.trim().is_empty() && !summary.contains(".ssh/id"),
-        "{summary}"
-    );
+    let inputs = [
+        ("A_TOKEN", "a"),
+        ("B_TOKEN", "b"),
+        ("CORDON_POLICIES", "npm, pip\r\ngo\n"),
+        ("CORDON_PASS_ENV", "A_TOKEN"),
+    ];
+    let script = r#"printf "result=$A_TOKEN$B_TOKEN" >> $GITHUB_OUTPUT"#;
+    let [[result, ..], [outputs, summary, ..]] = action(&world, &inputs, script, 0);
+    assert_eq!(result, "result=a");
+    assert!(summary.contains("nothing was refused"), "{summary}");
     let sarif = outputs.lines().find_map(|line| line.strip_prefix("sarif="));
     assert!(world.read(sarif.unwrap()).contains("2.1.0"));
+}
+
+#[test]
+fn a_block_that_the_script_leaves_open_takes_in_no_part_of_the_report() {
+    let world = runner_with_the_action();
+    let script = "echo 'log<<END' >> $GITHUB_OUTPUT; echo '<!--' >> $GITHUB_STEP_SUMMARY";
+    let [own, [outputs, summary, ..]] = action(&world, &[], script, 0);
+    assert_eq!(own[..2], ["log<<END\n", "<!--\n"]);
+    assert!(outputs.starts_with("sarif=") && summary.starts_with("## Cordon"));
+    let manifest = include_str!("../../action.yml");
+    for output in ["sarif", "log"] {
+        assert!(manifest.contains(&format!("steps.report.outputs.{output}")));
+    }
 }
