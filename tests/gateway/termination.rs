@@ -27,6 +27,36 @@ fn only_with_the_setting_and_outside_its_exceptions_does_the_session_sign() {
 }
 
 #[test]
+fn bytes_over_tls_are_counted_whether_or_not_the_gateway_reads_them() {
+    let net = Internet::new();
+    net.write("body", vec![b'x'; 300_000]);
+    for (is_read, protocol) in [(false, "--http2"), (true, "--http1.1"), (true, "--http2")] {
+        match is_read {
+            true => net.terminate(&["a.test"]),
+            false => net.allow(&["a.test"]),
+        };
+        let earlier = net.events_of("traffic").len();
+        let url = "https://a.test/body?token=hunter2";
+        let echo =
+            format!("curl -sf {protocol} -H Expect: --data-binary @body '{url}' | cmp - body");
+        net.confined(echo).run().ok();
+        let traffic = net.events_of("traffic").split_off(earlier);
+        for member in ["bytes_sent", "bytes_received"] {
+            let sum: u64 = traffic.iter().map(|it| it[member].as_u64().unwrap()).sum();
+            // With the handshake and the framing.
+            assert!((300_000..315_000).contains(&sum), "{traffic:?}");
+        }
+        let last = traffic.last().unwrap();
+        assert_eq!(last["domain"], "a.test");
+        let request = match is_read {
+            true => json!(["POST", "/body"]),
+            false => json!([null, null]),
+        };
+        assert_eq!(json!([last["method"], last["url_path"]]), request);
+    }
+}
+
+#[test]
 fn each_session_has_its_own_authority_and_no_key_is_written() {
     let net = Internet::new();
     let show = || {
