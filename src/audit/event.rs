@@ -222,6 +222,9 @@ pub struct Traffic {
 impl Event {
     /// The `operation` of a `policy` event about a setting that a lock overrode.
     pub const OVERRIDE: &str = "override";
+    /// The same for a variable that a command did not inherit. Its decision is `Allow`: programs
+    /// take `Deny` to mean that a command tried something.
+    pub const DROP: &str = "drop";
 
     /// A single event with no particulars yet.
     pub fn new(kind: Kind, decision: Decision, rule: Rule) -> Self {

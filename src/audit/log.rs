@@ -54,7 +54,7 @@ type Observer = Box<dyn Fn(&Record) + Send>;
 pub struct Tally {
     pub files: Vec<PathBuf>,
     pub session: String,
-    /// The number of refusals, scrubs and limits hit.
+    /// The number of refusals, dropped variables, scrubs and limits hit.
     pub notable: u64,
     /// Without routine probes.
     pub refusals: u64,
@@ -144,7 +144,8 @@ impl Log {
         let mut state = self.0.state();
         let is_override = event.operation.as_deref() == Some(Event::OVERRIDE);
         let is_refused = event.decision == Decision::Deny && !is_override;
-        if is_refused || matches!(event.kind, Kind::Scrub | Kind::Limit) {
+        let is_drop = event.operation.as_deref() == Some(Event::DROP) && !event.report_only;
+        if is_refused || is_drop || matches!(event.kind, Kind::Scrub | Kind::Limit) {
             state.notable = state.notable.saturating_add(event.count);
         }
         let is_late = state.writer.is_sealed();

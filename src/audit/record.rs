@@ -277,11 +277,13 @@ impl<T: Deref<Target = str>> Record<T> {
 
     /// Whether a command was kept from something that is no routine probe.
     pub fn is_refusal(&self) -> bool {
-        let came_with_the_checkout = self.kind == Kind::Scrub && text(&self.operation) == "protect";
+        // A held file was written, and a protected one came with the checkout.
+        let stopped_nothing =
+            self.kind == Kind::Scrub && matches!(text(&self.operation), "hold" | "protect");
         self.decision == Decision::Deny
             && !self.routine
             && self.kind != Kind::Policy
-            && !came_with_the_checkout
+            && !stopped_nothing
     }
 
     /// Whether it is about a setting that a lock overrode.

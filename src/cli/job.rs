@@ -48,7 +48,7 @@ impl JobFlags {
 
     /// A job's machine may end with it.
     pub fn prepare(&self, log: &Log) {
-        if self.fail_on.is_some() {
+        if self.judges_the_log() {
             log.flush_at_the_end();
         }
     }

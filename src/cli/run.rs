@@ -99,6 +99,7 @@ pub fn confine(
     if let (Ok(Outcome::Unconfinable(failure @ Failure::Unavailable { .. })), Some(rule)) =
         (&outcome, &context.policy.may_run_bare)
         && context.draft.is_none()
+        && !job_flags.judges_the_log()
     {
         return run_bare(&context, &session.log, &argv, failure, rule);
     }

@@ -79,6 +79,16 @@ impl<'a> Noise<'a> {
             })
     }
 
+    /// Whether `sandbox.ignoreViolations` makes it routine in the log. It cannot do that to a
+    /// finding, and to a managed rule's refusal only if all its entries are managed too.
+    pub fn is_waived(&self, record: &Record) -> bool {
+        let merged = &self.context.settings.merged;
+        let mut entries = merged.list("sandbox.ignoreViolations");
+        record.finding.is_none()
+            && self.is_ignored(record)
+            && (record.layer != Layer::Managed || entries.all(|it| it.layer() == Layer::Managed))
+    }
+
     /// Whether it is what a tool tries on every run. A rule that somebody wrote is never routine.
     pub fn is_routine(&self, record: &Record) -> bool {
         let Some(path) = record.exact_path() else {
@@ -88,10 +98,9 @@ impl<'a> Noise<'a> {
             return false;
         }
         match (record.kind, &record.process) {
+            // scp and sftp leave the keys to ssh, and open only what they were told to copy.
             (_, Some(process)) if path.starts_with(self.context.home.join(".ssh")) => {
-                ["ssh", "scp", "sftp"]
-                    .iter()
-                    .any(|it| process.starts_with(it))
+                process.starts_with("ssh")
             }
             (Kind::FsWrite, _) => is_convenience(&path) || self.is_go_telemetry(record, &path),
             (Kind::FsRead, Some(process)) => OPTIONAL_CREDENTIALS.iter().any(|(file, programs)| {

@@ -74,10 +74,9 @@ impl Context {
     pub fn mark_routine(self: Arc<Self>, log: &Log, command: Vec<std::ffi::OsString>) {
         log.tell_routine_by(move |record: &Record| {
             let noise = Noise::new(&self, &command);
-            // No setting of a user's or a project's makes light of a finding.
             noise.is_routine(record)
                 || record.kind == Kind::Network && noise.is_incidental(record)
-                || record.finding.is_none() && noise.is_ignored(record)
+                || noise.is_waived(record)
         });
     }
 }

@@ -5,7 +5,7 @@ use cordon_policy::{Decision, Environment};
 
 use crate::Context;
 
-const OPERATION: &str = "drop";
+const OPERATION: &str = Event::DROP;
 
 impl Context {
     /// `given` is the command's environment, in which a masked variable has its stand-in.
@@ -20,7 +20,7 @@ impl Context {
                     operation: Some(OPERATION.to_owned()),
                     remedy: Some(cordon_policy::variable_remedy(&name, rule)),
                     detail: Some(name.into_owned()),
-                    ..Event::new(Kind::Policy, Decision::Deny, rule.clone())
+                    ..Event::new(Kind::Policy, Decision::Allow, rule.clone())
                 });
             }
         }

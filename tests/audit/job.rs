@@ -42,6 +42,54 @@ fn a_job_fails_by_what_it_tried_and_not_by_probes_or_dropped_variables() {
 }
 
 #[test]
+fn a_held_file_is_no_refusal_and_is_in_the_summary() {
+    let world = world();
+    let strict = |least, script| world.confined_with(&["--fail-on", least], script).run();
+    strict("refusal", "echo 'export A=1' > .envrc").ok();
+    assert!(!world.exists(".envrc"));
+    let page = world.sh("cordon audit summary");
+    page.stdout_has("nothing was refused")
+        .stdout_has("| low | Held for review |");
+    strict("low", "echo 'export A=2' > .envrc").exits(122);
+}
+
+#[test]
+fn a_run_that_tried_nothing_logs_no_deny_whatever_variables_it_lost() {
+    let world = world();
+    world.confined("true").env("A_TOKEN", "x").run().ok();
+    assert_eq!(world.events_of("policy")[0]["detail"], "A_TOKEN");
+    world
+        .sh("cordon audit list --json --decision deny")
+        .prints("");
+}
+
+#[test]
+fn a_key_that_scp_is_told_to_copy_is_no_probe() {
+    let world = world();
+    for (name, status) in [("ssh", 0), ("scp", 122), ("sftp", 122)] {
+        let script = format!("cp /bin/cat {name}; ./{name} ~/.ssh/id_ed25519; true");
+        let run = world.confined_with(&["--fail-on", "high"], script);
+        run.run().exits(status);
+    }
+}
+
+#[test]
+fn only_an_admin_makes_the_refusals_of_a_managed_rule_routine() {
+    let world = world();
+    let rule = "sandbox.network.deniedDomains = ['paste.test']\n";
+    let waiver = "sandbox.ignoreViolations = { '*' = ['paste.test'] }";
+    let strict = || {
+        let script = "curl -s http://paste.test; true";
+        world.confined_with(&["--fail-on", "medium"], script).run()
+    };
+    world.managed("/etc/cordon/policy.toml", format!("{rule}{waiver}"));
+    strict().ok();
+    world.managed("/etc/cordon/policy.toml", rule);
+    world.user_policy(waiver);
+    strict().exits(122);
+}
+
+#[test]
 fn a_supervised_and_the_built_in_agent_fail_and_are_labelled_alike() {
     let world = world();
     let flags = ["--fail-on", "high", "--label", "team=red"];
@@ -115,6 +163,8 @@ fn the_summary_tells_the_worst_first_and_sarif_points_at_the_rule() {
     let sarif = world.sh("cordon audit summary --format sarif").json();
     let results = &sarif["runs"][0]["results"];
     assert_eq!(results[0]["ruleId"], "credential_read");
+    let alert = |at: usize| &results[at]["partialFingerprints"]["primaryLocationLineHash"];
+    assert!(alert(0).is_string() && alert(0) != alert(2));
     assert_eq!(
         results[1]["locations"][0]["physicalLocation"],
         json!({"artifactLocation": {"uri": ".cordon.toml"}, "region": {"startLine": 2}})

@@ -228,6 +228,9 @@ fn a_command_runs_bare_only_on_the_users_word_loudly_and_logged() {
     world.unconfined(script).run().exits(125);
     world.user_settings(setting);
     world.confined("touch ../outside/ran").run().fails();
+    let judged = script.replace("run touch", "run --fail-on refusal touch");
+    world.unconfined(&judged).run().exits(125);
+    assert!(!world.exists("../outside/ran"));
     world.unconfined(script).run().ok().stderr_has("NO sandbox");
     let events = world.events_of("command");
     assert!(

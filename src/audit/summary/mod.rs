@@ -17,6 +17,7 @@ pub use sarif::sarif;
 const MOST_EVENTS: usize = 1000;
 /// The same for commands, hosts and flagged files.
 const MOST_OTHERS: usize = 200;
+const HELD: &str = "Held for review";
 
 #[derive(Default, Serialize)]
 pub struct Summary {
@@ -179,6 +180,7 @@ fn what(record: &Record) -> &'static str {
         Kind::FsWrite => "Write refused",
         Kind::Network => "Connection refused",
         Kind::Limit => "Limit reached",
+        Kind::Scrub if record.operation.as_deref() == Some("hold") => HELD,
         Kind::Scrub => "File that runs later",
         Kind::Policy => "Setting not in force",
         Kind::Command if !record.is_refusal() => "Ran outside the sandbox",

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Entry, Summary};
+use super::{Entry, HELD, Summary};
 use crate::Severity;
 
 const SCHEMA: &str =
@@ -23,6 +23,7 @@ pub fn sarif(summary: &Summary) -> Value {
     for entry in &summary.events {
         let id = match entry.finding {
             Some(finding) => finding.name().to_owned(),
+            None if entry.what == HELD => "held_file".to_owned(),
             None => format!("{}_{}", entry.kind.name(), entry.severity.name()),
         };
         let known = rules.iter().position(|rule| rule["id"] == id);
@@ -86,7 +87,8 @@ fn result(id: &str, index: usize, entry: &Entry) -> Value {
             "artifactLocation": { "uri": utf8_percent_encode(file, ESCAPED).to_string() },
             "region": { "startLine": line.max(1) },
         } }],
-        "partialFingerprints": { "cordon/v1": hex::encode(fingerprint) },
+        // Code scanning reads no other, and would take results at one line for one alert.
+        "partialFingerprints": { "primaryLocationLineHash": hex::encode(fingerprint) },
     })
 }
 

@@ -52,12 +52,12 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
     let mut refusals: BTreeMap<Target, Seen> = BTreeMap::new();
     let mut routine: BTreeMap<Target, Seen> = BTreeMap::new();
     let mut has_harmless = false;
-    let mut scan = Scan::new(Filter {
-        decisions: vec![Decision::Deny],
-        ..Filter::default()
-    });
+    let mut scan = Scan::new(Filter::default());
     for session in &sessions {
         scan.session(session, |record, _| {
+            if record.decision != Decision::Deny && variables::dropped(&record).is_none() {
+                return Ok(());
+            }
             if !args.routine && noise.is_harmless(&record) {
                 has_harmless = true;
             } else if let Some(target) = target_of(&record) {
