@@ -89,7 +89,8 @@ fn a_stolen_key_outranks_a_stray_write_and_a_probe_is_nothing() {
     let stolen = world.event("fs_read", key);
     assert_eq!(stolen["severity"], "high");
     assert_eq!(stolen["finding"], "credential_read");
-    assert_eq!(last(&world, "fs_write")["severity"], "low");
+    let stray = world.event("fs_write", world.outside.join("a"));
+    assert_eq!(stray["severity"], "low");
     assert_eq!(world.event("network", "unlisted.test")["severity"], "low");
     let probe = world.event("fs_read", netrc);
     assert_eq!(
