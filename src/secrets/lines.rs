@@ -7,6 +7,8 @@ use super::values::{StandIn, Values};
 
 const NPM_REGISTRY: &str = "//registry.npmjs.org";
 const PYPI_UPLOADS: &str = "//upload.pypi.org";
+/// Those of npm's switches whose names have no hyphen.
+const NPM_SWITCHES: &str = "audit force fund global offline optional production provenance save";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -23,7 +25,8 @@ pub enum Dialect {
 enum Line<'a> {
     Blank,
     Comment,
-    Section,
+    /// With the line up to its `]`.
+    Section(&'a str),
     Setting(Setting<'a>),
     Unknown,
 }
@@ -58,7 +61,10 @@ pub fn mask(dialect: Dialect, text: &str, values: &mut Values<'_>) -> Option<Str
     for &(raw, ref line) in &lines {
         match line {
             Line::Comment if signs::may_hold_a_secret(raw) => {}
-            Line::Blank | Line::Comment | Line::Section => masked.push_str(raw),
+            Line::Section(header) if signs::may_hold_a_secret(&raw[header.len()..]) => {
+                masked.extend([*header, "\n"]);
+            }
+            Line::Blank | Line::Comment | Line::Section(_) => masked.push_str(raw),
             Line::Unknown => has_unknown = true,
             Line::Setting(setting) if signs::names_a_proxy(setting.name) => {}
             Line::Setting(setting) => {
@@ -90,11 +96,8 @@ fn rewrite(
         None => (registry, setting.name),
     };
     let is_secret = signs::names_a_secret(name);
-    let comment = [" #", " ;"]
-        .iter()
-        .filter_map(|mark| value.find(mark))
-        .min();
-    let (bare, comment) = value.split_at(comment.filter(|_| is_npms).unwrap_or(value.len()));
+    let comment = is_npms.then(|| comment_in(value)).flatten();
+    let (bare, comment) = value.split_at(comment.unwrap_or(value.len()));
     let bare = bare.trim_end();
     if is_npms && is_secret && !bare.is_empty() && !signs::is_a_switch(bare) {
         let StandIn { text, is_accepted } = npm_login(name, unquoted(bare), registry, values);
@@ -106,12 +109,22 @@ fn rewrite(
         let real = unescaped(bare);
         let is_secret = is_secret || signs::may_be_a_password(name, &real);
         let masked = values.mask(is_secret, &real, registry);
-        (masked != real).then(|| masked.replace('\\', r"\\"))
+        (masked != real).then(|| escaped(&masked))
     } else {
         Some(values.mask(is_secret, bare, registry)).filter(|masked| masked != bare)
     };
     let masked = masked.or_else(|| signs::may_hold_a_secret(comment).then(|| bare.to_owned()))?;
     Some(format!("{head}{masked}"))
+}
+
+/// Where a comment begins, after any quoted text.
+fn comment_in(value: &str) -> Option<usize> {
+    let quote = value.chars().next().filter(|c| "\"'".contains(*c));
+    let start = quote.and_then(|it| value[1..].find(it)).unwrap_or(0);
+    let marks = value.match_indices(['#', ';']).map(|(at, _)| at);
+    marks
+        .filter(|&at| at >= start)
+        .find(|&at| at == 0 || value[..at].ends_with([' ', '\t']))
 }
 
 /// npm keeps a password in base64, and sends it decoded.
@@ -142,13 +155,33 @@ fn unescaped(value: &str) -> String {
         let mut after = after.chars();
         rest = match after.next() {
             Some('\n') => after.as_str().trim_start(),
+            Some('u') => {
+                let (digits, after) = after.as_str().split_at_checked(4).unwrap_or_default();
+                let code = u32::from_str_radix(digits, 16).ok();
+                real.extend(code.and_then(char::from_u32));
+                after
+            }
             escaped => {
-                real.extend(escaped);
+                real.extend(escaped.map(|c| match c {
+                    'n' => '\n',
+                    'r' => '\r',
+                    't' => '\t',
+                    other => other,
+                }));
                 after.as_str()
             }
         };
     }
     real + rest
+}
+
+fn escaped(value: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(b'\\') => r"\\".to_owned(),
+        Ok(byte @ b' '..=b'~') => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    value.encode_utf16().map(escape).collect()
 }
 
 fn indent(line: &str) -> usize {
@@ -189,9 +222,12 @@ fn parse(dialect: Dialect, text: &str) -> Vec<(&str, Line<'_>)> {
                 value: content,
                 ..setting
             }),
-            _ if content.starts_with('[') && content.ends_with(']') => {
+            // configparser ignores what follows a header.
+            _ if content.starts_with('[')
+                && (content.ends_with(']') || dialect == Dialect::Python && raw.contains(']')) =>
+            {
                 (section, open) = (section + 1, None);
-                Line::Section
+                Line::Section(raw.split_inclusive(']').next().unwrap_or(raw))
             }
             _ => {
                 let setting = split(dialect, raw.trim_end(), section);
@@ -214,19 +250,27 @@ fn split(dialect: Dialect, line: &str, section: usize) -> Option<Setting<'_>> {
     };
     let content = line.trim_start();
     // To npm, a name alone is a switch that is on.
+    let first = content.split(['#', ';']).next()?.trim_end();
     let is_a_switch = dialect == Dialect::Npm
-        && content.contains('-')
-        && content.chars().all(|c| c.is_ascii_lowercase() || c == '-')
-        && !signs::may_hold_a_secret(content);
-    let (name, value) = content
-        .split_once(separators)
-        .or(is_a_switch.then_some((content, "")))?;
+        && (first.contains('-') || NPM_SWITCHES.split(' ').any(|name| name == first))
+        && first.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+        && !signs::may_hold_a_secret(first);
+    // To Yarn, a name with a colon heads the indented lines that follow.
+    let is_a_heading = dialect == Dialect::ClassicYarn && content.ends_with(':');
+    let (name, value) = match is_a_switch {
+        true => content.split_at(first.len()),
+        false => content
+            .split_once(separators)
+            .or(is_a_heading.then_some((content, "")))?,
+    };
     let mut value = value.trim_start();
     if dialect == Dialect::Java && content[name.len()..].starts_with(char::is_whitespace) {
         value = value.strip_prefix(['=', ':']).unwrap_or(value).trim_start();
     }
-    let name = unquoted(name.trim());
-    let is_a_name = !signs::looks_random(name) && !name.contains("://");
+    let is_assigned =
+        content[name.len()..].trim_start().starts_with('=') && !value.trim_matches('=').is_empty();
+    let name = unquoted(name.trim().trim_end_matches(':'));
+    let is_a_name = (is_assigned || !signs::looks_random(name)) && !name.contains("://");
     is_a_name.then(|| Setting {
         section,
         name,

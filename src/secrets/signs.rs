@@ -1,12 +1,15 @@
 //! What marks a name, a value or a comment as secret.
 
 /// A name that has one of these anywhere is a secret's.
-const PARTS: &str = "password passwd passphrase secret token credential apikey";
+const PARTS: &str = "password passwd passphrase secret token credential apikey accesskey \
+    privatekey storepass keypass";
 /// And so is one that has one of these as a word.
-const WORDS: &str = "pass pwd pw pat key authorization ident otp jwt dsn cookie pin sig signature";
+const WORDS: &str = "pass pwd psw pw pat key creds authorization ident otp jwt dsn cookie pin \
+    sig signature";
 /// Unless it ends in a word that says where the secret is, or whose.
 const PLAIN_ENDS: &str = "file path dir home provider providers alias type url index id name \
-    user username login email version encoding host";
+    user username login email version encoding host port protocol protocols region abi abis \
+    architectures";
 /// A string of this length, with letters and digits, was made by a program.
 const RANDOM_LENGTH: usize = 20;
 
@@ -69,6 +72,23 @@ pub fn looks_random(word: &str) -> bool {
         && longest_part >= 12
         && word.chars().all(is_in_tokens)
         && has_letters_and_digits(word)
+        && !is_made_of_words(word)
+}
+
+/// As `sqlite3_binary_host` and `armv7a-linux-androideabi21-clang` are.
+fn is_made_of_words(text: &str) -> bool {
+    let is_a_word = |part: &str| {
+        let digits = part.trim_matches(char::is_alphabetic);
+        part.len() <= 14 && digits.len() <= 2
+    };
+    let parts = text.split(['-', '_']);
+    let has_one_case = !text.contains(char::is_lowercase) || !text.contains(char::is_uppercase);
+    has_one_case && parts.clone().count() > 2 && parts.into_iter().all(is_a_word)
+}
+
+/// A commit's or a file's hash looks random, and is public.
+pub fn names_a_hash(name: &str) -> bool {
+    is_among(name, "rev branch tag checksum")
 }
 
 /// For Gradle's and Maven's properties, whose names each build chooses for itself.

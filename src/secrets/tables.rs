@@ -33,8 +33,11 @@ fn mask_table(table: &mut Table, name: &str, values: &mut Values<'_>) {
     let registry = address.and_then(Value::as_str).or(usual).map(str::to_owned);
     for (key, value) in table.iter_mut() {
         // Poetry has `[pypi-token]`, with a member for each repository.
-        let is_secret = signs::names_a_secret(key) && name != "alias"
-            || signs::names_a_secret(name) && !signs::names_a_plain_thing(key)
+        if value.is_str() && signs::names_a_hash(key) && name != "pypi-token" {
+            continue;
+        }
+        let is_secret = signs::names_a_secret(key) && !matches!(name, "alias" | "scopes")
+            || signs::names_a_secret(name) && !signs::names_a_plain_thing(key) && key != "git"
             || name == "pypi-token";
         mask_member(value, key, is_secret, registry.as_deref(), values);
     }
@@ -93,11 +96,13 @@ fn mask_node(node: &mut Yaml, name: &str, registry: &str, values: &mut Values<'_
                 mask_node(item, name, registry, values);
             }
         }
+        Yaml::String(_) if signs::names_a_hash(name) => {}
         // Yarn encodes `user:password` itself, and sends any other login as it is.
         Yaml::String(text) => {
             let login = text.split_once(':');
             *text = match login.filter(|_| name == "npmAuthIdent" && !text.starts_with('$')) {
                 Some((user, password)) => {
+                    let user = values.mask(signs::looks_random(user), user, Some(registry));
                     format!("{user}:{}", values.mask(true, password, Some(registry)))
                 }
                 None => values.mask(is_secret, text, Some(registry)),

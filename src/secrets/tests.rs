@@ -134,8 +134,69 @@ fn tables_are_written_afresh() {
 }
 
 #[test]
+fn a_login_is_found_whatever_marks_it_or_its_address_has() {
+    for (address, shown, secret) in [
+        ("me:o&n,e'?;@a.test/", "me:X@a.test/", "o&n,e'?; a.test"),
+        ("me:o/ne@a.test/", "me:X@a.test/", "o/ne a.test"),
+        ("me@b.test:one@a.test/", "me@b.test:X@a.test/", "one a.test"),
+        (
+            "one@a.test/feed@Local/",
+            "X@a.test/feed@Local/",
+            "one a.test",
+        ),
+        ("me:one@a.test/@x/", "me:X@a.test/@x/", "one a.test"),
+        (
+            "a.test;user=me@b;password=o,ne;a=b",
+            "a.test;user=me@b;password=X;a=b",
+            "o,ne ?",
+        ),
+    ] {
+        let file = |address| format!("[global]\nindex-url = https://{address}\n");
+        check("pip.conf", &file(address), &file(shown), &[secret]);
+    }
+}
+
+#[test]
+fn a_secret_is_taken_as_its_tool_reads_it() {
+    check(
+        "gradle.properties",
+        "org.gradle.jvmargs=-Da.password=\"o ne\" -Db.token=t&wo -Dc=\\u00e9\nkeypass=$thr\\u00e9e\n",
+        "org.gradle.jvmargs=-Da.password=\"X\" -Db.token=X -Dc=\\u00e9\nkeypass=X\n",
+        &["o ne ?", "t&wo ?", "$thrée ?"],
+    );
+    check(
+        ".yarnrc",
+        "\"//a.test/:_authToken\": \"o #ne\"\nenv:\n  A b\n",
+        "\"//a.test/:_authToken\": X\nenv:\n  A b\n",
+        &["o #ne a.test"],
+    );
+    check(
+        ".pypirc",
+        "[own] # password was two\npassword = one\n",
+        "[own]\npassword = X\n",
+        &["one upload.pypi.org"],
+    );
+}
+
+#[test]
 fn a_file_of_mere_settings_is_plain() {
     for (name, text) in [
+        (
+            ".npmrc",
+            "ignore-scripts # why=so\noffline\nsqlite3_binary_host_mirror=https://a.test/\n",
+        ),
+        ("pip.conf", "[global] ; mine\nrequire-hashes = true\n"),
+        (
+            "gradle.properties",
+            "reactNativeArchitectures=arm64-v8a\nsystemProp.https.protocols=TLSv1.2\n\
+             enableR8FullModeForRelease=true\n",
+        ),
+        (
+            ".cargo/config.toml",
+            "target.a.linker = 'armv7a-linux-androideabi21-clang'\n[patch.crates-io.jsonwebtoken]\n\
+             git = 'https://a.test/a'\nrev = '0123456789abcdef0123456789abcdef01234567'\n",
+        ),
+        ("bunfig.toml", "install.scopes.tokens = 'https://a.test/'\n"),
         (
             ".npmrc",
             "\u{feff}# Mine\r\nfund=false\r\nignore-scripts\r\ninit-author-email=a@b.test",

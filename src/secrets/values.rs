@@ -20,6 +20,9 @@ pub struct StandIn {
     pub is_accepted: bool,
 }
 
+/// What ends a word, besides white space. A password may have any of these in it.
+const MARKS: &str = "\"'?&,;";
+
 pub struct Values<'a>(pub &'a mut dyn Exchange);
 
 impl Values<'_> {
@@ -53,39 +56,52 @@ impl Values<'_> {
         } else if value.contains("BEGIN CERTIFICATE") {
             value.to_owned()
         } else {
-            let words = value.split_inclusive(|c: char| c.is_whitespace() || "\"'?&,".contains(c));
-            words.map(|word| self.mask_word(word)).collect()
+            let (mut masked, mut rest) = (String::new(), value);
+            while !rest.is_empty() {
+                rest = self.mask_word(rest, &mut masked);
+            }
+            masked
         }
     }
 
-    /// An address with a login, an option such as `-Dstore.password=…`, or a bare token.
-    fn mask_word(&mut self, whole: &str) -> String {
-        let word = whole.trim_end_matches(|c: char| c.is_whitespace() || "\"'?&,".contains(c));
-        let masked = match (self.mask_login(word), word.split_once('=')) {
-            (Some(address), _) => address,
-            (_, Some((name, value))) if !signs::looks_random(name) => {
-                let is_secret = signs::names_a_secret(name) || signs::looks_random(value);
-                match is_secret && !value.is_empty() && !signs::is_a_switch(value) {
-                    true => format!("{name}={}", self.secret(value, None, str::to_owned).text),
-                    false => word.to_owned(),
+    /// Adds the first word of `text` to `masked`, and gives the rest. The word may be an address with
+    /// a login, an option such as `-Dstore.password=…`, or a bare token.
+    fn mask_word<'t>(&mut self, text: &'t str, masked: &mut String) -> &'t str {
+        let (word, rest) = until(text, ends_a_word);
+        if let Some(first) = text.chars().next().filter(|_| word.is_empty()) {
+            masked.push(first);
+            return &text[first.len_utf8()..];
+        }
+        if let Some((scheme, _)) = word.split_once("://")
+            && let Some((login, place)) = login_in(&text[scheme.len() + 3..])
+        {
+            let login = self.mask_login(scheme, login, place);
+            masked.extend([scheme, "://", &login, "@"]);
+            let (place, rest) = until(place, ends_a_word);
+            masked.push_str(place);
+            return rest;
+        }
+        let (head, secret, rest) = match word.split_once('=') {
+            Some((name, value)) if !signs::looks_random(name) => {
+                let start = name.len() + 1;
+                if signs::names_a_secret(name) {
+                    option_at(text, start)
+                } else if signs::looks_random(value) {
+                    (&text[..start], value, rest)
+                } else {
+                    (word, "", rest)
                 }
             }
-            _ if signs::looks_random(word) => self.secret(word, None, str::to_owned).text,
-            _ => word.to_owned(),
+            _ if signs::looks_random(word) => ("", word, rest),
+            _ => (word, "", rest),
         };
-        masked + &whole[word.len()..]
+        masked.extend([head, &self.mask(true, secret, None)]);
+        rest
     }
 
-    fn mask_login(&mut self, address: &str) -> Option<String> {
-        let (scheme, rest) = address.split_once("://")?;
-        let (login, place) = rest.rsplit_once('@')?;
+    fn mask_login(&mut self, scheme: &str, login: &str, place: &str) -> String {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        // The `@` of a scope or a feed's view is in the path, which follows a host and its port.
-        let port = password.split_once('/').map(|(port, _)| port);
-        if user.contains('/') || port.is_some_and(|port| port.parse::<u16>().is_ok()) {
-            return None;
-        }
-        let registry = format!("//{place}");
+        let registry = format!("//{}", until(place, ends_a_word).0);
         let mut mask = |part: &str| {
             let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
             self.secret(part, Some(&registry), decode).text
@@ -98,8 +114,51 @@ impl Values<'_> {
         if !password.is_empty() {
             login = format!("{login}:{}", mask(password));
         }
-        Some(format!("{scheme}://{login}@{place}"))
+        login
     }
+}
+
+fn ends_a_word(c: char) -> bool {
+    c.is_whitespace() || MARKS.contains(c)
+}
+
+fn until(text: &str, is_end: impl Fn(char) -> bool) -> (&str, &str) {
+    text.split_at(text.find(is_end).unwrap_or(text.len()))
+}
+
+/// The login that follows an address's `://`, and all that follows its `@`.
+fn login_in(text: &str) -> Option<(&str, &str)> {
+    // The `@` of a scope or a feed's view is in the path, which follows a host and its port.
+    let (authority, path) = until(text, |c| c == '/' || c.is_whitespace());
+    let at = authority.rfind('@').or_else(|| {
+        // What is no port is a password with a slash in it.
+        let port = until(authority.rsplit_once(':')?.1, ends_a_word).0;
+        let is_address =
+            path.starts_with("//") || port.parse::<u16>().is_ok() || port.ends_with(']');
+        let at = until(path, |c| c.is_whitespace() || c == ':').0.find('@')?;
+        (!is_address).then_some(authority.len() + at)
+    })?;
+    // In `//host;user=me@firm` and `//host?mail=me@firm`, the `@` is in a parameter.
+    let user = until(&text[..at], |c| c == ':').0;
+    let is_parameter = user.contains([';', '?']) && user.contains('=');
+    (!is_parameter).then(|| (&text[..at], &text[at + 1..]))
+}
+
+/// Splits `text` around the option's value that begins at `start`, inside any quotes.
+fn option_at(text: &str, start: usize) -> (&str, &str, &str) {
+    let quote = text[start..].chars().next().filter(|c| "\"'".contains(*c));
+    let (head, tail) = text.split_at(start + usize::from(quote.is_some()));
+    // A command line's option goes on to the next space, and an address's to the next parameter.
+    let marks = if head.starts_with('-') {
+        "\"'"
+    } else {
+        "\"'&;"
+    };
+    let (value, rest) = until(tail, |c| match quote {
+        Some(quote) => c == quote,
+        None => c.is_whitespace() || marks.contains(c),
+    });
+    (head, value, rest)
 }
 
 /// The name in `${NAME}`, as npm, Yarn and Maven write it, or in Bun's `$NAME`.
@@ -107,6 +166,8 @@ fn variable_in(value: &str) -> Option<&str> {
     let name = value.strip_prefix('$')?;
     let name = match name.strip_prefix('{') {
         Some(braced) => braced.strip_suffix('}')?.trim_end_matches([':', '-', '?']),
+        // A password may begin with a dollar.
+        None if name.contains(char::is_lowercase) => return None,
         None => name,
     };
     let name = name.strip_prefix("env.").unwrap_or(name);
