@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use cordon_files::{is_socket, read_regular};
+use cordon_policy::Environment;
 
 use super::places::Places;
 use super::{paths, wildcards};
@@ -90,13 +91,37 @@ impl SshConfig {
         arguments_of(line, keyword)
             .into_iter()
             .flat_map(words)
-            .map(|word| {
-                let path = match paths::home_relative(word).or(word.strip_prefix("%d/")) {
-                    Some(rest) => self.home.join(rest),
-                    None => self.folder.join(word),
-                };
-                paths::without_dots(&path)
-            })
+            .map(|word| self.path_of(&word))
+    }
+
+    fn path_of(&self, word: &str) -> PathBuf {
+        let path = match paths::home_relative(word).or(word.strip_prefix("%d/")) {
+            Some(rest) => self.home.join(rest),
+            None => self.folder.join(word),
+        };
+        paths::without_dots(&path)
+    }
+
+    /// The sockets of `IdentityAgent`, which may be given by variables and by the user's id.
+    fn agents(&self, env: &Environment) -> Vec<PathBuf> {
+        let variable = |name: &str| env.get(OsStr::new(name))?.to_str();
+        let uid = uzers::get_current_uid().to_string();
+        let expand = |word: String| {
+            if let Some(value) = word.strip_prefix('$').and_then(variable) {
+                return Some(self.path_of(value));
+            }
+            let word = word.replace("%i", &uid);
+            let mut parts = word.split("${");
+            let mut whole = parts.next()?.to_owned();
+            for part in parts {
+                let (name, rest) = part.split_once('}')?;
+                whole.extend([variable(name)?, rest]);
+            }
+            Some(self.path_of(&whole))
+        };
+        let lines = self.text.lines();
+        let arguments = lines.filter_map(|line| arguments_of(line, "IdentityAgent"));
+        arguments.flat_map(words).filter_map(expand).collect()
     }
 }
 
@@ -107,13 +132,24 @@ fn arguments_of<'a>(line: &'a str, keyword: &str) -> Option<&'a str> {
         .then(|| rest.trim_start_matches(is_a_separator))
 }
 
-fn words(arguments: &str) -> impl Iterator<Item = &str> {
-    let parts = arguments.split('"').enumerate();
-    let words = parts.flat_map(|(index, part)| match index % 2 {
-        0 => part.split_whitespace().collect(),
-        _ => vec![part],
-    });
-    words.take_while(|word| !word.starts_with('#'))
+/// ssh knows both quotes, and a backslash before a quote, a space or itself.
+fn words(arguments: &str) -> Vec<String> {
+    let (mut words, mut word, mut quote) = (Vec::new(), String::new(), None);
+    let mut rest = arguments.chars().peekable();
+    while let Some(c) = rest.next() {
+        match c {
+            '\\' => word.push(rest.next_if(|it| "'\"\\ ".contains(*it)).unwrap_or(c)),
+            _ if quote == Some(c) => quote = None,
+            _ if quote.is_some() => word.push(c),
+            '"' | '\'' => quote = Some(c),
+            '#' if word.is_empty() => break,
+            _ if c.is_whitespace() => words.push(std::mem::take(&mut word)),
+            _ => word.push(c),
+        }
+    }
+    words.push(word);
+    words.retain(|word| !word.is_empty());
+    words
 }
 
 /// `Include *` takes in the keys too.
@@ -169,7 +205,7 @@ impl Needs {
             .env
             .get(OsStr::new("SSH_AUTH_SOCK"))
             .map(PathBuf::from);
-        let mut agents = named("IdentityAgent");
+        let mut agents = Vec::from_iter(configs.iter().flat_map(|it| it.agents(&places.env)));
         agents.extend(inherited.filter(|path| path.is_absolute()));
         agents.retain(|path| is_socket(path));
         agents.dedup();

@@ -92,6 +92,25 @@ fn the_preset_pushes_with_the_users_own_configuration() {
 }
 
 #[test]
+fn the_agent_is_found_however_the_configuration_spells_its_socket() {
+    let world = World::new();
+    let socket = world.outside.join(format!("{}/an agent", world.uid()));
+    let _agent = agent_at(&world, &socket);
+    let outside = world.outside.display();
+    for spelling in [
+        "$AGENT".to_owned(),
+        r"${RUN}/%i/an\ agent".to_owned(),
+        format!("'{outside}/%i/an agent' # mine"),
+    ] {
+        let config = format!("IdentityAgent {spelling}\n");
+        world.write(world.home.join(".ssh/config"), config);
+        let list = world.confined_with(&["--policy", "ssh"], "SSH_AUTH_SOCK=$AGENT ssh-add -l");
+        let list = list.env("AGENT", &socket).env("RUN", &world.outside);
+        list.run().ok();
+    }
+}
+
+#[test]
 fn ssh_accepts_a_file_of_roots_that_its_configuration_includes() {
     let net = Internet::new();
     net.managed("/etc/ssh/ssh_config", "Include ssh_config.d/*.conf\n");
