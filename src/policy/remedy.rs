@@ -52,7 +52,7 @@ impl Policy {
             return grant_write();
         }
         if verdict.by_default {
-            return match presets::for_cache(&self.home, path) {
+            return match self.preset_to_add(path) {
                 Some(name) => format!("--policy {name}, which keeps a cache apart from this one"),
                 None => grant_write(),
             };
@@ -92,6 +92,16 @@ impl Policy {
             Access::Read if is_ssh => format!("{grant_read}; {BY_THE_AGENT}"),
             _ => grant_read,
         }
+    }
+
+    /// The preset that would lead a tool away from the cache at `path`, unless one is in force.
+    fn preset_to_add(&self, path: &Path) -> Option<&'static str> {
+        let variables = self.env.cache_variables().iter();
+        let led_away =
+            variables.filter_map(|(name, value)| presets::caches_behind(name.to_str()?, value));
+        let mut caches = led_away.flatten().map(|cache| self.home.join(cache));
+        let is_in_force = caches.any(|cache| path.starts_with(&cache) || cache.starts_with(path));
+        presets::for_cache(&self.home, path).filter(|_| !is_in_force)
     }
 
     /// As [`Self::remedy`], for a write that would make `path`. Only what exists can be shown
