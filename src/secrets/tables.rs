@@ -32,10 +32,10 @@ fn mask_table(table: &mut Table, name: &str, values: &mut Values<'_>) {
     let usual = (name == "registry").then_some(CARGO_REGISTRY);
     let registry = address.and_then(Value::as_str).or(usual).map(str::to_owned);
     for (key, value) in table.iter_mut() {
-        // Poetry has `[pypi-token]`, with a member for each repository.
         if value.is_str() && signs::names_a_hash(key) && name != "pypi-token" {
             continue;
         }
+        // Poetry has `[pypi-token]`, with a member for each repository.
         let is_secret = signs::names_a_secret(key) && !matches!(name, "alias" | "scopes")
             || signs::names_a_secret(name) && !signs::names_a_plain_thing(key) && key != "git"
             || name == "pypi-token";

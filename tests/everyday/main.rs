@@ -19,7 +19,7 @@ const MANAGED: &str = "/etc/claude-code/managed-settings.json";
 /// A world in which `one.test` and `two.test` answer on port 8080, and the host on port 5433.
 fn connected_world() -> (World, [Server; 2]) {
     let world = World::with_private_network();
-    let hosts = "127.0.0.1 localhost\n192.0.2.7 one.test two.test registry.npmjs.org\n";
+    let hosts = "127.0.0.1 localhost\n192.0.2.7 one.test two.test\n";
     world.managed("/etc/hosts", hosts);
     let serve = |listener: TcpListener, text: &'static str| {
         Server::on(listener, move |_, out| respond(out, 200, &[], text))

@@ -32,7 +32,10 @@ fn follow_advice(world: &World, way: usize, flags: &str, script: &str) {
             .collect();
         if advice.is_empty() {
             assert!(!heard.is_empty(), "nothing was refused: {run}");
-            run.ok().stderr_lacks("cordon:");
+            // A limit is announced whether or not it is reached.
+            let said = run.stderr.replace("cordon: at most ", "");
+            assert!(!said.contains("cordon:"), "{run}");
+            run.ok();
             return;
         }
         for piece in advice {
@@ -220,7 +223,8 @@ fn every_other_kind_of_advice_works() {
 
 #[test]
 fn a_preset_is_advised_only_while_it_can_help() {
-    let (world, _servers) = connected_world();
+    let world = World::with_private_network();
+    world.managed("/etc/hosts", "192.0.2.7 registry.npmjs.org\n");
     let listener = world.listen_elsewhere("192.0.2.7", 443);
     let _registry = Server::on(listener, |_, out| respond(out, 200, &[], "a"));
     for way in 0..3 {

@@ -93,7 +93,7 @@ fn the_preset_pushes_with_the_users_own_configuration() {
 
 #[test]
 fn the_agent_is_found_however_the_configuration_spells_its_socket() {
-    let world = World::new();
+    let world = Internet::new();
     let socket = world.outside.join(format!("{}/an agent", world.uid()));
     let _agent = agent_at(&world, &socket);
     let outside = world.outside.display();
