@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,6 +22,8 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_UNREAD: Duration = Duration::from_secs(60);
 
 pub fn follow(policy: &AuditPolicy, listener: &UnixListener) {
+    // Once an upgrade has replaced the program, the kernel no longer gives its path.
+    let program = std::env::current_exe().unwrap_or_else(|_| "cordon".into());
     let (mut read, mut read_at, mut complaint) = (None, Instant::now(), None);
     loop {
         let before = stamps();
@@ -33,7 +36,7 @@ pub fn follow(policy: &AuditPolicy, listener: &UnixListener) {
         (read, read_at) = (Some(before), Instant::now());
         let trouble = match settings::machine_audit() {
             Ok(new) if new == *policy => None,
-            Ok(_) => replace(listener).err().map(|why| why.to_string()),
+            Ok(_) => replace(&program, listener).err().map(|why| why.to_string()),
             Err(why) => Some(why.to_string()),
         };
         if let Some(why) = trouble.as_ref().filter(|_| trouble != complaint) {
@@ -53,8 +56,8 @@ fn stamps() -> Vec<(u64, i64, i64)> {
 }
 
 /// Returns only if it fails.
-fn replace(listener: &UnixListener) -> std::io::Result<()> {
-    let mut command = Command::new(std::env::current_exe()?);
+fn replace(program: &Path, listener: &UnixListener) -> std::io::Result<()> {
+    let mut command = Command::new(program);
     command.args(["audit", "collect", &format!("--{INHERITING_FLAG}")]);
     command.stdin(OwnedFd::from(listener.try_clone()?));
     say!("the managed layer has changed");
