@@ -341,6 +341,16 @@ mod as_root {
 }
 
 #[test]
+fn a_policy_whose_scope_would_stop_every_start_is_not_installed() {
+    let (world, installed) = pinned();
+    let policy = format!("cordon.scope.groups = ['unheard-of']\n{}", hiding("/a"));
+    sign(&world, &policy, "--key key", "signed");
+    let run = pull(&world, "signed").exits(125);
+    run.stderr_has("cannot tell whether this file applies");
+    assert!(!installed.exists());
+}
+
+#[test]
 fn a_policy_near_its_end_warns_and_one_past_it_stops_no_forwarding() {
     let (world, installed) = pinned();
     let policy = "cordon.audit.forward.syslog = 'tcp://127.0.0.1:5141'\n";

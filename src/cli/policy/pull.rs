@@ -122,8 +122,15 @@ fn pull(
 
     let places = Places::nowhere();
     documents.push(bundle.document(&name, &places)?);
-    if let Some(error) = settings::build(documents, &places)?.1.first_error() {
-        return Err(error.into());
+    // A restriction whose scope cannot be checked on this machine would stop every start.
+    for audience in [Audience::everyone(), Audience::default()] {
+        let places = Places {
+            audience,
+            ..Places::nowhere()
+        };
+        if let Some(error) = settings::build(documents.clone(), &places)?.1.first_error() {
+            return Err(error.into());
+        }
     }
     install(&bytes).context("cannot install the policy")?;
     Ok((bundle, true))
