@@ -72,7 +72,7 @@ impl Audience {
     }
 
     pub(super) fn is_in_groups(&self, groups: &[Node]) -> Answer {
-        let groups: Vec<_> = groups.iter().map(written).collect();
+        let (entries, groups) = (groups, Vec::from_iter(groups.iter().map(written)));
         if let Some(own) = &self.groups {
             let is_same =
                 |a: &str, b: &str| a == b || gid_of(a).is_some_and(|a| Some(a) == gid_of(b));
@@ -92,8 +92,7 @@ impl Audience {
         if groups.iter().filter_map(|name| gid_of(name)).any(is_own) {
             return Ok(true);
         }
-        let is_known = |name: &&String| gid_of(name).and_then(uzers::get_group_by_gid).is_some();
-        match groups.iter().find(|name| !is_known(name)) {
+        match unknown_group(entries) {
             Some(name) => Err(format!("the group database has no group \"{name}\"")),
             None => Ok(false),
         }
@@ -108,8 +107,46 @@ impl Audience {
         });
         let short = name.split('.').next().unwrap_or(&name);
         let mut hosts = hosts.iter().map(|host| plain(&written(host)));
-        Ok(hosts.any(|host| wildcard(&host, &name) || wildcard(&host, short)))
+        let is_this = |host: String| wildcard(&host, &name) || wildcard(&host, short);
+        if hosts.clone().any(is_this) {
+            return Ok(true);
+        }
+        // Many systems give the kernel the first label alone.
+        match hosts.find(|host| short == name && may_start_with(host, short)) {
+            Some(host) => Err(format!(
+                "the host name \"{name}\" has no domain to compare with \"{host}\""
+            )),
+            None => Ok(false),
+        }
     }
+}
+
+/// Whether `pattern` has a domain, and could match a name whose first label is `label`.
+fn may_start_with(pattern: &str, label: &str) -> bool {
+    pattern
+        .split_once('.')
+        .is_some_and(|(first, _)| match first.split_once('*') {
+            Some((start, _)) => label.starts_with(start),
+            None => label == first,
+        })
+}
+
+/// The first entry that no machine could be called.
+pub(super) fn impossible_host(hosts: &[Node]) -> Option<String> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || "-_.*".contains(c);
+    let mut hosts = hosts.iter().map(written);
+    hosts.find(|host| host.starts_with('.') || !host.chars().all(fits))
+}
+
+/// The first name that this machine's database lacks.
+pub(super) fn unknown_user(users: &[Node]) -> Option<String> {
+    let mut users = users.iter().map(written);
+    users.find(|name| uid_of(name).is_none())
+}
+
+pub(super) fn unknown_group(groups: &[Node]) -> Option<String> {
+    let mut groups = groups.iter().map(written);
+    groups.find(|name| gid_of(name).and_then(uzers::get_group_by_gid).is_none())
 }
 
 fn written(entry: &Node) -> String {

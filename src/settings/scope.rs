@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use cordon_policy::Layer;
 
-use super::audience::Audience;
+use super::audience::{self, Audience, Which};
 use super::finding::{Error, Findings, Kind};
 use super::key::is_beneath;
 use super::keys::scope::{EXPIRES, GROUPS, HOSTS, REPORT_ONLY, TABLE, USERS};
@@ -33,9 +33,13 @@ pub fn judge(
         is_report_only: report_only.is_some(),
         ..Reach::default()
     };
+    let is_restricting = !reach.is_report_only && settings.iter().any(restricts);
     let (mut doubt, mut ending) = (None, None);
+    // What leaves the file out for certain, apart from its end.
+    let mut misses = Vec::new();
     for limit in limits() {
         let entries = limit.node.items();
+        check_entries(limit, is_restricting, findings)?;
         let (answer, why) = match limit.key.name {
             USERS => (audience.is_among_users(entries), "for other users"),
             GROUPS => (audience.is_in_groups(entries), "for other groups"),
@@ -50,14 +54,17 @@ pub fn judge(
         };
         match answer {
             Ok(true) => {}
-            Ok(false) => reach.left_out = reach.left_out.or(Some(why)),
+            Ok(false) => {
+                reach.left_out = reach.left_out.or(Some(why));
+                misses.extend((limit.key.name != EXPIRES).then_some(limit));
+            }
             Err(why) => doubt = Some((limit, why)),
         }
     }
     // In doubt nobody gains a grant or escapes a restriction. To report is harmless.
     if let Some((limit, why)) = doubt.filter(|_| reach.is_enforced()) {
         let cause = format!("cannot tell whether this file applies: {why}");
-        if settings.iter().any(restricts) {
+        if is_restricting {
             let remedy =
                 "It restricts, so nothing starts until that is mended or its scope is changed";
             return Err(limit.error(&limit.node, format!("{cause}. {remedy}")));
@@ -66,9 +73,23 @@ pub fn judge(
         findings.add(Kind::Ignored, limit.place(), message);
         reach.left_out = Some("its scope cannot be checked");
     }
+    if matches!(audience.user, Which::Any) {
+        // The file may be meant for machines that know other names.
+        limits().for_each(|limit| note_unknown(limit, Kind::Remark, findings));
+    } else if let [limit] = misses[..]
+        && is_restricting
+    {
+        note_unknown(limit, Kind::Ignored, findings);
+    }
     if let Some((end, limit)) = reach.expires.zip(ending) {
         let left = end.duration_since(audience.now());
-        if !left.is_positive() {
+        if !left.is_positive() && is_restricting && misses.is_empty() {
+            let message = format!(
+                "this file expired at {end}, so its restrictions no longer hold: an administrator \
+                 can extend {EXPIRES} or remove the file"
+            );
+            findings.add(Kind::Expiring, limit.place(), message);
+        } else if !left.is_positive() {
             let message = format!("this file expired at {end}, and can be removed");
             findings.add(Kind::Remark, limit.place(), message);
         } else if left <= NOTICE && reach.left_out.is_none() {
@@ -78,6 +99,46 @@ pub fn judge(
         }
     }
     Ok(Some(reach))
+}
+
+/// Refuses a list that could match nowhere, whoever asks. An exception may have run out of people.
+fn check_entries(
+    limit: &Setting,
+    is_restricting: bool,
+    findings: &mut Findings,
+) -> Result<(), Error> {
+    let (name, entries) = (limit.key.name, limit.node.items());
+    if name != EXPIRES && entries.is_empty() {
+        let why = "the list is empty, so this file counts nowhere: fill it, or remove it";
+        if is_restricting {
+            return Err(limit.error(&limit.node, why.to_owned()));
+        }
+        findings.add(Kind::Remark, limit.place(), why);
+    }
+    match audience::impossible_host(entries).filter(|_| name == HOSTS) {
+        Some(host) => {
+            let why = format!(
+                "\"{host}\" is no host name: give each its own entry, with * as the only wildcard"
+            );
+            Err(limit.error(&limit.node, why))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A misspelt name looks like somebody else's.
+fn note_unknown(limit: &Setting, kind: Kind, findings: &mut Findings) {
+    let (what, name) = match limit.key.name {
+        USERS => ("user", audience::unknown_user(limit.node.items())),
+        GROUPS => ("group", audience::unknown_group(limit.node.items())),
+        _ => return,
+    };
+    if let Some(name) = name {
+        let message = format!(
+            "this machine has no {what} \"{name}\": if that is misspelt, the file misses whom it is for"
+        );
+        findings.add(kind, limit.place(), message);
+    }
 }
 
 /// A time with its offset, or the end of a day in UTC. The local zone is the user's to choose.

@@ -41,13 +41,22 @@ impl Reader<'_> {
             return Err(self.mistyped(table, Shape::Table, &node));
         };
         for Member { name, at, node } in members {
-            if matches!(node.value, Value::Null) || is_comment(&name) {
+            if is_comment(&name) {
                 continue;
             }
             let path = match table {
                 "" => name,
                 _ => format!("{table}.{name}"),
             };
+            if is_blank_scope(&path, &node) {
+                let message = format!(
+                    "{path} is empty, so the file would count more widely than it says: fill it, or remove it"
+                );
+                return Err(Error::new(self.source.place(at), message));
+            }
+            if matches!(node.value, Value::Null) {
+                continue;
+            }
             match keys::named(&path) {
                 Some(key) if key.support == Support::Irrelevant => {
                     self.strays(node.members(), true)
@@ -163,6 +172,16 @@ impl Reader<'_> {
 /// JSON has no comments, so people write them as keys.
 pub fn is_comment(name: &str) -> bool {
     name.starts_with(['$', '_', '/', '#']) || name == "comment" || name == "description"
+}
+
+/// A template whose value was missing leaves such a scope.
+fn is_blank_scope(path: &str, node: &Node) -> bool {
+    let is_table = path == keys::scope::TABLE;
+    match &node.value {
+        Value::Null => is_table || is_beneath(path, keys::scope::TABLE),
+        Value::Table(members) => is_table && members.iter().all(|it| is_comment(&it.name)),
+        _ => false,
+    }
 }
 
 fn is_list(shape: Shape) -> bool {

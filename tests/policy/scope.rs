@@ -50,6 +50,8 @@ fn an_exception_passes_a_lock_until_it_expires_in_whatever_time_zone() {
     for (time, expected) in [
         ("2031-03-31T23:59:59Z", "allow"),
         ("2031-04-01T00:00:00Z", "deny"),
+        ("2031-03-31", "allow"),
+        ("2031-04-01", "deny"),
     ] {
         assert_eq!(decision(&world, &["net", "a.test", "--at", time]), expected);
     }
@@ -63,6 +65,9 @@ fn a_scope_that_would_not_hold_stops_the_start() {
         ("expires = '31.3.2031'", "neither a day"),
         ("department = ['a']", "a scope has users"),
         ("users = 'alice'", "must be a list"),
+        ("# users = ['alice']", "cordon.scope is empty"),
+        ("hosts = ['a, b']", "is no host name"),
+        ("hosts = ['build-[0-9]']", "is no host name"),
         (
             "hosts = ['*']\n[cordon.signedPolicy]\nkeys = ['x']",
             "signedPolicy",
@@ -114,6 +119,44 @@ fn an_admin_asks_about_another_user_and_machine() {
         .cordon(["run", "--for-user", "bob", "-c", "true"])
         .run()
         .fails();
+}
+
+#[test]
+fn no_slip_in_a_scope_drops_a_restriction_in_silence() {
+    let world = World::new();
+    let ask = |scope: &str, host: &str| {
+        scoped(&world, HIDES, scope);
+        let why = world.cordon(["policy", "why", "--json", "read", "README.md"]);
+        why.args(["--for-user", "0", "--for-host", host]).run()
+    };
+    for key in ["users", "groups", "hosts"] {
+        let run = ask(&format!("{key} = []"), "a");
+        run.exits(125).stderr_has("the list is empty");
+    }
+    let run = ask("users = ['rooot']", "a");
+    run.ok().stderr_has("has no user \"rooot\"");
+    let run = ask("expires = 2020-01-01", "a");
+    run.ok().stderr_has("restrictions no longer hold");
+    let builders = "hosts = ['build-*.corp.test']";
+    let run = ask(builders, "build-7");
+    run.exits(125).stderr_has("has no domain");
+    for (host, expected) in [("build-7.corp.test", "deny"), ("laptop", "allow")] {
+        assert_eq!(ask(builders, host).ok().json()["decision"], expected);
+    }
+}
+
+#[test]
+fn a_grant_whose_scope_is_blank_reaches_nobody() {
+    let world = World::new();
+    scoped(&world, GRANTS, "users = []");
+    let question = ["net", "a.test", "--for-user", "0"];
+    assert_eq!(decision(&world, &question), "deny");
+    for scope in ["null", r#"{"users": null, "expires": "2999-01-01"}"#] {
+        let text = format!(r#"{{"cordon": {{"scope": {scope}}}}}"#);
+        world.managed("/etc/cordon/policy.d/blank.json", text);
+        let run = world.confined("true").run();
+        run.exits(125).stderr_has("is empty");
+    }
 }
 
 fn policy_of(files: &[&str]) -> Policy {
@@ -245,7 +288,6 @@ mod as_root {
             ("users = ['boss', 'dev']".to_owned(), true),
             (format!("users = [{}]", world.uid()), true),
             ("users = ['boss']".to_owned(), false),
-            ("users = []".to_owned(), false),
             ("groups = ['interns']".to_owned(), true),
             ("groups = ['seniors']".to_owned(), false),
             (format!("groups = [900]\nhosts = ['{host}']"), true),

@@ -1,5 +1,7 @@
 //! Asking about the policy of another user, machine or day.
 
+use std::time::Duration;
+
 use anyhow::Context as _;
 use cordon_settings::{self as settings, Audience, Places, Which};
 
@@ -33,7 +35,12 @@ impl Whom {
     }
 
     pub fn audience(self) -> anyhow::Result<Audience> {
-        let time = self.at.as_deref().map(settings::moment).transpose();
+        // A day ends at the next one's first moment, when a file that lasts for it has expired.
+        let within = |text: &str| {
+            let early = Duration::from_nanos(u64::from(!text.contains(':')));
+            settings::moment(text).map(|end| end.checked_sub(early).unwrap_or(end))
+        };
+        let time = self.at.as_deref().map(within).transpose();
         let time = time.map_err(|why| anyhow::anyhow!(cordon_text::printable(why)));
         Ok(Audience {
             user: self.user.map_or(Which::Actual, Which::Named),
