@@ -32,6 +32,7 @@ fn the_guard_blocks_outside_a_sandbox_whatever_the_variables_and_logs_it() {
 #[test]
 fn the_guard_is_silent_under_each_backend() {
     let world = World::new();
+    world.user_policy("cordon.minimumLevel = 'walls'");
     for backend in ["native", "landlock", "walls"] {
         let script = format!("env -i {} guard", world.binary().display());
         let guard = world.confined_with(&["--backend", backend], script);

@@ -45,6 +45,7 @@ fn files_and_variables_are_reported(world: &World) {
     let list = world.cordon(["audit", "list", "--report-only"]).run();
     list.ok().stdout_has("data");
     world.managed(PILOT, rules);
+    std::fs::remove_file(world.path("out")).unwrap();
     run().prints("\n");
 }
 

@@ -118,7 +118,7 @@ fn an_admin_asks_about_another_user_and_machine() {
     world
         .cordon(["run", "--for-user", "bob", "-c", "true"])
         .run()
-        .fails();
+        .exits(125);
 }
 
 #[test]
