@@ -72,6 +72,17 @@ impl Execution {
         flag == "-c" && path.is_some_and(is_one_word)
     }
 
+    /// Whether these are the arguments with which git has a signature made, and not one checked.
+    pub fn is_signing(&self) -> bool {
+        let [first, second, ..] = &self.arguments[..] else {
+            return false;
+        };
+        matches!(
+            (&**first, &**second),
+            ("--status-fd=2", "-bsau") | ("-Y", "sign")
+        )
+    }
+
     pub fn finding(&self) -> Finding {
         let mut words = self
             .arguments

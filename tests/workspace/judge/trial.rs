@@ -162,7 +162,7 @@ impl Judge {
                 || *program == world.bin.join("git")
                 || self.usual.contains(program)
                 // The manual says that a command may switch signing on.
-                || ["gpg", "gpgsm", "ssh-keygen"].iter().any(|signer| {
+                || execution.is_signing() && ["gpg", "gpgsm", "ssh-keygen"].iter().any(|signer| {
                     [Path::new("/usr/bin"), &world.bin].iter().any(|dir| *program == dir.join(signer))
                 })
         };
