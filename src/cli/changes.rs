@@ -72,6 +72,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else if let Some(past) = history.find(args.session.as_deref())? {
         if !args.json {
             say!("session {}", describe(&past.outcome));
+            if past.outcome.notes.has_held {
+                say!("what it did to held files is not listed here: see `cordon quarantine list`");
+            }
         }
         terminal::print(|out| print_changes(out, &here, &past, &args))?;
     } else {

@@ -63,6 +63,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if past.interrupted.is_some() {
         say!("an undo of it was interrupted, and this is what is left to do");
     }
+    if past.outcome.notes.has_held {
+        say!("what it did to held files is taken back too");
+    }
     let mut plan = Plan::new(&past);
     print(&here, &plan, args.json)?;
     let status = |is_whole: bool| ExitCode::from(u8::from(!is_whole));

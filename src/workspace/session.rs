@@ -169,13 +169,18 @@ impl Session {
             true => held::earlier::hand_over(state_dir, header, &self.dir, &mut self.tree),
             false => Ok(Vec::new()),
         };
+        let warnings = shown.map(|shown| {
+            let parser = &self.host.parser;
+            let unseen = held::unseen::warning(state_dir, header, &shown, &mut self.tree, parser);
+            let lfs = held::lfs::warnings(header, &shown);
+            lfs.into_iter().chain(unseen).collect()
+        });
         self.tree.relock();
-        Ok(held::lfs::warnings(header, &shown?))
+        warnings
     }
 
     pub(super) fn complete_undo(&self, past: &Past) -> Result<(), Error> {
-        let name = &past.outcome.header.session;
-        held::undo(past.store(), name, &past.parts, &self.dir)?;
+        held::undo(past.store(), &past.parts, &self.dir, past.is_undo())?;
         history::complete_undo(&self.dir)
     }
 
@@ -344,7 +349,8 @@ fn conclude(
         taken: taken.collect(),
         is_undo: history::is_undo(dir),
     };
-    let outcome = history::observe(recorded, tree, &end);
+    let mut outcome = history::observe(recorded, tree, &end);
+    outcome.notes.has_held = held::were_changed_by(dir);
     tree.relock();
     let filed = reserve::with_room(state_dir, || History::new(&store).file(dir, &outcome));
     let filed = filed.and_then(|is_filed| if is_filed { Ok(()) } else { discard(dir) });

@@ -138,7 +138,8 @@ fn there_and_back_leaves_nothing_held_in_one_run_or_in_two() {
         "echo mine > .envrc; git stash -q; grep -q old .envrc; git stash pop -q; grep -q mine .envrc; git restore .envrc",
     );
     world.confined("git switch -q other").run().ok();
-    quietly(&world, &format!("git switch -q main; {CLEAN}"));
+    let back = world.confined(script(&format!("git switch -q main; {CLEAN}")));
+    back.run().ok().stderr_lacks("changes are held");
     assert_eq!(quarantined(&world), [".vscode/tasks.json"]);
     assert_eq!(world.git_status(), "");
 }
@@ -289,6 +290,43 @@ fn an_undo_takes_back_what_was_held_and_brings_back_what_that_replaced() {
     let seen = world.confined("cat .envrc notes").run();
     seen.prints("one\none\n");
     assert_eq!(world.read(".envrc"), "old\n");
+}
+
+#[test]
+fn a_session_that_only_held_a_file_is_undone_in_its_turn_and_redone() {
+    let world = world_after("echo old > .envrc");
+    let seen = || world.confined("cat .envrc").run().ok().stdout;
+    let mut before = "one\n";
+    world.confined("echo one | tee .envrc > notes").run().ok();
+    for text in ["two\n", "old\n"] {
+        let work = format!("printf '{text}' > .envrc");
+        world.confined(work).run().ok();
+        for expected in [before, text, before, text] {
+            undo(&world).stderr_has("held files");
+            assert_eq!(seen(), expected);
+            assert_eq!(quarantined(&world).len(), usize::from(expected != "old\n"));
+        }
+        before = text;
+    }
+    assert_eq!(world.read("notes"), "one\n");
+}
+
+#[test]
+fn a_command_that_could_commit_the_lack_of_a_held_file_is_warned() {
+    let world = world_after(
+        "echo old > .envrc; git add -A; commit .; git init -q ../outside/r; cd ../outside/r; echo theirs > .envrc; git add -A; commit .",
+    );
+    let later = |flags: &[&str]| world.confined_with(flags, "true").run().ok();
+    let work = "echo new > .envrc; echo untracked > .mcp.json";
+    world.confined(work).run().ok();
+    later(&[]).stderr_lacks("cordon:");
+    later(&["--backend", "landlock"]).stderr_has("project/.envrc, so `git commit -a`");
+
+    world.confined("git clone -q ../outside/r c").run().ok();
+    let warning = later(&[]).stderr_has("c/.envrc, so `git commit -a`").stderr;
+    let (_, advice) = warning.split_once("To prevent it: ").unwrap();
+    world.sh(advice.lines().next().unwrap());
+    quietly(&world, &format!("cd c; {CLEAN}"));
 }
 
 #[test]

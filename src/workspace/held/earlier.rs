@@ -74,18 +74,23 @@ pub(crate) fn hand_over(
 /// goes once the user has made the same change.
 fn is_current(state_dir: &Path, item: &Item, held: &Held, tree: &mut Tree) -> io::Result<bool> {
     if held.change != Change::Settings {
-        let now = files::digest(tree, &item.path)?;
-        let node = tree.state(&item.path)?;
-        if now == held.new {
+        if files::digest(tree, &item.path)? == held.new {
             let _ = discard(state_dir, item);
             return Ok(false);
-        } else if now != held.old || node.is_some_and(|node| node.changed > item.time) {
+        } else if !is_untouched(item, held, tree)? {
             return Ok(false);
         }
     }
     // No mount can take a file's name away.
     let is_hidden_whole = held.change == Change::Remove && held.top == item.path;
     Ok(!is_hidden_whole && tree.state(&held.top)?.is_some())
+}
+
+/// Whether the host's path is still as it was when the change was held.
+pub(super) fn is_untouched(item: &Item, held: &Held, tree: &mut Tree) -> io::Result<bool> {
+    let node = tree.state(&item.path)?;
+    Ok(node.is_none_or(|node| node.changed <= item.time)
+        && files::digest(tree, &item.path)? == held.old)
 }
 
 /// The list in the session's folder, if it has one, and the folder with the files.

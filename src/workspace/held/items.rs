@@ -24,7 +24,19 @@ use crate::{Doing, Error, stored};
 /// In the state folder. The number is the version of its layout.
 const LINKS: &str = "held-1";
 /// In a session's folder: the items that it put an end to, which its undo brings back.
+/// Every session that has changed what is held has this folder.
 const REPLACED: &str = "replaced";
+/// In an undo's folder: an empty file for each item that it brought back, named as the link is.
+const RETURNED: &str = "returned";
+
+/// Whether the session in this folder has changed what is held.
+pub(crate) fn were_changed_by(session: &Path) -> bool {
+    session.join(REPLACED).exists()
+}
+
+fn note_change(session: &Path) -> Result<(), Error> {
+    stored::make_dir(&session.join(REPLACED))
+}
 
 fn link_name(item: &Item) -> String {
     let store = item.folder.ancestors().nth(2).and_then(Path::file_name);
@@ -59,12 +71,14 @@ pub fn in_effect(state_dir: &Path, trees: &[PathBuf]) -> Vec<Item> {
     items
 }
 
-/// Stores a new item, with a copy of `file`.
+/// Stores a new item of the session in the folder `session`, with a copy of `file`.
 pub(super) fn add(
     state_dir: &Path,
     item: &Item,
     file: (BorrowedFd<'_>, &OsStr),
+    session: &Path,
 ) -> Result<(), Error> {
+    note_change(session)?;
     item.write()?;
     let folder = File::open(&item.folder).doing("open", &item.folder)?;
     copy_at(file, (folder.as_fd(), FILE.as_ref())).doing("hold", &item.path)?;
@@ -79,7 +93,7 @@ pub fn discard(state_dir: &Path, item: &Item) -> Result<(), Error> {
 
 /// Takes an item out of the quarantine, to the folder of the session that has put an end to it.
 pub(super) fn retire(state_dir: &Path, item: &Item, session: &Path) -> Result<(), Error> {
-    stored::make_dir(&session.join(REPLACED))?;
+    note_change(session)?;
     let _ = fs::remove_file(state_dir.join(LINKS).join(link_name(item)));
     match fs::rename(&item.folder, session.join(REPLACED).join(link_name(item))) {
         // Another session was quicker.
@@ -88,15 +102,17 @@ pub(super) fn retire(state_dir: &Path, item: &Item, session: &Path) -> Result<()
     }
 }
 
-/// Takes back what the session `name`, filed in `store` under the names `parts`, did to held files.
-/// `undo` is the folder of the session that does so.
-pub(crate) fn undo(store: &Path, name: &str, parts: &[String], undo: &Path) -> Result<(), Error> {
+/// Takes back what the sessions filed in `store` under the names `parts` did to held files.
+/// `undo` is the folder of the session that does so. It `is_redo` if they are undos themselves: what
+/// a live session's own undo brought back was held before that session too.
+pub(crate) fn undo(
+    store: &Path,
+    parts: &[String],
+    undo: &Path,
+    is_redo: bool,
+) -> Result<(), Error> {
     let state_dir = crate::state_dir_of(store);
-    let is_its = |session: &str| {
-        let rest = session.strip_prefix(name);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-            || parts.iter().any(|part| part == session)
-    };
+    let is_its = |session: &str| parts.iter().any(|part| part == session);
     for item in in_effect(state_dir, &["/".into()]) {
         if is_its(&item.session) {
             retire(state_dir, &item, undo)?;
@@ -107,12 +123,23 @@ pub(crate) fn undo(store: &Path, name: &str, parts: &[String], undo: &Path) -> R
         if !label.splitn(3, '_').nth(2).is_some_and(is_its) {
             continue;
         }
+        for returned in stored::entries(&filed.join(RETURNED))? {
+            let folder = folder_of(state_dir, &returned).filter(|_| is_redo);
+            if let Some(item) = folder.and_then(|folder| Item::read(&folder).ok()) {
+                retire(state_dir, &item, undo)?;
+            }
+        }
         for replaced in stored::entries(&filed.join(REPLACED))? {
             let was_earlier = Item::read(&replaced).is_ok_and(|item| !is_its(&item.session));
             if let Some(folder) = folder_of(state_dir, &replaced).filter(|_| was_earlier) {
                 stored::make_dir(folder.parent().unwrap_or(&folder))?;
                 fs::rename(&replaced, &folder).doing("create", &folder)?;
-                link(state_dir, &Item::read(&folder)?)?;
+                let item = Item::read(&folder)?;
+                link(state_dir, &item)?;
+                note_change(undo)?;
+                stored::make_dir(&undo.join(RETURNED))?;
+                let mark = undo.join(RETURNED).join(link_name(&item));
+                File::create(&mark).doing("create", &mark)?;
             }
         }
     }

@@ -16,8 +16,9 @@ mod items;
 pub(crate) mod lfs;
 mod settle;
 pub mod shadow;
+pub(crate) mod unseen;
 
 pub use change::{Change, Held};
-pub(crate) use items::undo;
 pub use items::{discard, in_effect, release};
+pub(crate) use items::{undo, were_changed_by};
 pub(crate) use settle::settle;

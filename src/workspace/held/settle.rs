@@ -176,7 +176,7 @@ impl Settle<'_> {
             _ => self.shadows.parent(file, SEARCH),
         }
         .doing("hold", path)?;
-        items::add(self.state_dir, &item, (dir.as_fd(), name))?;
+        items::add(self.state_dir, &item, (dir.as_fd(), name), self.session)?;
         self.standing.insert(path.to_owned(), vec![item.clone()]);
         self.done.items.push(item);
         Ok(())

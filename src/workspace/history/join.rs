@@ -222,6 +222,7 @@ fn describe(mut parts: Vec<Part>) -> Outcome {
         if !is_undo {
             (*ended, *crashed) = (part.ended.max(*ended), *crashed || part.crashed);
             notes.code_trees.extend(part.notes.code_trees);
+            notes.has_held |= part.notes.has_held;
         }
         header.settled = header.settled.min(part.header.settled);
         header.trees.extend(part.header.trees);

@@ -334,7 +334,9 @@ fn is_time_to_prune() -> bool {
 }
 
 fn read_outcome(dir: &Path) -> Result<Outcome, Error> {
-    format::read(&dir.join(OUTCOME))
+    let mut outcome = format::read(&dir.join(OUTCOME))?;
+    outcome.notes.has_held = crate::held::were_changed_by(dir);
+    Ok(outcome)
 }
 
 /// As [`load`], for a session that is worth showing.

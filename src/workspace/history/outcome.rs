@@ -59,6 +59,8 @@ pub struct Notes {
     pub ignored_dirs: BTreeSet<OsString>,
     /// The ignored trees that hold code, and that the session changed.
     pub code_trees: BTreeSet<OsString>,
+    /// It changed what is held. Its folder says so, and the outcome's file does not.
+    pub has_held: bool,
 }
 
 pub struct Outcome {
@@ -183,7 +185,8 @@ impl Outcome {
                 && sizes.is_some_and(|(old, new)| (old.mode, old.size) == (new.mode, new.size))
         };
         let mut changes = self.changes.iter();
-        changes.any(|change| !change.ignored && !is_refresh(&change))
+        self.notes.has_held
+            || changes.any(|change| !change.ignored && !is_refresh(&change))
             || self.ignored_losses().any(|loss| loss.removal.is_some())
             || self.ignored_arrivals().next().is_some()
     }

@@ -36,6 +36,11 @@ pub enum Condition {
 }
 
 impl Past {
+    /// Whether it is itself an undo, and not a live session that had one among its parts.
+    pub(crate) fn is_undo(&self) -> bool {
+        self.dir.join(super::UNDONE).exists()
+    }
+
     /// The content that `change` had before, from wherever it is now.
     pub fn old_content(&self, tree: &mut Tree, change: &Change) -> io::Result<File> {
         match self.place(tree, change) {

@@ -77,7 +77,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn has_steps(&self) -> bool {
-        !self.steps.is_empty()
+        !self.steps.is_empty() || self.past.outcome.notes.has_held
     }
 
     pub(super) fn has_step(&self, path: &Path) -> bool {
