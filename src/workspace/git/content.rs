@@ -309,7 +309,7 @@ pub fn in_entries(entries: &[Entry]) -> Vec<Line> {
                     .any(|word| word.as_bytes() == entry.value);
                 (!is_false).then_some(Meaning::Bare)
             }
-            Ok(Value::Word | Value::Text | Value::OneOf(_)) => None,
+            Ok(Value::Word | Value::Text | Value::Format | Value::OneOf(_)) => None,
             Err(danger) => {
                 push(Meaning::Danger(danger), &|| format!("{entry} {danger}"));
                 source(entry).map(|source| Meaning::Source(source, path()))

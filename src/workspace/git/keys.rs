@@ -19,6 +19,8 @@ pub enum Value {
     Word,
     /// Text that git only shows or stores.
     Text,
+    /// A format or a sort key, which must not have git check signatures.
+    Format,
     /// One of these words.
     OneOf(&'static str),
     /// Where a remote is, for fetching and pushing.
@@ -33,7 +35,7 @@ pub enum Value {
     WorkTree,
 }
 
-use Value::{Input, OneOf, PushUrl, Remote, Source, Text, Url, Word, WorkTree};
+use Value::{Format, Input, OneOf, PushUrl, Remote, Source, Text, Url, Word, WorkTree};
 
 const SWITCH: &str = "true false yes no on off 1 0";
 
@@ -48,7 +50,7 @@ const ALLOWED: &[(&str, &str, Value)] = &[
     ("blame", "blankboundary coloring date markignoredlines markunblamablelines showemail showroot", Word),
     ("blame", "ignorerevsfile", Word),
     ("branch", "autosetupmerge autosetuprebase", Word),
-    ("branch", "sort", Text),
+    ("branch", "sort", Format),
     ("branch.*", "description", Text),
     ("branch.*", "deletemerged gh-merge-base github-pr-base-branch github-pr-owner-number merge \
         rebase vscode-merge-base", Word),
@@ -88,7 +90,8 @@ const ALLOWED: &[(&str, &str, Value)] = &[
     ("feature", "experimental manyfiles", Word),
     ("fetch", "all followremotehead fsckobjects negotiationalgorithm output parallel prune prunetags \
         recursesubmodules showforcedupdates unpacklimit writecommitgraph", Word),
-    ("format", "coverletter numbered pretty signature signoff subjectprefix thread useautobase", Text),
+    ("format", "pretty", Format),
+    ("format", "coverletter numbered signature signoff subjectprefix thread useautobase", Text),
     ("gc", "aggressivedepth aggressivewindow auto autodetach autopacklimit bigpackthreshold cruftpacks \
         logexpiry maxcruftsize packrefs pruneexpire reflogexpire reflogexpireunreachable \
         rerereresolved rerereunresolved worktreepruneexpire writecommitgraph", Word),
@@ -119,7 +122,7 @@ const ALLOWED: &[(&str, &str, Value)] = &[
     ("pack", "compression deltacachelimit deltacachesize depth indexversion packsizelimit threads \
         usebitmaps usepathwalk usesparse window windowmemory writebitmaphashcache writebitmaps \
         writereverseindex", Word),
-    ("pretty", "*", Text),
+    ("pretty", "*", Format),
     ("protocol", "version", Word),
     ("pull", "autostash ff rebase", Word),
     ("push", "autosetupremote default followtags negotiate recursesubmodules useforceifincludes", Word),
@@ -147,7 +150,7 @@ const ALLOWED: &[(&str, &str, Value)] = &[
     ("submodule.*", "update", OneOf("checkout rebase merge none")),
     ("submodule.*", "url", Source),
     ("tag", "forcesignannotated gpgsign", Word),
-    ("tag", "sort", Text),
+    ("tag", "sort", Format),
     ("transfer", "fsckobjects hiderefs unpacklimit", Word),
     ("uploadpack", "allowanysha1inwant allowfilter allowreachablesha1inwant allowrefinwant \
         allowtipsha1inwant hiderefs", Word),
@@ -227,7 +230,7 @@ pub fn vet(entry: &Entry) -> Result<Value, Danger> {
     match row {
         Some(_) if !has_plain_subsection(entry) => Err(Danger::Runs),
         Some((_, _, kind)) if fits(&entry.value, *kind) => Ok(*kind),
-        Some((_, _, Url | PushUrl | Remote | Source)) => Err(Danger::Runs),
+        Some((_, _, Url | PushUrl | Remote | Source | Format)) => Err(Danger::Runs),
         _ if is_in(PROGRAMS) => Err(Danger::Runs),
         _ if is_in(REDIRECTS) => Err(Danger::Redirects),
         _ => Err(Danger::Unknown),
@@ -263,6 +266,9 @@ fn is_word(text: &[u8]) -> bool {
 fn fits(value: &[u8], kind: Value) -> bool {
     match kind {
         Text => true,
+        Format => ["%G", "%+G", "%-G", "% G", "signature"]
+            .iter()
+            .all(|check| !bstr::ByteSlice::contains_str(value, check)),
         Word | Input | WorkTree => is_word(value),
         OneOf(words) => {
             let mut words = words.split(' ');
