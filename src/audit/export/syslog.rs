@@ -17,6 +17,8 @@ pub fn message(record: &Record, machine: &Machine) -> String {
         Severity::Critical => 2,
         Severity::High => 3,
         Severity::Medium => 4,
+        // Receivers select refusals by `*.warning`.
+        Severity::Low if record.decision == cordon_policy::Decision::Deny => 4,
         Severity::Low => 5,
         Severity::Info => 6,
     };
