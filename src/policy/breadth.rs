@@ -36,9 +36,10 @@ pub fn looks_temporary(path: &Path) -> bool {
     // `mkstemp` ends a name in six random letters and digits.
     let is_random = name.as_bytes().last_chunk::<6>().is_some_and(|end| {
         let capitals = end[1..].iter().filter(|byte| byte.is_ascii_uppercase());
+        let is_mixed = |pair: &[u8]| pair[0].is_ascii_digit() && pair[1].is_ascii_lowercase();
         end.iter().all(u8::is_ascii_alphanumeric)
             && end.iter().any(u8::is_ascii_lowercase)
-            && capitals.count() >= 2
+            && capitals.count() + usize::from(end.windows(2).any(is_mixed)) >= 2
     });
     let ends_in_no_word = words.len() > 1
         && words
