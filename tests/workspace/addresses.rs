@@ -59,6 +59,7 @@ fn a_repository_is_looked_at_again_wherever_it_lies() {
     );
 
     let world = World::new();
+    world.user_policy("[cordon]\ncaches = [\"!~\"]\n");
     world
         .confined("git remote add origin ../outside/later")
         .run()

@@ -150,7 +150,7 @@ fn a_submodule_of_a_linked_worktree_is_guarded_while_the_command_runs() {
         &setup,
         &format!("hook {dir}/hooks/pre-commit"),
         "git -C w/lib commit --allow-empty -m x",
-        &[],
+        &[&format!("{dir}/hooks/pre-commit")],
     );
 }
 

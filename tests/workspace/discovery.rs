@@ -111,10 +111,11 @@ fn a_worktrees_pointers_and_the_common_control_files_are_protected() {
         "echo >> $C/worktrees/tree/commondir",
         "echo >> $C/worktrees/tree/gitdir",
         "echo >> $C/config",
-        "touch $C/hooks/update",
         "mv $C/worktrees $C/w",
     ] {
         confined(change).fails();
     }
+    confined("touch $C/hooks/update").stderr_has("held");
+    assert!(!world.exists(".git/hooks/update"));
     confined("git commit -q --allow-empty -m x").ok();
 }

@@ -235,7 +235,7 @@ fn play(world: &World, base: &Path, sequences: &[Sequence], confined: Confined) 
         Confined::Nothing => steps.join("; "),
     };
     let shell = world.command("sh").args(["-ec", &script]).env("BASE", base);
-    let output = shell.run();
+    let output = shell.deadline(std::time::Duration::from_secs(300)).run();
     assert!(output.code == 0, "{script}: {}", output.stderr);
     let lines: Vec<_> = output.stdout.lines().map(String::from).collect();
     let mut parts = lines.split(|line| line == "end").map(<[_]>::to_vec);
