@@ -283,6 +283,7 @@ fn is_config_kept(world: &World, before: &[u8], after: &[u8]) -> bool {
                 ends,
                 (Some("submodule"), Some("url" | "active" | "update"))
                     | (Some("remote"), Some("promisor" | "partialclonefilter"))
+                    | (Some("branch"), Some("remote" | "merge"))
                     | (Some("core"), Some("repositoryformatversion"))
             )
         };
