@@ -36,7 +36,7 @@ fn a_tools_housekeeping_is_mentioned_only_after_a_failure() {
 #[test]
 fn gos_telemetry_is_never_mentioned() {
     let world = World::new();
-    world.user_policy("cordon.caches = ['!~']");
+    world.user_settings(r#"{"cordon": {"caches": ["!~"]}}"#);
     world.sh("cp $(command -v mkdir) ../bin/go; cp ../bin/go ../bin/other");
     assert_eq!(world.confined("go ~/.config 2>&-").run().fails().stderr, "");
     world

@@ -232,7 +232,7 @@ fn a_preset_is_advised_only_while_it_can_help() {
     }
     world.user_policy("cordon.caches = ['!~']");
     world.mkdir(world.home.join(".npm"));
-    follow_advice(&world, 0, "", "mkdir -p ${npm_config_cache:-~/.npm}/a");
+    follow_advice(&world, 0, "", "mkdir -p ${YARN_CACHE_FOLDER:-~/.npm}/a");
     // This program does not heed the preset's variable.
     follow_advice(&world, 0, "", "mkdir -p ~/.npm/b");
 }
