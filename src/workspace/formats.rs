@@ -1,6 +1,7 @@
 //! Opens a sample of each stored format, all from one session in `/srv/project`:
 //! `echo new > edited; rm removed; git init --bare r; git -C r config core.editor ed`.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use super::history::{Content, History};
@@ -95,7 +96,15 @@ fn a_quarantine_of_version_1_opens() {
 #[test]
 fn a_held_item_and_a_shadows_note_open() {
     let state = sample("../held-v1");
-    let items = held::in_effect(&state, &["/srv/project".into()]);
+    // Its index is a link to the held path, which has no place in a checkout.
+    let copy = tempfile::tempdir().unwrap();
+    let link = copy
+        .path()
+        .join("held-1/4f3f91f6b0b47e3bebd44da0bf365177.0a19b2db");
+    std::fs::create_dir(link.parent().unwrap()).unwrap();
+    symlink("/srv/project/.git/hooks/pre-commit", link).unwrap();
+    symlink(state.join("workspaces"), copy.path().join("workspaces")).unwrap();
+    let items = held::in_effect(copy.path(), &["/srv/project".into()]);
     assert_eq!(
         items[0].path,
         Path::new("/srv/project/.git/hooks/pre-commit")
