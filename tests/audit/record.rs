@@ -199,7 +199,7 @@ fn claude_codes_prompt_and_file_tools_are_logged_and_cordons_own_traffic_is_not(
     let world = World::new();
     world.add_claude();
     world.managed(POLICY, "cordon.audit.prompts = true");
-    let claude = "supervise -- claude -p tidy --dangerously-skip-permissions";
+    let claude = "supervise -- claude -p tidy --allowedTools=Write,Bash";
     let story = story(&world, &claude.split(' ').collect::<Vec<_>>());
     let steps = [
         json!({"type": "prompt", "detail": "tidy"}),

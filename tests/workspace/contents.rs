@@ -146,12 +146,9 @@ fn a_submodule_of_a_linked_worktree_is_guarded_while_the_command_runs() {
         "git -C w status",
         &[],
     );
-    route(
-        &setup,
-        &format!("hook {dir}/hooks/pre-commit"),
-        "git -C w/lib commit --allow-empty -m x",
-        &[&format!("{dir}/hooks/pre-commit")],
-    );
+    let hook = format!("{dir}/hooks/pre-commit");
+    let commit = "git -C w/lib commit --allow-empty -m x";
+    assert_eq!(runs(&setup, &[&format!("hook {hook}")], commit), [hook]);
 }
 
 #[test]
