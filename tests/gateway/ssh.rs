@@ -66,7 +66,7 @@ fn the_preset_pushes_with_the_users_own_configuration() {
         format!("HostKey {far}/host\nAuthorizedKeysFile {home}/.ssh/id.pub\nStrictModes no\n"),
     );
     let work = format!(
-        "Host work\n HostName a.test\n IdentityAgent {}\n IdentityFile ~/.ssh/id\n \
+        "Host work\n HostName a.test\n User me\n IdentityAgent {}\n IdentityFile ~/.ssh/id\n \
          IdentitiesOnly yes\n ControlMaster auto\n ControlPath ~/.ssh/%C\n BatchMode yes\n",
         socket.display()
     );
@@ -94,7 +94,8 @@ fn the_preset_pushes_with_the_users_own_configuration() {
 #[test]
 fn the_agent_is_found_however_the_configuration_spells_its_socket() {
     let world = Internet::new();
-    let socket = world.outside.join(format!("{}/an agent", world.uid()));
+    let uid = world.sh("id -u").stdout;
+    let socket = world.outside.join(format!("{}/an agent", uid.trim()));
     let _agent = agent_at(&world, &socket);
     let outside = world.outside.display();
     for spelling in [
