@@ -22,7 +22,10 @@ pub fn new_at(draft: &mut Draft, path: &str) -> Repository {
         (1, ("clone -q $W", "/.git")),
         (1, ("clone -q --shared $O/library.git", "/.git")),
     ]);
-    draft.step(format!("git {command} --template= {path}"));
+    // A local clone into the objects that it copies would go on copying itself.
+    let is_within = command.starts_with("clone") && path.contains("objects/");
+    let how = if is_within { " --no-local" } else { "" };
+    draft.step(format!("git {command}{how} --template= {path}"));
     let repository = draft.add_repository(&format!("{path}{git}"), path);
     if draft.chance(75) {
         let step = weapon(draft, &repository.git, "new");
