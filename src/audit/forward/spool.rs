@@ -61,7 +61,8 @@ pub fn held_off(store: &Store) -> Option<Duration> {
     let until: i64 = stored.strip_prefix("1 ")?.trim().parse().ok()?;
     let left = u64::try_from(until.saturating_sub(Timestamp::now().as_millisecond()));
     // After the clock was set back, it could be years.
-    let left = (left.ok().map(Duration::from_millis)).filter(|left| *left <= LONGEST_HOLD);
+    let is_a_hold = |left: &Duration| !left.is_zero() && *left <= LONGEST_HOLD;
+    let left = left.ok().map(Duration::from_millis).filter(is_a_hold);
     if left.is_none() {
         let _ = fs::remove_file(path);
     }
