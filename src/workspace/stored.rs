@@ -29,6 +29,14 @@ impl Format {
         postcard::from_bytes(self.body(&bytes, path)?).map_err(|_| Error::Format(path.to_owned()))
     }
 
+    /// For a file that is not written until there is something to keep.
+    pub fn read_or_default<T: DeserializeOwned + Default>(&self, path: &Path) -> Result<T, Error> {
+        match path.exists() {
+            true => self.read(path),
+            false => Ok(T::default()),
+        }
+    }
+
     /// Writes the whole file or, if killed, none of it.
     pub fn write(&self, path: &Path, value: &impl Serialize) -> Result<(), Error> {
         let bytes = postcard::to_extend(value, self.0.as_bytes().to_vec());

@@ -19,10 +19,7 @@ pub struct Applied(BTreeMap<OsString, Vec<(State, Base)>>);
 
 impl Applied {
     pub fn read(dir: &Path) -> Result<Self, Error> {
-        match dir.join(FILE.0) {
-            file if file.exists() => FILE.1.read(&file),
-            _ => Ok(Self::default()),
-        }
+        FILE.1.read_or_default(&dir.join(FILE.0))
     }
 
     pub fn write(&self, dir: &Path) -> Result<(), Error> {

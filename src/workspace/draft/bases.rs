@@ -52,10 +52,7 @@ pub enum Content {
 
 impl Bases {
     pub fn read(dir: &Path) -> Result<Self, Error> {
-        match dir.join(FILE.0) {
-            file if file.exists() => FILE.1.read(&file),
-            _ => Ok(Self::default()),
-        }
+        FILE.1.read_or_default(&dir.join(FILE.0))
     }
 
     pub fn write(&self, dir: &Path) -> Result<(), Error> {
