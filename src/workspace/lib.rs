@@ -1,6 +1,7 @@
 //! The repository that a command works in, and what the command did to it.
 
 mod changed;
+mod compare;
 mod discover;
 pub mod draft;
 pub mod git;

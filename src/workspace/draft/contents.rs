@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
@@ -11,6 +11,7 @@ use cordon_sys::portable;
 use rustix::fs::FileType;
 
 use super::bases::Bases;
+use crate::compare::have_same_bytes;
 use crate::state::{Node, State};
 use crate::tree::{Tree, beneath};
 use crate::{Doing, Error};
@@ -72,18 +73,7 @@ impl Contents {
 
     /// Whether the two have the same bytes in the regular file at `path`.
     pub(super) fn is_same_file(&mut self, path: &Path) -> io::Result<bool> {
-        let buffered = |file| BufReader::with_capacity(64 << 10, file);
-        let mut one = buffered(self.upper.open_file(path)?);
-        let mut other = buffered(self.checkout.open_file(path)?);
-        loop {
-            let (these, those) = (one.fill_buf()?, other.fill_buf()?);
-            let length = these.len().min(those.len());
-            if length == 0 || these[..length] != those[..length] {
-                return Ok(these.is_empty() && those.is_empty());
-            }
-            one.consume(length);
-            other.consume(length);
-        }
+        have_same_bytes(self.upper.open_file(path)?, self.checkout.open_file(path)?)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,7 @@ use sha2::{Digest as _, Sha256};
 use super::changes::{Change, Changes, Content};
 use super::ignored;
 use super::outcome::{Digest, Notes, Outcome, UNDO_PREFIX, digest, is_part, version};
+use crate::compare::have_same_bytes;
 use crate::git::index::{self, Staged};
 use crate::journal::record::{Loss, Recorded};
 use crate::journal::{FILE_BUDGET, SESSION_BUDGET};
@@ -288,19 +289,6 @@ impl Looker<'_> {
             }
             _ => false,
         }
-    }
-}
-
-pub fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
-    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
-    loop {
-        let (these, those) = (one.fill_buf()?, other.fill_buf()?);
-        let length = these.len().min(those.len());
-        if length == 0 || these[..length] != those[..length] {
-            return Ok(these.is_empty() && those.is_empty());
-        }
-        one.consume(length);
-        other.consume(length);
     }
 }
 

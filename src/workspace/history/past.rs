@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::changes::{Change, Content};
-use super::observe::have_same_bytes;
 use super::outcome::{Outcome, digest};
+use crate::compare::have_same_bytes;
 use crate::packed::PackedMap;
 use crate::state::{Inode, Node, look_alike};
 use crate::tree::{Tree, open_file_at};
