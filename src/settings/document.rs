@@ -131,6 +131,7 @@ impl Node {
         }
     }
 
+    /// Members are in the order of their names, since stored trust and the log have hashes of this.
     pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
             Value::Null => serde_json::Value::Null,
@@ -140,10 +141,10 @@ impl Node {
             Value::Text(text) => text.as_str().into(),
             Value::List(items) => items.iter().map(Self::to_json).collect(),
             Value::Table(members) => {
-                let members = members.iter();
-                members
-                    .map(|m| (m.name.clone(), m.node.to_json()))
-                    .collect()
+                let members = members.iter().map(|m| (m.name.clone(), m.node.to_json()));
+                let mut table: serde_json::Map<_, _> = members.collect();
+                table.sort_keys();
+                table.into()
             }
         }
     }
