@@ -26,7 +26,7 @@ impl Provider for Anthropic {
         if response.status != 200 {
             return Err(failure(&mut response));
         }
-        let reply = stream::read(&mut response, query.on_text.unwrap_or(&|_| {}))?;
+        let reply = stream::read(&mut response, &|event| query.tell(event))?;
         response.finish();
         Ok(reply)
     }

@@ -20,9 +20,9 @@ struct Partial {
     blocks: Vec<(Value, String)>,
 }
 
-pub fn read(stream: &mut impl BufRead, on_text: &dyn Fn(&str)) -> Result<Reply, Failure> {
+pub fn read(stream: &mut impl BufRead, tell: &dyn Fn(&Value)) -> Result<Reply, Failure> {
     let mut partial = Partial::default();
-    let read = partial.read(stream, on_text);
+    let read = partial.read(stream, tell);
     let usage = partial
         .message
         .as_ref()
@@ -42,7 +42,7 @@ pub fn read(stream: &mut impl BufRead, on_text: &dyn Fn(&str)) -> Result<Reply, 
 }
 
 impl Partial {
-    fn read(&mut self, stream: &mut impl BufRead, on_text: &dyn Fn(&str)) -> Result<(), Failure> {
+    fn read(&mut self, stream: &mut impl BufRead, tell: &dyn Fn(&Value)) -> Result<(), Failure> {
         let malformed = |what: &str| Failure::passing(format!("the stream has {what}"));
         while let Some(data) = next_event(stream)? {
             let event: Value =
@@ -52,7 +52,7 @@ impl Partial {
                 ("message_start", message) if event["message"].is_object() => {
                     *message = event["message"].as_object().cloned()
                 }
-                ("ping", _) => {}
+                ("ping", _) => continue,
                 (_, None) => return Err(malformed("no start")),
                 ("content_block_start", _) if event["content_block"].is_object() => {
                     self.blocks
@@ -63,11 +63,14 @@ impl Partial {
                         .as_u64()
                         .and_then(|index| self.blocks.get_mut(index as usize));
                     let (block, input) = block.ok_or_else(|| malformed("a delta for no block"))?;
-                    apply(&event["delta"], block, input, on_text);
+                    apply(&event["delta"], block, input);
                 }
                 ("message_delta", Some(message)) => update(message, &event),
-                ("message_stop", _) => return Ok(()),
                 _ => {}
+            }
+            tell(&event);
+            if event["type"] == "message_stop" {
+                return Ok(());
             }
         }
         Err(Failure::passing("the reply was cut off"))
@@ -141,7 +144,7 @@ fn update(message: &mut Rest, event: &Value) {
     message.extend(members(&event["delta"]));
 }
 
-fn apply(delta: &Value, block: &mut Value, input: &mut String, on_text: &dyn Fn(&str)) {
+fn apply(delta: &Value, block: &mut Value, input: &mut String) {
     let member = match text(&delta["type"]) {
         "input_json_delta" => return input.push_str(text(&delta["partial_json"])),
         "citations_delta" => {
@@ -161,9 +164,6 @@ fn apply(delta: &Value, block: &mut Value, input: &mut String, on_text: &dyn Fn(
         Value::String(whole) => whole.push_str(more),
         absent => *absent = more.into(),
     }
-    if member == "text" {
-        on_text(more);
-    }
 }
 
 #[cfg(test)]
@@ -175,7 +175,7 @@ mod tests {
         let mut block = json!({"type": "text", "text": "", "citations": null});
         let mut cite = |url: &str| {
             let delta = json!({"type": "citations_delta", "citation": {"url": url}});
-            apply(&delta, &mut block, &mut String::new(), &|_| {});
+            apply(&delta, &mut block, &mut String::new());
             text(&block["citations"][0]["url"]).as_ptr()
         };
         assert_eq!(cite("a"), cite("b"));
