@@ -1,7 +1,8 @@
 //! The loop's line to the front end, which owns the terminal and the output.
 
+use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
@@ -11,21 +12,32 @@ use cordon_protocol::agent::{Link, News, Order, Setup};
 use serde_json::{Value, json};
 
 use super::cancel::Cancel;
+use super::control::{Answer, Handler, handler};
 use super::lock;
 use super::supervisor::Supervisor;
 
 /// An order, with its descriptors and the signal that interrupts it.
 pub type Work = (Order, Vec<OwnedFd>, Cancel);
 
+/// What the front end has sent.
+pub struct Inbox {
+    pub orders: Receiver<Work>,
+    /// The control requests that do not wait for a turn's end, with their ids.
+    pub requests: Receiver<(u64, Value)>,
+}
+
 pub struct Frontend {
     link: Link,
     is_closed: AtomicBool,
     waiting: Mutex<Option<Sender<Result<Value, String>>>>,
+    last_request: AtomicU64,
+    /// Those who wait for the client's answer, by the request's id.
+    requests: Mutex<HashMap<u64, Sender<Answer>>>,
 }
 
 impl Frontend {
     /// Hands the supervisor a line to pass on, reads the set-up from it, and goes on reading orders.
-    pub fn open(supervisor: &Supervisor) -> anyhow::Result<(Arc<Self>, Setup, Receiver<Work>)> {
+    pub fn open(supervisor: &Supervisor) -> anyhow::Result<(Arc<Self>, Setup, Inbox)> {
         let (ours, theirs) = Channel::pair()?;
         supervisor.call_with(
             "agent.attach",
@@ -40,14 +52,17 @@ impl Frontend {
             link,
             is_closed: AtomicBool::new(false),
             waiting: Mutex::default(),
+            last_request: AtomicU64::new(0),
+            requests: Mutex::default(),
         });
         let (queue, orders) = mpsc::channel();
+        let (controls, requests) = mpsc::channel();
         let reader = Arc::clone(&frontend);
-        std::thread::Builder::new().spawn(move || reader.read(&queue))?;
-        Ok((frontend, setup, orders))
+        std::thread::Builder::new().spawn(move || reader.read(&queue, &controls))?;
+        Ok((frontend, setup, Inbox { orders, requests }))
     }
 
-    fn read(&self, queue: &Sender<Work>) {
+    fn read(&self, queue: &Sender<Work>, controls: &Sender<(u64, Value)>) {
         let mut cancel = Cancel::default();
         while let Ok(Some((order, files))) = self.link.receive() {
             match order {
@@ -55,11 +70,24 @@ impl Frontend {
                 Order::Answers(answers) => {
                     drop(lock(&self.waiting).take().map(|asker| asker.send(answers)))
                 }
+                Order::Response { id, result } => drop(
+                    lock(&self.requests)
+                        .remove(&id)
+                        .map(|asker| asker.send(result)),
+                ),
+                Order::Control { id, request }
+                    if !matches!(handler(&request), Handler::Idle(_)) =>
+                {
+                    drop(controls.send((id, request)))
+                }
                 order => drop(queue.send((order, files, cancel.clone()))),
             }
         }
         self.is_closed.store(true, Ordering::SeqCst);
         cancel.set();
+        for (_, asker) in lock(&self.requests).drain() {
+            let _ = asker.send(Err("the session has ended".to_owned()));
+        }
     }
 
     /// The session has ended. That cancels the work in hand, though the user did not.
@@ -74,6 +102,21 @@ impl Frontend {
 
     pub fn notice(&self, notice: impl ToString) {
         self.tell(News::Notice(notice.to_string()));
+    }
+
+    /// Puts a `control_request` to the client, and waits for the body of its response.
+    #[allow(dead_code)]
+    pub fn request(&self, request: Value, cancel: &Cancel) -> Answer {
+        let id = self.last_request.fetch_add(1, Ordering::Relaxed);
+        let (sender, answer) = mpsc::channel();
+        lock(&self.requests).insert(id, sender.clone());
+        let _guard = cancel.on(move || drop(sender.send(Err("interrupted".to_owned()))));
+        self.tell(News::Request { id, request });
+        let answer = answer.recv();
+        if lock(&self.requests).remove(&id).is_some() {
+            self.tell(News::Withdrawn(id));
+        }
+        answer.map_err(|error| error.to_string())?
     }
 
     /// Puts the model's questions to the user.

@@ -13,6 +13,7 @@ mod calls;
 mod cancel;
 mod compact;
 mod context;
+mod control;
 mod conversation;
 mod files;
 mod frontend;

@@ -1,7 +1,6 @@
 //! Takes the front end's orders, one after the other.
 
 use std::os::fd::OwnedFd;
-use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -11,8 +10,9 @@ use serde_json::{Value, json};
 
 use crate::agent::{Agent, Role, State};
 use crate::cancel::Cancel;
+use crate::control::{self, Handler};
 use crate::conversation::Conversation;
-use crate::frontend::{Frontend, Work};
+use crate::frontend::{Frontend, Inbox, Work};
 use crate::halt::Halt;
 use crate::message::{Block, Content, text_of};
 use crate::session::Session;
@@ -26,27 +26,36 @@ const PLANNING: &str = "You are in plan mode. Read and search, but change nothin
 
 /// Runs a session under `supervisor`, until that ends it.
 pub fn run(supervisor: Supervisor) -> anyhow::Result<()> {
-    let (frontend, setup, orders) = Frontend::open(&supervisor)?;
-    serve(&frontend, supervisor, setup, &orders)
-        .inspect_err(|error| frontend.tell(News::Fatal(format!("{error:#}"))))
+    let (frontend, setup, inbox) = Frontend::open(&supervisor)?;
+    serve(&frontend, supervisor, setup, inbox)
 }
 
 fn serve(
     frontend: &Arc<Frontend>,
     supervisor: Supervisor,
     setup: Setup,
-    orders: &Receiver<Work>,
+    Inbox { orders, requests }: Inbox,
 ) -> anyhow::Result<()> {
     let Ok(first) = orders.recv() else {
         return Ok(());
     };
     let session = Session::start(Arc::clone(frontend), supervisor, setup, &first.2);
-    let tools = tools::all(&session)?;
-    let mut agent = main_agent(&session, &tools);
+    std::thread::scope(|scope| {
+        control::serve(scope, &session, requests);
+        // The scope ends once the front end has heard of a failure, and has closed the line.
+        take_orders(&session, [first].into_iter().chain(orders))
+            .inspect_err(|error| frontend.tell(News::Fatal(format!("{error:#}"))))
+    })
+}
+
+fn take_orders(session: &Session, orders: impl Iterator<Item = Work>) -> anyhow::Result<()> {
+    let frontend = &session.frontend;
+    let tools = tools::all(session)?;
+    let mut agent = main_agent(session, &tools);
     let mut conversation = Conversation::default();
     // For the model, with the next prompt.
     let mut notes = Vec::new();
-    for (order, mut files, cancel) in [first].into_iter().chain(orders) {
+    for (order, mut files, cancel) in orders {
         agent.cancel = cancel;
         lock(&agent.state).model = session.model();
         match order {
@@ -61,7 +70,14 @@ fn serve(
             Order::Cost => frontend.tell(News::Text(lock(&session.api.ledger).to_string())),
             Order::Note(note) => notes.push(Block::note(note)),
             Order::End(reason) => agent.announce("SessionEnd", json!({"reason": reason})),
-            Order::Interrupt | Order::Answers(_) => continue,
+            Order::Control { id, request } => {
+                if let Handler::Idle(answer) = control::handler(&request) {
+                    let result = answer(&agent, &mut conversation, &request);
+                    frontend.tell(News::Controlled { id, result });
+                }
+                continue;
+            }
+            Order::Interrupt | Order::Answers(_) | Order::Response { .. } => continue,
         }
         frontend.tell(News::Idle);
     }

@@ -38,6 +38,8 @@ pub struct Current {
     pub opening: Opening,
     pub prompt_id: Option<String>,
     pub mode: String,
+    /// What the user has chosen since the start.
+    pub model: Option<String>,
     /// The calls that were refused since the prompt.
     pub denials: Vec<Value>,
 }
@@ -75,7 +77,9 @@ impl Session {
     }
 
     pub fn model(&self) -> String {
-        TABLE.full_name(self.setup.options.model.as_ref().unwrap_or(&TABLE.default))
+        let chosen = lock(&self.current).model.clone();
+        let chosen = chosen.as_ref().or(self.setup.options.model.as_ref());
+        TABLE.full_name(chosen.unwrap_or(&TABLE.default))
     }
 
     pub fn surroundings(&self) -> String {

@@ -1,6 +1,5 @@
-//! `cordon agent -p`: prompts from the command line or a program, and results on standard output.
+//! `cordon agent -p`: one prompt, and its result on standard output.
 
-use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -9,43 +8,39 @@ use cordon_protocol::agent::{News, Order};
 use cordon_protocol::frontend::Output;
 use serde_json::Value;
 
-use crate::host::Host;
 use crate::screen::{plain, print_json, warn};
 use crate::session::{Event, Session};
 
 /// Gives the exit status.
-pub fn run(
-    session: &mut Session,
-    prompt: Option<String>,
-    format: Output,
-    mut host: Option<Host>,
-) -> anyhow::Result<u8> {
-    let mut prompts: VecDeque<_> = prompt.map(Value::from).into_iter().collect();
+pub fn run(session: &mut Session, prompt: Option<String>, format: Output) -> anyhow::Result<u8> {
+    let mut prompt = prompt.map(Value::from);
     let (mut has_failed, mut signal, mut is_ending) = (false, None, false);
     loop {
         if session.unfinished == 0 {
             if is_ending {
-                let has_failed = has_failed || host.is_some_and(|host| host.has_erred);
                 return Ok(signal.unwrap_or(has_failed.into()));
-            } else if let Some(prompt) = prompts.pop_front().filter(|_| signal.is_none()) {
+            } else if let Some(prompt) = prompt.take().filter(|_| signal.is_none()) {
                 session.order(&Order::Prompt(prompt));
-            } else if signal.is_some() || host.as_ref().is_none_or(|host| host.has_left) {
+            } else {
                 session.order(&Order::End("other".to_owned()));
                 is_ending = true;
             }
         }
-        match (session.next(Duration::MAX)?, &mut host) {
-            (Some(Event::News(News::Line(line))), _) => {
+        match session.next(Duration::MAX)? {
+            Some(Event::News(News::Line(line))) => {
                 has_failed |= line["type"] == "result" && line["is_error"] == true;
                 print(&line, format).context("cannot write to standard output")?;
             }
-            (Some(Event::News(News::Notice(notice))), _) => warn(&notice),
-            (Some(Event::Signal(number)), _) => match signal.replace(128 + number as u8) {
+            Some(Event::News(News::Notice(notice))) => warn(&notice),
+            Some(Event::Signal(number)) => match signal.replace(128 + number as u8) {
                 // A second one waits for nothing.
                 Some(first) => return Ok(first),
                 None => session.order(&Order::Interrupt),
             },
-            (Some(event), Some(host)) => prompts.extend(host.take(event, session)?),
+            Some(Event::News(News::Request { id, .. })) => {
+                let result = Err("no program is there to answer".to_owned());
+                session.order(&Order::Response { id, result });
+            }
             _ => {}
         }
     }

@@ -57,9 +57,10 @@ fn converse(session: &mut Session, start: Start) -> anyhow::Result<u8> {
             let editor = editor::Editor::start(has_vi_keys, history, session.sender.clone())?;
             interactive::run(session, editor, &workspace, start.prompt)
         }
-        Interface::Headless { output, has_host } => {
-            let host = has_host.then(|| host::Host::listen(session.sender.clone()));
-            headless::run(session, start.prompt, output, host)
+        Interface::Headless { has_host: true, .. } => {
+            host::listen(session.sender.clone());
+            host::serve(session, start.prompt, &mut screen::print_json)
         }
+        Interface::Headless { output, .. } => headless::run(session, start.prompt, output),
     }
 }

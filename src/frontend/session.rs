@@ -98,7 +98,10 @@ impl Session {
 
     /// If the loop has gone, an event says so.
     pub fn order(&mut self, order: &Order) {
-        self.unfinished += usize::from(!matches!(order, Order::Interrupt | Order::Answers(_)));
+        self.unfinished += usize::from(!matches!(
+            order,
+            Order::Interrupt | Order::Answers(_) | Order::Control { .. } | Order::Response { .. }
+        ));
         let _ = self.agent.send(order, &[]);
     }
 

@@ -28,6 +28,42 @@ pub struct Options {
     pub append_system_prompt: Option<String>,
     /// A person, or a program that stands for one, answers questions.
     pub is_attended: bool,
+    /// `enabled`, `adaptive` or `disabled`.
+    pub thinking: Option<String>,
+    pub max_thinking_tokens: Option<u32>,
+    /// `summarized` or `omitted`.
+    pub thinking_display: Option<String>,
+    pub effort: Option<String>,
+    /// Names for the `anthropic-beta` header.
+    pub betas: Vec<String>,
+    /// The shape that the last answer must have.
+    pub json_schema: Option<Value>,
+    /// The sub-agent as which the main loop runs.
+    pub agent: Option<String>,
+    /// Sub-agents by name, each as the Agent SDK's `AgentDefinition`.
+    pub agents: BTreeMap<String, Value>,
+    /// The only built-in tools that the model gets.
+    pub tools: Option<Vec<String>>,
+    /// The only skills that the model gets.
+    pub skills: Option<Vec<String>>,
+    /// The only ones of `user`, `project` and `local` whose instructions, skills, commands and
+    /// sub-agents are read.
+    pub setting_sources: Option<Vec<String>>,
+    /// MCP servers in the client's own process, which are reached by `mcp_message` requests.
+    pub sdk_servers: Vec<String>,
+    /// The name of a worktree to start in. If it is empty, one is made up.
+    pub worktree: Option<String>,
+    pub include_partial_messages: bool,
+    pub include_hook_events: bool,
+    pub debug: bool,
+}
+
+impl Options {
+    /// Whether the layer `source` is read: `user`, `project` or `local`.
+    pub fn reads(&self, source: &str) -> bool {
+        let chosen = self.setting_sources.as_ref();
+        chosen.is_none_or(|chosen| chosen.iter().any(|name| name == source))
+    }
 }
 
 /// The loop's first message. All paths are real.
@@ -69,7 +105,8 @@ pub struct Opening {
     pub source: String,
 }
 
-/// From the front end, but for `Open`, which is the supervisor's. Each but the last two is answered by [`News::Idle`].
+/// From the front end, but for `Open`, which is the supervisor's. Each up to `End` is answered
+/// by [`News::Idle`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Open(Opening),
@@ -85,6 +122,16 @@ pub enum Order {
     Interrupt,
     /// To [`News::Questions`]: the answers by question, or why there are none.
     Answers(Result<Value, String>),
+    /// A client's `control_request`. It is answered by [`News::Controlled`].
+    Control {
+        id: u64,
+        request: Value,
+    },
+    /// The client's answer to [`News::Request`].
+    Response {
+        id: u64,
+        result: Result<Value, String>,
+    },
 }
 
 /// What the one who was asked about a call said beside no.
@@ -106,6 +153,18 @@ pub enum News {
     Notice(String),
     /// A call of `AskUserQuestion`: its id and input.
     Questions(String, Value),
+    /// The answer to [`Order::Control`].
+    Controlled {
+        id: u64,
+        result: Result<Value, String>,
+    },
+    /// A `control_request` for the client: `hook_callback`, `mcp_message` or `elicitation`.
+    Request {
+        id: u64,
+        request: Value,
+    },
+    /// The loop no longer waits for the answer to this request.
+    Withdrawn(u64),
     Idle,
     /// The loop cannot go on.
     Fatal(String),

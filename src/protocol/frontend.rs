@@ -65,6 +65,8 @@ pub enum Request {
     ResumableId,
     /// Gives the permission mode's name.
     Mode,
+    /// Changes it, with who asks for that.
+    SetMode { mode: String, via: String },
     /// Gives the rules in force, fit for a terminal.
     Policy,
     /// Counts what has changed since the last of these as one turn.

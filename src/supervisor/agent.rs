@@ -206,11 +206,11 @@ impl Agent {
         self.shared_rules
             .iter()
             .for_each(|rule| policy.files.add(rule.clone()));
-        if let Some(built_in) = &self.built_in {
-            built_in.adjust(&mut policy.tools);
-        }
         if !self.adapter.delegates_commands() {
             policy.network.options.publish.clear();
+        }
+        if let Some(built_in) = &self.built_in {
+            built_in.adjust(context);
         }
     }
 

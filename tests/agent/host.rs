@@ -280,10 +280,6 @@ fn a_restriction_of_the_hosts_that_cannot_be_kept_stops_the_session_with_its_nam
     ];
     let requests = [
         (
-            r#"{"subtype": "set_permission_mode", "mode": "plan"}"#,
-            "set_permission_mode",
-        ),
-        (
             r#"{"subtype": "apply_flag_settings", "settings": {"a": 1}}"#,
             "apply_flag_settings",
         ),

@@ -2,6 +2,7 @@
 //! `cordon-agent`, which runs as the `frontend` at the terminal and as the confined loop.
 
 mod frontend;
+mod options;
 mod session;
 mod undo;
 
@@ -34,6 +35,8 @@ pub struct Args {
     policy: PolicyFlags,
     #[command(flatten)]
     job: JobFlags,
+    #[command(flatten)]
+    options: options::LoopFlags,
     /// The first thing to ask. With -p, piped input is added to it
     prompt: Option<String>,
     /// Answer, print the result and exit. This is so anyway without a terminal
@@ -150,6 +153,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         system_prompt: args.system_prompt,
         append_system_prompt: args.append_system_prompt,
         is_attended: is_interactive || has_host,
+        ..args.options.into_options()
     };
     let likes_vi = setting(context, "editorMode").is_some_and(|mode| mode.starts_with("vi"));
     let choice = match args.resume {

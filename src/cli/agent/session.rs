@@ -10,6 +10,7 @@ use std::{io, thread};
 
 use anyhow::{Context as _, anyhow, bail};
 use cordon_audit::{self as audit, Kind as EventKind};
+use cordon_policy::tools::Mode;
 use cordon_policy::{Decision, Layer};
 use cordon_protocol::agent::{LOOP_ARGUMENT, Link, Options, Order};
 use cordon_protocol::frontend::{self, Interface, Request, SIGNALS, Update};
@@ -224,6 +225,14 @@ impl Session {
             }
             Request::ResumableId => return Ok(self.transcript.resumable().unwrap_or("").into()),
             Request::Mode => return Ok(self.live.context().policy.tools.mode.name().into()),
+            Request::SetMode { mode, via } => {
+                let named =
+                    Mode::named(&mode).with_context(|| format!("there is no mode {mode}"))?;
+                let who = format!("{} ({via})", approvals::user_name());
+                self.live
+                    .set_mode(named, &who)
+                    .map_err(anyhow::Error::msg)?;
+            }
             Request::Policy => return Ok(self.describe_policy()),
             Request::EndTurn => self.turns.note(&self.live),
             Request::Undo => return self.turns.undo(&self.live),

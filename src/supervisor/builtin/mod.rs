@@ -1,19 +1,19 @@
 //! What the supervisor keeps for the built-in agent: its key, its MCP servers and its transcripts.
 
 mod endpoint;
+mod mode;
 pub mod relay;
 mod servers;
 pub mod transcripts;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cordon_hooks::Ending;
-use cordon_policy::tools::{Mode, Tools};
-use cordon_policy::{Effect, Layer, Rule};
+use cordon_policy::Effect;
 use cordon_protocol::agent::{Link, Objection, Options, Setup};
 use cordon_settings::{self as settings, Places};
 use endpoint::Endpoint;
@@ -31,7 +31,7 @@ pub struct BuiltIn {
     /// Commands can read it, and only the supervisor can change it.
     shared: PathBuf,
     last_saved: AtomicU64,
-    has_left_plan: AtomicBool,
+    pub mode: mode::ChosenMode,
     /// Takes the line that the loop hands over. There is one only.
     pub welcome: Mutex<Option<Welcome>>,
     /// By the id of the call.
@@ -68,7 +68,7 @@ impl Adapter for Loop {
             servers: servers::declared(context, agent)?,
             shared,
             last_saved: AtomicU64::new(0),
-            has_left_plan: AtomicBool::new(false),
+            mode: mode::ChosenMode::default(),
             welcome: Mutex::default(),
             objections: Mutex::default(),
             judgements: Mutex::default(),
@@ -79,17 +79,12 @@ impl Adapter for Loop {
 
 impl BuiltIn {
     /// What this session changes in each policy that it is given.
-    pub(super) fn adjust(&self, tools: &mut Tools) {
+    pub(super) fn adjust(&self, context: &mut Context) {
+        let tools = &mut context.policy.tools;
         if !tools.working_directories.contains(&self.shared) {
             tools.working_directories.push(self.shared.clone());
         }
-        if self.has_left_plan.load(Ordering::Relaxed) && may_leave_plan(tools) {
-            tools.mode = Mode::Default;
-            tools.mode_rule = Some(Rule::built_in(
-                "permissions.defaultMode",
-                "default, since the plan was accepted",
-            ));
-        }
+        self.mode.apply(context);
     }
 
     /// Puts `text` where the agent's tools can read it, until the session ends.
@@ -112,28 +107,9 @@ impl BuiltIn {
     }
 }
 
-/// An administrator's plan mode is not the user's to end.
-pub fn may_leave_plan(tools: &Tools) -> bool {
-    tools.mode == Mode::Plan
-        && tools
-            .mode_rule
-            .as_ref()
-            .is_none_or(|rule| rule.origin.layer != Layer::Managed)
-}
-
 impl Live {
     pub fn built_in(&self) -> Option<&BuiltIn> {
         self.agent.as_ref()?.built_in.as_ref()
-    }
-
-    /// Ends plan mode for the rest of the session.
-    pub fn leave_plan(&self) {
-        // Holding this keeps a reload from coming in between.
-        let _seen = lock(&self.seen);
-        if let Some(built_in) = self.built_in() {
-            built_in.has_left_plan.store(true, Ordering::Relaxed);
-            self.amend(|context| built_in.adjust(&mut context.policy.tools));
-        }
     }
 }
 

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Method, Peer, RpcResult, lock};
 use crate::Live;
-use crate::builtin::{self, BuiltIn, Reach, relay};
+use crate::builtin::{BuiltIn, Reach, relay};
 use crate::commands::Launch;
 
 #[rustfmt::skip]
@@ -32,6 +32,7 @@ pub(super) const METHODS: &[Method] = &[
     Method::quick("agent.screens", Role::Agent, screens),
     Method::quick("agent.save", Role::Agent, save),
     Method::quick("agent.objection", Role::Agent, objection),
+    Method::quick("agent.tightenMode", Role::Agent, tighten_mode),
     Method::waiting("agent.leavePlan", Role::Agent, leave_plan),
     Method::quick("hooks.answer", Role::Agent, answer_hook),
 ];
@@ -148,6 +149,23 @@ fn objection(call: Call) -> RpcResult {
     ))
 }
 
+/// The loop is not believed, so on its word alone the mode only becomes stricter.
+fn tighten_mode(call: Call) -> RpcResult {
+    state(&call.live)?;
+    let mode = Mode::named(text(&call, "mode")).ok_or_else(|| Fault::params("no such mode"))?;
+    let now = call.live.context().policy.tools.mode;
+    let changed = match mode.is_as_strict_as(now) {
+        true => call.live.set_mode(mode, "the agent"),
+        false => Err(format!(
+            "only the user can go from {} to {}",
+            now.name(),
+            mode.name()
+        )),
+    };
+    changed.map_err(|why| Fault::new(Fault::REFUSED, why))?;
+    Ok(json!({}))
+}
+
 /// Shows a person the plan, and ends plan mode if they accept it.
 fn leave_plan(call: Call) -> RpcResult {
     const TOOL: &str = "ExitPlanMode";
@@ -171,9 +189,12 @@ fn leave_plan(call: Call) -> RpcResult {
         diff: None,
         reason: None,
     };
-    let asked = match builtin::may_leave_plan(tools) {
-        true => super::approvals::ask(&call, subject, &rule, approval::Answer::Once, Some(told)),
-        false => Err("the managed settings have set it".to_owned()),
+    let asked = match live.mode_after_plan() {
+        Some(next) => {
+            super::approvals::ask(&call, subject, &rule, approval::Answer::Once, Some(told))
+                .and_then(|_| live.set_mode(next, "the one who accepted the plan"))
+        }
+        None => Err("the managed settings have set it".to_owned()),
     };
     if let Err(why) = asked {
         live.log.record(Event {
@@ -186,7 +207,6 @@ fn leave_plan(call: Call) -> RpcResult {
             format!("plan mode goes on: {why}"),
         ));
     }
-    live.leave_plan();
     Ok(json!({}))
 }
 

@@ -1,8 +1,9 @@
 //! `--input-format stream-json`: a program that sends the messages and answers the questions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::mpsc::Sender;
+use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use cordon_files::Lines;
@@ -14,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::restrictions::{self, Unenforceable};
-use crate::screen::{print_json, warn};
+use crate::screen::warn;
 use crate::session::{Event, Session};
 
 const WHO: &str = "the program on standard input";
@@ -26,6 +27,9 @@ pub struct Host {
     /// It has sent a line that could not be used.
     pub has_erred: bool,
     lines: u64,
+    outbox: Vec<Value>,
+    /// The client's ids of the requests that the loop has yet to answer.
+    forwarded: BTreeMap<u64, Value>,
     /// By request id.
     open: BTreeMap<String, Request>,
     /// The call whose input the host has just replaced, and that input.
@@ -36,6 +40,8 @@ enum Request {
     /// With the input that the host was shown.
     Approval(Box<Question>, Value),
     UserQuestion,
+    /// With the loop's id.
+    Loop(u64),
 }
 
 /// The outside of a message. Other members are skipped whatever their escapes or their depth.
@@ -52,19 +58,60 @@ struct ResponseEnvelope {
     request_id: String,
 }
 
-impl Host {
-    pub fn listen(events: Sender<Event>) -> Self {
-        std::thread::spawn(move || {
-            let mut lines = Lines::new(io::stdin().lock(), LONGEST_INPUT as usize);
-            while let Ok(Some(line)) = lines.read() {
-                let line = String::from_utf8_lossy(&line.bytes).into_owned();
-                let _ = events.send(Event::Input(Some(line)));
-            }
-            events.send(Event::Input(None))
-        });
-        Self::default()
-    }
+/// Makes standard input the client's lines.
+pub fn listen(events: Sender<Event>) {
+    std::thread::spawn(move || {
+        let mut lines = Lines::new(io::stdin().lock(), LONGEST_INPUT as usize);
+        while let Ok(Some(line)) = lines.read() {
+            let line = String::from_utf8_lossy(&line.bytes).into_owned();
+            let _ = events.send(Event::Input(Some(line)));
+        }
+        events.send(Event::Input(None))
+    });
+}
 
+/// Serves a client, whose lines come as [`Event::Input`], until they end. Gives the exit status.
+pub fn serve(
+    session: &mut Session,
+    prompt: Option<String>,
+    output: &mut dyn FnMut(&Value) -> io::Result<()>,
+) -> anyhow::Result<u8> {
+    let mut host = Host::default();
+    let mut prompts: VecDeque<_> = prompt.map(Value::from).into_iter().collect();
+    let (mut signal, mut is_ending) = (None, false);
+    loop {
+        if session.unfinished == 0 && (host.forwarded.is_empty() || signal.is_some()) {
+            if is_ending {
+                return Ok(signal.unwrap_or(host.has_erred.into()));
+            } else if let Some(prompt) = prompts.pop_front().filter(|_| signal.is_none()) {
+                session.order(&Order::Prompt(prompt));
+            } else if signal.is_some() || host.has_left {
+                session.order(&Order::End("other".to_owned()));
+                is_ending = true;
+            }
+        }
+        let mut taken = Ok(None);
+        match session.next(Duration::MAX)? {
+            Some(Event::News(News::Line(line))) => {
+                host.has_erred |= line["type"] == "result" && line["is_error"] == true;
+                host.outbox.push(line);
+            }
+            Some(Event::News(News::Notice(notice))) => warn(&notice),
+            Some(Event::Signal(number)) => match signal.replace(128 + number as u8) {
+                // A second one waits for nothing.
+                Some(first) => return Ok(first),
+                None => session.order(&Order::Interrupt),
+            },
+            Some(event) => taken = host.take(event, session),
+            None => {}
+        }
+        let written = host.outbox.drain(..).try_for_each(|line| output(&line));
+        prompts.extend(taken?);
+        written.context("cannot write to standard output")?;
+    }
+}
+
+impl Host {
     /// Gives a prompt's content, if that is what came. Fails at a restriction that cannot be kept.
     pub fn take(&mut self, event: Event, session: &mut Session) -> anyhow::Result<Option<Value>> {
         match event {
@@ -81,18 +128,35 @@ impl Host {
                 self.has_erred = true;
             }
             Event::Input(None) => self.has_left = true,
-            Event::Asked(question) => self.ask_approval(question, session)?,
+            Event::Asked(question) => self.ask_approval(question, session),
+            Event::News(News::Controlled { id, result }) => {
+                if let Some(id) = self.forwarded.remove(&id) {
+                    self.respond(&id, result);
+                }
+            }
+            Event::News(News::Request { id, request }) => match request["subtype"].as_str() {
+                Some("hook_callback" | "mcp_message" | "elicitation") => {
+                    self.put(Request::Loop(id), request)
+                }
+                _ => {
+                    let result = Err("the loop may not ask for that".to_owned());
+                    session.order(&Order::Response { id, result });
+                }
+            },
+            Event::News(News::Withdrawn(id)) => {
+                self.withdraw(|request| matches!(request, Request::Loop(open) if *open == id))
+            }
             Event::News(News::Questions(call, input)) => {
                 self.ask(
                     Request::UserQuestion,
                     json!({"tool_name": "AskUserQuestion", "input": input, "tool_use_id": call}),
-                )?;
+                );
             }
             Event::Settled(id) => self.withdraw(
                 |request| matches!(request, Request::Approval(question, _) if question.id == id),
-            )?,
+            ),
             Event::News(News::Idle) => {
-                self.withdraw(|request| matches!(request, Request::UserQuestion))?
+                self.withdraw(|request| matches!(request, Request::UserQuestion))
             }
             _ => {}
         }
@@ -134,6 +198,12 @@ impl Host {
                     .as_str()
                     .and_then(|id| self.open.remove(id))
                 {
+                    if let (Request::Loop(id), true) = (&request, response["subtype"] == "success")
+                    {
+                        let (id, result) = (*id, Ok(response["response"].clone()));
+                        session.order(&Order::Response { id, result });
+                        return Ok(None);
+                    }
                     let response = match response["subtype"] == "success" {
                         true => &response["response"],
                         false => &Value::Null,
@@ -142,7 +212,9 @@ impl Host {
                     self.settle(request, response, session);
                 }
             }
-            Some("control_request") => serve(&message["request_id"], &message["request"], session)?,
+            Some("control_request") => {
+                self.control(&message["request_id"], &message["request"], session)?
+            }
             Some("keep_alive") => {}
             _ => bail!("its type must be user, control_response or control_request"),
         }
@@ -172,7 +244,7 @@ impl Host {
         Ok(())
     }
 
-    fn ask_approval(&mut self, question: Box<Question>, session: &Session) -> io::Result<()> {
+    fn ask_approval(&mut self, question: Box<Question>, session: &Session) {
         let (tool, input, call) = match (&question.call, &question.subject) {
             (Some(call), _) => (
                 call.tool.as_str(),
@@ -197,25 +269,30 @@ impl Host {
             .is_some()
         {
             session.answer(&question, Answer::Once, None, WHO);
-            return Ok(());
+            return;
         }
         let reason = format!("{} ({})", question.rule, question.source);
         let told = json!({"tool_name": tool, "input": input, "tool_use_id": call.unwrap_or_else(new_id), "decision_reason": reason});
         self.ask(Request::Approval(question, input), told)
     }
 
-    fn ask(&mut self, request: Request, mut told: Value) -> io::Result<()> {
-        let id = new_id();
-        self.open.insert(id.clone(), request);
+    fn ask(&mut self, request: Request, mut told: Value) {
         (told["subtype"], told["permission_suggestions"]) = (json!("can_use_tool"), json!([]));
-        print_json(&json!({"type": "control_request", "request_id": id, "request": told}))
+        self.put(request, told);
     }
 
-    fn withdraw(&mut self, is_over: impl Fn(&Request) -> bool) -> io::Result<()> {
-        let mut over = self.open.extract_if(.., |_, request| is_over(request));
-        over.try_for_each(|(id, _)| {
-            print_json(&json!({"type": "control_cancel_request", "request_id": id}))
-        })
+    fn put(&mut self, request: Request, told: Value) {
+        let id = new_id();
+        self.open.insert(id.clone(), request);
+        self.outbox
+            .push(json!({"type": "control_request", "request_id": id, "request": told}));
+    }
+
+    fn withdraw(&mut self, is_over: impl Fn(&Request) -> bool) {
+        let over = self.open.extract_if(.., |_, request| is_over(request));
+        self.outbox.extend(
+            over.map(|(id, _)| json!({"type": "control_cancel_request", "request_id": id})),
+        );
     }
 
     /// Anything but an allow is a no.
@@ -229,6 +306,10 @@ impl Host {
             session.order(&Order::Interrupt);
         }
         match request {
+            Request::Loop(id) => {
+                let result = Err(message.unwrap_or("the client has failed".to_owned()));
+                session.order(&Order::Response { id, result });
+            }
             Request::UserQuestion if is_allowed => {
                 session.order(&Order::Answers(Ok(updated["answers"].clone())))
             }
@@ -263,34 +344,59 @@ fn mode(session: &Session) -> anyhow::Result<Mode> {
     Mode::named(&session.request(&frontend::Request::Mode)?).context("the mode has no name")
 }
 
-/// Answers a request of the host's.
-fn serve(id: &Value, request: &Value, session: &mut Session) -> anyhow::Result<()> {
-    let mode = mode(session)?;
-    let checked = restrictions::check_request(request, mode);
-    let refusal = match (&checked, request["subtype"].as_str()) {
-        (Err(error), _) => Some(error.to_string()),
-        (_, Some("interrupt")) => {
-            session.order(&Order::Interrupt);
-            None
-        }
-        (_, Some("initialize")) => {
-            for member in restrictions::unfollowed(request) {
-                warn(&format!(
-                    "{member} in the initialize request is not supported, and is left out"
-                ));
+impl Host {
+    /// Answers a request of the client's, or has the loop do so.
+    fn control(
+        &mut self,
+        id: &Value,
+        request: &Value,
+        session: &mut Session,
+    ) -> anyhow::Result<()> {
+        let checked = restrictions::check_request(request, mode(session)?);
+        let result = match (&checked, request["subtype"].as_str()) {
+            (_, Some("set_permission_mode")) => {
+                let mode = request["mode"].as_str().unwrap_or_default().to_owned();
+                let via = WHO.to_owned();
+                let set = session.request(&frontend::Request::SetMode { mode, via });
+                let has_failed = set.is_err();
+                self.respond(
+                    id,
+                    set.map(|_| json!({})).map_err(|error| error.to_string()),
+                );
+                return if has_failed { Ok(checked?) } else { Ok(()) };
             }
-            None
-        }
-        (_, Some("set_permission_mode")) if request["mode"] == mode.name() => None,
-        _ => Some("Cordon does not offer this".to_owned()),
-    };
-    let response = match refusal {
-        None => json!({"subtype": "success", "request_id": id, "response": {}}),
-        Some(error) => json!({"subtype": "error", "request_id": id, "error": error}),
-    };
-    let printed = print_json(&json!({"type": "control_response", "response": response}));
-    checked?;
-    Ok(printed?)
+            (Err(error), _) => Err(error.to_string()),
+            (_, Some("interrupt")) => {
+                session.order(&Order::Interrupt);
+                Ok(json!({}))
+            }
+            (_, Some("initialize")) => {
+                for member in restrictions::unfollowed(request) {
+                    warn(&format!(
+                        "{member} in the initialize request is not supported, and is left out"
+                    ));
+                }
+                Ok(json!({}))
+            }
+            _ => {
+                self.forwarded.insert(self.lines, id.clone());
+                let (id, request) = (self.lines, request.clone());
+                session.order(&Order::Control { id, request });
+                return Ok(());
+            }
+        };
+        self.respond(id, result);
+        Ok(checked?)
+    }
+
+    fn respond(&mut self, id: &Value, result: Result<Value, String>) {
+        let response = match result {
+            Ok(body) => json!({"subtype": "success", "request_id": id, "response": body}),
+            Err(error) => json!({"subtype": "error", "request_id": id, "error": error}),
+        };
+        self.outbox
+            .push(json!({"type": "control_response", "response": response}));
+    }
 }
 
 fn content(content: &Value) -> anyhow::Result<Value> {
