@@ -364,13 +364,24 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn mode(&mut self) {
+        let switches = ["permissions.disableAutoMode", "disableAutoMode"];
+        let mut switches = switches
+            .into_iter()
+            .flat_map(|key| self.merged.written(key));
+        let forbidden = switches.rfind(|setting| setting.is_true() || setting.text() == "disable");
+        self.policy.tools.auto_forbidden = forbidden.map(Setting::rule);
         let Some(setting) = self.merged.value("permissions.defaultMode") else {
             return;
         };
-        let mode = Mode::named(setting.text()).unwrap_or_default();
-        if setting.text() == "auto" {
-            let message = "Cordon has no classifier, so the mode auto behaves as default";
-            self.findings.add(Kind::Ignored, setting.place(), message);
+        let mut mode = Mode::named(setting.text()).unwrap_or_default();
+        if let (Mode::Auto, Some(rule)) = (mode, &self.policy.tools.auto_forbidden) {
+            let message = format!(
+                "auto behaves as default, because of {rule} ({})",
+                rule.origin
+            );
+            self.findings
+                .add(Kind::Overridden, setting.place(), message);
+            mode = Mode::Default;
         }
         self.policy.tools.mode = mode;
         self.policy.tools.mode_rule = Some(setting.rule());

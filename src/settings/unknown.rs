@@ -24,10 +24,9 @@ const RESTRICTIONS: &str = "refuse require restrict disable lock readonly enforc
 const COMMON: &str =
     "name url keys files default enabled disabled allow env users groups hosts expires";
 /// Claude Code's top-level keys whose names or content look like restrictions of Cordon's.
-const CLAUDE_CODES: &str = "autoMode blockedMarketplaces strictKnownMarketplaces \
+const CLAUDE_CODES: &str = "blockedMarketplaces strictKnownMarketplaces \
     allowedMarketplaces extraKnownMarketplaces additionalMarketplaces enabledPlugins \
-    pluginConfigs skillOverrides modelOverrides modelSettings managedMcpServers sshConfigs \
-    disableAutoMode";
+    pluginConfigs skillOverrides modelOverrides modelSettings managedMcpServers sshConfigs";
 
 /// A key or a table of keys.
 #[derive(Clone, Copy)]

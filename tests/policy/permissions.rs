@@ -171,7 +171,7 @@ fn a_mode_decides_only_what_no_rule_does() {
     #[rustfmt::skip]
     let modes = [
         ("default",           ["allow", "ask",   "ask",   "ask",   "ask",  "deny", "ask"]),
-        ("auto",              ["allow", "ask",   "ask",   "ask",   "ask",  "deny", "ask"]),
+        ("auto",              ["allow", "allow", "ask",   "allow", "ask",  "deny", "ask"]),
         ("plan",              ["allow", "ask",   "ask",   "ask",   "ask",  "deny", "ask"]),
         ("acceptEdits",       ["allow", "allow", "ask",   "allow", "ask",  "deny", "ask"]),
         ("dontAsk",           ["allow", "deny",  "deny",  "deny",  "deny", "deny", "deny"]),
@@ -186,6 +186,7 @@ fn a_mode_decides_only_what_no_rule_does() {
             .map(|(call, is)| (call.0, call.1, is));
         decides(&world, rules, &rows.collect::<Vec<_>>());
     }
+    world.user_settings(json!({"permissions": {"disableAutoMode": "disable"}}));
     let auto = world.confined_with(&["--permission-mode", "auto"], "true");
     auto.run().ok().stderr_has("auto behaves as default");
 }

@@ -1,4 +1,5 @@
-//! The one decision about a tool call: the rules and the mode, then the hooks, then a person.
+//! The one decision about a tool call: the rules and the mode, then the hooks, then the auto
+//! mode's model, then a person.
 //!
 //! It is pure. Whoever has heard a hook or a person calls it again with what they said, under the
 //! policy that holds by then.
@@ -14,8 +15,18 @@ use crate::{Decision, Layer, Policy, Rule};
 /// What has been said of a call so far.
 #[derive(Debug, Clone, Default)]
 pub struct Opinions {
+    /// A sub-agent's own mode. It counts only where it decides more strictly than the session's.
+    pub mode: Option<Mode>,
     pub hook: Option<Decision>,
+    pub classifier: Option<Classification>,
     pub person: Option<Consent>,
+}
+
+/// What the auto mode's model has said.
+#[derive(Debug, Clone)]
+pub struct Classification {
+    pub is_safe: bool,
+    pub reason: String,
 }
 
 /// What came of asking a person.
@@ -36,13 +47,46 @@ impl Policy {
     ) -> Result<Ruling, BadInput> {
         let mut ruling = self.apply_rules(call, situation)?;
         ruling.apply_mode(&self.tools);
+        if let Some(mode) = opinions.mode.filter(|&mode| mode != self.tools.mode) {
+            let mut narrower = self.clone();
+            narrower.tools.mode = mode;
+            narrower.tools.mode_rule = Some(Rule::built_in("the sub-agent's mode", mode.name()));
+            let mut own = narrower.apply_rules(call, situation)?;
+            own.apply_mode(&narrower.tools);
+            if (own.decision, !own.is_open()) > (ruling.decision, !ruling.is_open()) {
+                ruling = own;
+            }
+        }
         if let Some(hook) = opinions.hook {
             ruling.apply_hook(hook);
+        }
+        if let Some(said) = &opinions.classifier
+            && self.leaves_to_classifier(&ruling, opinions)
+        {
+            ruling.decision = if said.is_safe {
+                Decision::Allow
+            } else {
+                Decision::Deny
+            };
+            ruling.reason = Reason::Classifier(said.reason.clone());
+            ruling.rule = self.tools.by_mode(ruling.decision, Reason::Mode).rule;
         }
         if let Some(consent) = &opinions.person {
             ruling.apply_consent(consent);
         }
         Ok(ruling)
+    }
+
+    /// Whether the auto mode's model decides in a person's place. It never does where a rule, a
+    /// safeguard or a hook asks, or where the command would leave the sandbox.
+    pub fn leaves_to_classifier(&self, ruling: &Ruling, opinions: &Opinions) -> bool {
+        self.tools.mode == Mode::Auto
+            && opinions
+                .mode
+                .is_none_or(|own| Mode::Auto.is_as_strict_as(own))
+            && opinions.hook.is_none()
+            && ruling.decision == Decision::Ask
+            && ruling.is_open()
     }
 }
 
@@ -58,8 +102,7 @@ impl Ruling {
 
     /// A hook can always be stricter. Its allow counts for no more than an allow rule.
     fn apply_hook(&mut self, hook: Decision) {
-        let is_open = self.reason == Reason::Unmatched && self.leaves_by().is_none();
-        if hook > self.decision || hook < self.decision && is_open {
+        if hook > self.decision || hook < self.decision && self.is_open() {
             (self.decision, self.reason) = (hook, Reason::Hook);
             self.rule = Rule::built_in(Rule::HOOK, "a hook's decision");
         }

@@ -315,7 +315,7 @@ impl Judge<'_> {
             }
             // Writing by redirection is no part of any command that a rule names.
             let is_edit = file.is_redirection && file.access == Access::Write;
-            let is_open = !is_edit || self.tools.mode == Mode::AcceptEdits;
+            let is_open = !is_edit || self.tools.mode.accepts_edits();
             if target.allow().is_none() && !(is_open && target.is_in_working_directories()) {
                 return ask(match is_edit {
                     true => "a redirection needs an Edit allow",
@@ -379,7 +379,7 @@ impl Judge<'_> {
         if by_rule.is_some() || has_more || words.iter().any(|word| word.is_dynamic) {
             return by_rule;
         }
-        if self.tools.mode == Mode::AcceptEdits && programs::is_simple_edit(words) {
+        if self.tools.mode.accepts_edits() && programs::is_simple_edit(words) {
             return Some(self.tools.by_mode(Decision::Allow, Reason::Mode));
         }
         // In another directory git may find a repository whose configuration runs programs.

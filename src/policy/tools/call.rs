@@ -13,11 +13,18 @@ use crate::network::{Host, wildcard};
 use crate::{Access, Decision, Layer, Policy, Rule};
 
 /// Tools that touch nothing by themselves.
-const HARMLESS: [&str; 8] = [
+const HARMLESS: [&str; 15] = [
     "Agent",
     "TodoWrite",
     "AskUserQuestion",
+    "EnterPlanMode",
     "ExitPlanMode",
+    "SendMessage",
+    "ListAgents",
+    "TaskCreate",
+    "TaskGet",
+    "TaskList",
+    "TaskUpdate",
     "TaskOutput",
     "TaskStop",
     "ListMcpResourcesTool",
@@ -102,6 +109,10 @@ impl Tools {
         whole.is_some_and(|ruling| ruling.decision == Decision::Deny)
     }
 
+    fn is_plan(&self, path: Option<&str>) -> bool {
+        path.is_some_and(|path| self.plan_file.as_deref() == Some(Path::new(path)))
+    }
+
     fn otherwise(&self) -> Ruling {
         match self.mode {
             Mode::BypassPermissions => self.by_mode(Decision::Allow, Reason::Mode),
@@ -140,6 +151,12 @@ impl Policy {
             }
             "Read" => file(Access::Read, text("file_path"))?,
             "Glob" | "Grep" | "LS" => file(Access::Read, text("path").or(Some(".")))?,
+            "Edit" | "Write" if tools.is_plan(text("file_path")) => {
+                whole.unwrap_or_else(|| Ruling::harmless("the plan is the agent's own"))
+            }
+            "Config" if input["value"].is_null() => {
+                whole.unwrap_or_else(|| Ruling::harmless("reading a setting changes nothing"))
+            }
             "Edit" | "MultiEdit" | "Write" | "NotebookEdit" => {
                 file(Access::Write, text("file_path").or(text("notebook_path")))?
             }
@@ -208,7 +225,7 @@ impl Policy {
             .max_by_key(|ruling| ruling.decision);
         strictest.unwrap_or_else(|| match access {
             Access::Read if is_inside => Ruling::harmless("the working directories are readable"),
-            Access::Write if is_inside && tools.mode == Mode::AcceptEdits => {
+            Access::Write if is_inside && tools.mode.accepts_edits() => {
                 tools.by_mode(Decision::Allow, Reason::Mode)
             }
             _ => tools.otherwise(),

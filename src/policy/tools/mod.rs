@@ -13,7 +13,7 @@ mod rules;
 mod ruling;
 pub mod script;
 
-pub use authorize::{Consent, Opinions};
+pub use authorize::{Classification, Consent, Opinions};
 pub use bash::Line;
 pub use call::{BadInput, ToolUse, host_and_port};
 pub use command_pattern::CommandPattern;

@@ -13,6 +13,8 @@ use crate::{Decision, FileRule, FileRules, Rule};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
     BypassPermissions,
+    /// As `AcceptEdits`, and the built-in agent's model is asked before a person.
+    Auto,
     AcceptEdits,
     #[default]
     Default,
@@ -25,7 +27,8 @@ impl Mode {
         Some(match name {
             "bypassPermissions" => Self::BypassPermissions,
             "acceptEdits" => Self::AcceptEdits,
-            "default" | "manual" | "auto" => Self::Default,
+            "auto" => Self::Auto,
+            "default" | "manual" => Self::Default,
             "plan" => Self::Plan,
             "dontAsk" => Self::DontAsk,
             _ => return None,
@@ -35,6 +38,7 @@ impl Mode {
     pub fn name(self) -> &'static str {
         match self {
             Self::BypassPermissions => "bypassPermissions",
+            Self::Auto => "auto",
             Self::AcceptEdits => "acceptEdits",
             Self::Default => "default",
             Self::Plan => "plan",
@@ -42,14 +46,19 @@ impl Mode {
         }
     }
 
+    pub fn accepts_edits(self) -> bool {
+        matches!(self, Self::AcceptEdits | Self::Auto)
+    }
+
     /// `plan` asks for edits that `dontAsk` lets a rule allow, and `dontAsk` refuses what `plan`
     /// would ask for, so neither is as strict as the other.
     pub fn is_as_strict_as(self, other: Self) -> bool {
         let rank = |mode| match mode {
             Self::BypassPermissions => 0,
-            Self::AcceptEdits => 1,
-            Self::Default => 2,
-            Self::Plan | Self::DontAsk => 3,
+            Self::Auto => 1,
+            Self::AcceptEdits => 2,
+            Self::Default => 3,
+            Self::Plan | Self::DontAsk => 4,
         };
         self == other || rank(self) > rank(other)
     }
@@ -82,6 +91,10 @@ pub struct Tools {
     pub paths: Vec<(Decision, FileRule)>,
     pub mode: Mode,
     pub mode_rule: Option<Rule>,
+    /// `disableAutoMode`, if it is set.
+    pub auto_forbidden: Option<Rule>,
+    /// The built-in agent's plan, which it may write in any mode.
+    pub plan_file: Option<PathBuf>,
     /// The workspace's root and `additionalDirectories`, as real paths.
     pub working_directories: Vec<PathBuf>,
     pub block_outside_reads: Option<Rule>,

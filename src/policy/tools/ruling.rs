@@ -29,6 +29,8 @@ pub enum Reason {
     /// The call came with a ticket that is not good for it.
     BadTicket,
     Hook,
+    /// The auto mode's model has decided, for this reason.
+    Classifier(String),
     /// A person said yes.
     Approved,
     /// It needed a person's yes, and this is why it has none.
@@ -81,6 +83,11 @@ impl Ruling {
     /// For a Bash call, whether it would run in the sandbox.
     pub fn is_confined(&self) -> Option<bool> {
         self.placement.as_ref().map(|_| self.leaves_by().is_none())
+    }
+
+    /// Whether it asks only because nothing allows it, so that a hook or a model may decide.
+    pub fn is_open(&self) -> bool {
+        self.reason == Reason::Unmatched && self.leaves_by().is_none()
     }
 
     /// No command leaves the sandbox without a person's yes, even if a rule allows it.

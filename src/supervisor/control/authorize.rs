@@ -54,7 +54,7 @@ pub fn authorize(mut call: Call) -> RpcResult {
         cwd: &cwd,
         opinions: Opinions {
             hook: params.hook,
-            person: None,
+            ..Opinions::default()
         },
     };
     id.inspect(|id| live.parsing.settle(id));

@@ -100,7 +100,7 @@ pub fn run(mut call: Call) -> RpcResult {
         // What is left after a hook's allow is the least that can come of the call.
         let allowed = Opinions {
             hook: Some(Decision::Allow),
-            person: None,
+            ..Opinions::default()
         };
         // A rewritten call must pass the rules as it was made, and as it will run.
         let rewritten = merged.updated_input.clone();
