@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
@@ -19,6 +19,9 @@ use crate::tool::Tool;
 /// Runs a conversation to its end, and gives the model's last words.
 pub type Loop = fn(&Agent<'_>, &mut Conversation) -> Result<String, Halt>;
 
+/// Says which of the session's tools an agent has.
+pub type Filter = Arc<dyn Fn(&Tool) -> bool + Send + Sync>;
+
 pub enum Role {
     Main,
     /// Started by this call of its parent's.
@@ -32,10 +35,10 @@ pub enum Role {
 }
 
 pub struct Agent<'s> {
-    pub session: &'s Session,
+    pub session: &'s Arc<Session>,
     pub role: Role,
     pub system: String,
-    pub tools: Vec<&'s Tool>,
+    pub keeps: Filter,
     pub max_turns: Option<u32>,
     pub cancel: Cancel,
     pub state: Mutex<State>,
@@ -52,6 +55,10 @@ pub struct State {
     pub seen: HashMap<PathBuf, Digest>,
     /// The instructions in subdirectories that it has been given.
     pub instructed: HashSet<PathBuf>,
+    /// The date and git's state, as it was last told of them.
+    pub situation: String,
+    /// The list of its last `TodoWrite`.
+    pub todos: Vec<Value>,
     /// Replies since the prompt.
     pub turns: u32,
     /// The last one's.
@@ -76,13 +83,24 @@ impl Role {
 impl Agent<'_> {
     /// Sends out an `assistant` or `user` line.
     pub fn emit(&self, kind: &str, message: Value) {
+        self.emit_line(json!({"type": kind, "message": message}));
+    }
+
+    pub fn emit_line(&self, mut line: Value) {
         let parent = match &self.role {
             Role::Main => None,
             Role::Sub { call, .. } => Some(call),
             Role::Judge => return,
         };
-        self.session
-            .emit(json!({"type": kind, "message": message, "parent_tool_use_id": parent}));
+        line["parent_tool_use_id"] = json!(parent);
+        self.session.emit(line);
+    }
+
+    /// Its tools as they are now, with those that it is not told of.
+    pub fn tools(&self) -> Vec<Arc<Tool>> {
+        let mut tools = lock(&self.session.tools).clone();
+        tools.retain(|tool| (self.keeps)(tool));
+        tools
     }
 
     pub fn cwd(&self) -> PathBuf {
@@ -100,20 +118,16 @@ impl Agent<'_> {
         role: Role,
         prompt: &str,
         model: Option<&str>,
-        keeps: impl Fn(&Tool) -> bool,
+        keeps: impl Fn(&Tool) -> bool + Send + Sync + 'static,
     ) -> Self {
+        let parents = Arc::clone(&self.keeps);
         let state = lock(&self.state);
         let model = model.map_or(state.model.clone(), |name| TABLE.full_name(name));
         Self {
             session: self.session,
             role,
             system: format!("{prompt}\n\n{}", self.session.surroundings()),
-            tools: self
-                .tools
-                .iter()
-                .copied()
-                .filter(|tool| !tool.is_for_main && keeps(tool))
-                .collect(),
+            keeps: Arc::new(move |tool| !tool.is_for_main && parents(tool) && keeps(tool)),
             max_turns: self.max_turns,
             cancel: self.cancel.clone(),
             run: self.run,

@@ -1,6 +1,7 @@
 //! Takes each tool call through its steps: validate, `PreToolUse` hooks, rules, a person, the tool
 //! itself, and the hooks after it.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{anyhow, bail};
@@ -26,6 +27,8 @@ const MOST_REWRITES: usize = 3;
 /// What one call adds to the conversation.
 struct Finished {
     result: Block,
+    /// The line's `tool_use_result`.
+    response: Value,
     notes: Vec<Block>,
     halt: Option<Halt>,
 }
@@ -36,7 +39,7 @@ impl Agent<'_> {
         let blocks: Vec<_> = reply.content.iter().filter_map(Block::as_call).collect();
         let only_reads = |block: &ToolUse| {
             self.tool(block)
-                .is_some_and(|tool| self.only_reads(tool, &block.input))
+                .is_some_and(|tool| self.only_reads(&tool, &block.input))
         };
         let groups = blocks.chunk_by(|a, b| only_reads(a) && only_reads(b));
         let (mut notes, mut halt) = (Vec::new(), None::<Halt>);
@@ -47,10 +50,8 @@ impl Agent<'_> {
             });
             for finished in finished {
                 conversation.say(vec![finished.result.clone()])?;
-                self.emit(
-                    "user",
-                    json!({"role": "user", "content": [finished.result]}),
-                );
+                let message = json!({"role": "user", "content": [finished.result]});
+                self.emit_line(json!({"type": "user", "message": message, "tool_use_result": finished.response}));
                 notes.extend(finished.notes);
                 halt = halt.or(finished.halt);
             }
@@ -70,12 +71,12 @@ impl Agent<'_> {
         }
     }
 
-    fn tool(&self, block: &ToolUse) -> Option<&Tool> {
+    fn tool(&self, block: &ToolUse) -> Option<Arc<Tool>> {
         // `Task` is the older name of `Agent`.
         let name = Some(block.name.as_str())
             .filter(|&name| name != "Task")
             .unwrap_or("Agent");
-        self.tools.iter().copied().find(|tool| tool.name == name)
+        self.tools().into_iter().find(|tool| tool.name == name)
     }
 
     fn finish(&self, block: &ToolUse, broken: Option<&String>) -> Finished {
@@ -89,7 +90,7 @@ impl Agent<'_> {
             return Finished::failed(block, format!("Invalid input for {}: {why}", tool.name));
         }
         let mut call = Call {
-            tool,
+            tool: &tool,
             id: &block.id,
             input: block.input.clone(),
             ticket: None,
@@ -97,7 +98,10 @@ impl Agent<'_> {
         let mut notes = Vec::new();
         let outcome = self.admit(&mut call, &mut notes).map(|change| {
             let start = Instant::now();
-            (self.use_tool(&call, change), start.elapsed().as_millis())
+            (
+                self.use_tool(&call, change).map(Output::bounded),
+                start.elapsed().as_millis(),
+            )
         });
         let (output, heard) = match outcome {
             Ok((Ok(output), time)) if !output.is_error => {
@@ -121,7 +125,12 @@ impl Agent<'_> {
         };
         let halt = heard.map(|more| notes.extend(more)).err();
         notes.extend(output.notes);
+        let response = match output.is_error {
+            true => format!("Error: {}", text_of(&output.content, "\n")).into(),
+            false => output.response,
+        };
         Finished {
+            response,
             result: Block::result(&block.id, output.content, output.is_error),
             notes,
             halt,
@@ -287,6 +296,7 @@ impl Agent<'_> {
 impl Finished {
     fn failed(block: &ToolUse, why: String) -> Self {
         Self {
+            response: format!("Error: {why}").into(),
             result: Block::result(&block.id, vec![Block::text(why)], true),
             notes: Vec::new(),
             halt: None,

@@ -1,4 +1,4 @@
-//! Replaces a conversation by its summary.
+//! Replaces the older part of a conversation by its summary. Recent messages stay word for word.
 //!
 //! The model reads the conversation as one text, which can be shortened to fit where a list of
 //! messages could not.
@@ -17,6 +17,9 @@ use crate::{clip, lock};
 const WINDOW: u64 = 200_000;
 /// Leaves room for a reply, and for the error of the estimate.
 pub const THRESHOLD: u64 = WINDOW - MAX_TOKENS - 8_000;
+/// The messages that stay take at most this many tokens, and this fraction of the conversation.
+const MOST_KEPT: u64 = 20_000;
+const KEPT_ONE_IN: u64 = 5;
 /// The most that is shown of one call or result, in bytes.
 const LONGEST_PART: usize = 4000;
 
@@ -39,14 +42,16 @@ impl Agent<'_> {
             )));
         }
         let (messages, before) = (conversation.messages(), conversation.tokens());
-        let summary = self.summarise(&render(messages), focus.unwrap_or_default())?;
+        let kept = conversation.recent(MOST_KEPT.min(before / KEPT_ONE_IN));
+        let older = &messages[..messages.len() - kept];
+        let summary = self.summarise(&render(older), focus.unwrap_or_default())?;
         let mut content = vec![Block::note(format!(
-            "The conversation so far was replaced by this summary. Carry on from it.\n\n{summary}"
+            "The earlier part of the conversation was replaced by this summary. Carry on from it.\n\n{summary}"
         ))];
         // What the user has just said has had no answer yet, so it stays word for word.
         let unanswered = messages
             .last()
-            .filter(|last| last.role == Speaker::User && focus.is_none());
+            .filter(|last| last.role == Speaker::User && focus.is_none() && kept == 0);
         let unanswered = unanswered.into_iter().flat_map(|last| &last.content);
         content.extend(
             unanswered
@@ -55,9 +60,12 @@ impl Agent<'_> {
         );
         conversation.add(Entry::Compaction {
             message: content.into(),
+            kept,
         })?;
         lock(&self.state).instructed.clear();
-        let metadata = json!({"trigger": trigger, "pre_tokens": before});
+        lock(&self.state).situation.clear();
+        let metadata =
+            json!({"trigger": trigger, "pre_tokens": before, "post_tokens": conversation.tokens()});
         self.session.emit(
             json!({"type": "system", "subtype": "compact_boundary", "compact_metadata": metadata}),
         );

@@ -20,6 +20,8 @@ pub struct Conversation {
     open_calls: Vec<String>,
     /// What the API last counted, and an estimate for what came since.
     tokens: u64,
+    /// The attachments before the message with this index have been made fit to send.
+    checked: usize,
     transcript: Option<Transcript>,
 }
 
@@ -83,14 +85,79 @@ impl Conversation {
                     self.tokens = counted;
                 }
             }
-            Entry::Compaction { message } => {
+            Entry::Compaction { message, kept } => {
+                let recent = self
+                    .messages
+                    .split_off(self.messages.len().saturating_sub(kept));
                 *self = Self {
                     transcript: self.transcript.take(),
                     ..Self::default()
                 };
                 self.apply(Entry::User { message });
+                self.keep(recent);
             }
         }
+    }
+
+    /// Thoughts are signed for the history that has gone. Only those stay that the API demands: of a
+    /// reply whose calls are being answered.
+    fn keep(&mut self, recent: Vec<Message>) {
+        let last_reply = recent
+            .iter()
+            .rposition(|message| message.role == Speaker::Assistant);
+        for (index, Message { role, mut content }) in recent.into_iter().enumerate() {
+            if Some(index) != last_reply || content.iter().all(|block| block.as_call().is_none()) {
+                content.retain(|block| {
+                    !matches!(block, Block::Thinking(_) | Block::RedactedThinking(_))
+                });
+            }
+            let message = content.into();
+            self.apply(match role {
+                Speaker::User => Entry::User { message },
+                Speaker::Assistant => Entry::Assistant { message },
+            });
+        }
+    }
+
+    /// How many of the last messages fit into `tokens`, if the first of them is to be a reply.
+    pub fn recent(&self, mut tokens: u64) -> usize {
+        let mut count = 0;
+        for (index, message) in self.messages.iter().rev().enumerate() {
+            match tokens.checked_sub(message.content.iter().map(estimate).sum()) {
+                Some(left) => tokens = left,
+                None => break,
+            }
+            if message.role == Speaker::Assistant {
+                count = index + 1;
+            }
+        }
+        count
+    }
+
+    /// Lets `change` replace each image and document that it has not seen.
+    pub fn check_attachments(&mut self, change: impl FnMut(&mut Block)) {
+        self.change_attachments(self.checked, change);
+        // The last message may still grow.
+        self.checked = self.messages.len().saturating_sub(1);
+    }
+
+    /// From the message with the index `first`. The transcript keeps them as they came.
+    pub fn change_attachments(&mut self, first: usize, change: impl FnMut(&mut Block)) {
+        let blocks = self
+            .messages
+            .iter_mut()
+            .skip(first)
+            .flat_map(|message| &mut message.content);
+        let blocks = blocks.flat_map(|block| match block {
+            Block::ToolResult(ToolResult {
+                content: Content::Blocks(inner),
+                ..
+            }) => &mut inner[..],
+            other => std::slice::from_mut(other),
+        });
+        blocks
+            .filter(|block| matches!(block, Block::Image(_) | Block::Document(_)))
+            .for_each(change);
     }
 
     fn add_users(&mut self, block: Block) {

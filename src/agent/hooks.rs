@@ -147,8 +147,9 @@ impl Agent<'_> {
 
     fn judge(&self, asked: &Asked, cancel: &Cancel) {
         let model = asked.model.as_ref().unwrap_or(&TABLE.quick);
-        let mut judge = self.child(Role::Judge, JUDGE, Some(model), |tool| {
-            asked.has_tools && tool.is_for_judges()
+        let has_tools = asked.has_tools;
+        let mut judge = self.child(Role::Judge, JUDGE, Some(model), move |tool| {
+            has_tools && tool.is_for_judges()
         });
         // The project's own instructions must not talk an administrator's hook round.
         judge.system = JUDGE.to_owned();

@@ -9,6 +9,7 @@
 
 mod agent;
 mod api;
+mod attachments;
 mod calls;
 mod cancel;
 mod compact;
@@ -25,6 +26,7 @@ mod mcp;
 mod message;
 mod orders;
 mod session;
+mod situation;
 mod supervisor;
 mod tool;
 mod tools;
@@ -64,7 +66,10 @@ pub fn files() -> ExitCode {
 
 /// The parser helper's process, if this was started as that.
 pub fn serve_parsers() -> Option<ExitCode> {
-    cordon_parser::serve(&[Served::of::<html::Html>()])
+    cordon_parser::serve(&[
+        Served::of::<html::Html>(),
+        Served::of::<attachments::Scaling>(),
+    ])
 }
 
 /// Before anything untrusted is read. From here on only the front end can draw, and read keys.

@@ -17,7 +17,6 @@ use crate::halt::Halt;
 use crate::message::{Block, Content, text_of};
 use crate::session::Session;
 use crate::supervisor::Supervisor;
-use crate::tool::Tool;
 use crate::transcript::Transcript;
 use crate::{context, lock, tools};
 
@@ -39,7 +38,12 @@ fn serve(
     let Ok(first) = orders.recv() else {
         return Ok(());
     };
-    let session = Session::start(Arc::clone(frontend), supervisor, setup, &first.2);
+    let session = Arc::new(Session::start(
+        Arc::clone(frontend),
+        supervisor,
+        setup,
+        &first.2,
+    ));
     std::thread::scope(|scope| {
         control::serve(scope, &session, requests);
         // The scope ends once the front end has heard of a failure, and has closed the line.
@@ -48,10 +52,10 @@ fn serve(
     })
 }
 
-fn take_orders(session: &Session, orders: impl Iterator<Item = Work>) -> anyhow::Result<()> {
+fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> anyhow::Result<()> {
     let frontend = &session.frontend;
-    let tools = tools::all(session)?;
-    let mut agent = main_agent(session, &tools);
+    tools::refresh(session)?;
+    let mut agent = main_agent(session);
     let mut conversation = Conversation::default();
     // For the model, with the next prompt.
     let mut notes = Vec::new();
@@ -84,7 +88,7 @@ fn take_orders(session: &Session, orders: impl Iterator<Item = Work>) -> anyhow:
     Ok(())
 }
 
-fn main_agent<'s>(session: &'s Session, tools: &'s [Tool]) -> Agent<'s> {
+fn main_agent(session: &Arc<Session>) -> Agent<'_> {
     let options = &session.setup.options;
     let base = options
         .system_prompt
@@ -95,7 +99,7 @@ fn main_agent<'s>(session: &'s Session, tools: &'s [Tool]) -> Agent<'s> {
         session,
         role: Role::Main,
         system: format!("{base}\n{}\n{appended}", session.surroundings()),
-        tools: tools.iter().collect(),
+        keeps: Arc::new(|_| true),
         max_turns: options.max_turns,
         cancel: Cancel::default(),
         run: |agent, conversation| agent.converse(conversation),
@@ -121,6 +125,7 @@ impl Agent<'_> {
         let mut state = lock(&self.state);
         state.seen.clear();
         state.instructed.clear();
+        state.situation.clear();
         drop(state);
         self.announce_instructions(&self.session.instructions, "session_start");
         let notes = match self.hooks("SessionStart", start) {
@@ -140,7 +145,8 @@ impl Agent<'_> {
         let (session, start) = (self.session, Instant::now());
         let mode = session.refresh_mode()?;
         lock(&session.current).prompt_id = Some(new_id());
-        let offered = self.tools.iter().filter(|tool| !tool.is_hidden);
+        let tools = self.tools();
+        let offered = tools.iter().filter(|tool| !tool.is_hidden);
         session.emit(json!({
             "type": "system", "subtype": "init", "cwd": self.cwd(), "model": session.model(), "permissionMode": mode,
             "tools": offered.map(|tool| &tool.name).collect::<Vec<_>>(),
@@ -187,6 +193,7 @@ impl Agent<'_> {
         if hooked.blocked {
             return Err(Halt::Stopped(hooked.why()));
         }
+        notes.extend(self.changed_situation());
         notes.extend((mode == "plan").then(|| Block::note(PLANNING)));
         conversation.say([std::mem::take(notes), hooked.notes(), blocks].concat())
     }

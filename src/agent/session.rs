@@ -20,6 +20,7 @@ use crate::halt::Halt;
 use crate::lock;
 use crate::mcp::Servers;
 use crate::supervisor::Supervisor;
+use crate::tool::Tool;
 
 pub struct Session {
     pub setup: Setup,
@@ -30,6 +31,8 @@ pub struct Session {
     pub instructions: Vec<instructions::File>,
     pub subagents: BTreeMap<String, subagents::Kind>,
     pub servers: Servers,
+    /// `tools::refresh` makes this list.
+    pub tools: Mutex<Vec<Arc<Tool>>>,
     pub current: Mutex<Current>,
 }
 
@@ -57,6 +60,7 @@ impl Session {
             instructions: Vec::new(),
             subagents: subagents::load(&setup, &frontend),
             servers: Servers::connect(&setup, &supervisor, &frontend, cancel),
+            tools: Mutex::default(),
             current: Mutex::default(),
             setup,
             frontend,

@@ -22,9 +22,11 @@ pub enum Entry {
     Assistant {
         message: Record,
     },
-    /// The message takes the place of all before it.
+    /// The message takes the place of all before it, but for the last `kept`, which follow it.
     Compaction {
         message: Record,
+        #[serde(default)]
+        kept: usize,
     },
 }
 

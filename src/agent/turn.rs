@@ -9,7 +9,7 @@ use crate::compact::THRESHOLD;
 use crate::conversation::Conversation;
 use crate::halt::Halt;
 use crate::lock;
-use crate::message::{Block, text_of};
+use crate::message::{Block, Speaker, text_of};
 use crate::transcript::{Entry, Record};
 
 /// How often in a row the model is sent back without having called a tool: after the length
@@ -73,6 +73,7 @@ impl Agent<'_> {
         {
             return Err(Halt::MaxTurns(most));
         }
+        self.before_request(conversation)?;
         let reply = match conversation.tokens() > THRESHOLD {
             true => Err(Halt::TooLong),
             false => self.ask(conversation),
@@ -99,9 +100,24 @@ impl Agent<'_> {
         Ok(reply)
     }
 
+    /// Brings the conversation and the tools up to date.
+    fn before_request(&self, conversation: &mut Conversation) -> Result<(), Halt> {
+        // A paused reply goes back as it is.
+        if conversation
+            .messages()
+            .last()
+            .is_some_and(|last| last.role == Speaker::User)
+        {
+            conversation.say(self.changed_situation().into_iter().collect())?;
+        }
+        conversation.check_attachments(|block| self.make_sendable(block));
+        Ok(())
+    }
+
     fn ask(&self, conversation: &Conversation) -> Result<Reply, Halt> {
         let on_text = |text: &str| self.session.frontend.tell(News::Text(text.to_owned()));
-        let offered = self.tools.iter().filter(|tool| !tool.is_hidden);
+        let tools = self.tools();
+        let offered = tools.iter().filter(|tool| !tool.is_hidden);
         let query = Query {
             system: &self.system,
             messages: conversation.messages(),

@@ -1,16 +1,87 @@
-//! The current branch, read from `.git`. Running git would run whatever the repository configures.
+//! The current branch, commit and remote, read from `.git`. Running git would run whatever the
+//! repository configures.
 
-use std::path::Path;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use super::read_small;
 
+/// The most of `packed-refs` that is searched, in bytes.
+const LARGEST_PACKED: u64 = 64 << 20;
+
 /// The branch's name, or the commit's if the head is detached.
 pub fn head(root: &Path) -> Option<String> {
-    let mut git_dir = root.join(".git");
-    if !git_dir.is_dir() {
-        git_dir = root.join(read_small(&git_dir).ok()?.strip_prefix("gitdir:")?.trim());
+    name_in(&read_small(&git_dir(root)?.join("HEAD")).ok()?)
+}
+
+/// Lines for the model about the checkout at `root`.
+pub fn describe(root: &Path) -> Option<String> {
+    let (own, branch) = (git_dir(root)?, head(root)?);
+    let common = read_small(&own.join("commondir")).map_or(own.clone(), |to| own.join(to.trim()));
+    let mut lines = format!("Git branch: {branch}");
+    lines.extend(tip(&common, &branch).map(|commit| format!("\nGit commit: {commit:.12}")));
+    let config = read_small(&common.join("config")).unwrap_or_default();
+    lines.extend(origin_in(&config).map(|remote| format!("\nGit remote: {remote}")));
+    Some(lines)
+}
+
+fn git_dir(root: &Path) -> Option<PathBuf> {
+    let dot_git = root.join(".git");
+    match dot_git.is_dir() {
+        true => Some(dot_git),
+        false => Some(root.join(read_small(&dot_git).ok()?.strip_prefix("gitdir:")?.trim())),
     }
-    name_in(&read_small(&git_dir.join("HEAD")).ok()?)
+}
+
+fn tip(common: &Path, branch: &str) -> Option<String> {
+    let name = format!("refs/heads/{branch}");
+    let packed = || {
+        let mut options = File::options();
+        let file = options
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(common.join("packed-refs"))
+            .ok()?;
+        let ending = format!(" {name}");
+        let mut lines = BufReader::new(file.take(LARGEST_PACKED))
+            .split(b'\n')
+            .map_while(Result::ok);
+        lines
+            .find_map(|line| String::from_utf8(line.strip_suffix(ending.as_bytes())?.to_vec()).ok())
+    };
+    let found = read_small(&common.join(&name)).ok().or_else(packed)?;
+    Some(found.trim().to_owned()).filter(|commit| is_commit(commit))
+}
+
+/// The host and path of the remote `origin`. A user, a password or a query may be a secret.
+fn origin_in(config: &str) -> Option<String> {
+    let lines = config.lines().map(str::trim);
+    let section = lines
+        .skip_while(|line| *line != "[remote \"origin\"]")
+        .skip(1);
+    let mut pairs = section
+        .take_while(|line| !line.starts_with('['))
+        .filter_map(|line| line.split_once('='));
+    let address = pairs
+        .find(|(key, _)| key.trim().eq_ignore_ascii_case("url"))?
+        .1
+        .trim()
+        .trim_matches('"');
+    let place = address
+        .rsplit("://")
+        .next()?
+        .rsplit('@')
+        .next()?
+        .split(['?', '#'])
+        .next()?;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:~".contains(c);
+    (place.len() <= 255 && place.chars().all(is_plain)).then(|| place.to_owned())
+}
+
+fn is_commit(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|b| b.is_ascii_hexdigit())
 }
 
 fn name_in(head: &str) -> Option<String> {
@@ -19,8 +90,7 @@ fn name_in(head: &str) -> Option<String> {
         let branch = reference.trim_start().strip_prefix("refs/heads/")?;
         return is_branch_name(branch).then(|| branch.to_owned());
     }
-    let is_commit = matches!(head.len(), 40 | 64) && head.bytes().all(|b| b.is_ascii_hexdigit());
-    is_commit.then(|| format!("none, detached at {head:.12}"))
+    is_commit(head).then(|| format!("none, detached at {head:.12}"))
 }
 
 /// Stricter than `git check-ref-format`: the name goes into a prompt, and may go into a command.

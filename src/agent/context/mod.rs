@@ -17,16 +17,15 @@ const LARGEST: u64 = 256 << 10;
 
 pub const BUILT_IN: &str = include_str!("system.md");
 
-/// The facts of this session, and the instructions that hold in it.
+/// The facts of this session, and the instructions that hold in it. Nothing here changes with time:
+/// another system prompt would lose the cache, and the thoughts that were signed for this one.
 pub fn surroundings(setup: &Setup, instructions: &[instructions::File]) -> String {
     let mut text = format!(
-        "This session\n- Start directory: {}\n- Workspace: {}\n- System: {}\n- Date: {}\n",
+        "This session\n- Start directory: {}\n- Workspace: {}\n- System: {}\n",
         setup.cwd.display(),
         setup.root.display(),
         std::env::consts::OS,
-        jiff::Timestamp::now().strftime("%F"),
     );
-    text.extend(git::head(&setup.root).map(|head| format!("- Git branch at the start: {head}\n")));
     text.extend(instructions.iter().map(|file| format!("\n{file}\n")));
     text
 }

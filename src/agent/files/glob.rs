@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::Found;
 use super::walk::Scope;
 
 const MOST: usize = 100;
 
 /// The latest changed come first. Ignored files count too.
-pub fn run(scope: Scope, pattern: &str) -> anyhow::Result<String> {
+pub fn run(scope: Scope, pattern: &str) -> anyhow::Result<Found> {
     let mut walk = scope.walk()?;
     let globs = walk.globs([pattern])?;
     let entries = walk
@@ -28,17 +29,21 @@ pub fn run(scope: Scope, pattern: &str) -> anyhow::Result<String> {
             }
         }
     }
-    let mut lines: Vec<_> = latest
+    let lines: Vec<_> = latest
         .into_sorted_vec()
         .iter()
         .map(|(_, path)| walk.name(path))
         .collect();
-    match count {
-        0 => lines.push("No file matches.".to_owned()),
-        1..=MOST => {}
-        _ => lines.push(format!(
+    let remarks = match count {
+        0 => vec!["No file matches.".to_owned()],
+        1..=MOST => Vec::new(),
+        _ => vec![format!(
             "[These are {MOST} of {count} files: narrow the pattern or the path.]"
-        )),
-    }
-    Ok(lines.join("\n"))
+        )],
+    };
+    Ok(Found {
+        lines,
+        is_cut: count > MOST,
+        remarks,
+    })
 }

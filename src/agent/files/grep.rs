@@ -9,8 +9,8 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContex
 use ignore::types::TypesBuilder;
 use serde::{Deserialize, Serialize};
 
-use super::LARGEST;
 use super::walk::Scope;
+use super::{Found, LARGEST};
 
 /// The most that is shown of one line, in characters, and of all, in bytes.
 const LONGEST_LINE: usize = 500;
@@ -53,7 +53,7 @@ struct Page<'a> {
 }
 
 impl Grep {
-    pub fn run(&self, scope: Scope) -> anyhow::Result<String> {
+    pub fn run(&self, scope: Scope) -> anyhow::Result<Found> {
         let matcher = RegexMatcherBuilder::new()
             .case_insensitive(self.ignores_case)
             .multi_line(true)
@@ -101,20 +101,23 @@ impl Grep {
                 _ => {}
             }
             if page.is_full {
-                return Ok(format!(
-                    "{}[There is more: go on with offset {}.]",
-                    page.text, page.lines
-                ));
+                break;
             }
         }
-        let text = if page.text.is_empty() {
-            "Nothing matches.\n".to_owned()
-        } else {
-            page.text
-        };
-        Ok(match unread {
-            0 => text,
-            _ => format!("{text}[{unread} files could not be searched.]"),
+        let remarks = [
+            page.is_full
+                .then(|| format!("[There is more: go on with offset {}.]", page.lines)),
+            page.text.is_empty().then(|| "Nothing matches.".to_owned()),
+            (unread > 0).then(|| format!("[{unread} files could not be searched.]")),
+        ];
+        Ok(Found {
+            lines: page
+                .text
+                .split_terminator('\n')
+                .map(str::to_owned)
+                .collect(),
+            is_cut: page.is_full,
+            remarks: remarks.into_iter().flatten().collect(),
         })
     }
 }

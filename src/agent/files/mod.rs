@@ -59,6 +59,23 @@ pub enum Outcome {
     /// With the real path.
     Stored(PathBuf),
     Text(String),
+    Found(Found),
+}
+
+/// What a search gives.
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    pub lines: Vec<String>,
+    /// There are more.
+    pub is_cut: bool,
+    /// For the model, after the lines.
+    pub remarks: Vec<String>,
+}
+
+impl Found {
+    pub fn text(&self) -> String {
+        [&self.lines[..], &self.remarks].concat().join("\n")
+    }
 }
 
 pub const CHANGED: &str = "the file has changed since you read it: read it again first";
@@ -88,8 +105,8 @@ fn work(operation: Operation) -> anyhow::Result<Outcome> {
         Operation::Store { path, bytes, old } => {
             store(&path, &bytes, old).with_context(|| failed("write", &path))
         }
-        Operation::Glob(scope, pattern) => glob::run(scope, &pattern).map(Outcome::Text),
-        Operation::Grep(scope, grep) => grep.run(scope).map(Outcome::Text),
+        Operation::Glob(scope, pattern) => glob::run(scope, &pattern).map(Outcome::Found),
+        Operation::Grep(scope, grep) => grep.run(scope).map(Outcome::Found),
     }
 }
 

@@ -44,7 +44,7 @@ impl Agent<'_> {
                 ran.id
             ));
             return Ok(Output {
-                response: json!({"backgroundTaskId": ran.id.to_string()}),
+                response: json!({"stdout": "", "stderr": "", "interrupted": false, "isImage": false, "noOutputExpected": false, "backgroundTaskId": ran.id.to_string()}),
                 ..started
             });
         }
@@ -105,7 +105,8 @@ impl Agent<'_> {
         self.session
             .supervisor
             .call_with("command.signal", params, &[], &self.cancel)?;
-        Ok(Output::text("The task is stopped."))
+        let message = "The task is stopped.";
+        Ok(Output::text(message).with(json!({"message": message, "task_id": call.input["task_id"], "task_type": "local_bash"})))
     }
 
     fn report(&self, ran: &Ran) -> Output {
@@ -117,7 +118,12 @@ impl Agent<'_> {
             Some(0) => None,
             Some(status) => Some(format!("[Exit status {status}]")),
         };
-        let shown = self.fit(ran.stdout.trim_end(), LONGEST);
+        let (shown, saved) = self.fit_and_save(ran.stdout.trim_end(), LONGEST);
+        let mut response = json!({"stdout": shown, "stderr": ran.stderr, "interrupted": ran.timed_out, "isImage": false, "noOutputExpected": false});
+        if let Some(path) = saved {
+            response["persistedOutputPath"] = path.into();
+            response["persistedOutputSize"] = ran.stdout.len().into();
+        }
         let parts = [
             dropped,
             Some(shown.clone()),
@@ -131,7 +137,7 @@ impl Agent<'_> {
             .collect();
         Output {
             is_error: ran.timed_out || ran.status.is_some_and(|status| status != 0),
-            response: json!({"stdout": shown, "stderr": ran.stderr, "interrupted": ran.timed_out}),
+            response,
             ..Output::text(parts.join("\n"))
         }
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use bstr::ByteSlice;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Call, Output};
+use super::{Call, Output, notebook};
 use crate::agent::Agent;
 use crate::files::{CHANGED, LARGEST, Operation, Outcome, digest};
 use crate::{clip, lock};
@@ -45,6 +45,49 @@ impl Change {
             LONGEST_DIFF,
         )
     }
+
+    /// The full result of the call that makes this change.
+    fn response(&self, call: &Call) -> Value {
+        let old = self.old.as_deref().map(ByteSlice::to_str_lossy);
+        let (before, after) = (old.as_deref().unwrap_or_default(), self.new.to_str_lossy());
+        match call.tool.name.as_str() {
+            "NotebookEdit" => notebook::response(call, &self.path, before, &after),
+            "Edit" => json!({
+            "filePath": self.path, "oldString": call.input["old_string"], "newString": call.input["new_string"],
+            "originalFile": old, "structuredPatch": hunks(before, &after),
+            "userModified": false, "replaceAll": call.input["replace_all"] == true,
+            }),
+            _ => json!({
+            "type": if old.is_some() { "update" } else { "create" }, "filePath": self.path, "content": after,
+            "structuredPatch": old.as_ref().map_or(Vec::new(), |old| hunks(old, &after)),
+            "originalFile": old, "userModified": false,
+            }),
+        }
+    }
+}
+
+fn hunks(old: &str, new: &str) -> Vec<Value> {
+    let diff = similar::TextDiff::configure()
+        .timeout(DIFF_TIME)
+        .diff_lines(old, new);
+    let hunk = |steps: &Vec<similar::DiffOp>| {
+        let (first, last) = (steps.first()?, steps.last()?);
+        let (old, new) = (first.old_range().start, first.new_range().start);
+        let changes = steps.iter().flat_map(|step| diff.iter_changes(step));
+        let lines = changes.map(|line| {
+            format!(
+                "{}{}",
+                line.tag(),
+                line.value().trim_end_matches(['\r', '\n'])
+            )
+        });
+        Some(json!({
+        "oldStart": old + 1, "oldLines": last.old_range().end - old,
+        "newStart": new + 1, "newLines": last.new_range().end - new,
+        "lines": lines.collect::<Vec<_>>(),
+        }))
+    };
+    diff.grouped_ops(3).iter().filter_map(hunk).collect()
 }
 
 impl Agent<'_> {
@@ -92,11 +135,9 @@ impl Agent<'_> {
         Ok(Change { new, ..change })
     }
 
-    pub(super) fn make(
-        &self,
-        call: &Call,
-        Change { path, old, new }: Change,
-    ) -> anyhow::Result<Output> {
+    pub(super) fn make(&self, call: &Call, change: Change) -> anyhow::Result<Output> {
+        let response = change.response(call);
+        let Change { path, old, new } = change;
         let (name, after) = (path.display().to_string(), digest(&new));
         let operation = Operation::Store {
             path,
@@ -106,15 +147,8 @@ impl Agent<'_> {
         if let Outcome::Stored(real) = self.operate(&operation, &[&call.tool.name, &name])? {
             lock(&self.state).seen.insert(real, after);
         }
-        let (verb, kind) = if old.is_some() {
-            ("Changed", "update")
-        } else {
-            ("Created", "create")
-        };
-        Ok(Output {
-            response: json!({"filePath": name, "type": kind}),
-            ..Output::text(format!("{verb} {name}."))
-        })
+        let verb = if old.is_some() { "Changed" } else { "Created" };
+        Ok(Output::text(format!("{verb} {name}.")).with(response))
     }
 }
 

@@ -3,6 +3,7 @@
 mod bash;
 mod change;
 mod notebook;
+mod pdf;
 mod people;
 mod read;
 mod schema;
@@ -13,9 +14,9 @@ mod web;
 mod worktree;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -23,17 +24,17 @@ pub use change::Change;
 
 use super::files::{Operation, Outcome};
 use super::session::Session;
-use super::{clip, text};
+use super::{clip, lock, text};
 use crate::agent::Agent;
+use crate::attachments::{attachment, encoded_attachment};
 use crate::halt::Halt;
-use crate::message::{Attachment, Block, Rest};
+use crate::message::Block;
 use crate::tool::Tool;
 
 /// The most of a long output that is saved, in bytes.
 const LONGEST_SAVED: usize = 1 << 20;
-/// The API takes 5 MB of an image, once it is in base64.
-const LARGEST_IMAGE: usize = 3_750_000;
-const PDF: &str = "application/pdf";
+/// The most of one member of a full result, in bytes of JSON. A line to the supervisor has a limit.
+const LARGEST_MEMBER: usize = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,14 +62,14 @@ pub struct Call<'a> {
 pub struct Output {
     pub content: Vec<Block>,
     pub is_error: bool,
-    /// The hooks' `tool_response`.
+    /// The full result, in Claude Code's shape: the hooks' `tool_response`, and `tool_use_result`.
     pub response: Value,
     /// For the model, beside the result.
     pub notes: Vec<Block>,
 }
 
-/// The list stays the same for the whole run, or the prompt cache would be lost.
-pub fn all(session: &Session) -> anyhow::Result<Vec<Tool>> {
+/// Makes the session's list of tools anew. Each change of it loses the prompt cache.
+pub fn refresh(session: &Session) -> anyhow::Result<()> {
     let described: BTreeMap<String, Described> = toml::from_str(include_str!("tools.toml"))?;
     let mut tools = Vec::new();
     for (name, mut tool) in described {
@@ -94,7 +95,8 @@ pub fn all(session: &Session) -> anyhow::Result<Vec<Tool>> {
     tools
         .iter_mut()
         .for_each(|tool| tool.is_hidden = denied.contains(&tool.name));
-    Ok(tools)
+    *lock(&session.tools) = tools.into_iter().map(Arc::new).collect();
+    Ok(())
 }
 
 impl Call<'_> {
@@ -145,6 +147,24 @@ impl Output {
             ..Self::default()
         }
     }
+
+    pub fn with(self, response: Value) -> Self {
+        Self { response, ..self }
+    }
+
+    /// Empties each member of the full result that is too large to pass on.
+    pub fn bounded(mut self) -> Self {
+        fn bound(value: &mut Value) {
+            match value {
+                Value::Object(members) => members.values_mut().for_each(bound),
+                _ if value.to_string().len() <= LARGEST_MEMBER => {}
+                Value::Array(items) => items.clear(),
+                _ => *value = "".into(),
+            }
+        }
+        bound(&mut self.response);
+        self
+    }
 }
 
 impl Agent<'_> {
@@ -178,7 +198,7 @@ impl Agent<'_> {
             "Grep" => self.grep(call),
             "WebFetch" => self.fetch(call),
             "WebSearch" => self.search_web(call),
-            "TodoWrite" => Ok(Output::text("The user has the list.")),
+            "TodoWrite" => Ok(self.write_todos(call)),
             "AskUserQuestion" => self.ask_user(call),
             "ExitPlanMode" => self.leave_plan(call),
             "EnterWorktree" => self.enter_worktree(call),
@@ -199,86 +219,37 @@ impl Agent<'_> {
     fn operate_for_text(&self, operation: &Operation, label: &[&str]) -> anyhow::Result<String> {
         match self.operate(operation, label)? {
             Outcome::Text(text) => Ok(text),
+            Outcome::Found(found) => Ok(found.text()),
             _ => bail!("the tool's process gave no text"),
         }
     }
 
     /// `text`, or its two ends and the path of a file that holds it.
     fn fit(&self, text: &str, most: usize) -> String {
+        self.fit_and_save(text, most).0
+    }
+
+    /// As [`Self::fit`], with that path.
+    fn fit_and_save(&self, text: &str, most: usize) -> (String, Option<String>) {
         if text.len() <= most {
-            return text.to_owned();
+            return (text.to_owned(), None);
         }
         let params = json!({"text": clip(text, LONGEST_SAVED)});
-        let place = match self
+        let saved = self
             .session
             .supervisor
-            .call::<String>("agent.save", params, &self.cancel)
-        {
+            .call::<String>("agent.save", params, &self.cancel);
+        let place = match &saved {
             Ok(path) => format!("is saved in {path}"),
             Err(error) => format!("could not be saved: {error}"),
         };
-        format!(
+        let shown = format!(
             "{}\n[The output is {} bytes long, and {place}]",
             clip(text, most),
             text.len()
-        )
+        );
+        (shown, saved.ok())
     }
-}
-
-/// The block for an image or a PDF, by its first bytes: the API refuses a wrong media type.
-fn attachment(bytes: &[u8]) -> Option<anyhow::Result<Block>> {
-    let media_type = match bytes {
-        [0x89, b'P', b'N', b'G', ..] => "image/png",
-        [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => "image/gif",
-        [
-            b'R',
-            b'I',
-            b'F',
-            b'F',
-            _,
-            _,
-            _,
-            _,
-            b'W',
-            b'E',
-            b'B',
-            b'P',
-            ..,
-        ] => "image/webp",
-        [b'%', b'P', b'D', b'F', b'-', ..] => PDF,
-        _ => return None,
-    };
-    if media_type != PDF && bytes.len() > LARGEST_IMAGE {
-        return Some(Err(anyhow!(
-            "the image is larger than {LARGEST_IMAGE} bytes: make a smaller copy"
-        )));
-    }
-    let source =
-        json!({"type": "base64", "media_type": media_type, "data": BASE64_STANDARD.encode(bytes)});
-    let kind = if media_type == PDF {
-        Block::Document
-    } else {
-        Block::Image
-    };
-    Some(Ok(kind(Attachment {
-        source,
-        rest: Rest::new(),
-    })))
-}
-
-/// As [`attachment`], from base64. What cannot be shown becomes a remark.
-fn encoded_attachment(data: &str) -> Block {
-    let bytes = BASE64_STANDARD
-        .decode(data.split_ascii_whitespace().collect::<String>())
-        .unwrap_or_default();
-    let block = attachment(&bytes).and_then(Result::ok);
-    block.unwrap_or_else(|| {
-        Block::text(format!(
-            "[{} bytes of data that cannot be shown]",
-            bytes.len()
-        ))
-    })
 }
 
 /// What ends a request or a sub-agent is only its call's error. An interruption and the budget

@@ -85,6 +85,29 @@ pub fn show(bytes: &[u8]) -> Option<Vec<Block>> {
     )
 }
 
+/// The cells, for `Read`'s full result.
+pub fn cells(bytes: &[u8]) -> Vec<Value> {
+    let cell = |(index, cell): (usize, &Value)| json!({"cellType": cell["cell_type"], "source": joined(&cell["source"]), "cell_id": id_of(index, cell)});
+    let notebook = parse(bytes).unwrap_or_default();
+    items(&notebook["cells"])
+        .iter()
+        .enumerate()
+        .map(cell)
+        .collect()
+}
+
+/// `NotebookEdit`'s full result.
+pub fn response(call: &Call, path: &Path, old: &str, new: &str) -> Value {
+    let notebook = parse(new.as_bytes()).unwrap_or_default();
+    let given = |field: &str, usual| call.input[field].as_str().unwrap_or(usual);
+    json!({
+    "new_source": call.input["new_source"], "cell_id": call.input["cell_id"],
+    "cell_type": given("cell_type", "code"), "edit_mode": given("edit_mode", "replace"),
+    "language": notebook["metadata"]["language_info"]["name"].as_str().unwrap_or("python"),
+    "notebook_path": path, "original_file": old, "updated_file": new,
+    })
+}
+
 impl Agent<'_> {
     pub(super) fn plan_notebook_edit(&self, call: &Call) -> anyhow::Result<Change> {
         let change = self.begin_change(call, "notebook_path")?;

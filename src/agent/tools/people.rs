@@ -1,4 +1,4 @@
-//! `AskUserQuestion` and `ExitPlanMode`.
+//! `TodoWrite`, `AskUserQuestion` and `ExitPlanMode`.
 
 use anyhow::bail;
 use cordon_protocol::agent::Objection;
@@ -7,9 +7,21 @@ use serde_json::json;
 use super::{Call, Output};
 use crate::agent::Agent;
 use crate::halt::Refused;
-use crate::text;
+use crate::{items, lock, text};
 
 impl Agent<'_> {
+    pub(super) fn write_todos(&self, call: &Call) -> Output {
+        let new = items(&call.input["todos"]);
+        let old = std::mem::replace(&mut lock(&self.state).todos, new.to_vec());
+        if self.role.is_main() {
+            let task = |(todo, id): (&serde_json::Value, u32)| json!({"id": id.to_string(), "subject": todo["content"], "status": todo["status"], "activeForm": todo["activeForm"]});
+            let tasks: Vec<_> = new.iter().zip(1..).map(task).collect();
+            self.session
+                .emit(json!({"type": "system", "subtype": "cordon_tasks", "tasks": tasks}));
+        }
+        Output::text("The user has the list.").with(json!({"oldTodos": old, "newTodos": new}))
+    }
+
     pub(super) fn ask_user(&self, call: &Call) -> anyhow::Result<Output> {
         let answers = self
             .session
@@ -21,7 +33,7 @@ impl Agent<'_> {
             .map(|(question, answer)| format!("{question}\nThe user answers: {}\n", text(answer)))
             .collect();
         Ok(Output {
-            response: json!({"answers": answers}),
+            response: json!({"questions": call.input["questions"], "answers": answers}),
             ..Output::text(said)
         })
     }

@@ -1,12 +1,13 @@
 //! `Glob` and `Grep`.
 
 use std::path::Path;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
 use super::{Call, Output};
 use crate::agent::Agent;
-use crate::files::{Grep, Operation, Scope, Show};
+use crate::files::{Found, Grep, Operation, Outcome, Scope, Show};
 use crate::text;
 
 const USUAL_LINES: usize = 250;
@@ -46,12 +47,21 @@ impl Agent<'_> {
         })
     }
 
+    fn search(&self, call: &Call, operation: &Operation) -> anyhow::Result<Found> {
+        match self.operate(operation, &[&call.tool.name, call.text("pattern")])? {
+            Outcome::Found(found) => Ok(found),
+            _ => anyhow::bail!("the tool's process gave no list"),
+        }
+    }
+
     pub(super) fn glob(&self, call: &Call) -> anyhow::Result<Output> {
-        let pattern = call.text("pattern");
+        let (pattern, start) = (call.text("pattern"), Instant::now());
         let operation = Operation::Glob(self.scope(call)?, pattern.to_owned());
-        Ok(Output::text(
-            self.operate_for_text(&operation, &["Glob", pattern])?,
-        ))
+        let found = self.search(call, &operation)?;
+        Ok(Output::text(found.text()).with(json!({
+        "filenames": found.lines, "durationMs": start.elapsed().as_millis(),
+        "numFiles": found.lines.len(), "truncated": found.is_cut,
+        })))
     }
 
     pub(super) fn grep(&self, call: &Call) -> anyhow::Result<Output> {
@@ -83,11 +93,30 @@ impl Agent<'_> {
                 if limit == 0 { usize::MAX } else { limit }
             }),
         };
-        let found = self.operate_for_text(
-            &Operation::Grep(self.scope(call)?, grep),
-            &["Grep", call.text("pattern")],
-        )?;
-        Ok(Output::text(self.fit(found.trim_end(), LONGEST)))
+        let (show, offset) = (grep.show, grep.offset);
+        let found = self.search(call, &Operation::Grep(self.scope(call)?, grep))?;
+        let (lines, count) = (&found.lines, found.lines.len());
+        let mut response = match show {
+            Show::Files => {
+                json!({"mode": "files_with_matches", "filenames": lines, "numFiles": count})
+            }
+            Show::Counts => {
+                let counts = lines
+                    .iter()
+                    .filter_map(|line| line.rsplit(':').next()?.parse::<u64>().ok());
+                json!({"mode": "count", "filenames": [], "numFiles": count, "content": lines.join("\n"), "numMatches": counts.sum::<u64>()})
+            }
+            Show::Lines | Show::Matches => {
+                json!({"mode": "content", "filenames": [], "numFiles": 0, "content": lines.join("\n"), "numLines": count})
+            }
+        };
+        if found.is_cut {
+            response["appliedLimit"] = count.into();
+        }
+        if offset > 0 {
+            response["appliedOffset"] = offset.into();
+        }
+        Ok(Output::text(self.fit(&found.text(), LONGEST)).with(response))
     }
 }
 

@@ -27,7 +27,7 @@ impl Agent<'_> {
             .subagents
             .get(input["subagent_type"].as_str().unwrap_or(USUAL));
         kind.is_some_and(|kind| {
-            self.tools
+            self.tools()
                 .iter()
                 .all(|tool| tool.only_reads || !has(kind, tool))
         })
@@ -52,7 +52,8 @@ impl Agent<'_> {
             id: new_id(),
         };
         let model = call.input["model"].as_str().or(kind.model.as_deref());
-        let mut child = self.child(role, &kind.prompt, model, |tool| has(kind, tool));
+        let kept = kind.clone();
+        let mut child = self.child(role, &kind.prompt, model, move |tool| has(&kept, tool));
         child.max_turns = child.max_turns.into_iter().chain(kind.max_turns).min();
 
         let mut conversation = Conversation::default();

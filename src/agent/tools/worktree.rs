@@ -49,6 +49,7 @@ impl Agent<'_> {
             ],
         )?;
         let said = format!("You are in {}, on the new branch {branch}.", path.display());
+        let response = json!({"worktreePath": path, "worktreeBranch": branch, "message": said});
         let worktree = Worktree {
             path: path.clone(),
             branch,
@@ -57,7 +58,7 @@ impl Agent<'_> {
         };
         lock(&self.state).worktree = Some(worktree);
         self.change_directory(path);
-        Ok(Output::text(said))
+        Ok(Output::text(said).with(response))
     }
 
     pub(super) fn exit_worktree(&self, call: &Call) -> anyhow::Result<Output> {
@@ -93,10 +94,14 @@ impl Agent<'_> {
             self.git(root, &["branch", "-D", &worktree.branch])?;
         }
         let fate = if removes { "is removed" } else { "is kept" };
-        Ok(Output::text(format!(
+        let said = format!(
             "{path} {fate}. You are in {} again.",
             worktree.came_from.display()
-        )))
+        );
+        Ok(Output::text(&said).with(json!({
+        "action": call.input["action"], "originalCwd": worktree.came_from,
+        "worktreePath": path, "worktreeBranch": worktree.branch, "message": said,
+        })))
     }
 
     fn git(&self, dir: &Path, arguments: &[&str]) -> anyhow::Result<String> {
