@@ -2,8 +2,6 @@
 
 use super::*;
 
-const PNG: &[u8] = b"\x89PNG\r\n\x1a\nrest";
-
 fn grep(input: Value) -> Reply {
     Reply::tool("Grep", input)
 }
@@ -58,25 +56,6 @@ fn read_gives_numbered_lines_and_says_what_it_cannot_read() {
     assert_eq!(results[8].text, "2499\tline 2499\n2500\tline 2500\n");
     gave(&results[9], "ends at line 2500");
     gave(&results[10], "3\ty\n[There is more");
-}
-
-#[test]
-fn images_and_pdfs_go_to_the_model_by_their_content() {
-    let world = World::new();
-    world.write("really-a-png.jpg", PNG);
-    world.write("paper.pdf", "%PDF-1.4\n");
-    world.write("big.png", [PNG, &vec![0; 4 << 20]].concat());
-    let results = results(
-        &world,
-        &[],
-        ["really-a-png.jpg", "paper.pdf", "big.png"].map(read),
-    );
-    assert_eq!(
-        results[0].content[0]["source"],
-        json!({"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgpyZXN0"})
-    );
-    assert_eq!(results[1].content[0]["type"], "document");
-    failed(&results[2], "smaller copy");
 }
 
 #[test]
@@ -174,7 +153,7 @@ fn a_rule_that_is_added_during_the_session_binds_the_next_call() {
 #[test]
 fn a_notebook_is_read_and_edited_by_the_cell() {
     let world = World::new();
-    let outputs = json!([{"output_type": "stream", "text": ["1\n"]}, {"data": {"image/png": "iVBORw0KGgpyZXN0\n"}}]);
+    let outputs = json!([{"output_type": "stream", "text": ["1\n"]}, {"data": {"image/png": "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==\n"}}]);
     let cells = json!([
         {"id": "a", "cell_type": "code", "source": ["print(\n", "1)"], "outputs": outputs, "execution_count": 3, "metadata": {"k": 1}},
         {"id": "b", "cell_type": "markdown", "source": "Old", "metadata": {}},

@@ -4,6 +4,7 @@
 mod support;
 
 mod api;
+mod attachments;
 mod binaries;
 mod context;
 mod files;
@@ -11,6 +12,7 @@ mod hooks;
 mod host;
 mod injection;
 mod mcp;
+mod results;
 mod shell;
 mod subagents;
 mod terminal;

@@ -44,7 +44,7 @@ fn site() -> Server {
 fn fetching(calls: impl FnOnce(&dyn Fn(&str) -> Value) -> Vec<Reply>) -> Vec<ToolResult> {
     let site = site();
     let host = format!("127.0.0.1:{}", site.port);
-    let calls = calls(&|path| json!({"url": format!("http://{host}/{path}"), "prompt": "all"}));
+    let calls = calls(&|path| json!({"url": format!("http://{host}/{path}")}));
     results(
         &World::new(),
         &["--allow-domain", &host, "--allowedTools", "WebFetch"],
