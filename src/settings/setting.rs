@@ -55,8 +55,12 @@ impl Setting {
     /// The setting as a rule, to be named in decisions.
     pub fn rule(&self) -> Rule {
         let mut text = match (&self.member, self.node.text()) {
-            // A variable's value may be a secret, and rules are logged.
-            (Some(name), _) if self.key.name == "env" => name.clone(),
+            // A variable's value or a server's entry may hold a secret, and rules are logged.
+            (Some(name), _)
+                if matches!(self.key.name, "env" | "mcpServers" | "managedMcpServers") =>
+            {
+                name.clone()
+            }
             (Some(name), _) => format!("{name}: {}", self.node),
             (None, Some(text)) => text.to_owned(),
             (None, None) => self.node.to_string(),
