@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Channel;
+use super::{Channel, mcp};
 
 /// The argument that makes `cordon-agent` the agent's loop.
 pub const LOOP_ARGUMENT: &str = "--agent-loop";
@@ -77,21 +77,7 @@ pub struct Setup {
     /// The administrator's and the user's folders of instructions and sub-agents.
     pub managed_dir: PathBuf,
     pub user_dir: PathBuf,
-    pub servers: Vec<Server>,
-}
-
-/// An MCP server. Its command, address and secrets stay with the supervisor.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Server {
-    pub name: String,
-    /// `None` if it may not be used.
-    pub transport: Option<Transport>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Transport {
-    Stdio,
-    Http,
+    pub servers: Vec<mcp::Server>,
 }
 
 /// Comes with the transcript's descriptor.
@@ -191,14 +177,14 @@ impl Link {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// To the Messages API. The supervisor adds the key.
-    Model { body: String },
-    /// A GET.
-    Page { url: String },
-    Mcp {
-        server: String,
-        headers: BTreeMap<String, String>,
+    Model {
         body: String,
     },
+    /// A GET.
+    Page {
+        url: String,
+    },
+    Mcp(mcp::Exchange),
 }
 
 /// A piece of the answer to a [`Request`].

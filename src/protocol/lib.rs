@@ -6,6 +6,7 @@ pub mod broker;
 mod channel;
 pub mod control;
 pub mod frontend;
+pub mod mcp;
 pub mod net;
 
 pub use channel::{Channel, receive_descriptors};

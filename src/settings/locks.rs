@@ -36,7 +36,7 @@ const CUSTOMISATIONS: [(&str, &[&str]); 2] = [
     ("hooks", &["hooks"]),
     (
         "mcp",
-        &["enableAllProjectMcpServers", "enabledMcpjsonServers"],
+        &["mcp", "enableAllProjectMcpServers", "enabledMcpjsonServers"],
     ),
 ];
 

@@ -26,7 +26,7 @@ const COMMON: &str =
 /// Claude Code's top-level keys whose names or content look like restrictions of Cordon's.
 const CLAUDE_CODES: &str = "blockedMarketplaces strictKnownMarketplaces \
     allowedMarketplaces extraKnownMarketplaces additionalMarketplaces enabledPlugins \
-    pluginConfigs skillOverrides modelOverrides modelSettings managedMcpServers sshConfigs";
+    pluginConfigs skillOverrides modelOverrides modelSettings sshConfigs";
 
 /// A key or a table of keys.
 #[derive(Clone, Copy)]

@@ -103,7 +103,10 @@ impl Reader<'_> {
                 }
                 self.count(node.at)?;
                 for entry in std::iter::once(&node).chain(node.items()) {
-                    self.strays(entry.members(), key.name == "mcpServers");
+                    self.strays(
+                        entry.members(),
+                        matches!(key.name, "mcpServers" | "managedMcpServers"),
+                    );
                 }
                 self.settings.push(Setting {
                     key,

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context as _, bail};
 use cordon_protocol::agent::Request;
+use cordon_protocol::mcp::{Action, Exchange};
 use rmcp::model::{ErrorData, RequestId};
 use serde_json::Value;
 
@@ -43,11 +44,11 @@ impl Wire for Posts {
     fn send(&self, message: &Value, id: Option<&RequestId>, cancel: &Cancel) -> anyhow::Result<()> {
         let headers = lock(&self.headers).clone();
         let has_session = headers.contains_key(SESSION);
-        let request = Request::Mcp {
+        let request = Request::Mcp(Exchange {
             server: self.server.clone(),
             headers,
-            body: message.to_string(),
-        };
+            action: Action::Post(message.to_string()),
+        });
         let mut response = http::send(&self.supervisor, &request, cancel)?;
         let outcome = match (response.status, id) {
             (..300, None) => return Ok(()),

@@ -13,7 +13,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use cordon_protocol::agent::{self, Setup, Transport};
+use cordon_protocol::agent::Setup;
+use cordon_protocol::mcp::{self, Transport};
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ClientRequest,
     Implementation, ListResourcesRequest, ListToolsRequest, PaginatedRequestParams,
@@ -34,7 +35,6 @@ use transport::Relayed;
 /// How long a server may take to hear that a call is withdrawn.
 const CANCEL_TIME: Duration = Duration::from_secs(1);
 const TOO_LATE: &str = "it has not answered in time";
-const START_TIME: Duration = Duration::from_secs(30);
 const CALL_TIME: Duration = Duration::from_secs(600);
 const MOST_PAGES: usize = 100;
 
@@ -71,9 +71,13 @@ impl Servers {
         frontend: &Frontend,
         cancel: &Cancel,
     ) -> Self {
-        let connect = |agent::Server { name, transport }: &agent::Server| {
-            let transport = transport.ok_or("disabled")?;
-            let server = cancel.within(START_TIME, |cancel| {
+        let connect = |mcp::Server { name, access, .. }: &mcp::Server| {
+            let mcp::Access {
+                transport,
+                start_time,
+                ..
+            } = *access.as_ref().or(Err("disabled"))?;
+            let server = cancel.within(start_time, |cancel| {
                 Server::connect(name, transport, supervisor, cancel)
             });
             server
@@ -118,7 +122,8 @@ impl Server {
             Transport::Stdio => {
                 Relayed::over(|inbox| stdio::Pipes::start(name, supervisor, inbox, cancel))?
             }
-            Transport::Http => http::transport(name, supervisor)?,
+            Transport::Http | Transport::HttpOrSse => http::transport(name, supervisor)?,
+            _ => bail!("its transport is not supported"),
         };
         let driver = Driver::start()?;
         let client = driver.greet(transport, cancel)?;

@@ -3,6 +3,7 @@
 
 mod frontend;
 mod options;
+mod servers;
 mod session;
 mod undo;
 
@@ -35,6 +36,8 @@ pub struct Args {
     policy: PolicyFlags,
     #[command(flatten)]
     job: JobFlags,
+    #[command(flatten)]
+    servers: servers::ServerFlags,
     #[command(flatten)]
     options: options::LoopFlags,
     /// The first thing to ask. With -p, piped input is added to it
@@ -188,6 +191,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             layers,
             loaded,
             sandbox,
+            servers: args.servers.into_choice(&options),
             options,
             choice,
             interface,

@@ -9,15 +9,14 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context as _, anyhow, bail};
-use cordon_audit::{self as audit, Kind as EventKind};
+use cordon_policy::Layer;
 use cordon_policy::tools::Mode;
-use cordon_policy::{Decision, Layer};
 use cordon_protocol::agent::{LOOP_ARGUMENT, Link, Options, Order};
 use cordon_protocol::frontend::{self, Interface, Request, SIGNALS, Update};
 use cordon_sandbox::Prepared;
 use cordon_settings::Status;
 use cordon_supervisor::builtin::transcripts::{Choice, Transcript};
-use cordon_supervisor::builtin::{BuiltIn, Loop, lock};
+use cordon_supervisor::builtin::{BuiltIn, Loop, lock, servers};
 use cordon_supervisor::{Layers, Live, Loaded, Outcome, approvals};
 use cordon_sys::signal::Signals;
 use cordon_text::printable;
@@ -36,6 +35,7 @@ pub struct Start {
     pub loaded: Loaded,
     pub sandbox: Prepared,
     pub options: Options,
+    pub servers: servers::Choice,
     pub choice: Choice,
     pub interface: Interface,
     pub prompt: Option<String>,
@@ -85,7 +85,9 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
         link: None,
         is_loop_running: false,
     };
-    let status = session.launch(start.sandbox).and_then(|()| {
+    let servers = live.load_servers(&start.servers);
+    let launched = servers.and_then(|()| session.launch(start.sandbox));
+    let status = launched.and_then(|()| {
         let greeting = frontend::Start {
             interface: start.interface,
             prompt: start.prompt,
@@ -155,21 +157,8 @@ impl Session {
     }
 
     fn report_servers(&self) {
-        for server in &self.built_in().servers {
-            if let Err(refusal) = &server.reach {
-                say!(
-                    "{}",
-                    printable(format!(
-                        "{}: the MCP server {} is left out: {}",
-                        refusal.rule.origin, server.name, refusal.why
-                    ))
-                );
-                self.live.log.record(audit::Event {
-                    operation: Some(format!("MCP server {}", server.name)),
-                    detail: Some(refusal.why.clone()),
-                    ..audit::Event::new(EventKind::Permission, Decision::Deny, refusal.rule.clone())
-                });
-            }
+        for notice in self.built_in().servers.take_notices() {
+            say!("{notice}");
         }
     }
 

@@ -3,7 +3,7 @@
 mod endpoint;
 mod mode;
 pub mod relay;
-mod servers;
+pub mod servers;
 pub mod transcripts;
 
 use std::collections::HashMap;
@@ -17,17 +17,17 @@ use cordon_policy::Effect;
 use cordon_protocol::agent::{Link, Objection, Options, Setup};
 use cordon_settings::{self as settings, Places};
 use endpoint::Endpoint;
+use servers::Servers;
 
 use super::agent::{Adapter, Agent, fixed, make_folder};
 use super::{Context, Live};
 pub use endpoint::require_key;
-pub use servers::{Reach, Server};
 
 type Welcome = Box<dyn FnOnce(Link) + Send>;
 
 pub struct BuiltIn {
     endpoint: Endpoint,
-    pub servers: Vec<Server>,
+    pub servers: Servers,
     /// Commands can read it, and only the supervisor can change it.
     shared: PathBuf,
     last_saved: AtomicU64,
@@ -49,7 +49,7 @@ impl Adapter for Loop {
     }
 
     /// Takes the key back from `agent`.
-    fn prepare(&self, agent: &mut Agent, context: &Context, _: &Places) -> anyhow::Result<()> {
+    fn prepare(&self, agent: &mut Agent, _: &Context, _: &Places) -> anyhow::Result<()> {
         let shared = agent.folder.with_file_name("shared");
         make_folder(&shared)?;
         // File tools are `cordon-agent`, run as commands.
@@ -65,7 +65,7 @@ impl Adapter for Loop {
         ]);
         agent.built_in = Some(BuiltIn {
             endpoint: Endpoint::take_from(&mut agent.variables)?,
-            servers: servers::declared(context, agent)?,
+            servers: Servers::default(),
             shared,
             last_saved: AtomicU64::new(0),
             mode: mode::ChosenMode::default(),
@@ -84,6 +84,7 @@ impl BuiltIn {
         if !tools.working_directories.contains(&self.shared) {
             tools.working_directories.push(self.shared.clone());
         }
+        self.servers.restrict(tools);
         self.mode.apply(context);
     }
 
@@ -102,7 +103,7 @@ impl BuiltIn {
             home: places.home.clone(),
             managed_dir: settings::managed_folders().swap_remove(0),
             user_dir: places.claude_dir.clone(),
-            servers: self.servers.iter().map(Server::for_the_loop).collect(),
+            servers: self.servers.for_the_loop(),
         }
     }
 }

@@ -12,11 +12,13 @@ use bytes::Bytes;
 use cordon_gateway::{self as gateway, Arrival, Rules};
 use cordon_protocol::Channel;
 use cordon_protocol::agent::{Piece, Request};
+use cordon_protocol::mcp::Action;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::BuiltIn;
 use super::endpoint::{header, post};
-use super::{BuiltIn, Reach};
+use super::servers::Reach;
 use crate::Live;
 
 /// How soon a request ends once the agent has hung up.
@@ -89,16 +91,13 @@ fn prepare(
                 hyper::Request::get(url).header(ACCEPT, "text/markdown, text/html, */*;q=0.5");
             (commands, request.body(Bytes::new())?)
         }
-        Request::Mcp {
-            server,
-            headers: session,
-            body,
-        } => {
-            let found = built_in.servers.iter().find(|other| other.name == server);
-            let Some(Ok(Reach::Http { url, headers })) = found.map(|server| &server.reach) else {
+        Request::Mcp(exchange) => {
+            let (server, session) = (built_in.servers.find(&exchange.server)?, exchange.headers);
+            let reach = server.entry.as_ref().map(|entry| &entry.reach);
+            let (Ok(Reach::Remote(remote)), Action::Post(body)) = (reach, exchange.action) else {
                 anyhow::bail!("there is no such server");
             };
-            let mut headers = headers.clone();
+            let (url, mut headers) = (&remote.url, remote.headers.clone());
             let session = session.iter().filter(|(name, _)| name.starts_with("mcp-"));
             headers.extend(session.filter_map(|(name, value)| header(name, value)));
             headers.insert(

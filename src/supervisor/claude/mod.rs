@@ -7,6 +7,8 @@
 mod settings;
 mod state;
 
+pub(crate) use state::global_file;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::symlink;
 use std::path::Path;

@@ -53,14 +53,19 @@ const LOGIN_HOST: &str = "platform.claude.com";
 const LARGEST_GLOBAL: u64 = 256 << 20;
 const WHY: &str = "the agent's state";
 
+/// The user's own `.claude.json`.
+pub fn global_file(places: &Places) -> PathBuf {
+    match places.claude_dir == places.home.join(".claude") {
+        true => places.home.join(GLOBAL),
+        false => resolve(&places.claude_dir).join(GLOBAL),
+    }
+}
+
 /// Returns the folder.
 pub fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<PathBuf> {
     let store = context.workspace.store(&context.state_dir);
     let (config, users) = (store.join("claude"), resolve(&places.claude_dir));
-    let global = match places.claude_dir == places.home.join(".claude") {
-        true => places.home.join(GLOBAL),
-        false => users.join(GLOBAL),
-    };
+    let global = global_file(places);
     make_folder(&config)?;
     let furnished = furnish(&store, &users, &global, context);
     furnished.with_context(|| format!("cannot prepare {}", printable(&config)))?;

@@ -20,8 +20,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Method, Peer, RpcResult, lock};
 use crate::Live;
-use crate::builtin::{BuiltIn, Reach, relay};
-use crate::commands::Launch;
+use crate::builtin::{BuiltIn, relay};
 
 #[rustfmt::skip]
 pub(super) const METHODS: &[Method] = &[
@@ -75,29 +74,8 @@ fn http(mut call: Call) -> RpcResult {
 /// Starts an MCP server in a sandbox of its own. It ends with the session.
 fn serve(mut call: Call) -> RpcResult {
     let stdio = descriptors(&mut call)?;
-    let (live, name) = (&call.live, text(&call, "name"));
-    let server = state(live)?
-        .servers
-        .iter()
-        .find(|server| server.name == name);
-    let Some(Ok(Reach::Stdio { argv, env })) = server.map(|server| &server.reach) else {
-        return Err(Fault::new(Fault::NOT_FOUND, "there is no such server"));
-    };
-    let context = live.context();
-    let launch = Launch {
-        sees_held: false,
-        detail: None,
-        argv: argv.iter().map(Into::into).collect(),
-        // Its arguments may hold a secret.
-        label: format!("MCP server {name}: {}", argv[0]),
-        cwd: context.cwd.clone(),
-        env: env
-            .iter()
-            .map(|(name, value)| (name.into(), Some(value.into())))
-            .collect(),
-        stdio,
-    };
-    Ok(json!({"id": live.start(&context, launch)?.id()}))
+    let server = state(&call.live)?.servers.find(text(&call, "name"))?;
+    Ok(json!({"id": server.start(&call.live, stdio)?}))
 }
 
 /// The mode, and which of some tools and URLs the policy rules out altogether.

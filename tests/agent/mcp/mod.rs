@@ -1,5 +1,7 @@
 //! MCP servers: npm's real ones, and one over HTTP.
 
+mod sources;
+
 use std::sync::{Arc, Mutex};
 
 use super::support::model::KEY;
@@ -207,7 +209,7 @@ fn the_managed_lists_and_file_decide_which_servers_start() {
 #[test]
 fn a_server_that_fails_costs_only_its_own_tools() {
     let world = World::new();
-    let servers = json!({"tiny": tiny(&world), "absent": {"command": "no-such-program"}, "old": {"type": "sse", "url": "x"}});
+    let servers = json!({"tiny": tiny(&world), "absent": {"command": "no-such-program"}, "old": {"type": "pigeon", "url": "x"}});
     world.user_settings(json!({"mcpServers": servers}));
     let hello = || Reply::tool("mcp__tiny__hello", json!({}));
     failed(&results(&world, &[], [hello()])[0], "approval");
@@ -217,7 +219,7 @@ fn a_server_that_fails_costs_only_its_own_tools() {
         .ok();
     output
         .stderr_has("absent has not started")
-        .stderr_has("\"sse\" is not supported")
+        .stderr_has("\"pigeon\" is not supported")
         .stderr_has("mcp__tiny__bad is left out");
     model.finished();
     failed(&model.results()[0], "has ended");

@@ -196,7 +196,13 @@ impl Live {
         let agent = self.agent.as_ref().context("the session has no agent")?;
         let mut state = lock(&servers.0);
         for declaration in all {
-            let entry = judge::judge(&declaration, state.exclusive.as_ref(), project, &context, agent);
+            let entry = judge::judge(
+                &declaration,
+                state.exclusive.as_ref(),
+                project,
+                &context,
+                agent,
+            );
             let (name, origin) = (&declaration.name, &declaration.origin);
             match &entry {
                 Ok(entry) => state.notices.extend(entry.unfollowed.iter().map(|member| {
