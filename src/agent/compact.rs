@@ -62,6 +62,10 @@ impl Agent<'_> {
             message: content.into(),
             kept,
         })?;
+        let last = conversation.messages().last();
+        if focus.is_none() && last.is_some_and(|last| last.role == Speaker::Assistant) {
+            conversation.say(vec![Block::note("Go on from where your reply ends.")])?;
+        }
         lock(&self.state).instructed.clear();
         lock(&self.state).situation.clear();
         let metadata =

@@ -168,3 +168,21 @@ fn the_requests_of_a_conversation_share_one_connection() {
     run.ok().prints("Done.\n");
     model.finished();
 }
+
+#[test]
+fn a_prompt_is_answered_by_a_model_without_tools_or_else_the_page_comes() {
+    let results = fetching(|url| {
+        let ask = |prompt| {
+            let input = json!({"url": url("page")["url"], "prompt": prompt});
+            Reply::tool("WebFetch", input)
+        };
+        vec![
+            ask("Which title?"),
+            Reply::text("It is Café.").when("(/x)\\n</page>\\n\\nWhich title?"),
+            ask("Which link?"),
+            Reply::status(400, "no such thing").when("</page>\\n\\nWhich link?"),
+        ]
+    });
+    assert_eq!(results[0].text, "It is Café.");
+    gave(&results[1], "no such thing]\n# Café");
+}
