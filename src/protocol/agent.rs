@@ -21,6 +21,8 @@ pub const FILES_ARGUMENT: &str = "--agent-files";
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Options {
     pub model: Option<String>,
+    /// `--model` has given it, so it beats the model of `--agent`.
+    pub names_model: bool,
     pub fallback_model: Option<String>,
     pub max_turns: Option<u32>,
     pub max_budget_usd: Option<f64>,
@@ -77,6 +79,9 @@ pub struct Setup {
     /// The administrator's and the user's folders of instructions and sub-agents.
     pub managed_dir: PathBuf,
     pub user_dir: PathBuf,
+    /// Where the agent's tools find the plan. The supervisor writes it.
+    pub plan_file: PathBuf,
+    pub has_diagnostics: bool,
     pub servers: Vec<mcp::Server>,
 }
 
@@ -151,6 +156,8 @@ pub enum News {
     },
     /// The loop no longer waits for the answer to this request.
     Withdrawn(u64),
+    /// A sub-agent has left a message for the main one, which may be idle.
+    Wake,
     Idle,
     /// The loop cannot go on.
     Fatal(String),

@@ -1,6 +1,7 @@
 //! Runs sessions from outside every sandbox.
 
 pub mod agent;
+mod annex;
 pub mod approvals;
 mod attendant;
 mod backend;

@@ -14,6 +14,7 @@ use cordon_sandbox::{self as sandbox, Prepared, Scratch};
 use cordon_text::printable;
 
 use super::agent::{Adapter, Agent};
+use super::annex::Annexes;
 use super::approvals::Approvals;
 use super::commands::{Commands, Launch, Running, lock};
 use super::control::{Clients, Jobs, Listener, Parsing, Tickets};
@@ -30,6 +31,7 @@ pub struct Live {
     pub(super) session: Arc<Session>,
     pub clients: Clients,
     pub commands: Commands,
+    pub(super) annexes: Annexes,
     pub jobs: Jobs,
     pub parsing: Parsing,
     pub tickets: Tickets,
@@ -104,6 +106,7 @@ impl Live {
             log: log.clone(),
             session: Arc::clone(session),
             commands,
+            annexes: Annexes::default(),
             jobs: Jobs::default(),
             parsing: Parsing::default(),
             tickets: Tickets::default(),
@@ -158,7 +161,14 @@ impl Live {
         if let Some(agent) = &self.agent {
             agent.keep_secrets(context, &mut launch)?;
         }
-        self.commands.start(context, launch)
+        match context
+            .draft
+            .as_ref()
+            .filter(|_| self.context().draft.is_none())
+        {
+            Some(draft) => self.annexes.start(&draft.name, context, launch),
+            None => self.commands.start(context, launch),
+        }
     }
 
     /// The commands' policy in force. Hold it for one decision, and no longer.
@@ -199,6 +209,7 @@ impl Live {
         self.agent
             .iter()
             .for_each(|agent| agent.narrow(&mut context));
+        self.annexes.reload(&context)?;
         self.commands.reload(&context)?;
         self.commands.gateway().rules.swap(&context.policy.network);
         if let Some((rules, context)) = self.agent_gateway.get().zip(for_agent) {
@@ -215,7 +226,7 @@ impl Live {
         self.approvals.close();
         self.jobs.kill_all();
         self.session.stop();
-        let closed = self.commands.close();
+        let closed = self.commands.close().and(self.annexes.close());
         self.clients.dismiss();
         lock(&self.claim).take();
         closed.and(self.session.leave_draft())

@@ -68,6 +68,8 @@ pub struct Session {
     pub log: Log,
     pub(crate) notices: Notices,
     pub(crate) draft: Hold,
+    /// Its commands are numbered from one more than this.
+    pub(crate) numbers_from: u64,
     /// An agent and its commands mostly get the same notices, and then once is enough.
     said: Mutex<BTreeSet<String>>,
     /// Shutting the second end makes the first readable.
@@ -119,7 +121,31 @@ impl Session {
         let draft = Hold::take(context)?;
         let log = Log::open(&Store::new(&context.state_dir), &context.policy.audit)?;
         context.log_opening(&log);
+        Self::new(log, draft, notices, 0)
+    }
+
+    /// For other sandboxes of the same session, in the draft of `context`.
+    pub(crate) fn beside(
+        self: &Arc<Self>,
+        context: &Context,
+        numbers_from: u64,
+    ) -> anyhow::Result<Self> {
+        let first = Arc::clone(self);
+        let notices = Box::new(move |notice| match notice {
+            Notice::Sandbox(line) => drop(first.say(&line)),
+            other => (first.notices)(other),
+        });
+        Self::new(
+            self.log.clone(),
+            Hold::take(context)?,
+            notices,
+            numbers_from,
+        )
+    }
+
+    fn new(log: Log, draft: Hold, notices: Notices, numbers_from: u64) -> anyhow::Result<Self> {
         Ok(Self {
+            numbers_from,
             log,
             draft,
             notices,

@@ -145,6 +145,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .ok()
     };
     let options = Options {
+        names_model: args.model.is_some(),
         model: args
             .model
             .or_else(from_environment)

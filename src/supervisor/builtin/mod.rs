@@ -1,7 +1,9 @@
 //! What the supervisor keeps for the built-in agent: its key, its MCP servers and its transcripts.
 
+mod diagnostics;
 mod endpoint;
 mod mode;
+pub mod papers;
 pub mod relay;
 pub mod servers;
 pub mod transcripts;
@@ -31,6 +33,9 @@ pub struct BuiltIn {
     /// Commands can read it, and only the supervisor can change it.
     shared: PathBuf,
     last_saved: AtomicU64,
+    /// Of the conversation that is open.
+    transcript: Mutex<PathBuf>,
+    pub diagnostics: Option<diagnostics::Diagnostics>,
     pub mode: mode::ChosenMode,
     /// Takes the line that the loop hands over. There is one only.
     pub welcome: Mutex<Option<Welcome>>,
@@ -49,7 +54,7 @@ impl Adapter for Loop {
     }
 
     /// Takes the key back from `agent`.
-    fn prepare(&self, agent: &mut Agent, _: &Context, _: &Places) -> anyhow::Result<()> {
+    fn prepare(&self, agent: &mut Agent, context: &Context, _: &Places) -> anyhow::Result<()> {
         let shared = agent.folder.with_file_name("shared");
         make_folder(&shared)?;
         // File tools are `cordon-agent`, run as commands.
@@ -68,6 +73,8 @@ impl Adapter for Loop {
             servers: Servers::default(),
             shared,
             last_saved: AtomicU64::new(0),
+            transcript: Mutex::default(),
+            diagnostics: diagnostics::Diagnostics::open(context)?,
             mode: mode::ChosenMode::default(),
             welcome: Mutex::default(),
             objections: Mutex::default(),
@@ -85,12 +92,18 @@ impl BuiltIn {
             tools.working_directories.push(self.shared.clone());
         }
         self.servers.restrict(tools);
+        tools.plan_file = Some(self.plan_file());
         self.mode.apply(context);
     }
 
-    /// Puts `text` where the agent's tools can read it, until the session ends.
-    pub fn save(&self, text: &str) -> std::io::Result<PathBuf> {
-        let number = self.last_saved.fetch_add(1, Ordering::Relaxed) + 1;
+    /// Puts `text` where the agent's tools can read it, until the session ends. It takes the place
+    /// of `earlier`, if that is a path which this has given.
+    pub fn save(&self, text: &str, earlier: Option<&str>) -> std::io::Result<PathBuf> {
+        let number_of = |path: &str| path.strip_suffix(".txt")?.rsplit('-').next()?.parse().ok();
+        let earlier = earlier
+            .and_then(number_of)
+            .filter(|&number: &u64| number <= self.last_saved.load(Ordering::Relaxed));
+        let number = earlier.unwrap_or_else(|| self.last_saved.fetch_add(1, Ordering::Relaxed) + 1);
         let path = self.shared.join(format!("output-{number}.txt"));
         std::fs::write(&path, text).map(|()| path)
     }
@@ -103,6 +116,8 @@ impl BuiltIn {
             home: places.home.clone(),
             managed_dir: settings::managed_folders().swap_remove(0),
             user_dir: places.claude_dir.clone(),
+            plan_file: self.plan_file(),
+            has_diagnostics: self.diagnostics.is_some(),
             servers: self.servers.for_the_loop(),
         }
     }

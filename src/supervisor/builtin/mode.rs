@@ -12,10 +12,11 @@ use crate::{Context, Live};
 
 const KEY: &str = "permissions.defaultMode";
 /// In the order in which a front end goes through them.
-const MODES: [Mode; 5] = [
+const MODES: [Mode; 6] = [
     Mode::Default,
     Mode::AcceptEdits,
     Mode::Plan,
+    Mode::Auto,
     Mode::DontAsk,
     Mode::BypassPermissions,
 ];
@@ -47,9 +48,15 @@ impl ChosenMode {
 
     /// The rule that keeps the user from choosing `mode`, if any.
     fn bar(&self, context: &Context, mode: Mode) -> Option<Rule> {
+        if let (Mode::Auto, Some(rule)) = (mode, &context.policy.tools.auto_forbidden) {
+            return Some(rule.clone());
+        }
         let merged = &context.settings.merged;
         let setting = merged.value(KEY);
         let configured = setting.and_then(|setting| Mode::named(setting.text()));
+        let is_barred =
+            |mode: &Mode| *mode == Mode::Auto && context.policy.tools.auto_forbidden.is_some();
+        let configured = configured.filter(|mode| !is_barred(mode));
         if mode.is_as_strict_as(configured.unwrap_or_default()) {
             return None;
         }

@@ -85,6 +85,7 @@ impl Transcript {
 
     /// Also links it where hooks can read it.
     pub fn opening(&self, built_in: &BuiltIn, source: &str) -> Opening {
+        built_in.take_up_papers(&self.path);
         let link = built_in.shared.join(format!("{}.jsonl", self.id));
         let shown_path =
             fs::hard_link(&self.path, &link).map_or_else(|_| self.path.clone(), |()| link);

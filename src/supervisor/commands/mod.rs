@@ -81,7 +81,7 @@ impl Commands {
             lobby,
             provisions: setup.provisions,
             policy: context.policy.clone(),
-            next: (1, None),
+            next: (session.numbers_from + 1, None),
         };
         maker.order_ahead();
         Ok(Self {

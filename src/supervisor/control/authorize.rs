@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use cordon_audit::{Event, Kind};
-use cordon_policy::tools::{Consent, Opinions, Placement, Reason, Ruling, ToolUse, host_and_port};
+use cordon_policy::tools::{
+    Classification, Consent, Opinions, Placement, Reason, Ruling, ToolUse, host_and_port,
+};
 use cordon_policy::{Decision, Rule};
 use cordon_protocol::approval::{Answer, Subject, ToolCall};
 use cordon_protocol::control::{Fault, Role, Run};
@@ -32,6 +34,17 @@ struct Params {
     /// What the `PreToolUse` and `PermissionRequest` hooks said.
     hook: Option<Decision>,
     reason: Option<String>,
+    /// A sub-agent's own.
+    mode: Option<String>,
+    /// What the auto mode's model said. The policy says whether that counts.
+    classifier: Option<Verdict>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Verdict {
+    safe: bool,
+    reason: String,
 }
 
 /// One tool call on its way to a ruling.
@@ -48,17 +61,23 @@ pub fn authorize(mut call: Call) -> RpcResult {
     let params: Params = call.params()?;
     let (live, id) = (&call.live, params.tool_use_id.as_deref());
     let cwd = call.directory(params.cwd.as_deref());
+    let verdict = params.classifier.filter(|_| live.built_in().is_some());
     let mut authorization = Authorization {
         call: &call,
         tool_use: live.parsing.tool_use(id, &params.tool, &params.input),
         cwd: &cwd,
         opinions: Opinions {
+            mode: decide::own_mode(params.mode)?,
             hook: params.hook,
-            ..Opinions::default()
+            classifier: verdict.map(|Verdict { safe, reason }| Classification {
+                is_safe: safe,
+                reason: format!("{reason:.500}"),
+            }),
+            person: None,
         },
     };
     id.inspect(|id| live.parsing.settle(id));
-    let subject = subject(&live.context(), &params.tool, &params.input, &cwd);
+    let subject = subject(&call.context(), &params.tool, &params.input, &cwd);
     let mut ruling = authorization.ruling()?;
     // `command.run` asks about a command that leaves the sandbox, with the very words that will run.
     if ruling.needs_a_person() && ruling.leaves_by().is_none() {
@@ -184,7 +203,7 @@ impl Authorization<'_> {
     /// By the settings as they are now.
     fn ruling(&self) -> Result<Ruling, Fault> {
         self.call.live.refresh();
-        let context = self.call.live.context();
+        let context = self.call.context();
         let situation = context.situation(self.cwd);
         let ruling = context
             .policy
@@ -194,7 +213,7 @@ impl Authorization<'_> {
 
     /// Logs the call, which goes ahead, if a report-only file would refuse it.
     fn note_trial(&self, subject: &Subject) {
-        let context = self.call.live.context();
+        let context = self.call.context();
         let (policy, situation) = (&context.policy, context.situation(self.cwd));
         if let Some(ruling) = policy.would_refuse(&self.tool_use, &situation, &self.opinions) {
             let event = event(subject, &ruling).only_reported();
@@ -227,7 +246,7 @@ impl Authorization<'_> {
         rule: Rule,
     ) -> Result<UnconfinedCommand, Fault> {
         let (call, live) = (self.call, &self.call.live);
-        let context = live.context();
+        let context = call.context();
         let sandboxes = live.agent_context().into_iter().chain([&*context]);
         let views = sandboxes.map(Context::view).collect();
         let planned = cordon_shell::literal::parse(&live.parsing.parser, command)
@@ -311,6 +330,7 @@ fn event(subject: &Subject, ruling: &Ruling) -> Event {
 fn detail(ruling: &Ruling) -> Option<String> {
     match &ruling.reason {
         Reason::Unapproved(why) => Some(format!("it needs a person's approval, and {why}")),
+        Reason::Classifier(why) => Some(format!("the auto mode's model has judged it: {why}")),
         _ => None,
     }
 }

@@ -36,7 +36,7 @@ pub(super) const METHODS: &[Method] = &[
     Method::quick("hooks.answer", Role::Agent, answer_hook),
 ];
 
-fn state(live: &Live) -> Result<&BuiltIn, Fault> {
+pub(super) fn state(live: &Live) -> Result<&BuiltIn, Fault> {
     live.built_in()
         .ok_or_else(|| Fault::new(Fault::FORBIDDEN, "only the built-in agent may call this"))
 }
@@ -46,7 +46,7 @@ fn descriptors<const N: usize>(call: &mut Call) -> Result<[OwnedFd; N], Fault> {
     passed.map_err(|_| Fault::params(format!("pass {N} descriptors")))
 }
 
-fn text<'a>(call: &'a Call, member: &str) -> &'a str {
+pub(super) fn text<'a>(call: &'a Call, member: &str) -> &'a str {
     call.params[member].as_str().unwrap_or_default()
 }
 
@@ -106,7 +106,7 @@ fn screens(mut call: Call) -> RpcResult {
         start: PathBuf,
     }
     let Params { start } = call.params()?;
-    let start = call.live.context().resolve(&start);
+    let start = call.context().resolve(&start);
     // JSON cannot hold their maps.
     let encoded = postcard::to_stdvec(&call.live.context().policy.screens(&start));
     Ok(json!(hex::encode(
@@ -116,7 +116,7 @@ fn screens(mut call: Call) -> RpcResult {
 
 fn save(call: Call) -> RpcResult {
     let path = state(&call.live)?
-        .save(text(&call, "text"))
+        .save(text(&call, "text"), call.params["path"].as_str())
         .context("cannot save the output")?;
     Ok(json!(path.to_string_lossy()))
 }
@@ -134,11 +134,20 @@ fn tighten_mode(call: Call) -> RpcResult {
     let now = call.live.context().policy.tools.mode;
     let changed = match mode.is_as_strict_as(now) {
         true => call.live.set_mode(mode, "the agent"),
-        false => Err(format!(
-            "only the user can go from {} to {}",
-            now.name(),
-            mode.name()
-        )),
+        false => {
+            let why = format!(
+                "only the user can go from {} to {}",
+                now.name(),
+                mode.name()
+            );
+            let rule = Rule::built_in("protected", "the agent can only tighten the mode");
+            call.live.log.record(Event {
+                operation: Some("permission mode".to_owned()),
+                detail: Some(why.clone()),
+                ..Event::new(Kind::Policy, Decision::Deny, rule)
+            });
+            Err(why)
+        }
     };
     changed.map_err(|why| Fault::new(Fault::REFUSED, why))?;
     Ok(json!({}))
@@ -162,7 +171,7 @@ fn leave_plan(call: Call) -> RpcResult {
     };
     let told = ToolCall {
         tool: TOOL.to_owned(),
-        input: json!({"plan": text(&call, "plan")}),
+        input: call.params["input"].clone(),
         tool_use_id: Some(text(&call, "toolUseId").to_owned()),
         diff: None,
         reason: None,

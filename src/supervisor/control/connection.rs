@@ -109,10 +109,11 @@ impl Connection<'_> {
         if !self.is_initialized {
             return Err(Fault::new(Fault::WRONG_VERSION, "call `initialize` first"));
         }
-        let built_in = self
-            .live
-            .built_in()
-            .map_or(&[][..], |_| super::builtin::METHODS);
+        let built_in = [super::builtin::METHODS, super::builtin_tools::METHODS];
+        let built_in = built_in
+            .into_iter()
+            .flatten()
+            .filter(|_| self.live.built_in().is_some());
         let Some(method) = METHODS
             .iter()
             .chain(built_in)

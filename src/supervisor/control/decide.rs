@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use cordon_policy::network::Host;
-use cordon_policy::tools::{Opinions, Ruling};
-use cordon_policy::{Access, Decision, Rule};
+use cordon_policy::tools::{Mode, Opinions, Ruling};
+use cordon_policy::{Access, Decision, Layer, Rule};
 use cordon_protocol::control::Fault;
+use cordon_settings::{Setting, Status};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -30,12 +31,13 @@ enum Query {
         cwd: Option<PathBuf>,
         #[serde(rename = "toolUseId")]
         id: Option<String>,
+        mode: Option<String>,
     },
 }
 
 pub fn decide(mut call: Call) -> RpcResult {
     call.live.refresh();
-    let context = call.live.context();
+    let context = call.context();
     match call.params()? {
         Query::Read { path } => file(&context, Access::Read, path),
         Query::Write { path } => file(&context, Access::Write, path),
@@ -44,14 +46,25 @@ pub fn decide(mut call: Call) -> RpcResult {
             input,
             cwd,
             id,
+            mode,
         } => {
             let tool_use = call.live.parsing.tool_use(id.as_deref(), &tool, &input);
             let cwd = call.directory(cwd.as_deref());
-            let ruling =
-                context
-                    .policy
-                    .authorize(&tool_use, &context.situation(&cwd), &Opinions::default());
-            Ok(tool_result(&ruling.map_err(Fault::params)?))
+            let opinions = Opinions {
+                mode: own_mode(mode)?,
+                ..Opinions::default()
+            };
+            let ruling = context
+                .policy
+                .authorize(&tool_use, &context.situation(&cwd), &opinions);
+            let ruling = ruling.map_err(Fault::params)?;
+            let mut result = tool_result(&ruling);
+            if call.live.built_in().is_some()
+                && context.policy.leaves_to_classifier(&ruling, &opinions)
+            {
+                result["guidance"] = guidance(&context);
+            }
+            Ok(result)
         }
         Query::Net { host } => {
             let (host, port) = Host::with_port(&host).map_err(Fault::params)?;
@@ -61,6 +74,38 @@ pub fn decide(mut call: Call) -> RpcResult {
             Ok(result(verdict.decision, verdict.rule, remedy))
         }
     }
+}
+
+/// A sub-agent's mode.
+pub(super) fn own_mode(name: Option<String>) -> Result<Option<Mode>, Fault> {
+    let named =
+        |name: String| Mode::named(&name).ok_or_else(|| Fault::params("there is no such mode"));
+    name.map(named).transpose()
+}
+
+/// The lists of `autoMode`, joined over the layers. A repository's never count: they would be its
+/// words to the model that judges it. A lock on allow rules leaves only a layer's denies.
+fn guidance(context: &Context) -> Value {
+    let list = |name: &str| -> Vec<Value> {
+        let counts = |setting: &&Setting| {
+            !matches!(setting.layer(), Layer::Project | Layer::Local)
+                && (name.ends_with("deny")
+                    || matches!(setting.status, Status::InForce | Status::Replaced))
+        };
+        let settings = context.settings.merged.written("autoMode").filter(counts);
+        let lists = settings.filter_map(|setting| setting.node.get(name));
+        let sentences = lists
+            .flat_map(|list| list.items().iter().chain([list]))
+            .filter_map(|item| item.text());
+        sentences
+            .filter(|text| *text != "$defaults")
+            .map(Value::from)
+            .collect()
+    };
+    json!({
+    "environment": list("environment"), "allow": list("allow"),
+    "soft_deny": list("soft_deny"), "hard_deny": ([list("hard_deny"), list("deny")].concat()),
+    })
 }
 
 fn file(context: &Context, access: Access, path: PathBuf) -> RpcResult {

@@ -45,9 +45,9 @@ pub fn run(mut call: Call) -> RpcResult {
     let Params { event, mut input } = call.params()?;
     let event =
         declared::Event::named(&event).ok_or_else(|| Fault::params("there is no such event"))?;
+    call.live.refresh();
+    let context = call.context();
     let Call { live, peer, .. } = call;
-    live.refresh();
-    let context = live.context();
     input.insert("hook_event_name".into(), event.name.into());
     input
         .entry("session_id")

@@ -6,6 +6,7 @@
 mod approvals;
 mod authorize;
 mod builtin;
+mod builtin_tools;
 mod clients;
 mod connection;
 mod decide;
@@ -34,7 +35,7 @@ pub use parsing::Parsing;
 pub use peer::Peer;
 pub use tickets::Tickets;
 
-use super::Live;
+use super::{Context, Live};
 use cordon_protocol::control::{Fault, Role};
 
 /// Connections of one role.
@@ -110,6 +111,14 @@ impl Call {
     /// Takes the parameters. Their type should deny unknown fields: a misspelt one must not pass.
     pub fn params<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
         serde_json::from_value(self.params.take()).map_err(Fault::params)
+    }
+
+    /// The policy in force, for the place where the client works.
+    pub fn context(&self) -> Arc<Context> {
+        match self.peer.annex.get() {
+            Some(annex) => Arc::new(annex.view_of(&self.live.context())),
+            None => self.live.context(),
+        }
     }
 
     /// A `cwd` parameter, which is relative to the session's start directory.

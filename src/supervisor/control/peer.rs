@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use cordon_protocol::control::{self, Role, send_line};
 use serde::Serialize;
 
 use super::lock;
+use crate::annex::Annex;
 
 /// With this many bytes unsent, a client's own answers and output wait for it.
 const COMFORTABLE_BACKLOG: usize = 1 << 20;
@@ -25,6 +26,8 @@ pub struct Peer {
     /// The process that connected, as the kernel tells it.
     pub pid: u32,
     pub(super) stream: UnixStream,
+    /// The sub-agent's draft in which this connection's calls are judged and run.
+    pub(super) annex: OnceLock<Arc<Annex>>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -47,6 +50,7 @@ impl Peer {
             role,
             pid,
             stream,
+            annex: OnceLock::new(),
             state: Mutex::default(),
             changed: Condvar::new(),
         }

@@ -41,7 +41,7 @@ pub fn run(mut call: Call) -> RpcResult {
         }
     };
     // A person may have taken a while.
-    let context = live.context();
+    let context = call.context();
     let (output, stdio) = match <[OwnedFd; 3]>::try_from(std::mem::take(&mut call.descriptors)) {
         Ok(stdio) => (None, stdio),
         Err(_) => {
