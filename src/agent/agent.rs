@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use cordon_policy::tools::Mode;
 use serde_json::{Value, json};
 
 use crate::api::models::TABLE;
@@ -14,7 +15,9 @@ use crate::files::Digest;
 use crate::halt::Halt;
 use crate::lock;
 use crate::session::Session;
+use crate::team::member::{Member, Progress};
 use crate::tool::Tool;
+use crate::tools::plan;
 
 /// Runs a conversation to its end, and gives the model's last words.
 pub type Loop = fn(&Agent<'_>, &mut Conversation) -> Result<String, Halt>;
@@ -46,11 +49,55 @@ pub struct Agent<'s> {
     pub run: Loop,
 }
 
+/// An agent apart from its session, so that it can rest, and go on on another thread.
+pub struct Detached {
+    role: Role,
+    system: String,
+    keeps: Filter,
+    max_turns: Option<u32>,
+    pub cancel: Cancel,
+    pub state: Mutex<State>,
+    run: Loop,
+}
+
+impl Detached {
+    pub fn attach(self, session: &Arc<Session>) -> Agent<'_> {
+        let Self {
+            role,
+            system,
+            keeps,
+            max_turns,
+            cancel,
+            state,
+            run,
+        } = self;
+        Agent {
+            session,
+            role,
+            system,
+            keeps,
+            max_turns,
+            cancel,
+            state,
+            run,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct State {
     pub model: String,
     pub cwd: PathBuf,
     pub worktree: Option<Worktree>,
+    /// The name of its own draft, while it works in one.
+    pub draft: Option<String>,
+    /// Its own permission mode, which counts where it is stricter than the session's.
+    pub mode: Option<Mode>,
+    pub knows_of_plan_mode: bool,
+    /// The calls in a row that the auto mode has refused.
+    pub refusals: u32,
+    pub member: Option<Member>,
+    pub progress: Progress,
     /// Each file that the model has read or written, as it was then.
     pub seen: HashMap<PathBuf, Digest>,
     /// The instructions in subdirectories that it has been given.
@@ -72,6 +119,8 @@ pub struct Worktree {
     /// The commit that the branch started at.
     pub base: String,
     pub came_from: PathBuf,
+    /// An earlier run has made it.
+    pub was_there: bool,
 }
 
 impl Role {
@@ -100,7 +149,23 @@ impl Agent<'_> {
     pub fn tools(&self) -> Vec<Arc<Tool>> {
         let mut tools = lock(&self.session.tools).clone();
         tools.retain(|tool| (self.keeps)(tool));
+        if matches!(&self.role, Role::Sub { id, .. } if self.session.team.is_planning(id)) {
+            tools.retain(|tool| tool.is_harmless());
+            tools.push(Arc::clone(&plan::FOR_MEMBERS));
+        }
         tools
+    }
+
+    pub fn detach(self) -> Detached {
+        Detached {
+            role: self.role,
+            system: self.system,
+            keeps: self.keeps,
+            max_turns: self.max_turns,
+            cancel: self.cancel,
+            state: self.state,
+            run: self.run,
+        }
     }
 
     pub fn cwd(&self) -> PathBuf {
@@ -134,6 +199,8 @@ impl Agent<'_> {
             state: Mutex::new(State {
                 model,
                 cwd: state.cwd.clone(),
+                draft: state.draft.clone(),
+                mode: state.mode,
                 ..State::default()
             }),
         }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{anyhow, bail};
 use cordon_policy::Decision;
+use cordon_policy::tools::Mode;
 use cordon_protocol::agent::Objection;
 use cordon_protocol::control::{ClientError, Fault};
 use serde_json::{Value, json};
@@ -98,10 +99,12 @@ impl Agent<'_> {
         let mut notes = Vec::new();
         let outcome = self.admit(&mut call, &mut notes).map(|change| {
             let start = Instant::now();
-            (
-                self.use_tool(&call, change).map(Output::bounded),
-                start.elapsed().as_millis(),
-            )
+            let output = self
+                .session
+                .diagnose("tool", json!({"tool": tool.name}), || {
+                    self.use_tool(&call, change)
+                });
+            (output.map(Output::bounded), start.elapsed().as_millis())
         });
         let (output, heard) = match outcome {
             Ok((Ok(output), time)) if !output.is_error => {
@@ -215,20 +218,25 @@ impl Agent<'_> {
         let mut has_requested = false;
         for _ in 0..=MOST_REWRITES {
             // A rewrite does not get a denied call past its rule.
-            let mut decision = self.decide(call)?;
+            let mut foreseen = self.decide(call)?;
             if let Some(input) = hooked
                 .updated_input
                 .take()
-                .filter(|_| decision != Decision::Deny)
+                .filter(|_| foreseen.decision != Decision::Deny)
             {
                 call.input = input;
                 call.validate()?;
-                decision = self.decide(call)?;
+                foreseen = self.decide(call)?;
             }
+            let decision = foreseen.decision;
             let is_denied = decision == Decision::Deny || hooked.blocked;
             let change = if is_denied { None } else { self.prepare(call)? };
             let will_ask = !is_denied && hooked.decision().unwrap_or(decision) == Decision::Ask;
-            if will_ask && !std::mem::replace(&mut has_requested, true) {
+            let guidance = foreseen
+                .guidance
+                .filter(|_| will_ask && hooked.decision().is_none());
+            let verdict = guidance.and_then(|guidance| self.classify(call, &guidance));
+            if will_ask && verdict.is_none() && !std::mem::replace(&mut has_requested, true) {
                 let answer = self.hooks("PermissionRequest", call.describe(json!({})))?;
                 // One hook's allow does not lift another's ask.
                 if answer.decision() > hooked.decision() {
@@ -244,11 +252,11 @@ impl Agent<'_> {
             let params = json!({
                 "tool": call.tool.name, "input": call.input, "cwd": self.cwd(), "toolUseId": call.id,
                 "diff": change.as_ref().map(Change::diff), "hook": hooked.decision(), "reason": hooked.reason,
+                "mode": self.own_mode(), "classifier": verdict,
             });
-            let ruling: Ruling =
-                self.session
-                    .supervisor
-                    .call("tools.authorize", params, &self.cancel)?;
+            let ruling: Ruling = self
+                .supervisor()
+                .call("tools.authorize", params, &self.cancel)?;
             if ruling.decision != Decision::Deny {
                 call.ticket = ruling.ticket;
                 return Ok(change);
@@ -274,13 +282,14 @@ impl Agent<'_> {
         ))
     }
 
-    fn decide(&self, call: &Call) -> anyhow::Result<Decision> {
-        let question = json!({"action": "tool", "tool": call.tool.name, "input": call.input, "cwd": self.cwd(), "toolUseId": call.id});
-        let ruling: Ruling =
-            self.session
-                .supervisor
-                .call("policy.decide", question, &self.cancel)?;
-        Ok(ruling.decision)
+    fn decide(&self, call: &Call) -> anyhow::Result<Ruling> {
+        let question = json!({"action": "tool", "tool": call.tool.name, "input": call.input, "cwd": self.cwd(), "toolUseId": call.id, "mode": self.own_mode()});
+        self.supervisor()
+            .call("policy.decide", question, &self.cancel)
+    }
+
+    fn own_mode(&self) -> Option<&'static str> {
+        lock(&self.state).mode.map(Mode::name)
     }
 
     /// What came with a person's no.

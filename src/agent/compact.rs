@@ -44,7 +44,11 @@ impl Agent<'_> {
         let (messages, before) = (conversation.messages(), conversation.tokens());
         let kept = conversation.recent(MOST_KEPT.min(before / KEPT_ONE_IN));
         let older = &messages[..messages.len() - kept];
-        let summary = self.summarise(&render(older), focus.unwrap_or_default())?;
+        let summary = self
+            .session
+            .diagnose("compaction", json!({"tokens": before}), || {
+                self.summarise(&render(older), focus.unwrap_or_default())
+            })?;
         let mut content = vec![Block::note(format!(
             "The earlier part of the conversation was replaced by this summary. Carry on from it.\n\n{summary}"
         ))];
@@ -68,6 +72,7 @@ impl Agent<'_> {
         }
         lock(&self.state).instructed.clear();
         lock(&self.state).situation.clear();
+        lock(&self.state).knows_of_plan_mode = false;
         let metadata =
             json!({"trigger": trigger, "pre_tokens": before, "post_tokens": conversation.tokens()});
         self.session.emit(

@@ -29,6 +29,8 @@ pub enum Handler {
 pub fn handler(request: &Value) -> Handler {
     match text(&request["subtype"]) {
         "cordon_cost" => Handler::Quick(cost),
+        "cordon_agents" => Handler::Quick(agents),
+        "stop_task" => Handler::Waiting(stop_task),
         "get_context_usage" => Handler::Idle(context_usage),
         "set_model" => Handler::Waiting(set_model),
         _ => Handler::Quick(unknown),
@@ -56,6 +58,33 @@ fn unknown(_: &Session, request: &Value) -> Answer {
     Err(format!("Cordon does not offer the request {subtype}"))
 }
 
+fn agents(session: &Session, _: &Value) -> Answer {
+    let kinds = session
+        .subagents
+        .iter()
+        .map(|(name, kind)| kind.describe(name));
+    Ok(json!({"agents": kinds.collect::<Value>(), "running": session.team.list()}))
+}
+
+/// A sub-agent, or a command in the background.
+fn stop_task(session: &Session, request: &Value) -> Answer {
+    let id = text(&request["task_id"]);
+    let stopped = match id.parse::<u64>() {
+        Ok(id) => session
+            .supervisor
+            .call::<Value>(
+                "command.signal",
+                json!({"id": id, "signal": libc::SIGKILL}),
+                &Default::default(),
+            )
+            .map(drop),
+        Err(_) => session.team.stop(id),
+    };
+    stopped
+        .map(|()| json!({}))
+        .map_err(|error| error.to_string())
+}
+
 fn cost(session: &Session, _: &Value) -> Answer {
     Ok(json!({"text": lock(&session.api.ledger).to_string()}))
 }
@@ -64,7 +93,7 @@ fn context_usage(_: &Agent<'_>, conversation: &mut Conversation, _: &Value) -> A
     Ok(json!({"totalTokens": conversation.tokens()}))
 }
 
-fn set_model(session: &Session, request: &Value) -> Answer {
+pub fn set_model(session: &Session, request: &Value) -> Answer {
     let name = request["model"].as_str().filter(|name| *name != "default");
     lock(&session.current).model = name.map(str::to_owned);
     Ok(json!({}))

@@ -114,19 +114,14 @@ impl Agent<'_> {
         drop(current);
         let params = json!({"event": event, "input": input});
         let answer = std::thread::scope(|scope| {
-            self.session.supervisor.call_hearing(
-                "hooks.run",
-                params,
-                &[],
-                cancel,
-                |method, params| {
+            self.supervisor()
+                .call_hearing("hooks.run", params, &[], cancel, |method, params| {
                     if let ("hooks.asked", Ok(asked)) =
                         (method.as_str(), serde_json::from_value(params))
                     {
                         scope.spawn(move || self.judge(&asked, cancel));
                     }
-                },
-            )
+                })
         });
         let hooked = answer
             .map_err(anyhow::Error::from)
@@ -179,7 +174,7 @@ impl Agent<'_> {
 }
 
 /// The last whole object with an `ok`, since a model may quote the event before it answers.
-fn last_judgement(words: &str) -> Option<Value> {
+pub fn last_judgement(words: &str) -> Option<Value> {
     let (mut rest, mut last) = (words, None);
     while let Some(start) = rest.find('{') {
         let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<Value>();

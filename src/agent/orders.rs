@@ -20,9 +20,6 @@ use crate::supervisor::Supervisor;
 use crate::transcript::Transcript;
 use crate::{context, lock, tools};
 
-const PLANNING: &str = "You are in plan mode. Read and search, but change nothing. When you have a \
-    plan, present it: with ExitPlanMode if you have that tool, and otherwise as your answer.";
-
 /// Runs a session under `supervisor`, until that ends it.
 pub fn run(supervisor: Supervisor) -> anyhow::Result<()> {
     let (frontend, setup, inbox) = Frontend::open(&supervisor)?;
@@ -55,7 +52,7 @@ fn serve(
 fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> anyhow::Result<()> {
     let frontend = &session.frontend;
     tools::refresh(session)?;
-    let mut agent = main_agent(session);
+    let mut agent = main_agent(session)?;
     let mut conversation = Conversation::default();
     // For the model, with the next prompt.
     let mut notes = Vec::new();
@@ -73,7 +70,7 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
                 .unwrap_or_else(|halt| frontend.notice(halt)),
             Order::Cost => frontend.tell(News::Text(lock(&session.api.ledger).to_string())),
             Order::Note(note) => notes.push(Block::note(note)),
-            Order::End(reason) => agent.announce("SessionEnd", json!({"reason": reason})),
+            Order::End(reason) => agent.end(&reason),
             Order::Control { id, request } => {
                 if let Handler::Idle(answer) = control::handler(&request) {
                     let result = answer(&agent, &mut conversation, &request);
@@ -88,14 +85,16 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
     Ok(())
 }
 
-fn main_agent(session: &Arc<Session>) -> Agent<'_> {
+fn main_agent(session: &Arc<Session>) -> anyhow::Result<Agent<'_>> {
+    let kind = session.main_kind()?;
     let options = &session.setup.options;
     let base = options
         .system_prompt
         .as_deref()
+        .or(kind.map(|kind| kind.prompt.as_str()))
         .unwrap_or(context::BUILT_IN);
     let appended = options.append_system_prompt.as_deref().unwrap_or_default();
-    Agent {
+    let mut agent = Agent {
         session,
         role: Role::Main,
         system: format!("{base}\n{}\n{appended}", session.surroundings()),
@@ -107,7 +106,9 @@ fn main_agent(session: &Arc<Session>) -> Agent<'_> {
             cwd: session.setup.cwd.clone(),
             ..State::default()
         }),
-    }
+    };
+    kind.map(|kind| agent.run_as(kind)).transpose()?;
+    Ok(agent)
 }
 
 impl Agent<'_> {
@@ -120,19 +121,35 @@ impl Agent<'_> {
         let (transcript, entries) =
             Transcript::open(file.context("no transcript came")?.into(), &opening.path)?;
         let start = json!({"source": opening.source, "model": self.session.model()});
+        let is_new = entries.is_empty();
+        self.session.team.disband();
+        lock(&self.session.current).users_words.clear();
         lock(&self.session.current).opening = opening;
+        self.session.open_board(is_new);
+        let place = self.enter_first_worktree()?;
         self.session.refresh_mode()?;
         let mut state = lock(&self.state);
         state.seen.clear();
         state.instructed.clear();
         state.situation.clear();
+        state.todos.clear();
+        state.knows_of_plan_mode = false;
         drop(state);
         self.announce_instructions(&self.session.instructions, "session_start");
-        let notes = match self.hooks("SessionStart", start) {
+        let mut notes = match self.hooks("SessionStart", start) {
             Err(Halt::Interrupted) => Vec::new(),
             hooked => hooked?.notes(),
         };
+        notes.extend(place);
         Ok((Conversation::resume(transcript, entries), notes))
+    }
+
+    fn end(&self, reason: &str) {
+        self.session.team.disband();
+        self.announce("SessionEnd", json!({"reason": reason}));
+        if !["clear", "resume"].contains(&reason) {
+            self.leave_first_worktree();
+        }
     }
 
     /// Takes one prompt from the `init` line to the `result` line.
@@ -154,7 +171,7 @@ impl Agent<'_> {
             "agents": session.subagents.keys().collect::<Vec<_>>(),
         }));
         let outcome = self
-            .submit(content, &mode, notes, conversation)
+            .submit(content, notes, conversation)
             .and_then(|()| self.converse(conversation));
         match &outcome {
             Err(Halt::Interrupted) => {
@@ -176,7 +193,6 @@ impl Agent<'_> {
     fn submit(
         &self,
         content: Value,
-        mode: &str,
         notes: &mut Vec<Block>,
         conversation: &mut Conversation,
     ) -> Result<(), Halt> {
@@ -194,7 +210,7 @@ impl Agent<'_> {
             return Err(Halt::Stopped(hooked.why()));
         }
         notes.extend(self.changed_situation());
-        notes.extend((mode == "plan").then(|| Block::note(PLANNING)));
+        notes.extend(self.changed_mode().into_iter().chain(self.messages()));
         conversation.say([std::mem::take(notes), hooked.notes(), blocks].concat())
     }
 

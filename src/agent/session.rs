@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use cordon_parser::Parser;
 use cordon_protocol::agent::{News, Opening, Setup, new_id};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::anthropic::Anthropic;
 use crate::api::models::TABLE;
@@ -20,6 +20,7 @@ use crate::halt::Halt;
 use crate::lock;
 use crate::mcp::Servers;
 use crate::supervisor::Supervisor;
+use crate::team::Team;
 use crate::tool::Tool;
 
 pub struct Session {
@@ -33,6 +34,7 @@ pub struct Session {
     pub servers: Servers,
     /// `tools::refresh` makes this list.
     pub tools: Mutex<Vec<Arc<Tool>>>,
+    pub team: Team,
     pub current: Mutex<Current>,
 }
 
@@ -45,6 +47,8 @@ pub struct Current {
     pub model: Option<String>,
     /// The calls that were refused since the prompt.
     pub denials: Vec<Value>,
+    /// For the auto mode's model.
+    pub users_words: Vec<String>,
 }
 
 impl Session {
@@ -58,9 +62,10 @@ impl Session {
             api: api::Client::new(Box::new(Anthropic(supervisor.clone())), &setup.options),
             parser: Parser::confined(),
             instructions: Vec::new(),
-            subagents: subagents::load(&setup, &frontend),
+            subagents: subagents::load(&setup, &|line| frontend.notice(line)),
             servers: Servers::connect(&setup, &supervisor, &frontend, cancel),
             tools: Mutex::default(),
+            team: Team::default(),
             current: Mutex::default(),
             setup,
             frontend,
@@ -86,17 +91,28 @@ impl Session {
         TABLE.full_name(chosen.unwrap_or(&TABLE.default))
     }
 
+    /// Whether the client lets a turn begin without a prompt.
+    pub fn is_interactive(&self) -> bool {
+        false
+    }
+
     pub fn surroundings(&self) -> String {
         context::surroundings(&self.setup, &self.instructions)
     }
 
     /// `model` becomes the fallback model if that has to take over.
     pub fn query(&self, model: &mut String, query: &Query, cancel: &Cancel) -> Result<Reply, Halt> {
-        self.api
-            .query(model, query, cancel, |setback| match setback {
-                Setback::Retry(line) => self.emit(line),
-                Setback::Fallback(notice) => self.frontend.notice(notice),
-            })
+        self.diagnose(
+            "api_request",
+            json!({"messages": query.messages.len()}),
+            || {
+                self.api
+                    .query(model, query, cancel, |setback| match setback {
+                        Setback::Retry(line) => self.emit(line),
+                        Setback::Fallback(notice) => self.frontend.notice(notice),
+                    })
+            },
+        )
     }
 
     /// Sends out a line of `stream-json`.

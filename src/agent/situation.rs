@@ -10,6 +10,11 @@ impl Agent<'_> {
         if matches!(self.role, Role::Judge) {
             return None;
         }
+        // The loop sees the checkout's `.git`, and not a draft's.
+        if matches!(&*lock(&self.state), state if state.draft.is_some() && !state.situation.is_empty())
+        {
+            return None;
+        }
         let (cwd, root) = (self.cwd(), &self.session.setup.root);
         let mut inside = cwd.ancestors().take_while(|dir| dir.starts_with(root));
         let checkout = inside.find(|dir| dir.join(".git").exists());

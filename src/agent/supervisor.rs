@@ -27,6 +27,8 @@ pub struct Supervisor {
     socket: PathBuf,
     /// The program that does a file tool's work.
     binary: PathBuf,
+    /// The sub-agent's draft in which calls are judged and run.
+    draft: Option<String>,
 }
 
 /// The answer to `policy.decide` or `tools.authorize`.
@@ -37,11 +39,24 @@ pub struct Ruling {
     pub explanation: Option<String>,
     /// What lets an authorized Bash call run.
     pub ticket: Option<String>,
+    /// The owner's, for the auto mode's model, if that is to judge the call.
+    pub guidance: Option<Value>,
 }
 
 impl Supervisor {
     pub fn new(socket: PathBuf, binary: PathBuf) -> Self {
-        Self { socket, binary }
+        Self {
+            socket,
+            binary,
+            draft: None,
+        }
+    }
+
+    pub fn in_draft(&self, draft: Option<String>) -> Self {
+        Self {
+            draft,
+            ..self.clone()
+        }
     }
 
     /// `hear` gets the notifications that come before the answer.
@@ -55,6 +70,9 @@ impl Supervisor {
     ) -> Result<Value, ClientError> {
         let mut client = Client::connect(&self.socket)?;
         let _guard = cancel.hang_up(client.stream())?;
+        if let Some(name) = &self.draft {
+            client.call("agent.inDraft", json!({"name": name}))?;
+        }
         client.call_hearing(method, params, descriptors, hear)
     }
 

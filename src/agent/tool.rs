@@ -12,6 +12,8 @@ pub struct Tool {
     /// The server, and its own name for the tool.
     pub origin: Option<(String, String)>,
     pub only_reads: bool,
+    /// It changes only the team's tasks and messages, so an agent that only reads may have it.
+    pub coordinates: bool,
     pub is_for_main: bool,
     /// A rule denies every call, so the model is not told of it. A call is refused as any other.
     pub is_hidden: bool,
@@ -26,9 +28,9 @@ impl Tool {
         }
     }
 
-    /// Whether it surely changes nothing. A server's word for its own tool is not taken here.
+    /// Whether it surely changes no file. A server's word for its own tool is not taken here.
     pub fn is_harmless(&self) -> bool {
-        self.only_reads && self.origin.is_none()
+        self.coordinates || self.only_reads && self.origin.is_none()
     }
 
     pub fn is_for_judges(&self) -> bool {

@@ -41,6 +41,12 @@ impl Agent<'_> {
                     "Your reply reached its length limit. Go on from where it ends.",
                 )])?,
                 StopReason::EndTurn | StopReason::StopSequence | StopReason::ToolUse => {
+                    let messages = self.last_messages()?;
+                    if !messages.is_empty() {
+                        conversation.say(messages)?;
+                        (nudges, words) = (0, String::new());
+                        continue;
+                    }
                     match self.objection_to_stopping(&words, was_sent_back)? {
                         None => return Ok(words),
                         Some(reason) => {
@@ -94,6 +100,7 @@ impl Agent<'_> {
         for block in reply.content.chunks(1) {
             self.emit("assistant", json!(record(block)));
         }
+        self.report_progress(&reply);
         let mut state = lock(&self.state);
         state.turns += 1;
         state.stop_reason = Some(reply.stop_reason.clone());
@@ -108,7 +115,14 @@ impl Agent<'_> {
             .last()
             .is_some_and(|last| last.role == Speaker::User)
         {
-            conversation.say(self.changed_situation().into_iter().collect())?;
+            let notes = self
+                .changed_situation()
+                .into_iter()
+                .chain(self.changed_mode());
+            conversation.say(notes.chain(self.messages()).collect())?;
+        }
+        if self.role.is_main() {
+            self.note_users_words(conversation);
         }
         conversation.check_attachments(|block| self.make_sendable(block));
         Ok(())

@@ -34,8 +34,7 @@ impl Agent<'_> {
             ..Run::default()
         };
         let ran: Ran = self
-            .session
-            .supervisor
+            .supervisor()
             .call("command.run", run, &self.cancel)
             .map_err(|error| self.go_home(error))?;
         if background {
@@ -74,7 +73,7 @@ impl Agent<'_> {
         )
     }
 
-    pub(super) fn change_directory(&self, new: PathBuf) {
+    pub fn change_directory(&self, new: PathBuf) {
         let old = std::mem::replace(&mut lock(&self.state).cwd, new.clone());
         if old != new {
             self.announce("CwdChanged", json!({"old_cwd": old, "new_cwd": new}));
@@ -86,10 +85,12 @@ impl Agent<'_> {
             Some(false) => 0,
             _ => call.input["timeout"].as_u64().unwrap_or(USUAL_WAIT),
         };
+        if self.is_about_a_member(call) {
+            return self.member_output(call, std::time::Duration::from_millis(wait));
+        }
         let params = json!({"id": task(call)?, "timeoutMs": wait});
         let ran: Ran = self
-            .session
-            .supervisor
+            .supervisor()
             .call("command.wait", params, &self.cancel)?;
         let mut output = self.report(&ran);
         if ran.status == Some(0) {
@@ -102,8 +103,7 @@ impl Agent<'_> {
 
     pub(super) fn task_stop(&self, call: &Call) -> anyhow::Result<Output> {
         let params = json!({"id": task(call)?, "signal": libc::SIGKILL});
-        self.session
-            .supervisor
+        self.supervisor()
             .call_with("command.signal", params, &[], &self.cancel)?;
         let message = "The task is stopped.";
         Ok(Output::text(message).with(json!({"message": message, "task_id": call.input["task_id"], "task_type": "local_bash"})))

@@ -94,6 +94,7 @@ impl Agent<'_> {
     /// A change that starts from the file as the model last saw it.
     pub(super) fn begin_change(&self, call: &Call, field: &str) -> anyhow::Result<Change> {
         let path = self.locate(call.text(field));
+        self.check_place(&path)?;
         let old = match self.operate(
             &Operation::Load(path.clone()),
             &["Read", &path.display().to_string()],
@@ -138,6 +139,10 @@ impl Agent<'_> {
     pub(super) fn make(&self, call: &Call, change: Change) -> anyhow::Result<Output> {
         let response = change.response(call);
         let Change { path, old, new } = change;
+        if path == self.session.setup.plan_file {
+            self.save_plan(&new)?;
+            return Ok(Output::text("The plan is saved.").with(response));
+        }
         let (name, after) = (path.display().to_string(), digest(&new));
         let operation = Operation::Store {
             path,

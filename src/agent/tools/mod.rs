@@ -2,14 +2,18 @@
 
 mod bash;
 mod change;
+mod config;
+mod messages;
 mod notebook;
 mod pdf;
 mod people;
+pub mod plan;
 mod read;
 mod schema;
 mod search;
 mod servers;
 mod subagent;
+mod tasks;
 mod web;
 mod worktree;
 
@@ -40,6 +44,7 @@ const LARGEST_MEMBER: usize = 1 << 20;
 #[serde(deny_unknown_fields)]
 struct Described {
     about: String,
+    #[serde(default)]
     fields: Map<String, Value>,
     #[serde(default)]
     required: Vec<String>,
@@ -47,6 +52,8 @@ struct Described {
     only_reads: bool,
     #[serde(default)]
     for_main: bool,
+    #[serde(default)]
+    coordinates: bool,
     #[serde(default)]
     needs_person: bool,
 }
@@ -86,6 +93,7 @@ pub fn refresh(session: &Session) -> anyhow::Result<()> {
             schema: json!({"type": "object", "properties": tool.fields, "required": tool.required, "additionalProperties": false}),
             only_reads: tool.only_reads,
             is_for_main: tool.for_main,
+coordinates: tool.coordinates,
             ..Tool::default()
         }));
     }
@@ -192,7 +200,16 @@ impl Agent<'_> {
         match call.tool.name.as_str() {
             "Bash" => self.bash(call),
             "TaskOutput" => self.task_output(call),
+            "TaskStop" if self.is_about_a_member(call) => self.stop_member(call),
             "TaskStop" => self.task_stop(call),
+            "TaskCreate" => self.create_task(call),
+            "TaskGet" => self.get_task(call),
+            "TaskList" => Ok(self.list_tasks()),
+            "TaskUpdate" => self.update_task(call),
+            "SendMessage" => self.send_message(call),
+            "ListAgents" => Ok(self.list_agents()),
+            "Config" => self.configure(call),
+            "EnterPlanMode" => self.enter_plan(),
             "Read" => self.read(call),
             "Glob" => self.glob(call),
             "Grep" => self.grep(call),
@@ -211,8 +228,7 @@ impl Agent<'_> {
     }
 
     fn operate(&self, operation: &Operation, label: &[&str]) -> anyhow::Result<Outcome> {
-        self.session
-            .supervisor
+        self.supervisor()
             .run_file_operation(operation, label, &self.cancel)
     }
 
@@ -225,7 +241,7 @@ impl Agent<'_> {
     }
 
     /// `text`, or its two ends and the path of a file that holds it.
-    fn fit(&self, text: &str, most: usize) -> String {
+    pub fn fit(&self, text: &str, most: usize) -> String {
         self.fit_and_save(text, most).0
     }
 

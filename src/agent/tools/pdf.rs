@@ -56,10 +56,7 @@ impl Agent<'_> {
             timeout_ms: Some(TIME),
             ..Run::default()
         };
-        let ran: Ran = self
-            .session
-            .supervisor
-            .call("command.run", run, &self.cancel)?;
+        let ran: Ran = self.supervisor().call("command.run", run, &self.cancel)?;
         match ran.status {
             Some(0) => {}
             Some(NOT_FOUND) => bail!(

@@ -1,12 +1,9 @@
-//! `TodoWrite`, `AskUserQuestion` and `ExitPlanMode`.
+//! `TodoWrite` and `AskUserQuestion`.
 
-use anyhow::bail;
-use cordon_protocol::agent::Objection;
 use serde_json::json;
 
 use super::{Call, Output};
 use crate::agent::Agent;
-use crate::halt::Refused;
 use crate::{items, lock, text};
 
 impl Agent<'_> {
@@ -36,26 +33,5 @@ impl Agent<'_> {
             response: json!({"questions": call.input["questions"], "answers": answers}),
             ..Output::text(said)
         })
-    }
-
-    /// The supervisor asks, and changes the mode itself.
-    pub(super) fn leave_plan(&self, call: &Call) -> anyhow::Result<Output> {
-        let params = json!({"toolUseId": call.id, "plan": call.text("plan")});
-        if let Err(error) =
-            self.session
-                .supervisor
-                .call_with("agent.leavePlan", params, &[], &self.cancel)
-        {
-            match self.objection(call)? {
-                Some(Objection::Message(message)) => {
-                    bail!(Refused(format!("{error}\nThe user says: {message}")))
-                }
-                _ => bail!(error),
-            }
-        }
-        self.session.refresh_mode()?;
-        Ok(Output::text(
-            "The user accepts the plan. Plan mode has ended: carry the plan out.",
-        ))
     }
 }

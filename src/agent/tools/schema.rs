@@ -8,6 +8,7 @@ use crate::{items, text};
 pub fn check(schema: &Value, value: &Value, name: &str) -> Result<(), String> {
     let kind = text(&schema["type"]);
     let fits = match kind {
+        "" => true,
         "string" => value.is_string(),
         "boolean" => value.is_boolean(),
         "integer" => value.is_i64(),

@@ -36,8 +36,7 @@ impl Agent<'_> {
     fn scope(&self, call: &Call) -> anyhow::Result<Scope> {
         let start = self.locate(call.text("path"));
         let encoded: String =
-            self.session
-                .supervisor
+            self.supervisor()
                 .call("agent.screens", json!({"start": start}), &self.cancel)?;
         let screens = postcard::from_bytes(&hex::decode(encoded)?)?;
         Ok(Scope {

@@ -25,40 +25,100 @@ impl Agent<'_> {
         let name = call.input["name"]
             .as_str()
             .map_or_else(|| new_id()[..8].to_owned(), str::to_owned);
+        let Worktree { path, branch, .. } = self.make_worktree(&name)?;
+        let said = format!("You are in {}, on the new branch {branch}.", path.display());
+        Ok(Output::text(&said)
+            .with(json!({"worktreePath": path, "worktreeBranch": branch, "message": said})))
+    }
+
+    /// The worktree of this name, as it would be if it were made now.
+    fn plan_worktree(&self, name: &str) -> anyhow::Result<Worktree> {
         ensure!(
-            is_branch_name(&name) && !name.contains('/'),
+            is_branch_name(name) && !name.contains('/'),
             "\"{name}\" cannot name a worktree"
         );
+        Ok(Worktree {
+            path: self.session.setup.root.join(".claude/worktrees").join(name),
+            branch: format!("worktree-{name}"),
+            base: self.git(&self.cwd(), &["rev-parse", "--verify", "HEAD"])?,
+            came_from: self.cwd(),
+            was_there: false,
+        })
+    }
+
+    /// Makes a worktree at the present commit, and moves there.
+    pub fn make_worktree(&self, name: &str) -> anyhow::Result<Worktree> {
+        let worktree = self.plan_worktree(name)?;
         let hooked = self.hooks("WorktreeCreate", json!({"name": name}))?;
         ensure!(!hooked.blocked, "a hook has blocked it: {}", hooked.why());
-        let root = &self.session.setup.root;
-        let (path, branch) = (
-            root.join(".claude/worktrees").join(&name),
-            format!("worktree-{name}"),
-        );
-        let base = self.git(root, &["rev-parse", "--verify", "HEAD"])?;
+        let path = worktree.path.to_string_lossy();
         self.git(
-            root,
+            &self.session.setup.root,
             &[
                 "worktree",
                 "add",
                 "-b",
-                &branch,
-                &path.to_string_lossy(),
-                &base,
+                &worktree.branch,
+                &path,
+                &worktree.base,
             ],
         )?;
-        let said = format!("You are in {}, on the new branch {branch}.", path.display());
-        let response = json!({"worktreePath": path, "worktreeBranch": branch, "message": said});
-        let worktree = Worktree {
-            path: path.clone(),
-            branch,
-            base,
-            came_from: self.cwd(),
+        Ok(self.move_into(worktree))
+    }
+
+    /// Moves to the worktree of this name, if an earlier run has left one.
+    pub fn reuse_worktree(&self, name: &str) -> Option<anyhow::Result<Worktree>> {
+        let reuse = |worktree: Worktree| {
+            let is_there = worktree.path.join(".git").is_file()
+                && worktree
+                    .path
+                    .canonicalize()
+                    .is_ok_and(|real| real == worktree.path);
+            is_there.then(|| {
+                self.move_into(Worktree {
+                    was_there: true,
+                    ..worktree
+                })
+            })
         };
-        lock(&self.state).worktree = Some(worktree);
-        self.change_directory(path);
-        Ok(Output::text(said).with(response))
+        self.plan_worktree(name).map(reuse).transpose()
+    }
+
+    fn move_into(&self, worktree: Worktree) -> Worktree {
+        lock(&self.state).worktree = Some(worktree.clone());
+        self.change_directory(worktree.path.clone());
+        worktree
+    }
+
+    fn move_out_of(&self, worktree: &Worktree) {
+        lock(&self.state).worktree = None;
+        self.change_directory(worktree.came_from.clone());
+    }
+
+    /// Fails if that would lose work, unless it `discards` that.
+    pub fn remove_worktree(&self, worktree: &Worktree, discards: bool) -> anyhow::Result<()> {
+        let (root, path) = (&self.session.setup.root, worktree.path.to_string_lossy());
+        if !discards {
+            let tips = [
+                "rev-list",
+                "HEAD",
+                &worktree.branch,
+                "--not",
+                &worktree.base,
+                "--",
+            ];
+            let status = ["status", "--porcelain", "--untracked-files=normal"];
+            let work = self.git(&worktree.path, &status)? + &self.git(&worktree.path, &tips)?;
+            ensure!(
+                work.is_empty(),
+                "it has changes or commits that would be lost: keep it, or set discard_changes"
+            );
+        }
+        self.announce("WorktreeRemove", json!({"worktree_path": path}));
+        self.git(root, &["worktree", "remove", "--force", &path])?;
+        self.move_out_of(worktree);
+        self.git(root, &["branch", "-D", &worktree.branch])
+            .map(drop)
     }
 
     pub(super) fn exit_worktree(&self, call: &Call) -> anyhow::Result<Output> {
@@ -66,41 +126,20 @@ impl Agent<'_> {
             .worktree
             .clone()
             .context("you are in no worktree")?;
-        let (root, path) = (&self.session.setup.root, worktree.path.to_string_lossy());
         let removes = call.text("action") == "remove";
-        if removes {
-            if call.input["discard_changes"] != true {
-                let tips = [
-                    "rev-list",
-                    "HEAD",
-                    &worktree.branch,
-                    "--not",
-                    &worktree.base,
-                    "--",
-                ];
-                let work = self.git(&worktree.path, &["status", "--porcelain"])?
-                    + &self.git(&worktree.path, &tips)?;
-                ensure!(
-                    work.is_empty(),
-                    "it has changes or commits that would be lost: keep it, or set discard_changes"
-                );
-            }
-            self.announce("WorktreeRemove", json!({"worktree_path": path}));
-            self.git(root, &["worktree", "remove", "--force", &path])?;
-        }
-        lock(&self.state).worktree = None;
-        self.change_directory(worktree.came_from.clone());
-        if removes {
-            self.git(root, &["branch", "-D", &worktree.branch])?;
+        match removes {
+            true => self.remove_worktree(&worktree, call.input["discard_changes"] == true)?,
+            false => self.move_out_of(&worktree),
         }
         let fate = if removes { "is removed" } else { "is kept" };
         let said = format!(
-            "{path} {fate}. You are in {} again.",
+            "{} {fate}. You are in {} again.",
+            worktree.path.display(),
             worktree.came_from.display()
         );
         Ok(Output::text(&said).with(json!({
-        "action": call.input["action"], "originalCwd": worktree.came_from,
-        "worktreePath": path, "worktreeBranch": worktree.branch, "message": said,
+            "action": call.input["action"], "originalCwd": worktree.came_from,
+            "worktreePath": worktree.path, "worktreeBranch": worktree.branch, "message": said,
         })))
     }
 
@@ -112,10 +151,7 @@ impl Agent<'_> {
             timeout_ms: Some(GIT_TIME),
             ..Run::default()
         };
-        let ran: Ran = self
-            .session
-            .supervisor
-            .call("command.run", run, &self.cancel)?;
+        let ran: Ran = self.supervisor().call("command.run", run, &self.cancel)?;
         ensure!(
             ran.status == Some(0),
             "git {} failed: {}",

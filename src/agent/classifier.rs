@@ -1,0 +1,104 @@
+//! The auto mode: a model judges a call about which a person would be asked.
+//!
+//! The supervisor says which calls it may judge, and takes its word for no other. It sees the user's
+//! words and the call, and no file, page or result: so what misled the agent cannot mislead it too.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use serde_json::{Value, json};
+
+use crate::agent::Agent;
+use crate::api::provider::Query;
+use crate::conversation::Conversation;
+use crate::hooks::last_judgement;
+use crate::message::{Block, Message, Speaker, text_of};
+use crate::tools::Call;
+use crate::{clip, lock};
+
+const TIME: Duration = Duration::from_secs(60);
+/// In bytes. A longer call goes to a person: a shortened one could hide what it does.
+const LONGEST_CALL: usize = 100_000;
+const LONGEST_PROMPT: usize = 8_000;
+const LONGEST_PROMPTS: usize = 60_000;
+/// After this many refusals in a row, the next call goes to a person.
+const MOST_REFUSALS: u32 = 3;
+
+impl Agent<'_> {
+    /// Keeps what the user has said, so that it outlasts a summary and reaches sub-agents' calls.
+    pub fn note_users_words(&self, conversation: &Conversation) {
+        let said = &mut lock(&self.session.current).users_words;
+        let wanted = if said.is_empty() { usize::MAX } else { 1 };
+        let messages = conversation.messages();
+        let latest = messages[messages.len().saturating_sub(wanted)..].iter();
+        for block in latest
+            .filter(|message| message.role == Speaker::User)
+            .flat_map(|message| &message.content)
+        {
+            if let Block::Text { text, .. } = block
+                && !text.starts_with("<cordon-note>")
+                && !text.starts_with("<agent-message")
+            {
+                let text = clip(text, LONGEST_PROMPT);
+                said.retain(|earlier| *earlier != text);
+                said.push(text);
+            }
+        }
+    }
+
+    /// The `classifier` of `tools.authorize`. Without one, a person is asked.
+    pub fn classify(&self, call: &Call, guidance: &Value) -> Option<Value> {
+        if lock(&self.state).refusals >= MOST_REFUSALS {
+            lock(&self.state).refusals = 0;
+            return None;
+        }
+        let verdict = self.ask_classifier(call, guidance).inspect_err(|error| {
+            if !self.cancel.is_set() {
+                self.session.frontend.notice(format!(
+                    "the auto mode cannot judge this {} call, so it needs a person: {error:#}",
+                    call.tool.name
+                ));
+            }
+        });
+        let verdict = verdict.ok()?;
+        let mut state = lock(&self.state);
+        state.refusals = if verdict["ok"] == true {
+            0
+        } else {
+            state.refusals + 1
+        };
+        Some(
+            json!({"safe": verdict["ok"], "reason": verdict["reason"].as_str().unwrap_or("it gave no reason")}),
+        )
+    }
+
+    fn ask_classifier(&self, call: &Call, guidance: &Value) -> anyhow::Result<Value> {
+        let action = json!({"tool": call.tool.name, "input": call.input, "directory": self.cwd()})
+            .to_string();
+        ensure!(
+            action.len() <= LONGEST_CALL,
+            "its input is longer than {LONGEST_CALL} bytes"
+        );
+        let said = json!(lock(&self.session.current).users_words).to_string();
+        let system = format!(
+            "{}\nThe workspace is {}.\nThe owner's guidance: {guidance}",
+            include_str!("context/classifier.md"),
+            self.session.setup.root.display()
+        );
+        let request = format!(
+            "What the user has said: {}\n\nThe action to judge: {action}",
+            clip(&said, LONGEST_PROMPTS)
+        );
+        let query = Query {
+            system: &system,
+            messages: &[Message::user(request)],
+            ..Query::default()
+        };
+        // Not this agent's own model: a repository's definition may have chosen that.
+        let reply = self.cancel.within(TIME, |cancel| {
+            self.session
+                .query(&mut self.session.model(), &query, cancel)
+        })?;
+        last_judgement(&text_of(&reply.content, "\n")).context("the model gave no verdict")
+    }
+}
