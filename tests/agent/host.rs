@@ -3,13 +3,13 @@
 use super::support::Running;
 use super::*;
 
-struct Host {
-    running: Running,
+pub struct Host {
+    pub running: Running,
     seen: usize,
 }
 
 impl Host {
-    fn start(world: &World, model: &Model, flags: &[&str]) -> Self {
+    pub fn start(world: &World, model: &Model, flags: &[&str]) -> Self {
         let command = world.cordon([
             "agent",
             "-p",
@@ -26,7 +26,7 @@ impl Host {
         host
     }
 
-    fn say(&mut self, text: &str) {
+    pub fn say(&mut self, text: &str) {
         self.running.send(format!(
             "{}\r\n",
             json!({"type": "user", "message": {"role": "user", "content": text}})
@@ -35,7 +35,7 @@ impl Host {
 
     /// The next line of this type.
     #[track_caller]
-    fn expect(&mut self, kind: &str) -> Value {
+    pub fn expect(&mut self, kind: &str) -> Value {
         loop {
             let output = self.running.wait_for_after(self.seen, "\n");
             let line = output[self.seen..].lines().next().unwrap();
@@ -49,7 +49,7 @@ impl Host {
 
     /// Answers the next request, and gives it.
     #[track_caller]
-    fn answer(&mut self, response: Value) -> Value {
+    pub fn answer(&mut self, response: Value) -> Value {
         let asked = self.expect("control_request");
         let response =
             json!({"subtype": "success", "request_id": asked["request_id"], "response": response});
@@ -61,7 +61,7 @@ impl Host {
     }
 
     #[track_caller]
-    fn finish(mut self, model: &Model) -> Vec<ToolResult> {
+    pub fn finish(mut self, model: &Model) -> Vec<ToolResult> {
         self.expect("result");
         self.running.wait().ok();
         model.finished();
@@ -69,7 +69,7 @@ impl Host {
     }
 }
 
-fn allow() -> Value {
+pub fn allow() -> Value {
     json!({"behavior": "allow"})
 }
 

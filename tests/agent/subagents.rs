@@ -136,3 +136,44 @@ fn a_loosely_typed_header_still_takes_bash_away() {
         assert_eq!((has("Read"), has("Bash")), (true, has_bash), "{line}");
     }
 }
+
+#[test]
+fn the_main_agent_can_run_as_a_definition_whose_limits_its_sub_agents_keep() {
+    let world = World::new();
+    let agents = json!({
+        "reader": {"description": "d", "prompt": "You only read.", "tools": ["Read", "Agent"], "model": "small-one", "memory": "user"},
+        "broken": {"description": "d", "prompt": "p", "isolation": "remote"},
+    });
+    let flags = |name| {
+        [
+            "--agents".to_owned(),
+            agents.to_string(),
+            "--agent".to_owned(),
+            String::from(name),
+        ]
+    };
+    let model = script([
+        delegate("general-purpose"),
+        bash("touch made"),
+        Reply::text("Failed."),
+    ]);
+    let output = agent(&world, &model, &[]).args(flags("reader")).run().ok();
+    output
+        .stderr_has("broken is left out")
+        .stderr_has("does not follow: memory");
+    model.finished();
+    let first = &model.requests()[0].body;
+    assert!(
+        first["model"] == "small-one" && first["system"].to_string().contains("You only read.")
+    );
+    assert_eq!(
+        [offered(&model, 0), offered(&model, 1)].concat(),
+        ["Agent", "Read", "Read"]
+    );
+    assert!(!world.exists("made"));
+    let unknown = agent(&world, &script([]), &[]).args(flags("broken"));
+    unknown
+        .run()
+        .fails()
+        .stderr_has("there is no agent \"broken\"");
+}
