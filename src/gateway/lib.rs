@@ -65,6 +65,7 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::sync::mpsc;
 
 pub use approval::{Approval, ApprovalRequest, Approver, Refusal};
+pub use credentials::HeldKey;
 pub use fetch::{Arrival, fetch, stream};
 pub use rules::Rules;
 // For `tests/parsers`.
@@ -198,6 +199,13 @@ impl Gateway {
             },
             furnishings,
         ))
+    }
+
+    /// Has `key` put in place of its stand-in. Call it before the start.
+    pub fn hold(&mut self, key: &HeldKey) {
+        if let Some(setup) = &mut self.setup {
+            setup.secrets.hold(key);
+        }
     }
 
     /// Lets the brokers of sibling sandboxes share this gateway. Call it before the start.

@@ -43,6 +43,15 @@ const PREFIXES: [&str; 12] = [
     "xoxb-",
 ];
 
+/// A secret whose stand-in the supervisor has chosen, and has given out itself.
+pub struct HeldKey {
+    pub real: String,
+    pub stand_in: String,
+    pub hosts: Vec<HostPattern>,
+    /// Whether it may be sent without TLS.
+    pub goes_in_plain: bool,
+}
+
 #[derive(Default)]
 pub struct Secrets(Vec<Secret>);
 
@@ -53,6 +62,8 @@ struct Secret {
     hosts: Option<Vec<HostPattern>>,
     /// The one of them that a tool's file has it for.
     registry: Option<Host>,
+    /// The user has named these hosts by an `http:` URL.
+    goes_in_plain: bool,
 }
 
 impl Secret {
@@ -111,6 +122,21 @@ pub fn mask(
 impl Secrets {
     pub fn may_go_to(&self, target: &Target) -> bool {
         self.0.iter().any(|secret| secret.may_go_to(target))
+    }
+
+    pub fn goes_in_plain_to(&self, target: &Target) -> bool {
+        let mut plain = self.0.iter().filter(|secret| secret.goes_in_plain);
+        plain.any(|secret| secret.may_go_to(target))
+    }
+
+    pub fn hold(&mut self, key: &HeldKey) {
+        self.0.push(Secret {
+            real: key.real.clone().into(),
+            stand_in: key.stand_in.clone().into(),
+            hosts: Some(key.hosts.clone()),
+            registry: None,
+            goes_in_plain: key.goes_in_plain,
+        });
     }
 
     fn mask_one(
@@ -200,6 +226,7 @@ impl Secrets {
             stand_in: stand_in.clone(),
             hosts: credential.hosts.clone(),
             registry: None,
+            goes_in_plain: false,
         });
         Ok(stand_in)
     }

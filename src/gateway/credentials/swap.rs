@@ -21,9 +21,10 @@ pub struct Swaps(Vec<(Vec<u8>, Vec<u8>)>);
 impl Secrets {
     /// Exchanges the stand-ins of the secrets that may go to `target`. Only headers are touched:
     /// a secret in a body could be stored on the server and read back.
-    pub fn inject(&self, target: &Target, headers: &mut HeaderMap) -> Option<Swaps> {
+    pub fn inject(&self, target: &Target, is_safe: bool, headers: &mut HeaderMap) -> Option<Swaps> {
         let mut swaps = Vec::new();
-        for secret in self.0.iter().filter(|secret| secret.may_go_to(target)) {
+        let sendable = self.0.iter().filter(|it| is_safe || it.goes_in_plain);
+        for secret in sendable.filter(|secret| secret.may_go_to(target)) {
             let exchange = |text: &[u8]| {
                 text.contains_str(&secret.stand_in)
                     .then(|| text.replace(&secret.stand_in, &secret.real))

@@ -66,6 +66,7 @@ impl Exchange for Taker<'_> {
             stand_in,
             hosts: hosts.clone(),
             registry,
+            goes_in_plain: false,
         }));
         StandIn { text, is_accepted }
     }

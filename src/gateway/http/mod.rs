@@ -103,9 +103,12 @@ pub async fn forward(
     let is_listed = !policy
         .decide(&origin.name.host, Some(origin.name.port))
         .is_unlisted();
-    let may_inject = is_listed && (origin.secure || policy.options.plaintext_inject);
-    let swaps = may_inject
-        .then(|| gate.secrets.inject(&origin.name, request.headers_mut()))
+    let is_safe = origin.secure || policy.options.plaintext_inject;
+    let swaps = is_listed
+        .then(|| {
+            gate.secrets
+                .inject(&origin.name, is_safe, request.headers_mut())
+        })
         .flatten();
     let inside = upgrades.then(|| hyper::upgrade::on(&mut request));
     let mut response = origin.send(request).await?;

@@ -75,6 +75,7 @@ impl Tunnel {
         let policy = self.client.gate.policy();
         if policy.options.termination.is_some()
             || policy.options.plaintext_inject
+            || self.client.gate.secrets.goes_in_plain_to(&self.target)
             || must_read(&policy, &self.target).is_some()
         {
             let activity = self.client.activity.clone();
