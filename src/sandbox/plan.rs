@@ -35,7 +35,8 @@ pub struct Task {
     pub cwd: OsString,
 }
 
-/// A read-only file shown over one of the host's, or new in [`SUPPORT_DIR`].
+/// A read-only file shown over one of the host's, or new in [`SUPPORT_DIR`]. One that starts with
+/// `#!` is executable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StandIn {
     pub path: OsString,

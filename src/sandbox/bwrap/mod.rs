@@ -205,8 +205,13 @@ impl Line {
         let mut file = File::from(rustix::fs::memfd_create(c"stand-in", MemfdFlags::empty())?);
         file.write_all(bytes).and_then(|()| file.rewind())?;
         let number = file.as_raw_fd().to_string();
+        let mode = if bytes.starts_with(b"#!") {
+            "0500"
+        } else {
+            "0400"
+        };
         self.command
-            .args(["--perms", "0400", "--ro-bind-data", &number])
+            .args(["--perms", mode, "--ro-bind-data", &number])
             .arg(path);
         self.inherited.push(file.into());
         self.expect(

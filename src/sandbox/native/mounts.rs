@@ -334,7 +334,9 @@ fn furnish(mounts: &Mounts<'_>) -> Result<(OwnedFd, Vec<Option<PathBuf>>)> {
             Source::Hollow(_) if mount.is_directory => Some(stat_masks::EMPTY.into()),
             Source::Hollow(_) => Some("file".into()),
             Source::Text(bytes) => {
-                let mut file = std::fs::File::from(create_file(&workshop, &own_name, Mode::RUSR)?);
+                let mut mode = Mode::RUSR;
+                mode.set(Mode::XUSR, bytes.starts_with(b"#!"));
+                let mut file = std::fs::File::from(create_file(&workshop, &own_name, mode)?);
                 file.write_all(bytes).map_err(|error| errno_of(&error))?;
                 Some(own_name)
             }
