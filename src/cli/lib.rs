@@ -68,7 +68,7 @@ enum Command {
     Run(Box<run::Args>),
     /// Open a confined shell that asks before it refuses a host, a local port or a folder
     Shell(Box<shell::Args>),
-    /// Run an agent such as Claude Code confined, and each of its commands in a sandbox of its own
+    /// Run an agent such as Claude Code or Codex confined, and each of its commands in a sandbox of its own
     Supervise(Box<supervise::Args>),
     /// Run the built-in coding agent, confined from its first instruction
     Agent(Box<agent::Args>),

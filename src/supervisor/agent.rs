@@ -1,25 +1,27 @@
 //! What a supervised agent has beyond the policy, and its commands have not.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::bail;
 use bstr::ByteSlice;
+use cordon_gateway::HeldKey;
 pub use cordon_policy::Environment;
 use cordon_policy::network::Host;
-use cordon_policy::tools::host_and_port;
 use cordon_policy::{Backend, Decision, Effect, FileRule, Layer, Pattern, Rule, Standing};
 use cordon_protocol::control::SOCKET_VARIABLE;
 use cordon_sandbox::{StandIn, Task};
 use cordon_settings::Places;
 use cordon_text::printable;
 
+use super::adapters::Additions;
 use super::builtin::BuiltIn;
 use super::commands::Launch;
 use super::context::Context;
 pub(super) use super::context::make_folder;
+use super::keys::Server;
 
 /// The agent's socket, in its folder.
 pub const SOCKET: &str = "control";
@@ -28,20 +30,35 @@ pub const OWN_STATE: &str = "agent";
 pub(super) const ENDPOINT: &str = "ANTHROPIC_BASE_URL";
 pub(super) const USUAL_ENDPOINT: &str = "https://api.anthropic.com";
 /// What the agent proves itself to its model with.
-const CREDENTIALS: [&str; 4] = [
+pub(super) const CREDENTIALS: [&str; 4] = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_CUSTOM_HEADERS",
     "CLAUDE_CODE_OAUTH_TOKEN",
 ];
 /// A shorter value is a placeholder for a local model, and would turn up in commands by chance.
-const SHORTEST_SECRET: usize = 16;
+pub(super) const SHORTEST_SECRET: usize = 16;
 
 /// What Cordon knows of one kind of agent.
 pub trait Adapter: Send + Sync {
     /// Settings that `argv` asks the agent's own sandbox to enforce, and so fall to Cordon.
     fn settings(&self, _argv: &[OsString]) -> Option<OsString> {
         None
+    }
+
+    /// Whether it is given Anthropic's key and endpoint as the operator has set them.
+    fn uses_anthropic(&self) -> bool {
+        true
+    }
+
+    /// Whether it works with a stand-in for that key, and the gateway's certificate authority.
+    fn takes_a_stand_in(&self, _context: &Context) -> bool {
+        false
+    }
+
+    /// Whether a shell that runs `script` in the agent's own sandbox has gone past the supervisor.
+    fn is_stray(&self, _script: &str) -> bool {
+        false
     }
 
     /// Whether it goes to the usual model endpoint even with no key, as with a stored login.
@@ -70,17 +87,22 @@ pub trait Adapter: Send + Sync {
 pub struct AnyProgram;
 
 impl Adapter for AnyProgram {
+    fn uses_anthropic(&self) -> bool {
+        false
+    }
+
     fn delegates_commands(&self) -> bool {
         false
     }
 
-    fn prepare(&self, _: &mut Agent, _: &Context, _: &Places) -> anyhow::Result<()> {
+    fn prepare(&self, agent: &mut Agent, context: &Context, _: &Places) -> anyhow::Result<()> {
+        agent.notices.extend(agent.word_on_dropped_keys(context));
         Ok(())
     }
 }
 
 pub struct Agent {
-    adapter: &'static dyn Adapter,
+    pub(super) adapter: &'static dyn Adapter,
     pub argv: Vec<OsString>,
     /// In the session's folder. The agent can read it, and only the supervisor can change it.
     pub folder: PathBuf,
@@ -91,15 +113,24 @@ pub struct Agent {
     pub(super) endpoints: Vec<(Host, u16, Rule)>,
     /// Set for the agent, and kept from its commands.
     pub(super) variables: Environment,
+    /// Set for the agent. Its commands keep the user's own values.
+    pub(super) overrides: Environment,
     pub(super) stand_ins: Vec<StandIn>,
+    /// What the gateway puts in place of the stand-ins that the agent holds.
+    pub(super) keys: Vec<HeldKey>,
+    pub(super) additions: Additions,
+    /// For the user, at the start.
+    pub(super) notices: Vec<String>,
     pub(super) built_in: Option<BuiltIn>,
-    secrets: Vec<OsString>,
+    /// No command gets a variable or an argument that holds one of these.
+    pub(super) secrets: Vec<OsString>,
     /// The whole environment that the agent was started with.
     started_with: OnceLock<Environment>,
 }
 
 impl Agent {
-    /// Makes what the agent needs on disk. `session` is the session's folder.
+    /// Makes what the agent needs on disk. `session` is the session's folder, and `context` has
+    /// the grants that are the agent's alone.
     pub fn prepare(
         adapter: &'static dyn Adapter,
         argv: Vec<OsString>,
@@ -122,13 +153,21 @@ impl Agent {
                 .filter(|v| v.len() >= SHORTEST_SECRET)
                 .cloned()
                 .collect(),
-            variables,
+            variables: Environment::new(),
+            overrides: Environment::new(),
             stand_ins: Vec::new(),
+            keys: Vec::new(),
+            additions: Additions::default(),
+            notices: Vec::new(),
             built_in: None,
             started_with: OnceLock::new(),
         };
         make_folder(&agent.folder)?;
-        agent.add_endpoint(context)?;
+        agent.take_granted_variables(context);
+        if adapter.uses_anthropic() {
+            agent.variables.extend(variables);
+            agent.add_endpoint(context)?;
+        }
         agent
             .variables
             .insert(SOCKET_VARIABLE.into(), agent.socket().into());
@@ -157,21 +196,22 @@ impl Agent {
             None if self.adapter.has_login() || self.has_credentials() => USUAL_ENDPOINT.into(),
             None => return Ok(()),
         };
-        let Some((host, port)) = url.to_str().and_then(host_and_port) else {
+        let Some(server) = url.to_str().and_then(Server::at) else {
             bail!("{ENDPOINT} must be a URL, such as {USUAL_ENDPOINT}");
         };
-        let rule = Rule::built_in("the agent's model endpoint", &host.authority(port));
-        let mut network = context.policy.network.clone();
-        network.add(Decision::Allow, host.authority(port).parse()?, rule.clone());
-        let verdict = network.decide(&host, Some(port));
-        if verdict.decision == Decision::Deny {
-            let remedy = printable(network.remedy(&host, Some(port), verdict));
-            bail!(
-                "the policy forbids the model endpoint, {}: {remedy}",
-                rule.text
-            );
+        self.open_endpoint(context, &server)?;
+        if self.adapter.takes_a_stand_in(context) {
+            for name in CREDENTIALS
+                .iter()
+                .filter(|name| !name.ends_with("_HEADERS"))
+            {
+                let real = self.variables.get(OsStr::new(name)).cloned();
+                if let Some(real) = real.as_deref().and_then(OsStr::to_str) {
+                    let shown = self.hold_key(context, real, std::slice::from_ref(&server));
+                    self.variables.insert(name.into(), shown.into());
+                }
+            }
         }
-        self.endpoints.push((host, port, rule));
         if url != USUAL_ENDPOINT {
             self.variables.insert(ENDPOINT.into(), url);
         }
@@ -180,6 +220,7 @@ impl Agent {
 
     /// The agent's own policy. A lock and a deny hold against its endpoints as against any allow.
     pub fn widen(&self, mut context: Context) -> Context {
+        self.read_keyed_traffic(&mut context);
         let policy = &mut context.policy;
         self.own_rules
             .iter()
@@ -189,6 +230,7 @@ impl Agent {
                 policy.network.add(Decision::Allow, hosts, rule.clone());
             }
         }
+        self.additions.refuse_chores(&mut policy.network);
         let options = &mut policy.network.options;
         let rule = Rule::built_in("default", "the agent's control socket");
         options.unix_sockets.push((self.socket(), rule));
@@ -220,6 +262,10 @@ impl Agent {
         if self.built_in.is_some() {
             task.env.retain(|name, value| !self.withholds(name, value));
         }
+        for value in task.env.values_mut().chain(&mut task.argv) {
+            *value = OsString::from_vec(self.with_stand_ins(value.as_bytes()));
+        }
+        task.env.extend(self.overrides.clone());
         task.env.extend(self.variables.clone());
         task
     }
@@ -273,6 +319,14 @@ impl Agent {
         launch.env.retain(|name, value| {
             value.is_none() || given.and_then(|env| env.get(name)) != value.as_ref()
         });
+        // An agent may have added to the search path that it was given.
+        let path = OsStr::new("PATH");
+        if let Some(Some(asked)) = launch.env.get_mut(path)
+            && let Some((ours, users)) = self.overrides.get(path).zip(context.env.get(path))
+        {
+            *asked =
+                OsString::from_vec(asked.as_bytes().replace(ours.as_bytes(), users.as_bytes()));
+        }
         let asked = launch
             .env
             .iter()

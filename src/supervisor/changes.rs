@@ -8,6 +8,7 @@ use cordon_workspace::{self as workspace, Armed, Ending, Session, Start};
 
 use super::Context;
 use super::agent::OWN_STATE;
+use super::keys::AGENT_WRITE;
 
 impl Context {
     /// Logs the repositories that came with the checkout and run programs.
@@ -27,7 +28,10 @@ impl Context {
         let files = &self.policy.files;
         let allowed = files
             .rules()
-            .filter(|rule| rule.effect == Effect::AllowWrite && rule.rule.key != OWN_STATE);
+            .filter(|rule| rule.effect == Effect::AllowWrite && rule.rule.key != OWN_STATE)
+            .filter(|rule| {
+                rule.rule.origin.file != AGENT_WRITE || self.workspace.root.starts_with(rule.base)
+            });
         let grants: Vec<_> = allowed.map(|rule| rule.base.to_owned()).collect();
         let mut guarded = workspace::guarded(files);
         // A mount guards only what is there.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::anyhow;
 use cordon_policy::Layer;
-use cordon_settings::{self as settings, Document, Flags, Places};
+use cordon_settings::{self as settings, Document, Flags, Given, Places};
 
 use super::Context;
 
@@ -24,6 +24,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Layers {
     flags: Flags,
+    /// Flags that count for the agent's sandbox alone.
+    pub for_agent: Vec<Given>,
     /// As they were at the start: nothing that a command does moves the workspace.
     pub places: Places,
     /// What came through a pipe and cannot be read again, with its place in the flag layer.
@@ -68,6 +70,7 @@ impl Layers {
         );
         let mut layers = Self {
             flags: Flags::default(),
+            for_agent: Vec::new(),
             folders: settings::managed_folders(),
             piped: Vec::new(),
             expiries: Mutex::default(),
@@ -137,6 +140,29 @@ impl Layers {
                 return (first, Err(failure));
             }
         }
+    }
+
+    /// `context` with the flags that are for the agent. Locks and denies bind them as any other.
+    pub(super) fn agents_context(&self, context: &Context) -> anyhow::Result<Context> {
+        let mut context = context.clone();
+        if !self.for_agent.is_empty() {
+            let flags = Flags {
+                given: self.for_agent.clone(),
+                ..Flags::default()
+            };
+            let mut documents = self.gather()?;
+            documents.extend(settings::flag_layer(&flags, &self.places)?);
+            let wider = Context::build(documents, self.places.clone())?.enforceable()?;
+            let policy = &mut context.policy;
+            (policy.files, policy.env) = (wider.policy.files, wider.policy.env);
+            policy.network = wider.policy.network;
+            let known = std::mem::replace(&mut context.notices, wider.notices);
+            context.notices.retain(|notice| !known.contains(notice));
+            context.settings = wider.settings;
+        } else {
+            context.notices.clear();
+        }
+        Ok(context)
     }
 
     fn gather(&self) -> anyhow::Result<Vec<Document>> {

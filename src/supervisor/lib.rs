@@ -1,5 +1,6 @@
 //! Runs sessions from outside every sandbox.
 
+pub mod adapters;
 pub mod agent;
 mod annex;
 pub mod approvals;
@@ -15,6 +16,7 @@ pub mod context;
 pub mod control;
 mod draft;
 mod job_control;
+pub mod keys;
 pub mod labels;
 mod layers;
 mod limits;
@@ -27,6 +29,7 @@ mod reload;
 mod session;
 mod ssh;
 pub mod variables;
+mod watch;
 
 pub use context::{Context, binaries, places, state_dir};
 pub use job_control::JobControl;

@@ -87,13 +87,24 @@ impl Live {
         let folder = &claim.dir.clone();
         reload::log_hash(log, "load", &hash);
         let mut context = hide(context, &hidden);
-        let prepare =
-            |(adapter, argv)| Agent::prepare(adapter, argv, &context, &layers.places, folder);
-        let agent = agent.map(prepare).transpose()?;
+        let granted = agent.is_some().then(|| layers.agents_context(&context));
+        let granted = granted.transpose()?;
+        let prepare = |((adapter, argv), granted)| {
+            Agent::prepare(adapter, argv, granted, &layers.places, folder)
+        };
+        let agent = agent.zip(granted.as_ref()).map(prepare).transpose()?;
+        let findings = granted.iter().flat_map(|it| &it.notices);
+        let notices = agent.iter().flat_map(|agent| agent.notices.clone());
+        for notice in findings.map(ToString::to_string).chain(notices) {
+            session.say(&notice);
+        }
         if agent.as_ref().is_some_and(Agent::guards_credentials) {
             session.draft.keep_rules(&mut context)?;
         }
-        let agent_context = agent.as_ref().map(|agent| agent.widen(context.clone()));
+        let agent_context = agent.as_ref().zip(granted).map(|(agent, mut granted)| {
+            granted.stay_with(&context);
+            agent.widen(granted)
+        });
         agent.iter().for_each(|agent| agent.narrow(&mut context));
         for (host, port, _) in agent.iter().flat_map(|agent| &agent.endpoints) {
             log.note_model(host.to_string(), *port);
@@ -138,22 +149,22 @@ impl Live {
         let _post = self.commands.post();
         let agent = self.agent.as_ref().zip(self.agent_context.as_ref());
         let (agent, context) = agent.context("the session has no agent")?;
-        let (role, task, stand_ins) = (
-            sandbox::Role::Agent,
-            agent.task(context),
-            agent.stand_ins.clone(),
-        );
-        let setup = self
+        let (role, task) = (sandbox::Role::Agent, agent.task(context));
+        let mut stand_ins = agent.stand_ins.clone();
+        stand_ins.extend(self.shell_covers(agent));
+        let mut setup = self
             .session
             .set_up(context, prepared, role, task, stand_ins)?;
         agent.check(setup.plan.backend)?;
         agent.note_start(&setup.task.env);
+        agent.keys.iter().for_each(|key| setup.gateway.hold(key));
         setup.gateway.rules.consult(self.approvals.clone());
         let _ = self.agent_gateway.set(Arc::clone(&setup.gateway.rules));
         Listener::bind(&agent.socket())?.serve(self, Role::Agent)?;
         let journal = format!("{}.0", self.log.session());
-        self.session
-            .run_to_end(context, setup, &journal, stdio, job)
+        self.watching(agent, setup.sandbox.pid(), || {
+            (self.session).run_to_end(context, setup, &journal, stdio, job)
+        })
     }
 
     /// Starts a confined command. It gets nothing that is the agent's alone.
@@ -202,10 +213,8 @@ impl Live {
     pub(super) fn swap(&self, context: Context) -> anyhow::Result<()> {
         let mut context = hide(context, &self.hidden);
         context.stay_with(&self.context());
-        let for_agent = self
-            .agent
-            .as_ref()
-            .map(|agent| agent.widen(context.clone()));
+        let widen = |agent: &Agent| anyhow::Ok(agent.widen(self.layers.agents_context(&context)?));
+        let for_agent = self.agent.as_ref().map(widen).transpose()?;
         self.agent
             .iter()
             .for_each(|agent| agent.narrow(&mut context));

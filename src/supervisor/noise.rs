@@ -8,6 +8,9 @@ use cordon_policy::{Layer, breadth, presets};
 
 use crate::context::Context;
 
+/// The key of the rules that refuse what an agent tries on each start, and does without.
+pub(crate) const CHORE: &str = "the agent's adapter";
+
 /// Files that tools keep for their own convenience, and do without when they cannot write them.
 const CONVENIENCES: &[&str] = &[
     ".bash_history",
@@ -60,11 +63,14 @@ impl<'a> Noise<'a> {
         Self { context, command }
     }
 
-    /// Whether `sandbox.ignoreViolations` names it.
+    /// Whether `sandbox.ignoreViolations` names it, or an agent's adapter expects it.
     pub fn is_ignored(&self, record: &Record) -> bool {
         let Some(target) = record.target() else {
             return false;
         };
+        if record.layer == Layer::Default && record.rule.starts_with(CHORE) {
+            return true;
+        }
         let entries = self.context.policy.ignored_violations.iter();
         entries
             .filter(|(command, _)| {

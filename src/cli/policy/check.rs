@@ -75,7 +75,8 @@ pub fn run(args: Args, outer: PolicyFlags) -> anyhow::Result<ExitCode> {
         })
     });
     let replay = replay.transpose()?;
-    let context = Context::build(documents, places)?;
+    let mut context = Context::build(documents, places)?;
+    cordon_supervisor::adapters::check(&mut context.settings);
     let findings = settings::lint(&context.settings, &context.policy, &context.home);
     let findings = findings.sorted();
     let problems = findings

@@ -1,4 +1,4 @@
-//! What Claude Code starts in place of a shell: Cordon's binary under another name.
+//! What a supervised agent starts in place of a shell: Cordon's binary under another name.
 //!
 //! The shim runs in the agent's sandbox and runs nothing there. It hands its three descriptors to
 //! the supervisor, and exits as the command did. If it is killed, its connection closes, and that
@@ -6,6 +6,7 @@
 
 mod note;
 mod script;
+mod shell;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, bail};
 use cordon_files::read_limited;
 use cordon_protocol::control::{Client, ClientError, Fault, Ran, Run};
+use cordon_supervisor::adapters::MARK;
 use cordon_supervisor::agent::SOCKET;
 use cordon_supervisor::claude::{DISGUISE, EXEC, NOTE, OUTBOX, PREFIX, SHELL};
 use rustix::fs::{Mode, OFlags};
@@ -30,6 +32,9 @@ const REFUSED: u8 = 126;
 /// Does the shim's work, if the binary was started under one of its names.
 pub fn run() -> Option<anyhow::Result<ExitCode>> {
     let program = PathBuf::from(env::args_os().next()?);
+    if env::args_os().nth(1).is_some_and(|word| word == MARK) {
+        return Some(shell::run());
+    }
     let name = [SHELL, PREFIX, EXEC, NOTE]
         .into_iter()
         .find(|name| program.ends_with(name))?;
@@ -68,10 +73,14 @@ fn forward(folder: &Path, name: &str) -> anyhow::Result<ExitCode> {
         (SHELL, [options @ .., line]) => shim.shell(options, line)?,
         _ => bail!("{name} is for Claude Code's use"),
     }
-    let client = Client::connect(&folder.join(SOCKET));
-    let mut client = client.context("cannot reach the supervisor")?;
-    let answer = client.call_with("command.run", &shim.run, &[stdin(), stdout(), stderr()]);
-    shim.parcels.iter().for_each(Parcel::deliver);
+    hand_over(&folder.join(SOCKET), &shim.run, &shim.parcels)
+}
+
+/// Has the supervisor run a command on this process's descriptors.
+fn hand_over(socket: &Path, run: &Run, parcels: &[Parcel]) -> anyhow::Result<ExitCode> {
+    let mut client = Client::connect(socket).context("cannot reach the supervisor")?;
+    let answer = client.call_with("command.run", run, &[stdin(), stdout(), stderr()]);
+    parcels.iter().for_each(Parcel::deliver);
     match answer {
         Ok(result) => {
             let ran: Ran = serde_json::from_value(result)?;
@@ -88,7 +97,10 @@ fn forward(folder: &Path, name: &str) -> anyhow::Result<ExitCode> {
 
 /// The supervisor has its own copy of whatever is not UTF-8.
 fn environment() -> BTreeMap<String, Option<String>> {
-    let variables = env::vars_os().filter_map(|(name, value)| {
+    let mut variables = Vec::from_iter(env::vars_os());
+    // Of two with one name, the later counts.
+    variables.sort_by_key(|(name, _)| name.as_encoded_bytes().starts_with(DISGUISE.as_bytes()));
+    let variables = variables.into_iter().filter_map(|(name, value)| {
         let name = name.to_str()?;
         Some((
             name.strip_prefix(DISGUISE).unwrap_or(name).to_owned(),

@@ -24,6 +24,7 @@ pub const ALLOW_WRITE: &str = "sandbox.filesystem.allowWrite";
 pub const DENY_WRITE: &str = "sandbox.filesystem.denyWrite";
 pub const ALLOWED_DOMAINS: &str = "sandbox.network.allowedDomains";
 pub const PRESETS_KEY: &str = "cordon.presets";
+pub const ADAPTERS: &str = "cordon.adapters";
 pub const ASK: &str = "cordon.ask";
 pub use network::{LOCAL_BINDING, LOCAL_PORTS, PUBLISH};
 
@@ -123,6 +124,10 @@ const KEYS: &[Key] = &[
     Key::new("enableAllProjectMcpServers", Flag, Loosens, "Approves every server in .mcp.json."),
     Key::new("enabledMcpjsonServers", Shape::TEXTS, Loosens, "Servers in .mcp.json that are approved."),
     Key::new("disabledMcpjsonServers", Shape::TEXTS, Tightens, "Servers in .mcp.json that are not."),
+
+    // Supervised agents
+    Key::new(ADAPTERS, Map(&Table), Loosens, "How `cordon supervise` runs an agent, by name. An entry with a built-in adapter's name adds to that one.")
+        .scope(UserOrManaged).acts_as(&[ALLOW_READ, ALLOW_WRITE, DENY_READ, "cordon.passEnv"]),
 
     // The built-in agent
     Key::new("model", Shape::String, Loosens, "The built-in agent's model."),

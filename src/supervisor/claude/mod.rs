@@ -16,7 +16,9 @@ use std::path::Path;
 use anyhow::Context as _;
 
 use super::Context;
-use super::agent::{Adapter, Agent, fixed, make_folder};
+pub use super::adapters::DISGUISE;
+use super::adapters::{LAUNCHERS, Program, Releases};
+use super::agent::{Adapter, Agent, fixed, make_folder, operators};
 use cordon_policy::{Effect, Layer, Pattern, Rule};
 use cordon_settings::Places;
 
@@ -28,11 +30,12 @@ pub const EXEC: &str = "cordon-exec";
 pub const NOTE: &str = "cordon-note";
 /// Beside them: where a command leaves what the shim carries back to Claude Code.
 pub const OUTBOX: &str = "outbox";
-/// Hides a variable from the dynamic loader that starts the shim, which restores the name.
-pub const DISGUISE: &str = "CORDON_FOR_COMMAND_";
 
-/// Programs that run the one that their arguments name.
-const LAUNCHERS: [&str; 7] = ["env", "npx", "bunx", "pnpx", "node", "bun", "timeout"];
+const RELEASES: Releases<&str> = Releases {
+    title: "Claude Code",
+    packages: &["@anthropic-ai/claude-code"],
+    versions: &["2.1"],
+};
 
 /// The index of the word that names Claude Code.
 pub fn position(argv: &[OsString]) -> Option<usize> {
@@ -67,6 +70,16 @@ impl Adapter for ClaudeCode {
         true
     }
 
+    /// The gateway has no client certificate to show.
+    fn takes_a_stand_in(&self, context: &Context) -> bool {
+        operators(context, "CLAUDE_CODE_CLIENT_CERT").is_none()
+    }
+
+    /// Only a Bash call ends so.
+    fn is_stray(&self, script: &str) -> bool {
+        script.contains(" && pwd -P >| ") && !script.contains(PREFIX)
+    }
+
     fn delegates_commands(&self) -> bool {
         true
     }
@@ -74,7 +87,8 @@ impl Adapter for ClaudeCode {
     fn prepare(&self, agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()> {
         install_shim(agent)?;
         share_temporary_folder(agent)?;
-        protect_program(agent, context);
+        let program = Program::find(&agent.argv[position(&agent.argv).unwrap_or(0)], context);
+        agent.adopt(program.as_ref(), &RELEASES, context);
         let config = state::prepare(agent, context, places)?;
         settings::prepare(agent, context, &config)?;
         // Telemetry and updates go to hosts that no rule allows, and would only fill the log.
@@ -143,23 +157,6 @@ fn share_temporary_folder(agent: &mut Agent) -> anyhow::Result<()> {
         .variables
         .insert("CLAUDE_CODE_TMPDIR".into(), folder.into());
     Ok(())
-}
-
-/// A project may have Claude Code among its dependencies, where commands could change it.
-fn protect_program(agent: &mut Agent, context: &Context) {
-    let name = Path::new(&agent.argv[0]);
-    let path = context.variable("PATH").cloned().unwrap_or_default();
-    let found = match name.components().count() {
-        1 => std::env::split_paths(&path)
-            .map(|dir| dir.join(name))
-            .find(|file| file.is_file()),
-        _ => Some(context.cwd.join(name)),
-    };
-    if let Some(program) = found.and_then(|program| program.canonicalize().ok()) {
-        let rule = fixed(Effect::DenyWrite, &program, "the agent's program");
-        agent.shared_rules.push(rule.clone());
-        agent.own_rules.push(rule);
-    }
 }
 
 #[cfg(test)]

@@ -47,7 +47,7 @@ pub struct Commands {
     gateway: RwLock<Gateway>,
     overrides: Overrides,
     attendants: Arc<Attendants>,
-    backend: Backend,
+    pub(crate) backend: Backend,
     /// Until the session is closed.
     scratch: Mutex<Option<Scratch>>,
 }

@@ -1,0 +1,243 @@
+//! The agent's state: a folder of its own for each workspace, which nothing on the host reads.
+//!
+//! What the user has configured is linked into it, or copied afresh at each start. A copy has
+//! stand-ins for its keys, and of the agent's own changes it keeps only those that run nothing.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Context as _;
+use cordon_files::{read_regular, resolve};
+use cordon_policy::{Decision, Effect, Layer};
+use cordon_text::printable;
+use serde_json::Value;
+
+use super::config::{Config, LARGEST, overlay, retain, select};
+use super::description::{self, Description, File, Kind};
+use super::folder::Folder;
+use super::login::Login;
+use super::shells::redirect_servers;
+use crate::agent::{Agent, fixed, operators};
+use crate::context::{Context, make_folder};
+
+const WHY: &str = "the agent's state";
+
+/// One of the files that an adapter names, as the user has it.
+pub struct UserFile<'a> {
+    pub file: &'a File,
+    at: &'a Path,
+    path: PathBuf,
+    /// With the time of its last change.
+    content: Option<(Vec<u8>, SystemTime)>,
+    /// Null if it is absent, or of no syntax that Cordon knows.
+    pub value: Value,
+}
+
+/// The user's folder that `folder` describes.
+fn locate(folder: &description::Folder, context: &Context) -> Option<PathBuf> {
+    folder.of.iter().find_map(|place| {
+        let (first, rest) = place.split_once('/').unwrap_or((place, ""));
+        let base: PathBuf = match first.strip_prefix('$') {
+            Some(name) => operators(context, name)?.into(),
+            None if first == "~" => context.home.clone(),
+            None => return Some(place.into()),
+        };
+        base.is_absolute().then(|| base.join(rest))
+    })
+}
+
+pub fn read<'a>(
+    agent: &mut Agent,
+    description: &'a Description,
+    context: &Context,
+) -> anyhow::Result<Vec<UserFile<'a>>> {
+    let mut files = Vec::new();
+    for folder in &description.folders {
+        let Some(users) = locate(folder, context) else {
+            continue;
+        };
+        for file in &folder.files {
+            let path = resolve(&users.join(&file.name));
+            let verdict = context.policy.files.read(&path);
+            // The default hides logins from commands. A deny that somebody wrote holds for the agent too.
+            let is_denied = !verdict.allowed
+                && (verdict.rule.origin.layer != Layer::Default
+                    || path.starts_with(&context.state_dir));
+            let content = match read_regular(&path, LARGEST) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                _ if is_denied => {
+                    let (path, rule) = (path.display(), verdict.rule);
+                    agent.notices.push(format!(
+                        "the agent runs without {path}, which {} hides",
+                        rule.origin
+                    ));
+                    None
+                }
+                read => {
+                    let dated = read.and_then(|bytes| Ok((bytes, path.metadata()?.modified()?)));
+                    Some(dated.with_context(|| format!("cannot read {}", printable(&path)))?)
+                }
+            };
+            let parsed = content
+                .as_ref()
+                .map(|it| Config::parse(&users.join(&file.name), &it.0));
+            let value = match parsed.filter(|_| file.kind != Kind::Data) {
+                Some(Ok(config)) => config.value,
+                Some(Err(error)) if file.kind == Kind::Config => return Err(error),
+                _ => Value::Null,
+            };
+            let at = Path::new(&folder.at);
+            files.push(UserFile {
+                file,
+                at,
+                path,
+                content,
+                value,
+            });
+        }
+    }
+    Ok(files)
+}
+
+/// Makes `state` ready. The agent's keys must have their stand-ins by now.
+pub fn furnish(
+    agent: &mut Agent,
+    description: &Description,
+    files: &[UserFile],
+    state: &Path,
+    context: &Context,
+) -> anyhow::Result<()> {
+    make_folder(state)?;
+    // Sessions that start together take turns. No agent can open the store.
+    let turn = fs::File::open(context.store())?;
+    turn.lock()?;
+    let top = Folder::open(state)?;
+    for folder in &description.folders {
+        let own = top.enter(Path::new(&folder.at))?;
+        let Some(users) = locate(folder, context) else {
+            continue;
+        };
+        for name in linked(folder, description, &users) {
+            let target = users.join(&name);
+            if target.exists() {
+                own.link(&name, &target)?;
+                let link = state.join(&folder.at).join(&name);
+                agent
+                    .shared_rules
+                    .push(fixed(Effect::AllowRead, &link, WHY));
+            } else if own.is_link(&name) {
+                own.remove(&name)?;
+            }
+        }
+    }
+    for file in files {
+        copy(agent, description, file, top.enter(file.at)?)?;
+        protect(agent, file, context);
+    }
+    for path in &description.commands.read {
+        top.enter(Path::new(path))?;
+        agent
+            .shared_rules
+            .push(fixed(Effect::AllowRead, &state.join(path), WHY));
+    }
+    let rules = [Effect::AllowRead, Effect::AllowWrite].map(|effect| fixed(effect, state, WHY));
+    agent.own_rules.extend(rules);
+    Ok(())
+}
+
+/// `*` stands for each entry of the user's folder that the adapter does not mention.
+fn linked(folder: &description::Folder, description: &Description, users: &Path) -> Vec<OsString> {
+    if !folder.links.iter().any(|name| name == "*") {
+        return folder.links.iter().map(Into::into).collect();
+    }
+    let is_mentioned = |name: &OsString| {
+        let path = Path::new(&folder.at).join(name);
+        folder.files.iter().any(|file| *name == *file.name)
+            || description
+                .folders
+                .iter()
+                .any(|it| Path::new(&it.at).starts_with(&path))
+    };
+    let entries = fs::read_dir(users).into_iter().flatten().flatten();
+    entries
+        .map(|entry| entry.file_name())
+        .filter(|name| !is_mentioned(name))
+        .collect()
+}
+
+fn copy(
+    agent: &mut Agent,
+    description: &Description,
+    users: &UserFile,
+    own: Folder,
+) -> anyhow::Result<()> {
+    let (file, name) = (users.file, users.file.name.as_str());
+    let earlier = own.read(name).ok();
+    let users_is_newer = match (&users.content, &earlier) {
+        (Some((_, users)), Some((_, own))) => users >= own,
+        (content, _) => content.is_some(),
+    };
+    let mut bytes = users.content.as_ref().map(|(bytes, _)| bytes.clone());
+    if file.kind == Kind::Data && !users_is_newer {
+        return Ok(());
+    } else if file.kind == Kind::Config {
+        let mut config = Config::parse(Path::new(name), bytes.as_deref().unwrap_or_default())?;
+        let original = config.value.clone();
+        let earlier = earlier.and_then(|(bytes, _)| Config::parse(Path::new(name), &bytes).ok());
+        if let Some(Config {
+            value: mut saved, ..
+        }) = earlier
+        {
+            retain(
+                &mut saved,
+                &Vec::from_iter(file.saved.iter().map(String::as_str)),
+            );
+            overlay(&mut config.value, saved);
+            if users_is_newer {
+                overlay(&mut config.value, original.clone());
+            }
+        }
+        overlay(&mut config.value, file.set.clone().into());
+        if description.commands.shell {
+            let servers = select(&config.value, &description.servers);
+            redirect_servers(&mut config.value, &servers);
+        }
+        if config.value != original {
+            bytes = Some(config.to_bytes()?);
+        }
+    }
+    match bytes {
+        Some(bytes) => own.write(name, &agent.with_stand_ins(&bytes))?,
+        None => own.remove(name.as_ref())?,
+    }
+    let login = Login::new(users.path.clone(), own, name, &users.value, &file.renewed);
+    agent.additions.add_login(login);
+    Ok(())
+}
+
+/// Keeps the secrets of a user's file from the commands, and the real ones from the agent too.
+fn protect(agent: &mut Agent, users: &UserFile, context: &Context) {
+    let Some((bytes, _)) = &users.content else {
+        return;
+    };
+    if users.file.kind == Kind::Variables {
+        // An agent hands what it has loaded on to its commands.
+        for (name, value) in users.value.as_object().into_iter().flatten() {
+            let value = value.as_str().unwrap_or_default().as_ref();
+            if context.policy.env.decide(name.as_ref(), value).0 == Decision::Deny {
+                agent.note_secret(value);
+            }
+        }
+    }
+    let has_secret = agent.has_secret_in(String::from_utf8_lossy(bytes).as_ref().as_ref());
+    if (users.file.kind == Kind::Login || has_secret)
+        && context.policy.files.read(&users.path).allowed
+    {
+        let rule = fixed(Effect::DenyRead, &users.path, "the agent's login");
+        agent.shared_rules.push(rule.clone());
+        agent.own_rules.push(rule);
+    }
+}
