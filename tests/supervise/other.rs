@@ -7,25 +7,74 @@ use crate::support::World;
 use crate::support::model::{KEY, Model, Reply};
 
 #[test]
-fn the_agent_has_its_key_endpoint_and_socket_and_its_commands_have_none() {
+fn what_is_granted_to_the_agent_reaches_none_of_its_commands() {
     let world = World::new();
     world.write("client.py", EXAMPLE);
     world.user_policy("cordon.passEnv = ['ANTHROPIC_*']");
+    let state = world.mkdir(world.root.join("agents-state"));
     let model = Model::start([]);
     let probe = format!(
-        "echo key=$ANTHROPIC_API_KEY$COPY; curl -so /dev/null -w '%{{http_code}}\\n' {}; \
-         test -S \"$1\" && echo socket; ls /tmp; touch ../outside/x 2>/dev/null",
+        "echo key=$ANTHROPIC_API_KEY$COPY$MY_TOKEN$PLAIN; curl -so /dev/null -w '%{{http_code}}\\n' {}; \
+         test -S \"$1\" && echo socket; ls /tmp; touch ../agents-state/$2 ../outside/x 2>/dev/null",
         model.url()
     );
     world.write("probe", probe);
-    let script = r#"touch /tmp/agents; sh probe $CORDON_SOCKET; echo; python3 client.py $CORDON_SOCKET "sh probe $CORDON_SOCKET""#;
-    let agent = model
-        .point(world.cordon(["supervise", "sh", "-c", script]))
-        .env("COPY", KEY);
+    let script = r#"touch /tmp/agents; touch made; sh probe $CORDON_SOCKET own; echo; python3 client.py $CORDON_SOCKET "sh probe $CORDON_SOCKET command""#;
+    let agent = world
+        .cordon(["supervise", "--agent-env=MY_TOKEN", "--agent-env=PLAIN"])
+        .arg(format!("--agent-domain=127.0.0.1:{}", model.port()))
+        .args(["--agent-write", "../agents-state", "sh", "-c", script]);
+    let agent = model.point(agent).env("COPY", KEY);
+    let agent = agent.env("MY_TOKEN", "-token").env("PLAIN", "-plain");
     agent.run().exits(1).prints(&format!(
-        "key={KEY}{KEY}\n404\nsocket\nagents\n\nkey=\n000\n"
+        "key={KEY}{KEY}-token-plain\n404\nsocket\nagents\n\nkey=\n000\n"
     ));
-    assert!(!world.exists("../outside/x"));
+    assert!(!world.exists("../outside/x") && !state.join("command").exists());
+    let changes = world.cordon(["changes"]).run().ok().stdout_has("made");
+    assert!(!changes.stdout.contains("agents-state/own\n"), "{changes}");
+    world.cordon(["undo", "--yes"]).run().ok();
+    assert!(!world.exists("made") && state.join("own").exists());
+}
+
+#[test]
+fn a_program_that_cordon_does_not_know_gets_no_key_and_the_user_is_told() {
+    let world = World::new();
+    let model = Model::start([]);
+    let script = "echo $ANTHROPIC_API_KEY$OPENAI_API_KEY; curl -s $ANTHROPIC_BASE_URL";
+    let agent = model.point(world.cordon(["supervise", "sh", "-c", script]));
+    let output = agent
+        .env("OPENAI_API_KEY", "sk-1")
+        .run()
+        .fails()
+        .prints("\n");
+    output.stderr_has(
+        "not given ANTHROPIC_API_KEY, OPENAI_API_KEY. If it needs that, add --agent-env",
+    );
+}
+
+#[test]
+fn a_managed_lock_binds_the_grants_to_the_agent() {
+    let world = World::new();
+    let model = Model::start([]);
+    let script = format!(
+        "echo $MY_TOKEN; curl -so /dev/null {} && echo reached; touch ../outside/x",
+        model.url()
+    );
+    let run = || {
+        let agent = world.cordon([
+            "supervise",
+            "--agent-env=MY_TOKEN",
+            "--agent-write=../outside",
+        ]);
+        let agent = agent.arg(format!("--agent-domain=127.0.0.1:{}", model.port()));
+        agent.args(["sh", "-c", &script]).env("MY_TOKEN", "t").run()
+    };
+    run().ok().prints("t\nreached\n");
+    world.managed(
+        "/etc/cordon/policy.toml",
+        "cordon.locked = ['cordon.passEnv', 'sandbox.network', 'sandbox.filesystem']",
+    );
+    run().fails().prints("\n").stderr_has("overridden by");
 }
 
 #[test]
@@ -51,6 +100,7 @@ for method in "approvals.listen", "approvals.answer", "events.subscribe", "comma
 #[test]
 fn a_managed_lock_forbids_an_endpoint_that_it_does_not_list() {
     let world = World::new();
+    world.write_executable(world.bin.join("claude"), "#!/bin/sh\n");
     let network = json!({"allowManagedDomainsOnly": true, "allowedDomains": ["models.test"]});
     world.managed(
         "/etc/claude-code/managed-settings.json",
@@ -58,7 +108,7 @@ fn a_managed_lock_forbids_an_endpoint_that_it_does_not_list() {
     );
     let with = |url| {
         world
-            .cordon(["supervise", "true"])
+            .cordon(["supervise", "claude"])
             .env("ANTHROPIC_BASE_URL", url)
             .run()
     };

@@ -12,8 +12,10 @@ impl World {
         } else {
             "x64"
         };
-        let program = format!("@anthropic-ai/claude-code-linux-{machine}/claude");
-        tools::share(&npm_packages().join(program), &self.bin.join("claude"));
+        let package = npm_packages().join(format!("@anthropic-ai/claude-code-linux-{machine}"));
+        for name in ["claude", "package.json"] {
+            tools::share(&package.join(name), &self.bin.join(name));
+        }
     }
 
     /// Gives a `node_modules` folder that the user can read.
