@@ -36,6 +36,7 @@ fn a_members_worktree_stays_only_if_it_holds_work() {
 fn a_members_draft_takes_all_its_changes_and_keeps_the_leads_rules() {
     let world = World::new();
     world.write("secret", "hunter2");
+    world.write("reader", "cat secret");
     let hook =
         json!([{"matcher": "Write", "hooks": [{"type": "command", "command": "touch hooked"}]}]);
     world.user_settings(
@@ -44,7 +45,7 @@ fn a_members_draft_takes_all_its_changes_and_keeps_the_leads_rules() {
     let model = Model::start([
         start("ann", json!({"isolation": "draft"})),
         write("by-tool", "needle\n"),
-        bash("cp by-tool by-command; ln -s secret link; cat secret"),
+        bash("cp by-tool by-command; ln -s secret link; sh reader"),
         Reply::tool("Grep", json!({"pattern": "needle"})),
         read("link"),
         Reply::text("Written."),
@@ -71,7 +72,7 @@ fn a_members_draft_takes_all_its_changes_and_keeps_the_leads_rules() {
     gave(&results[4], "cordon draft apply ann-");
     assert!(!results[5].text.contains("by-") && !results[7].text.contains("by-"));
     assert!(!heard(&model, "ann").contains("hunter2"));
-    assert_eq!(world.git_status(), "?? secret\n");
+    assert_eq!(world.git_status(), "?? reader\n?? secret\n");
     let listed = world.cordon(["draft", "list"]).run().ok().stdout;
     assert!(!listed.contains("bob"), "{listed}");
     let name = listed
@@ -124,7 +125,7 @@ fn a_member_that_cannot_have_its_place_does_not_run_without_it() {
     failed(&results(&world, &[], [worktree])[0], "git rev-parse failed");
     agent(&world, &script([]), &["--worktree"])
         .run()
-        .fails()
+        .exits(125)
         .stderr_has("cannot start in a worktree");
 }
 

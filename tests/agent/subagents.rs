@@ -174,6 +174,6 @@ fn the_main_agent_can_run_as_a_definition_whose_limits_its_sub_agents_keep() {
     let unknown = agent(&world, &script([]), &[]).args(flags("broken"));
     unknown
         .run()
-        .fails()
+        .exits(125)
         .stderr_has("there is no agent \"broken\"");
 }

@@ -245,12 +245,12 @@ fn the_first_stored_board_opens_and_a_later_one_is_named_and_left_alone() {
     let world = World::new();
     let create = || Reply::tool("TaskCreate", json!({"subject": "new"}));
     results(&world, &[], [create()]);
-    let found = world.sh("find ~ -name '*.tasks.json'").stdout;
+    let found = world.sh("find .. -name '*.tasks.json'").stdout;
     let stored = world.write(found.trim(), include_str!("fixtures/tasks-v1.json"));
     let go_on = |calls: Vec<Reply>| {
         // The ids of calls must differ from those that the conversation has.
         let other = world
-            .sh("find ~ -name '*.jsonl' -path '*transcripts*'")
+            .sh("find .. -name '*.jsonl' -path '*transcripts*'")
             .stdout;
         world.write(
             other.trim(),
