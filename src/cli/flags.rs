@@ -87,6 +87,7 @@ impl PolicyFlags {
             settings: self.settings,
             given: given.collect(),
             draft: self.draft,
+            ..Flags::default()
         }
     }
 }

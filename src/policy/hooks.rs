@@ -144,6 +144,8 @@ pub enum Action {
     Command(Vec<String>),
     Http(Post),
     Judge(Judge),
+    /// The id of a function in the Agent SDK's process.
+    Callback(String),
     /// Why Cordon cannot run it. It is kept, so that each event that calls for it says so.
     Unsupported(String),
 }

@@ -30,6 +30,8 @@ pub struct Options {
     pub append_system_prompt: Option<String>,
     /// A person, or a program that stands for one, answers questions.
     pub is_attended: bool,
+    /// A program sends the prompts, so the loop starts only after [`Order::Begin`].
+    pub awaits_client: bool,
     /// `enabled`, `adaptive` or `disabled`.
     pub thinking: Option<String>,
     pub max_thinking_tokens: Option<u32>,
@@ -68,6 +70,92 @@ impl Options {
     }
 }
 
+/// The members of a client's `initialize` request that stand for flags.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Initialization {
+    system_prompt: Option<Paragraphs>,
+    append_system_prompt: Option<String>,
+    json_schema: Option<serde_json::Map<String, Value>>,
+    agents: Option<BTreeMap<String, Value>>,
+    skills: Option<Vec<String>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Paragraphs {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Initialization {
+    pub fn apply_to(self, options: &mut Options) {
+        /// The Agent SDK's mark for where a prompt's fixed part ends.
+        const BOUNDARY: &str = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__";
+        let prompt = self.system_prompt.map(|prompt| match prompt {
+            Paragraphs::One(text) => text,
+            Paragraphs::Several(mut texts) => {
+                texts.retain(|text| text != BOUNDARY);
+                texts.join("\n\n")
+            }
+        });
+        options.system_prompt = prompt.or(options.system_prompt.take());
+        let appended = options.append_system_prompt.take().into_iter();
+        options.append_system_prompt = appended
+            .chain(self.append_system_prompt)
+            .reduce(|all, next| all + "\n\n" + &next);
+        options.json_schema = self
+            .json_schema
+            .map(Value::Object)
+            .or(options.json_schema.take());
+        options.agents.extend(self.agents.unwrap_or_default());
+        options.skills = self.skills.or(options.skills.take());
+    }
+}
+
+/// What a turn starts with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prompt {
+    pub uuid: String,
+    /// A message's content.
+    pub content: Value,
+    /// No person typed it, so `/name` and `@path` in it are plain text.
+    pub is_verbatim: bool,
+}
+
+impl<T: Into<Value>> From<T> for Prompt {
+    fn from(content: T) -> Self {
+        Self {
+            uuid: new_id(),
+            content: content.into(),
+            is_verbatim: false,
+        }
+    }
+}
+
+impl Prompt {
+    /// Without its attachments.
+    pub fn text(&self) -> String {
+        let blocks = self.content.as_array().into_iter().flatten();
+        let texts = blocks.map(|block| &block["text"]).chain([&self.content]);
+        texts
+            .filter_map(Value::as_str)
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}
+
+/// The loop's part of `cordon_state`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct LoopState {
+    pub model: String,
+    pub cwd: PathBuf,
+    pub branch: Option<String>,
+    pub context_tokens: u64,
+    pub context_window: u64,
+    pub cost_usd: f64,
+}
+
 /// The loop's first message. All paths are real.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
@@ -101,8 +189,7 @@ pub struct Opening {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Open(Opening),
-    /// A message's content.
-    Prompt(Value),
+    Prompt(Prompt),
     /// With what the summary should attend to.
     Compact(String),
     Cost,
@@ -113,6 +200,8 @@ pub enum Order {
     Interrupt,
     /// To [`News::Questions`]: the answers by question, or why there are none.
     Answers(Result<Value, String>),
+    /// The client has sent its first line.
+    Begin(Box<Initialization>),
     /// A client's `control_request`. It is answered by [`News::Controlled`].
     Control {
         id: u64,
@@ -149,13 +238,19 @@ pub enum News {
         id: u64,
         result: Result<Value, String>,
     },
-    /// A `control_request` for the client: `hook_callback`, `mcp_message` or `elicitation`.
+    /// A `control_request` for the client: `mcp_message` or `elicitation`.
     Request {
         id: u64,
         request: Value,
     },
     /// The loop no longer waits for the answer to this request.
     Withdrawn(u64),
+    State(LoopState),
+    /// This call has started the command with this id.
+    Started {
+        call: String,
+        command: u64,
+    },
     /// A sub-agent has left a message for the main one, which may be idle.
     Wake,
     Idle,

@@ -7,6 +7,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::agent::Objection;
 use super::approval;
@@ -18,6 +19,15 @@ pub const VERSION_LINE: &str = concat!("cordon-agent ", env!("CARGO_PKG_VERSION"
 pub const SIGNALS: [i32; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 /// The longest prompt or line of input, in bytes.
 pub const LONGEST_INPUT: u64 = 32 << 20;
+/// Of the session protocol. New messages and members leave it alone.
+pub const PROTOCOL_VERSION: u32 = 1;
+/// The members of `initialize` that become flags under `--await-initialize`, and the member of the
+/// response that confirms each.
+pub const START_MEMBERS: [(&str, &str); 3] = [
+    ("settings", "settings_applied"),
+    ("disallowedTools", "disallowed_tools_applied"),
+    ("additionalDirectories", "additional_directories_applied"),
+];
 
 /// Comes with the line to the loop, standard input and standard output. The loop has been told to
 /// open the conversation.
@@ -27,6 +37,16 @@ pub struct Start {
     pub prompt: Option<String>,
     /// Where to listen for questions, if anybody is there to answer them.
     pub operator_socket: Option<PathBuf>,
+    /// What the supervisor has taken from standard input.
+    pub read_ahead: Vec<u8>,
+    pub trace: Option<TraceTo>,
+}
+
+/// Where `--debug` writes.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum TraceTo {
+    Stderr,
+    File(PathBuf),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,7 +67,7 @@ pub enum Output {
     StreamJson,
 }
 
-/// From the front end. Each but the last is answered by [`Update::Reply`].
+/// From the front end. Each but the last is answered by [`Update::Reply`]. A value comes as JSON.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Settles a question, unless that has happened elsewhere.
@@ -63,9 +83,45 @@ pub enum Request {
     NewConversation,
     /// Gives the conversation's id, or nothing if there is nothing to resume.
     ResumableId,
-    /// Gives the permission mode's name.
-    Mode,
-    /// Changes it, with who asks for that.
+    /// Gives a [`Description`].
+    Describe,
+    /// Takes the hooks and the [`START_MEMBERS`] of an `initialize` request. Gives the members that
+    /// confirm them, or what cannot be kept.
+    Initialize(Value),
+    /// Answers [`Report::Callback`]. There is no answer if the client has gone.
+    Called {
+        id: u64,
+        answer: Option<Result<Value, String>>,
+    },
+    /// Asks for the reports of refusals and activity.
+    Watch,
+    /// Lifts a refusal, and gives what may now be done.
+    Grant {
+        refusal: String,
+        lasts: approval::Answer,
+        via: String,
+    },
+    /// Tells the loop to end its conversation, and to open this one or a new one. Gives the id.
+    Open(Option<String>),
+    /// Gives the workspace's [`Saved`] conversations, the latest first.
+    Conversations,
+    /// Fails if the model is locked.
+    MayChangeModel { model: String, via: String },
+    /// For the log.
+    ModelChanged {
+        model: String,
+        via: String,
+        refusal: Option<String>,
+    },
+    /// The turn with this uuid starts, or the last one has ended.
+    Turn(Option<String>),
+    /// Gives the paths that each turn has changed, by its uuid.
+    TurnFiles,
+    /// Gives a turn's changes, or the whole conversation's.
+    Diff(Option<String>),
+    /// Puts the files back as they were before a turn, and gives a [`Rewound`].
+    Rewind { turn: String, is_dry_run: bool },
+    /// Changes the permission mode, with who asks for that.
     SetMode { mode: String, via: String },
     /// Gives the rules in force, fit for a terminal.
     Policy,
@@ -82,6 +138,67 @@ pub enum Request {
 pub enum Update {
     Reply(Result<String, String>),
     Signal(i32),
+    Report(Report),
     /// The loop's sandbox has ended, in this way.
     LoopEnded(String),
+}
+
+/// What the supervisor says of its own accord.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// For the client.
+    Line(Value),
+    /// Likewise, with the id of the command that was refused.
+    Refusal {
+        line: Value,
+        command: Option<u64>,
+    },
+    Notice(String),
+    /// The [`Description`] may have changed.
+    PolicyChanged,
+    /// A `hook_callback` request for the client.
+    Callback {
+        id: u64,
+        request: Value,
+    },
+    /// Nobody waits for its answer any longer.
+    CallbackOver(u64),
+}
+
+/// The session, as the supervisor has it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Description {
+    pub session_id: String,
+    pub workspace: PathBuf,
+    pub operator_socket: PathBuf,
+    pub mode: String,
+    /// Those that the user may choose.
+    pub modes: Vec<String>,
+    /// What the log calls the client, unless an answer names somebody.
+    pub client: String,
+    /// The client is asked where a person is needed.
+    pub asks: bool,
+    pub replays_prompts: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Saved {
+    pub id: String,
+    /// RFC 3339.
+    pub modified: String,
+    pub path: PathBuf,
+}
+
+/// Paths start at the workspace.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Rewound {
+    pub restored: Vec<String>,
+    pub kept: Vec<Kept>,
+}
+
+/// A change that was not taken back.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Kept {
+    pub path: String,
+    pub reason: String,
 }

@@ -85,6 +85,8 @@ pub struct Flags {
     pub given: Vec<Given>,
     /// The draft that takes the changes. No file may choose it, so it is no key.
     pub draft: Option<String>,
+    /// The layers that `--setting-sources` does not name.
+    pub left_out: Vec<Layer>,
 }
 
 /// A flag that stands for one key.
@@ -117,6 +119,14 @@ pub fn gather(flags: &Flags, places: &Places) -> Result<Vec<Document>, Error> {
         }
     }
     documents.append(&mut project);
+    // Cordon's own policy files still restrict. A project's then grant nothing.
+    let is_left_out = |source: &Source| flags.left_out.contains(&source.layer);
+    documents.retain(|document| !(is_left_out(&document.source) && document.source.is_shared));
+    for Document { source, .. } in &mut documents {
+        if is_left_out(source) && source.is_project() {
+            source.standing = Standing::Untrusted;
+        }
+    }
     documents.extend(source::flags(flags, places)?);
     documents.extend(managed_layer(places, signed::Age::Counts)?);
     Ok(documents)

@@ -35,6 +35,8 @@ pub struct Layers {
     folders: Vec<PathBuf>,
     /// When each managed file that had an end at the last reading reaches it.
     expiries: Mutex<Vec<(PathBuf, SystemTime)>>,
+    /// The layers of approved folders. Each holds while its approval's file exists.
+    approvals: Mutex<Vec<(PathBuf, Document)>>,
 }
 
 /// Differs once any layer's file has been written, replaced, made or removed, or has expired.
@@ -74,6 +76,7 @@ impl Layers {
             folders: settings::managed_folders(),
             piped: Vec::new(),
             expiries: Mutex::default(),
+            approvals: Mutex::default(),
             files,
             places,
         };
@@ -171,7 +174,28 @@ impl Layers {
         for (at, document) in &self.piped {
             documents.insert((first + at).min(documents.len()), document.clone());
         }
+        let standing = self
+            .approvals()
+            .into_iter()
+            .filter(|(file, _)| file.exists());
+        documents.extend(standing.map(|(_, layer)| layer));
         Ok(documents)
+    }
+
+    fn approvals(&self) -> Vec<(PathBuf, Document)> {
+        self.approvals
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
+    pub(super) fn add_approval(&self, file: PathBuf, layer: Document) {
+        let mut approvals = self
+            .approvals
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        approvals.retain(|(other, _)| *other != file);
+        approvals.push((file, layer));
     }
 
     fn build(&self, documents: Vec<Document>, stamps: Stamps) -> anyhow::Result<Loaded> {
@@ -199,6 +223,7 @@ impl Layers {
             .files
             .iter()
             .cloned()
+            .chain(self.approvals().into_iter().map(|(file, _)| file))
             .chain(entries.map(|entry| entry.path()));
         let stamp = |path: PathBuf| {
             let file = path.metadata().ok()?;

@@ -24,9 +24,12 @@ pub struct Seen {
 }
 
 pub fn watch(live: &Arc<Live>) -> io::Result<()> {
+    // Between its commands the built-in agent does nothing without a decision, so the timer can rest.
+    let wait_for_work = live.built_in().map(|_| live.commands.waiter());
     let live = Arc::downgrade(live);
     let look = move || {
         loop {
+            wait_for_work.iter().for_each(|wait| wait());
             thread::sleep(INTERVAL);
             match live.upgrade() {
                 Some(live) => live.refresh(),

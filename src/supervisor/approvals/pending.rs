@@ -170,6 +170,19 @@ impl Approvals {
         Ok(answer)
     }
 
+    /// Approves what nobody is asking about just now, and gives the approval's id.
+    pub(crate) fn grant(&self, subject: &Subject, lasts: Answer, approver: &str) -> Option<String> {
+        let mut state = self.state();
+        let id = self.keep(&mut state, subject, lasts, approver)?;
+        state.declined.remove(subject);
+        let rule = approval(subject.clone(), lasts, approver, Some(&id)).rule;
+        self.log.record(Event {
+            approver: Some(approver.to_owned()),
+            ..event(subject, "grant", Decision::Allow, rule)
+        });
+        Some(id)
+    }
+
     /// Gives the stored approval's id.
     fn keep(
         &self,

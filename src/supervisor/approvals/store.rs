@@ -143,7 +143,7 @@ impl Store {
         fs::remove_file(file).map(|()| grant)
     }
 
-    fn file(&self, id: &str) -> PathBuf {
+    pub(crate) fn file(&self, id: &str) -> PathBuf {
         self.0.join(format!("{id}.json"))
     }
 }

@@ -39,12 +39,7 @@ pub fn ask(
     let places = Places::from_environment(cwd, workspace, context.env.clone())?;
     let path = refusal.path.as_deref()?;
     let makes_it = refusal.operation.as_deref() == Some("mkdir");
-    let folder = choose(context, &places, path, makes_it || path.is_dir())?;
-    // It may be a name that is protected in every writable folder.
-    if !rules_with(folder, &places)?.write(path).allowed {
-        return None;
-    }
-
+    let folder = folder_to_grant(context, &places, path, makes_it)?;
     let request = ApprovalRequest {
         subject: Subject::Folder {
             path: folder.to_str()?.to_owned(),
@@ -88,6 +83,21 @@ pub fn ask(
     broker
         .send(&widening, &[File::open(tree).ok()?.as_fd()])
         .ok()
+}
+
+/// What to make writable for the sake of `path`, if that would let it be written.
+pub fn folder_to_grant<'a>(
+    context: &Context,
+    places: &Places,
+    path: &'a Path,
+    makes_it: bool,
+) -> Option<&'a Path> {
+    let folder = choose(context, places, path, makes_it || path.is_dir())?;
+    // It may be a name that is protected in every writable folder.
+    rules_with(folder, places)?
+        .write(path)
+        .allowed
+        .then_some(folder)
 }
 
 /// The folder that holds a file, if `cordon policy learn` could propose it, or else the path alone.

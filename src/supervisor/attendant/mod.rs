@@ -18,6 +18,7 @@ use cordon_settings::keys::{ALLOW_WRITE, ASK, LOCAL_BINDING, PUBLISH};
 use crate::Context;
 use crate::approvals::Approvals;
 use console::Console;
+pub(crate) use folders::folder_to_grant;
 
 pub(crate) struct Attendant {
     pub approvals: Arc<Approvals>,

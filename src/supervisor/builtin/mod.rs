@@ -1,7 +1,9 @@
 //! What the supervisor keeps for the built-in agent: its key, its MCP servers and its transcripts.
 
+mod callbacks;
 mod diagnostics;
 mod endpoint;
+mod grants;
 mod mode;
 pub mod papers;
 pub mod relay;
@@ -37,6 +39,7 @@ pub struct BuiltIn {
     transcript: Mutex<PathBuf>,
     pub diagnostics: Option<diagnostics::Diagnostics>,
     pub mode: mode::ChosenMode,
+    pub callbacks: callbacks::Callbacks,
     /// Takes the line that the loop hands over. There is one only.
     pub welcome: Mutex<Option<Welcome>>,
     /// By the id of the call.
@@ -76,6 +79,7 @@ impl Adapter for Loop {
             transcript: Mutex::default(),
             diagnostics: diagnostics::Diagnostics::open(context)?,
             mode: mode::ChosenMode::default(),
+            callbacks: callbacks::Callbacks::default(),
             welcome: Mutex::default(),
             objections: Mutex::default(),
             judgements: Mutex::default(),
@@ -93,6 +97,7 @@ impl BuiltIn {
         }
         self.servers.restrict(tools);
         tools.plan_file = Some(self.plan_file());
+        self.callbacks.apply(context);
         self.mode.apply(context);
     }
 

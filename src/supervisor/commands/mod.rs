@@ -95,6 +95,12 @@ impl Commands {
         })
     }
 
+    /// Gives a function that returns once any command runs.
+    pub(super) fn waiter(&self) -> impl Fn() + Send + use<> {
+        let attendants = Arc::clone(&self.attendants);
+        move || attendants.wait_for_a_command()
+    }
+
     /// While it is held, [`Self::close`] waits.
     pub(super) fn post(&self) -> running::Post {
         self.attendants.post()

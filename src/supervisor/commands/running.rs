@@ -24,11 +24,14 @@ pub struct Attendants {
     session: Arc<Session>,
     state: Mutex<State>,
     all_done: Condvar,
+    begun: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     posts: usize,
+    /// Those of them that have a command.
+    commands: usize,
     /// For each command that has no result yet.
     refusals: HashMap<u64, Vec<Record>>,
     first_failure: Option<String>,
@@ -46,6 +49,7 @@ impl Attendants {
             session: Arc::clone(session),
             state: Mutex::default(),
             all_done: Condvar::new(),
+            begun: Condvar::new(),
         });
         let weak = Arc::downgrade(&attendants);
         session.log.observe(move |record| {
@@ -68,6 +72,13 @@ impl Attendants {
         }
     }
 
+    pub fn wait_for_a_command(&self) {
+        drop(
+            self.begun
+                .wait_while(lock(&self.state), |state| state.commands == 0),
+        );
+    }
+
     pub fn wait_for_all(&self) -> anyhow::Result<()> {
         let busy = |state: &mut State| state.posts > 0;
         let done = self.all_done.wait_while(lock(&self.state), busy);
@@ -82,7 +93,11 @@ impl Attendants {
 impl Post {
     /// Starts collecting the refusals of command `id`.
     pub fn assign(mut self, id: u64) -> Self {
-        lock(&self.attendants.state).refusals.insert(id, Vec::new());
+        let mut state = lock(&self.attendants.state);
+        state.refusals.insert(id, Vec::new());
+        state.commands += 1;
+        drop(state);
+        self.attendants.begun.notify_all();
         self.id = Some(id);
         self
     }
@@ -134,6 +149,7 @@ impl Drop for Post {
     fn drop(&mut self) {
         let mut state = lock(&self.attendants.state);
         state.posts -= 1;
+        state.commands -= usize::from(self.id.is_some());
         self.id.map(|id| state.refusals.remove(&id));
         self.attendants.all_done.notify_all();
     }

@@ -179,7 +179,11 @@ fn leave_plan(call: Call) -> RpcResult {
     let asked = match live.mode_after_plan() {
         Some(next) => {
             super::approvals::ask(&call, subject, &rule, approval::Answer::Once, Some(told))
-                .and_then(|_| live.set_mode(next, "the one who accepted the plan"))
+                .and_then(|_| match live.context().policy.tools.mode {
+                    Mode::Plan => live.set_mode(next, "the one who accepted the plan"),
+                    // They have chosen the next mode themselves.
+                    _ => Ok(()),
+                })
         }
         None => Err("the managed settings have set it".to_owned()),
     };

@@ -138,6 +138,14 @@ impl Occasion {
                     &self.live, &self.peer, id, judge, &input, time,
                 ))
             }
+            Action::Callback(callback) => match self.live.built_in() {
+                Some(built_in) => {
+                    built_in
+                        .callbacks
+                        .call(id, hook, callback, &self.input, &self.peer)
+                }
+                None => Ok(Ending::Unsupported("there is no client".to_owned())),
+            },
             Action::Unsupported(why) => Ok(Ending::Unsupported(why.clone())),
         };
         let reply = Reply::new(

@@ -107,6 +107,10 @@ pub fn run(mut call: Call) -> RpcResult {
         );
     };
     if run.background {
+        // The built-in agent hangs up when it is interrupted, and would never learn the id.
+        if call.peer.role == Role::Agent && live.built_in().is_some() && call.peer.is_gone() {
+            job.handle.kill();
+        }
         if let Err(error) = std::thread::Builder::new().spawn(attend) {
             job.handle.kill();
             job.end(Err(Fault::new(
