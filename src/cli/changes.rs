@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cordon_text::{json_line, printable};
 use cordon_workspace::history::{Change, Content, History, Outcome, Past};
-use cordon_workspace::state::{Node, State};
+use cordon_workspace::state::{Node, State, look_alike};
 use cordon_workspace::undo::Obstacle;
 use cordon_workspace::{Loss, Tree};
 use serde_json::json;
@@ -105,7 +105,7 @@ fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> 
             .change
             .as_ref()
             .filter(|_| args.diff)
-            .map(|change| diff(past, &mut tree, change, &name));
+            .map(|change| diff(past, &mut tree, change, &name, None));
         if args.json {
             let mut object = json!({
                 "v": 1, "session": past.outcome.header.session, "change": row.verb(), "type": row.kind(),
@@ -135,8 +135,14 @@ fn print_changes(out: &mut dyn Write, here: &Here, past: &Past, args: &Args) -> 
     Ok(())
 }
 
-/// A unified diff, or a line that says why there is none.
-fn diff(past: &Past, tree: &mut Tree, change: &Change, name: &str) -> String {
+/// A unified diff, or a line that says why there is none. What came `later` may have saved the new side.
+pub(super) fn diff(
+    past: &Past,
+    tree: &mut Tree,
+    change: &Change,
+    name: &str,
+    later: Option<&Past>,
+) -> String {
     let mut text = String::new();
     if let Some((old, new)) = change.before.as_ref().zip(change.after.as_ref())
         && old.mode != new.mode
@@ -145,6 +151,12 @@ fn diff(past: &Past, tree: &mut Tree, change: &Change, name: &str) -> String {
     }
     let old = side(&change.before, || past.old_content(tree, change));
     let new = side(&change.after, || {
+        let next = later.and_then(|later| Some((later, later.outcome.change_at(&change.path)?)));
+        if let Some((later, next)) =
+            next.filter(|(_, next)| look_alike(&next.before, &change.after))
+        {
+            return later.old_content(tree, &next);
+        }
         match past.is_as_left(tree, &change.path) {
             true => tree.open_file(&change.path),
             false => Err(io::Error::other("it has changed since")),

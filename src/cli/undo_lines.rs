@@ -130,6 +130,16 @@ fn lines(plan: &Plan<'_>) -> impl Iterator<Item = (PathBuf, Line)> {
     steps(plan).into_entries().chain(kept)
 }
 
+/// Each path that the plan is about, with why it stays if it does.
+pub fn outcomes(plan: &Plan<'_>) -> impl Iterator<Item = (PathBuf, Option<String>)> {
+    lines(plan).map(|(path, line)| {
+        (
+            path,
+            (line.action == Action::Keep).then(|| line.reasons.join("; ")),
+        )
+    })
+}
+
 pub fn look_alike(one: &Plan<'_>, other: &Plan<'_>) -> bool {
     lines(one).eq(lines(other))
 }

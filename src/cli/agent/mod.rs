@@ -1,28 +1,32 @@
 //! `cordon agent`: the supervisor's side of the built-in agent. The agent itself is the program
 //! `cordon-agent`, which runs as the `frontend` at the terminal and as the confined loop.
 
+mod activity;
+mod client;
+mod conversation;
 mod frontend;
 mod options;
 mod servers;
 mod session;
+mod timeline;
 mod undo;
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
 use clap::ValueEnum;
 use cordon_files::read_limited;
 use cordon_protocol::agent::Options;
-use cordon_protocol::frontend::{Interface, LONGEST_INPUT, Output};
-use cordon_settings::{Flags, Given};
-use cordon_supervisor::builtin::transcripts::Choice;
+use cordon_protocol::frontend::{Interface, LONGEST_INPUT, Output, TraceTo};
+
+use client::add_rules;
 use cordon_supervisor::{self as supervisor, Context};
 use frontend::Frontend;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use session::Start;
-use uuid::Uuid;
 
 use super::flags::PolicyFlags;
 use super::job::JobFlags;
@@ -75,23 +79,22 @@ pub struct Args {
     /// Add to the system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     append_system_prompt: Option<String>,
-    /// Go on with this workspace's latest conversation
-    #[arg(long = "continue", short, group = "conversation")]
-    continues: bool,
-    /// Go on with this conversation
-    #[arg(long, short, value_name = "UUID", group = "conversation", value_parser = id)]
-    resume: Option<Uuid>,
-    /// Give a new conversation this id
-    #[arg(long, value_name = "UUID", group = "conversation", value_parser = id)]
-    session_id: Option<Uuid>,
+    /// Take the place of the built-in system prompt, from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "system_prompt", value_parser = text_file)]
+    system_prompt_file: Option<String>,
+    /// Add to the system prompt, from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "append_system_prompt", value_parser = text_file)]
+    append_system_prompt_file: Option<String>,
+    /// Write what --debug says to this file
+    #[arg(long, value_name = "FILE")]
+    debug_file: Option<PathBuf>,
+    #[command(flatten)]
+    conversation: conversation::ConversationFlags,
+    #[command(flatten)]
+    client: client::ClientFlags,
     /// The line editor's keys
     #[arg(long)]
     keys: Option<Keys>,
-    /// Claude Code needs these two with stream-json, so programs pass them.
-    #[arg(long, hide = true)]
-    verbose: bool,
-    #[arg(long, hide = true, value_parser = ["stdio"])]
-    permission_prompt_tool: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -116,6 +119,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
     let is_interactive = has_terminal && !args.print && args.output_format == Format::Text;
 
+    let (choice, keeps_transcript) = args.conversation.choose()?;
+
     super::run::become_supervisor()?;
     let frontend = Frontend::spawn()?;
     let sandbox = cordon_sandbox::Sandbox::prepare();
@@ -132,6 +137,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "permissions.deny",
         &args.disallowed_tools,
     );
+    let client = args.client.apply(&mut flags, has_host)?;
     let (layers, mut loaded) = super::supervise::read_layers(flags)?;
     loaded.context.labels = args.job.labels()?;
     loaded.context.policy.draft.logs_all = args.job.judges_the_log();
@@ -154,16 +160,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         fallback_model: args.fallback_model,
         max_turns: args.max_turns,
         max_budget_usd: args.max_budget_usd,
-        system_prompt: args.system_prompt,
-        append_system_prompt: args.append_system_prompt,
+        system_prompt: args.system_prompt.or(args.system_prompt_file),
+        append_system_prompt: args.append_system_prompt.or(args.append_system_prompt_file),
+        setting_sources: args.client.sources()?,
+        awaits_client: has_host,
         is_attended: is_interactive || has_host,
         ..args.options.into_options()
     };
     let likes_vi = setting(context, "editorMode").is_some_and(|mode| mode.starts_with("vi"));
-    let choice = match args.resume {
-        Some(id) => Choice::Resume(id),
-        None if args.continues => Choice::Latest,
-        None => Choice::New(args.session_id),
+    let store = context.workspace.store(&context.state_dir);
+    let trace = match args.debug_file {
+        Some(file) => Some(TraceTo::File(std::path::absolute(file)?)),
+        None if options.debug && is_interactive => {
+            let file = store.join("debug.log");
+            say!("--debug writes to {}", cordon_text::printable(&file));
+            Some(TraceTo::File(file))
+        }
+        None => options.debug.then_some(TraceTo::Stderr),
     };
     let interface = match is_interactive {
         true => Interface::Terminal {
@@ -195,6 +208,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             servers: args.servers.into_choice(&options),
             options,
             choice,
+            keeps_transcript,
+            client,
+            trace,
             interface,
             prompt,
             job: args.job,
@@ -251,23 +267,6 @@ fn setting(context: &Context, key: &str) -> Option<String> {
         .filter(|text| !text.trim().is_empty())
 }
 
-/// Rules are parted by commas or spaces, except inside their parentheses.
-fn add_rules(flags: &mut Flags, flag: &'static str, key: &'static str, given: &[String]) {
-    let rules = given.iter().flat_map(|text| {
-        let mut depth = 0;
-        text.split(move |c: char| {
-            depth += i32::from(c == '(') - i32::from(c == ')');
-            depth <= 0 && (c == ',' || c.is_whitespace())
-        })
-    });
-    let rules = rules
-        .filter(|rule| !rule.is_empty())
-        .map(|rule| cordon_settings::Value::Text(rule.to_owned()));
-    flags
-        .given
-        .extend(super::flags::list(rules).map(|value| Given { flag, key, value }));
-}
-
 fn amount(text: &str) -> Result<f64, &'static str> {
     let amount = text.trim().trim_start_matches('$').parse().ok();
     amount
@@ -275,6 +274,7 @@ fn amount(text: &str) -> Result<f64, &'static str> {
         .ok_or("it must be a number above 0, such as 2.50")
 }
 
-fn id(text: &str) -> Result<Uuid, &'static str> {
-    Uuid::try_parse(text.trim()).or(Err("it must be a UUID"))
+fn text_file(path: &str) -> io::Result<String> {
+    let bytes = read_limited(std::fs::File::open(path)?, LONGEST_INPUT)?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -1,6 +1,9 @@
 //! The session around the built-in agent: it starts the loop, joins it to the front end, and serves
 //! that. All that happens in it comes as one queue of events.
 
+mod requests;
+
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -9,21 +12,23 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context as _, anyhow, bail};
-use cordon_policy::Layer;
-use cordon_policy::tools::Mode;
+use cordon_audit::{Kind, Record};
 use cordon_protocol::agent::{LOOP_ARGUMENT, Link, Options, Order};
-use cordon_protocol::frontend::{self, Interface, Request, SIGNALS, Update};
+use cordon_protocol::frontend::{self, Interface, Request, SIGNALS, TraceTo, Update};
 use cordon_sandbox::Prepared;
-use cordon_settings::Status;
+
 use cordon_supervisor::builtin::transcripts::{Choice, Transcript};
 use cordon_supervisor::builtin::{BuiltIn, Loop, lock, servers};
-use cordon_supervisor::{Layers, Live, Loaded, Outcome, approvals};
+use cordon_supervisor::{Layers, Live, Loaded, Outcome};
 use cordon_sys::signal::Signals;
 use cordon_text::printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
+use super::activity::{self, Activity};
+use super::client::Client;
 use super::frontend::Frontend;
+use super::timeline::Timeline;
 use super::undo::Turns;
 use crate::job::JobFlags;
 
@@ -37,6 +42,9 @@ pub struct Start {
     pub options: Options,
     pub servers: servers::Choice,
     pub choice: Choice,
+    pub keeps_transcript: bool,
+    pub client: Client,
+    pub trace: Option<TraceTo>,
     pub interface: Interface,
     pub prompt: Option<String>,
     pub job: JobFlags,
@@ -47,12 +55,18 @@ enum Event {
     /// `None` once the front end has gone.
     Request(Option<Request>),
     LoopEnded(anyhow::Result<Outcome>),
+    Logged(Box<Record>),
 }
 
 struct Session {
     live: Arc<Live>,
     transcript: Transcript,
     turns: Turns,
+    timeline: Timeline,
+    /// Since the timeline last looked at the history.
+    has_run_commands: bool,
+    activity: Activity,
+    client: Client,
     sender: Sender<Event>,
     events: Receiver<Event>,
     /// The line to the loop. Only the front end reads from it.
@@ -63,7 +77,8 @@ struct Session {
 /// Runs a whole session, and closes it whatever happens. Call it before any thread starts.
 pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     let signals = Signals::catch(&SIGNALS).context("cannot catch signals")?;
-    let transcript = Transcript::open(&start.loaded.context, &start.choice)?;
+    let mut transcript = Transcript::open(&start.loaded.context, &start.choice)?;
+    transcript.is_kept = start.keeps_transcript;
     let argv = vec![frontend.binary.clone().into(), LOOP_ARGUMENT.into()];
     let places = start.layers.places.clone();
     let agent = Some((&Loop as _, argv.clone()));
@@ -78,19 +93,26 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     let (sender, events) = mpsc::channel();
     let mut session = Session {
         live: Arc::clone(&live),
+        timeline: Timeline::open(&live, transcript.id()),
         transcript,
         turns: Turns::default(),
+        has_run_commands: false,
+        activity: Activity::new(Arc::clone(&frontend.link)),
+        client: start.client,
         sender,
         events,
         link: None,
         is_loop_running: false,
     };
     let servers = live.load_servers(&start.servers);
-    let launched = servers.and_then(|()| session.launch(start.sandbox));
+    let joined = servers.and_then(|()| session.join(&frontend.link));
+    let launched = joined.and_then(|()| session.launch(start.sandbox));
     let status = launched.and_then(|()| {
         let greeting = frontend::Start {
             interface: start.interface,
             prompt: start.prompt,
+            read_ahead: std::mem::take(&mut session.client.read_ahead),
+            trace: start.trace,
             operator_socket: start.options.is_attended.then(|| live.operator_socket()),
         };
         let setup = session.built_in().setup(start.options, &places);
@@ -136,21 +158,78 @@ impl Session {
         self.link.as_ref().context("the loop has not started")
     }
 
+    /// Has the hooks and the log reach the front end, and takes up what the user has allowed before.
+    fn join(&self, frontend: &Arc<Link>) -> anyhow::Result<()> {
+        let (built_in, frontend) = (self.built_in(), Arc::clone(frontend));
+        let report = move |report| drop(frontend.send(&Update::Report(report), &[]));
+        built_in
+            .callbacks
+            .to_frontend
+            .get_or_init(|| Box::new(report));
+        let events = self.sender.clone();
+        self.live.log.observe(move |record| {
+            if activity::is_of_interest(record) {
+                let _ = events.send(Event::Logged(Box::new(record.clone())));
+            }
+        });
+        if self.client.may_bypass {
+            built_in.mode.offer_bypass();
+        }
+        self.live.admit_approved_folders()
+    }
+
+    fn take_record(&mut self, record: Record) {
+        self.has_run_commands |= record.kind == Kind::Exit;
+        if record
+            .changes
+            .is_some_and(|changes| changes != Default::default())
+        {
+            self.note_changes();
+        }
+        self.activity.take(record, &self.live);
+    }
+
+    fn note_changes(&mut self) {
+        let entries = match std::mem::take(&mut self.has_run_commands) {
+            true => self.timeline.note(),
+            false => return,
+        };
+        if !entries.is_empty() {
+            self.save_timeline();
+            if self.activity.is_watched() {
+                self.activity.add_changed(self.timeline.files_of(&entries));
+            }
+        }
+    }
+
+    fn save_timeline(&self) {
+        if self.transcript.resumable().is_some()
+            && let Err(error) = self.timeline.save()
+        {
+            say!("this conversation's files cannot be rewound once it has ended: {error}");
+        }
+    }
+
     /// Starts the loop's sandbox, and waits for the loop to call.
     fn launch(&mut self, sandbox: Prepared) -> anyhow::Result<()> {
         let (events, live) = (self.sender.clone(), Arc::clone(&self.live));
         *lock(&self.built_in().welcome) = Some(Box::new(move |link| {
             drop(events.send(Event::Attached(link)))
         }));
-        let (events, stdio) = (self.sender.clone(), crate::run::stdio());
-        thread::spawn(move || events.send(Event::LoopEnded(live.run_agent(sandbox, stdio, None))));
+        // The loop never holds the client's lines, on which it could pass for the front end.
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let events = self.sender.clone();
+        thread::spawn(move || {
+            let stdio = [null.as_fd(), null.as_fd(), rustix::stdio::stderr()];
+            events.send(Event::LoopEnded(live.run_agent(sandbox, stdio, None)))
+        });
         self.is_loop_running = true;
         self.report_servers();
         while self.link.is_none() {
             match self.events.recv()? {
                 Event::Attached(link) => self.link = Some(link),
                 Event::LoopEnded(outcome) => return Err(self.note_end(outcome)),
-                Event::Request(_) => {}
+                Event::Request(_) | Event::Logged(_) => {}
             }
         }
         Ok(())
@@ -189,73 +268,15 @@ impl Session {
                 Event::LoopEnded(outcome) => {
                     Update::LoopEnded(format!("{:#}", self.note_end(outcome)))
                 }
+                Event::Logged(record) => {
+                    self.take_record(*record);
+                    continue;
+                }
                 Event::Attached(_) => continue,
             };
             // If the front end has gone, an event says so.
             let _ = frontend.send(&update, &[]);
         }
-    }
-
-    fn reply(&mut self, request: Request) -> anyhow::Result<String> {
-        match request {
-            Request::Settle {
-                question,
-                answer,
-                objection,
-                via,
-            } => {
-                lock(&self.built_in().objections).extend(objection);
-                let who = format!("{} ({via})", approvals::user_name());
-                let _ = self.live.approvals.answer(question, answer, &who);
-            }
-            Request::NewConversation => {
-                self.transcript = Transcript::open(&self.live.context(), &Choice::New(None))?;
-                self.open("clear")?;
-            }
-            Request::ResumableId => return Ok(self.transcript.resumable().unwrap_or("").into()),
-            Request::Mode => return Ok(self.live.context().policy.tools.mode.name().into()),
-            Request::SetMode { mode, via } => {
-                let named =
-                    Mode::named(&mode).with_context(|| format!("there is no mode {mode}"))?;
-                let who = format!("{} ({via})", approvals::user_name());
-                self.live
-                    .set_mode(named, &who)
-                    .map_err(anyhow::Error::msg)?;
-            }
-            Request::Policy => return Ok(self.describe_policy()),
-            Request::EndTurn => self.turns.note(&self.live),
-            Request::Undo => return self.turns.undo(&self.live),
-            Request::Exit(_) => {}
-        }
-        Ok(String::new())
-    }
-
-    fn describe_policy(&self) -> String {
-        self.live.refresh();
-        let context = self.live.context();
-        let mut text = format!(
-            "The permission mode is {}. Over the default policy:\n",
-            context.policy.tools.mode.name()
-        );
-        for setting in context
-            .settings
-            .merged
-            .all()
-            .filter(|setting| setting.layer() != Layer::Default)
-        {
-            let status = match setting.status {
-                Status::InForce => "",
-                Status::Replaced => continue,
-                Status::Untrusted => ", not trusted",
-                Status::Locked(_) | Status::Ignored => ", not in force",
-            };
-            let rule = setting.rule();
-            text += &format!(
-                "  {}\n",
-                printable(format!("{rule}  ({}{status})", rule.origin))
-            );
-        }
-        text + "`cordon policy show` lists the defaults too.\n"
     }
 
     /// The loop ends only when it is dismissed, so any other end is a failure.
