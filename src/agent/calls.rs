@@ -15,11 +15,11 @@ use crate::agent::{Agent, Role};
 use crate::api::provider::Reply;
 use crate::conversation::{Conversation, UNFINISHED};
 use crate::halt::{Halt, Refused};
-use crate::message::{Block, ToolUse, text_of};
+use crate::message::{Block, ToolResult, ToolUse, text_of};
 use crate::supervisor::Ruling;
 use crate::tool::Tool;
 use crate::tools::{Call, Change, Output};
-use crate::{in_parallel, lock};
+use crate::{in_parallel, lock, structured};
 
 const MOST_AT_ONCE: usize = 10;
 /// How often one call's input may be replaced while it waits for approval.
@@ -80,6 +80,21 @@ impl Agent<'_> {
         self.tools().into_iter().find(|tool| tool.name == name)
     }
 
+    /// Runs a call that is not the model's. Gives its result, and the notes that come with that.
+    pub fn run_alone(&self, block: &ToolUse) -> Result<(ToolResult, Vec<Block>), Halt> {
+        match self.finish(block, None) {
+            Finished {
+                halt: Some(halt), ..
+            } => Err(halt),
+            Finished {
+                result: Block::ToolResult(result),
+                notes,
+                ..
+            } => Ok((result, notes)),
+            _ => Err(Halt::Failed("the call has no result".to_owned())),
+        }
+    }
+
     fn finish(&self, block: &ToolUse, broken: Option<&String>) -> Finished {
         let Some(tool) = self.tool(block) else {
             return Finished::failed(
@@ -89,6 +104,17 @@ impl Agent<'_> {
         };
         if let Some(why) = broken {
             return Finished::failed(block, format!("Invalid input for {}: {why}", tool.name));
+        }
+        if tool.name == structured::TOOL && tool.origin.is_none() {
+            let (said, halt) = self.take_answer(&block.input);
+            let is_error = said.is_err();
+            let said = said.unwrap_or_else(|why| why);
+            let result = Block::result(&block.id, vec![Block::text(&said)], is_error);
+            return Finished {
+                result,
+                halt,
+                ..Finished::failed(block, said)
+            };
         }
         let mut call = Call {
             tool: &tool,

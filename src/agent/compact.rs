@@ -47,7 +47,7 @@ impl Agent<'_> {
         let summary = self
             .session
             .diagnose("compaction", json!({"tokens": before}), || {
-                self.summarise(&render(older), focus.unwrap_or_default())
+                self.while_compacting(|| self.summarise(&render(older), focus.unwrap_or_default()))
             })?;
         let mut content = vec![Block::note(format!(
             "The earlier part of the conversation was replaced by this summary. Carry on from it.\n\n{summary}"

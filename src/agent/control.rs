@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::agent::Agent;
 use crate::conversation::Conversation;
 use crate::session::Session;
-use crate::{lock, text};
+use crate::{client, history, lock, mentions, text, watch};
 
 /// The response's body, or why there is none.
 pub type Answer = Result<Value, String>;
@@ -31,8 +31,15 @@ pub fn handler(request: &Value) -> Handler {
         "cordon_cost" => Handler::Quick(cost),
         "cordon_agents" => Handler::Quick(agents),
         "stop_task" => Handler::Waiting(stop_task),
-        "get_context_usage" => Handler::Idle(context_usage),
-        "set_model" => Handler::Waiting(set_model),
+        "initialize" => Handler::Quick(client::initialize),
+        "refresh_mode" => Handler::Quick(refresh_mode),
+        "get_context_usage" => Handler::Quick(client::context_usage),
+        "cordon_background" | "background_tasks" => Handler::Quick(watch::background),
+        "cordon_files" => Handler::Waiting(mentions::complete),
+        "cordon_turns" => Handler::Waiting(history::turns),
+        "cordon_history" => Handler::Waiting(history::lines),
+        "cordon_rewind" => Handler::Idle(history::rewind),
+        "set_model" => Handler::Quick(set_model),
         _ => Handler::Quick(unknown),
     }
 }
@@ -89,12 +96,14 @@ fn cost(session: &Session, _: &Value) -> Answer {
     Ok(json!({"text": lock(&session.api.ledger).to_string()}))
 }
 
-fn context_usage(_: &Agent<'_>, conversation: &mut Conversation, _: &Value) -> Answer {
-    Ok(json!({"totalTokens": conversation.tokens()}))
+fn refresh_mode(session: &Session, _: &Value) -> Answer {
+    let mode = session.refresh_mode().map_err(|error| error.to_string())?;
+    Ok(json!({"mode": mode}))
 }
 
 pub fn set_model(session: &Session, request: &Value) -> Answer {
     let name = request["model"].as_str().filter(|name| *name != "default");
     lock(&session.current).model = name.map(str::to_owned);
+    session.tell_state();
     Ok(json!({}))
 }

@@ -23,6 +23,8 @@ pub struct Conversation {
     /// The attachments before the message with this index have been made fit to send.
     checked: usize,
     transcript: Option<Transcript>,
+    /// Written with the turn's first entry, so that a prompt which a hook blocks is kept nowhere.
+    turn: Option<Entry>,
 }
 
 impl Conversation {
@@ -33,6 +35,21 @@ impl Conversation {
             .for_each(|entry| conversation.apply(entry));
         conversation.transcript = Some(transcript);
         conversation
+    }
+
+    pub fn mark_turn(&mut self, turn: Option<Entry>) {
+        self.turn = turn;
+    }
+
+    /// Goes back to before `turn`. `entries` are those that came before it.
+    pub fn rewind(&mut self, turn: &str, entries: Vec<Entry>) -> Result<(), Halt> {
+        self.add(Entry::Rewind {
+            turn: turn.to_owned(),
+        })?;
+        if let Some(transcript) = self.transcript.take() {
+            *self = Self::resume(transcript, entries);
+        }
+        Ok(())
     }
 
     pub fn messages(&self) -> &[Message] {
@@ -55,6 +72,7 @@ impl Conversation {
 
     /// Nothing happens that the transcript lacks.
     pub fn add(&mut self, entry: Entry) -> Result<(), Halt> {
+        self.turn.take().map(|turn| self.add(turn)).transpose()?;
         if let Some(transcript) = &mut self.transcript {
             let written = transcript.add(&entry);
             written
@@ -66,6 +84,7 @@ impl Conversation {
 
     fn apply(&mut self, entry: Entry) {
         match entry {
+            Entry::Turn { .. } | Entry::Rewind { .. } => {}
             Entry::User { message } => message
                 .content
                 .into_iter()

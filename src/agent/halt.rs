@@ -9,6 +9,8 @@ pub enum Halt {
     MaxTurns(u32),
     #[error("stopped at the budget of ${0}")]
     Budget(f64),
+    #[error("the model gave no answer that matches the schema, in {0} tries")]
+    NoAnswer(u32),
     #[error("stopped by a hook: {0}")]
     Stopped(String),
     #[error("the conversation is too long for the model, even as a summary")]

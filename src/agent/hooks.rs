@@ -116,6 +116,7 @@ impl Agent<'_> {
         let answer = std::thread::scope(|scope| {
             self.supervisor()
                 .call_hearing("hooks.run", params, &[], cancel, |method, params| {
+                    self.session.observe_hook(event, &input, &method, &params);
                     if let ("hooks.asked", Ok(asked)) =
                         (method.as_str(), serde_json::from_value(params))
                     {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::Context as _;
-use cordon_protocol::agent::{News, Opening, Order, Setup, new_id};
+use cordon_protocol::agent::{News, Opening, Order, Setup};
 use serde_json::{Value, json};
 
 use crate::agent::{Agent, Role, State};
@@ -29,12 +29,18 @@ pub fn run(supervisor: Supervisor) -> anyhow::Result<()> {
 fn serve(
     frontend: &Arc<Frontend>,
     supervisor: Supervisor,
-    setup: Setup,
+    mut setup: Setup,
     Inbox { orders, requests }: Inbox,
 ) -> anyhow::Result<()> {
     let Ok(first) = orders.recv() else {
         return Ok(());
     };
+    if setup.options.awaits_client {
+        let Ok((Order::Begin(initialization), ..)) = orders.recv() else {
+            return Ok(());
+        };
+        initialization.apply_to(&mut setup.options);
+    }
     let session = Arc::new(Session::start(
         Arc::clone(frontend),
         supervisor,
@@ -53,6 +59,14 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
     let frontend = &session.frontend;
     tools::refresh(session)?;
     let mut agent = main_agent(session)?;
+    for name in session.setup.options.tools.iter().flatten() {
+        if !lock(&session.tools)
+            .iter()
+            .any(|tool| tools::is_named(tool, name))
+        {
+            frontend.notice(format!("--tools: there is no tool {name} in this session"));
+        }
+    }
     let mut conversation = Conversation::default();
     // For the model, with the next prompt.
     let mut notes = Vec::new();
@@ -61,7 +75,11 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
         lock(&agent.state).model = session.model();
         match order {
             Order::Open(opening) => (conversation, notes) = agent.open(opening, files.pop())?,
-            Order::Prompt(content) => agent.take_prompt(content, &mut notes, &mut conversation)?,
+            Order::Prompt(prompt) => {
+                let content = agent.begin_turn(prompt, &mut conversation);
+                agent.take_prompt(content, &mut notes, &mut conversation)?;
+                conversation.mark_turn(None);
+            }
             Order::Compact(_) if conversation.messages().is_empty() => {
                 frontend.notice("there is nothing to compact")
             }
@@ -78,8 +96,11 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
                 }
                 continue;
             }
-            Order::Interrupt | Order::Answers(_) | Order::Response { .. } => continue,
+            Order::Begin(_) | Order::Interrupt | Order::Answers(_) | Order::Response { .. } => {
+                continue;
+            }
         }
+        agent.note_progress(&conversation);
         frontend.tell(News::Idle);
     }
     Ok(())
@@ -118,8 +139,9 @@ impl Agent<'_> {
         opening: Opening,
         file: Option<OwnedFd>,
     ) -> anyhow::Result<(Conversation, Vec<Block>)> {
-        let (transcript, entries) =
-            Transcript::open(file.context("no transcript came")?.into(), &opening.path)?;
+        let file = std::fs::File::from(file.context("no transcript came")?);
+        lock(&self.session.current).transcript = Some(file.try_clone()?);
+        let (transcript, entries) = Transcript::open(file, &opening.path)?;
         let start = json!({"source": opening.source, "model": self.session.model()});
         let is_new = entries.is_empty();
         self.session.team.disband();
@@ -161,18 +183,23 @@ impl Agent<'_> {
     ) -> anyhow::Result<()> {
         let (session, start) = (self.session, Instant::now());
         let mode = session.refresh_mode()?;
-        lock(&session.current).prompt_id = Some(new_id());
+
         let tools = self.tools();
         let offered = tools.iter().filter(|tool| !tool.is_hidden);
-        session.emit(json!({
+        let mut init = json!({
             "type": "system", "subtype": "init", "cwd": self.cwd(), "model": session.model(), "permissionMode": mode,
             "tools": offered.map(|tool| &tool.name).collect::<Vec<_>>(),
             "mcp_servers": session.servers.statuses(),
             "agents": session.subagents.keys().collect::<Vec<_>>(),
-        }));
+        });
+        session.describe(&mut init);
+        session.emit(init);
         let outcome = self
-            .submit(content, notes, conversation)
-            .and_then(|()| self.converse(conversation));
+            .compact_on_request(&content, conversation)
+            .unwrap_or_else(|| {
+                self.submit(content, notes, conversation)?;
+                self.converse_to_an_answer(conversation)
+            });
         match &outcome {
             Err(Halt::Interrupted) => {
                 notes.push(Block::note("The user interrupted you."));
@@ -186,7 +213,13 @@ impl Agent<'_> {
             }
             _ => {}
         }
-        session.emit(self.result(outcome, start));
+        let mut result = self.result(outcome, start);
+        result["cordon"] = json!({"context_tokens": conversation.tokens(), "context_window": session.context_window()});
+        let answer = std::mem::take(&mut lock(&session.current).answer);
+        if let Some(value) = answer.value.filter(|_| result["is_error"] == false) {
+            result["structured_output"] = value;
+        }
+        session.emit(result);
         Ok(())
     }
 
@@ -209,9 +242,10 @@ impl Agent<'_> {
         if hooked.blocked {
             return Err(Halt::Stopped(hooked.why()));
         }
+        let files = self.mentioned_files(&text_of(&blocks, "\n"))?;
         notes.extend(self.changed_situation());
         notes.extend(self.changed_mode().into_iter().chain(self.messages()));
-        conversation.say([std::mem::take(notes), hooked.notes(), blocks].concat())
+        conversation.say([std::mem::take(notes), hooked.notes(), files, blocks].concat())
     }
 
     /// The `result` line. The counts start again from here.
@@ -221,6 +255,7 @@ impl Agent<'_> {
             Ok(_) | Err(Halt::Stopped(_)) => "success",
             Err(Halt::MaxTurns(_)) => "error_max_turns",
             Err(Halt::Budget(_)) => "error_max_budget_usd",
+            Err(Halt::NoAnswer(_)) => "error_max_structured_output_retries",
             Err(_) => "error_during_execution",
         };
         let mut line = json!({

@@ -35,13 +35,19 @@ pub struct Session {
     /// `tools::refresh` makes this list.
     pub tools: Mutex<Vec<Arc<Tool>>>,
     pub team: Team,
+    pub client: crate::client::Client,
     pub current: Mutex<Current>,
 }
 
 #[derive(Default)]
 pub struct Current {
     pub opening: Opening,
+    /// To read it while the conversation is in use.
+    pub transcript: Option<std::fs::File>,
     pub prompt_id: Option<String>,
+    /// The prompt's `/name` and `@path` are plain text.
+    pub is_verbatim: bool,
+    pub answer: crate::structured::Answer,
     pub mode: String,
     /// What the user has chosen since the start.
     pub model: Option<String>,
@@ -66,6 +72,7 @@ impl Session {
             servers: Servers::connect(&setup, &supervisor, &frontend, cancel),
             tools: Mutex::default(),
             team: Team::default(),
+            client: Default::default(),
             current: Mutex::default(),
             setup,
             frontend,
@@ -89,11 +96,6 @@ impl Session {
         let chosen = lock(&self.current).model.clone();
         let chosen = chosen.as_ref().or(self.setup.options.model.as_ref());
         TABLE.full_name(chosen.unwrap_or(&TABLE.default))
-    }
-
-    /// Whether the client lets a turn begin without a prompt.
-    pub fn is_interactive(&self) -> bool {
-        false
     }
 
     pub fn surroundings(&self) -> String {

@@ -41,7 +41,9 @@ impl Agent<'_> {
         );
         kind.name_unfollowed(name, &session.frontend);
         let (kept, before) = (kind.clone(), Arc::clone(&self.keeps));
-        self.keeps = Arc::new(move |tool| before(tool) && kept.has(tool));
+        self.keeps = Arc::new(move |tool| {
+            before(tool) && (kept.has(tool) || tool.name == crate::structured::TOOL)
+        });
         self.max_turns = self.max_turns.into_iter().chain(kind.max_turns).min();
         lock(&self.state).mode = kind.mode;
         if !options.names_model {

@@ -1,7 +1,8 @@
 //! A conversation on disk: one JSON object a line, each added by one write.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
@@ -16,6 +17,15 @@ const VERSION: u64 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Entry {
+    /// A prompt starts here. `prompt` is what was typed.
+    Turn {
+        uuid: String,
+        prompt: String,
+    },
+    /// All from the start of this turn no longer counts.
+    Rewind {
+        turn: String,
+    },
     User {
         message: Record,
     },
@@ -54,19 +64,9 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    /// Reads `file`, which is open for appending. A line that a kill cut short is passed over.
+    /// Reads `file`, which is open for appending.
     pub fn open(file: File, path: &Path) -> anyhow::Result<(Self, Vec<Entry>)> {
-        let (mut reader, mut line) = (BufReader::new(&file), Vec::new());
-        let (mut entries, mut is_torn) = (Vec::new(), false);
-        for number in 1.. {
-            line.clear();
-            if reader.read_until(b'\n', &mut line)? == 0 {
-                break;
-            }
-            is_torn = !line.ends_with(b"\n");
-            let place = || format!("{}:{number}: cannot read this transcript", printable(path));
-            entries.extend(parse(&line).with_context(place)?);
-        }
+        let (entries, is_torn) = read(&file, path)?;
         Ok((Self { file, is_torn }, entries))
     }
 
@@ -84,6 +84,30 @@ impl Transcript {
         self.is_torn = false;
         Ok(())
     }
+}
+
+/// Gives the entries that count, and whether the last line lacks its end. A line that a kill cut
+/// short is passed over.
+pub fn read(file: &File, path: &Path) -> anyhow::Result<(Vec<Entry>, bool)> {
+    let mut bytes = vec![0; file.metadata()?.len().try_into()?];
+    file.read_exact_at(&mut bytes, 0)?;
+    let mut entries = Vec::new();
+    for (line, number) in bytes.split_inclusive(|&byte| byte == b'\n').zip(1..) {
+        let place = || format!("{}:{number}: cannot read this transcript", printable(path));
+        match parse(line).with_context(place)? {
+            Some(Entry::Rewind { turn }) => {
+                entries.truncate(start_of(&entries, &turn).unwrap_or(usize::MAX))
+            }
+            entry => entries.extend(entry),
+        }
+    }
+    Ok((entries, bytes.last().is_some_and(|&last| last != b'\n')))
+}
+
+pub fn start_of(entries: &[Entry], turn: &str) -> Option<usize> {
+    entries
+        .iter()
+        .rposition(|entry| matches!(entry, Entry::Turn { uuid, .. } if uuid == turn))
 }
 
 fn parse(line: &[u8]) -> anyhow::Result<Option<Entry>> {

@@ -35,7 +35,7 @@ impl Agent<'_> {
                     )));
                 }
                 StopReason::ModelContextWindowExceeded => self.compact(conversation, None)?,
-                _ if has_calls => continue,
+                _ if has_calls && !self.has_just_answered() => continue,
                 StopReason::PauseTurn => {}
                 StopReason::MaxTokens => conversation.say(vec![Block::note(
                     "Your reply reached its length limit. Go on from where it ends.",
@@ -101,6 +101,7 @@ impl Agent<'_> {
             self.emit("assistant", json!(record(block)));
         }
         self.report_progress(&reply);
+        self.note_progress(conversation);
         let mut state = lock(&self.state);
         state.turns += 1;
         state.stop_reason = Some(reply.stop_reason.clone());
@@ -132,12 +133,14 @@ impl Agent<'_> {
         let on_text = |text: &str| self.session.frontend.tell(News::Text(text.to_owned()));
         let tools = self.tools();
         let offered = tools.iter().filter(|tool| !tool.is_hidden);
+        let on_event = |event: &serde_json::Value| self.emit_event(event);
         let query = Query {
             system: &self.system,
             messages: conversation.messages(),
             tools: offered.map(|tool| tool.definition()).collect(),
             is_conversation: true,
             on_text: self.role.is_main().then_some(&on_text),
+            on_event: Some(&on_event),
             ..Query::default()
         };
         let before = lock(&self.state).model.clone();

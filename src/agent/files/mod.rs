@@ -5,6 +5,7 @@
 
 mod glob;
 mod grep;
+mod names;
 mod walk;
 mod window;
 
@@ -45,6 +46,7 @@ pub enum Operation {
     },
     Glob(Scope, String),
     Grep(Scope, Grep),
+    Names(Scope),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -105,6 +107,7 @@ fn work(operation: Operation) -> anyhow::Result<Outcome> {
         Operation::Store { path, bytes, old } => {
             store(&path, &bytes, old).with_context(|| failed("write", &path))
         }
+        Operation::Names(scope) => names::run(scope).map(Outcome::Found),
         Operation::Glob(scope, pattern) => glob::run(scope, &pattern).map(Outcome::Found),
         Operation::Grep(scope, grep) => grep.run(scope).map(Outcome::Found),
     }

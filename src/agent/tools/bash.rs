@@ -34,8 +34,7 @@ impl Agent<'_> {
             ..Run::default()
         };
         let ran: Ran = self
-            .supervisor()
-            .call("command.run", run, &self.cancel)
+            .run_watched(call.id, run)
             .map_err(|error| self.go_home(error))?;
         if background {
             let started = Output::text(format!(
@@ -46,6 +45,16 @@ impl Agent<'_> {
                 response: json!({"stdout": "", "stderr": "", "interrupted": false, "isImage": false, "noOutputExpected": false, "backgroundTaskId": ran.id.to_string()}),
                 ..started
             });
+        }
+        if ran.running {
+            let mut output = self.report(&ran);
+            output.content.push(Block::text(format!(
+                "[The user has sent it to the background, as task {}.]",
+                ran.id
+            )));
+            output.response["backgroundTaskId"] = ran.id.to_string().into();
+            output.response["backgroundedByUser"] = true.into();
+            return Ok(output);
         }
         if let Some(cwd) = &ran.cwd {
             self.change_directory(cwd.into());

@@ -97,6 +97,17 @@ coordinates: tool.coordinates,
             ..Tool::default()
         }));
     }
+    let options = &session.setup.options;
+    if let Some(only) = &options.tools {
+        tools.retain(|tool| only.iter().any(|name| is_named(tool, name)));
+    }
+    tools.extend(
+        options
+            .json_schema
+            .as_ref()
+            .map(crate::structured::tool)
+            .transpose()?,
+    );
     servers::add_tools(session, &mut tools);
     let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
     let denied = session.supervisor.screen(&names, &[])?.denied;
@@ -105,6 +116,11 @@ coordinates: tool.coordinates,
         .for_each(|tool| tool.is_hidden = denied.contains(&tool.name));
     *lock(&session.tools) = tools.into_iter().map(Arc::new).collect();
     Ok(())
+}
+
+/// Whether `--tools` means it by `name`. `Task` is the older name of `Agent`.
+pub fn is_named(tool: &Tool, name: &str) -> bool {
+    tool.name.eq_ignore_ascii_case(name) || (tool.name.as_str(), name) == ("Agent", "Task")
 }
 
 impl Call<'_> {
