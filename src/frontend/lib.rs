@@ -8,9 +8,10 @@ mod headless;
 mod host;
 mod interactive;
 mod questions;
-mod restrictions;
+
 mod screen;
 mod session;
+mod trace;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -45,6 +46,7 @@ fn run() -> anyhow::Result<()> {
 
 /// Gives the exit status.
 fn converse(session: &mut Session, start: Start) -> anyhow::Result<u8> {
+    session.trace = start.trace.as_ref().map(trace::Trace::open).transpose()?;
     if let Some(socket) = &start.operator_socket {
         session.listen_for_questions(socket)?;
     }
@@ -58,7 +60,7 @@ fn converse(session: &mut Session, start: Start) -> anyhow::Result<u8> {
             interactive::run(session, editor, &workspace, start.prompt)
         }
         Interface::Headless { has_host: true, .. } => {
-            host::listen(session.sender.clone());
+            host::listen(session.sender.clone(), start.read_ahead);
             host::serve(session, start.prompt, &mut screen::print_json)
         }
         Interface::Headless { output, .. } => headless::run(session, start.prompt, output),

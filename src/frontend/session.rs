@@ -7,16 +7,23 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context as _, bail};
-use cordon_protocol::agent::{Link, News, Objection, Order};
+use cordon_protocol::agent::{Initialization, Link, News, Objection, Order};
 use cordon_protocol::approval::{Answer, Question, QuestionUpdate};
 use cordon_protocol::control::Client;
-use cordon_protocol::frontend::{Request, Update};
-use serde_json::json;
+use cordon_protocol::frontend::{Report, Request, Update};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::trace::Trace;
 
 const SUPERVISOR_GONE: &str = "the supervisor has gone";
 
 pub enum Event {
     News(News),
+    Supervisor(Report),
+    /// To the client's request with this number, from a thread of the front end's own.
+    Answered(u64, Result<Value, String>),
     Asked(Box<Question>),
     /// The question with this id waits no longer.
     Settled(u64),
@@ -31,6 +38,9 @@ pub struct Session {
     /// Orders that the loop has not finished.
     pub unfinished: usize,
     pub sender: Sender<Event>,
+    pub trace: Option<Trace>,
+    /// The client's `initialize` request, or null, once the loop has been told to begin.
+    first_request: Option<Value>,
     events: Receiver<Event>,
     replies: Receiver<Result<String, String>>,
     supervisor: Arc<Link>,
@@ -43,6 +53,8 @@ impl Session {
         let session = Self {
             // The supervisor has sent the first.
             unfinished: 1,
+            trace: None,
+            first_request: None,
             sender,
             events,
             replies,
@@ -52,7 +64,9 @@ impl Session {
         let agent = Arc::clone(&session.agent);
         session.feed(move |events| {
             while let Ok(Some((news, _))) = agent.receive() {
-                let _ = events.send(Event::News(news));
+                if !is_forged(&news) {
+                    let _ = events.send(Event::News(news));
+                }
             }
         });
         let supervisor = Arc::clone(&session.supervisor);
@@ -61,6 +75,7 @@ impl Session {
                 match update {
                     Update::Reply(reply) => drop(replier.send(reply)),
                     Update::Signal(signal) => drop(events.send(Event::Signal(signal))),
+                    Update::Report(report) => drop(events.send(Event::Supervisor(report))),
                     Update::LoopEnded(how) => drop(events.send(Event::Failed(how))),
                 }
             }
@@ -100,13 +115,43 @@ impl Session {
     pub fn order(&mut self, order: &Order) {
         self.unfinished += usize::from(!matches!(
             order,
-            Order::Interrupt | Order::Answers(_) | Order::Control { .. } | Order::Response { .. }
+            Order::Interrupt
+                | Order::Answers(_)
+                | Order::Begin(_)
+                | Order::Control { .. }
+                | Order::Response { .. }
         ));
+        self.note("to the loop", order);
         let _ = self.agent.send(order, &[]);
+    }
+
+    /// Lets the loop start, with what `request` says. Only the first call counts.
+    pub fn begin(&mut self, request: &Value) {
+        if self.first_request.is_none() {
+            self.first_request = Some(request.clone());
+            let initialization = Initialization::deserialize(request).unwrap_or_default();
+            self.order(&Order::Begin(Box::new(initialization)));
+        }
+    }
+
+    pub fn first_request(&self) -> Option<&Value> {
+        self.first_request.as_ref()
+    }
+
+    fn note(&self, route: &str, message: &impl serde::Serialize) {
+        self.trace
+            .iter()
+            .for_each(|trace| trace.note(route, message));
+    }
+
+    /// As [`Self::request`], for a reply that is a value.
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> anyhow::Result<T> {
+        Ok(serde_json::from_str(&self.request(request)?)?)
     }
 
     /// Asks the supervisor, and waits until it has done the work.
     pub fn request(&self, request: &Request) -> anyhow::Result<String> {
+        self.note("to the supervisor", request);
         self.supervisor.send(request, &[])?;
         let reply = self.replies.recv().context(SUPERVISOR_GONE)?;
         reply.map_err(anyhow::Error::msg)
@@ -121,6 +166,11 @@ impl Session {
     /// The next event within `time`. Fails once the session cannot go on.
     pub fn next(&mut self, time: Duration) -> anyhow::Result<Option<Event>> {
         let event = self.events.recv_timeout(time).ok();
+        match &event {
+            Some(Event::News(news)) => self.note("from the loop", news),
+            Some(Event::Supervisor(report)) => self.note("from the supervisor", report),
+            _ => {}
+        }
         match &event {
             Some(Event::News(News::Fatal(why)) | Event::Failed(why)) => bail!("{why}"),
             Some(Event::News(News::Idle)) => self.unfinished = self.unfinished.saturating_sub(1),
@@ -153,4 +203,29 @@ impl Session {
         let status = status.map_err(|error| format!("{error:#}"));
         self.supervisor.send(&Request::Exit(status), &[])
     }
+}
+
+/// Whether only an interactive client gets this line.
+pub fn is_cordons(line: &Value) -> bool {
+    line["subtype"]
+        .as_str()
+        .is_some_and(|subtype| subtype.starts_with("cordon_"))
+}
+
+/// The loop reads what the model says, so it may not speak for the supervisor, the front end or the user.
+fn is_forged(news: &News) -> bool {
+    let News::Line(line) = news else { return false };
+    let word = |member| line[member].as_str().unwrap_or_default();
+    let is_own = matches!(
+        word("type"),
+        "system" | "assistant" | "user" | "result" | "stream_event"
+    );
+    let sets_mode = word("subtype") == "status" && line.get("permissionMode").is_some();
+    !is_own
+        || sets_mode
+        || line.get("isReplay").is_some()
+        || matches!(
+            word("subtype"),
+            "cordon_refusal" | "cordon_activity" | "cordon_state"
+        )
 }
