@@ -74,7 +74,8 @@ fn handle(request: &Request<'_>, call: Call) -> Result<Reply> {
         Call::Open { name, flags, mode } => open::open(request, &name, flags, mode),
         Call::Make { name, node } => entries::make(request, &name, &node),
         Call::Remove { name, flags } => entries::remove(request, &name, flags),
-        Call::Rename { from, to, flags } => moves::rename(request, &from, &to, flags),
+        Call::Rename { from, to, flags } => super::offers::rename(request, &from, &to)
+            .unwrap_or_else(|| moves::rename(request, &from, &to, flags)),
         Call::Link { from, to } => moves::link(request, &from, &to),
         Call::Alter { subject, change } => metadata::alter(request, &subject, &change),
         Call::Socket { family, kind } => sockets::make(request, family, kind),

@@ -41,6 +41,7 @@ mod lower_layer;
 mod metadata;
 mod moves;
 mod object;
+mod offers;
 mod open;
 mod paths;
 mod pool;

@@ -45,6 +45,8 @@ pub struct Broker {
     pub journal: Journal,
     pub guard: Guard,
     pub holder: Holder,
+    /// Files whose new text goes to the supervisor.
+    pub offered: Vec<PathBuf>,
     /// Files that Cordon shows in place of the host's, with the device that they are on.
     pub stand_ins: (Vec<PathBuf>, u64),
 }

@@ -53,6 +53,8 @@ pub enum Report {
     NeedsMounter,
     /// A write lacks a grant. The channel that comes with this gets a [`Widening`], or is closed.
     Wants(Box<Event>),
+    /// The agent would save this file. The new text comes with this, and a channel for whether it is taken.
+    Offered(OsString),
     /// A server listens on this port, and nothing in the sandbox has connected to it.
     Unvisited {
         port: u16,

@@ -318,6 +318,11 @@ impl Sandbox {
         let _ = self.channel.send(order, &[]);
     }
 
+    /// Whether its first process has gone, or is being waited for after a kill.
+    pub fn has_ended(&self) -> bool {
+        self.first().is_none()
+    }
+
     /// Has every process in the sandbox killed.
     pub fn kill(&self) {
         let _ = match &*self.first() {

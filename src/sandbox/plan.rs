@@ -28,11 +28,15 @@ pub const TEMPORARY: &str = "t";
 pub const SUPPORT: &str = "support";
 
 /// What to run in a sandbox. It changes no right.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Task {
     pub argv: Vec<OsString>,
     pub env: Environment,
     pub cwd: OsString,
+    /// Its standard input is a new terminal, which becomes its controlling one.
+    pub leads_terminal: bool,
+    /// Real paths of files that it cannot write. What it renames onto one goes to the supervisor.
+    pub offered: Vec<OsString>,
 }
 
 /// A read-only file shown over one of the host's, or new in [`SUPPORT_DIR`]. One that starts with
@@ -279,9 +283,9 @@ mod tests {
         let env = env.iter().map(|&(name, value)| (name.into(), value.into()));
         let given = Provisions {
             task: Task {
-                argv: Vec::new(),
                 env: env.collect(),
                 cwd: "/w".into(),
+                ..Task::default()
             },
             store: "/s".into(),
             caches: None,

@@ -221,6 +221,7 @@ impl Context {
             argv: argv.to_vec(),
             env: self.policy.env.apply(&self.env),
             cwd: self.cwd.clone().into(),
+            ..Task::default()
         }
     }
 

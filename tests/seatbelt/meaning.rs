@@ -40,9 +40,8 @@ pub fn plan(rules: &[impl AsRef<str>]) -> Plan {
     };
     let given = Provisions {
         task: Task {
-            argv: Vec::new(),
-            env: Default::default(),
             cwd: "/w".into(),
+            ..Task::default()
         },
         store: "/state".into(),
         caches: None,

@@ -110,7 +110,13 @@ impl Command {
         if !is_brokered {
             domain = Domain::for_walls(&plan.view)?;
         }
+        let leads_terminal = task.leads_terminal;
         let mut confine = move || {
+            if leads_terminal {
+                rustix::process::setsid()
+                    .and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))
+                    .step("taking the terminal")?;
+            }
             inherited::restore(umask, open_files).step("restoring limits")?;
             domain.take().map(Domain::enter).transpose()?;
             rustix::thread::set_no_new_privs(true)
@@ -145,7 +151,7 @@ impl Command {
             .step("starting the command")?;
         let mut command = std::process::Command::new(name);
         command.args(arguments).env_clear().envs(&task.env);
-        if detached {
+        if detached && !leads_terminal {
             command.process_group(0);
         }
         let pipes = sys::pipes::Numbered::new(pipes).step("passing on the pipes")?;

@@ -279,6 +279,7 @@ impl Stage {
         // The old one is on the host's mount.
         rustix::process::chdir(cwd).step(format_args!("entering {}", printable(cwd)))?;
 
+        let offered = task.offered.iter().map(PathBuf::from).collect();
         // The command missed what was sent to the group so far, so the supervisor's copies count.
         while signals.take().is_some() {}
         let (mut command, listener) =
@@ -307,6 +308,7 @@ impl Stage {
             let broker = Broker {
                 guard,
                 holder,
+                offered,
                 uplink: self.uplink,
                 host: self.host,
                 caches: caches.for_broker(&plan.caches, plan.role),

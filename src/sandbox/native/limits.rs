@@ -41,6 +41,10 @@ impl Rlimits {
         Self {
             data: data.filter(|_| !plan.in_cgroup),
             threads: most_threads(&plan.limits, plan.backend, &plan.network)
+                // There the zygote answers the gateway, and has no thread for it.
+                .map(|most| {
+                    most - u64::from(plan.network.inward && plan.role == crate::Role::Commands)
+                })
                 .filter(|_| !plan.in_cgroup),
         }
     }
