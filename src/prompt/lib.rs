@@ -1,6 +1,7 @@
 //! Shows a question at the terminal and reads the answer, for `cordon approve`, `cordon agent`
 //! and `cordon run --ask`.
 
+mod line;
 mod terminal;
 
 use std::io::{self, IsTerminal};
@@ -10,7 +11,8 @@ use cordon_protocol::approval::{Answer, Question, Subject};
 use cordon_text::printable;
 use rustix::termios::{QueueSelector, tcflush};
 
-pub use terminal::{Terminal, Typed};
+pub use line::Typed;
+pub use terminal::Terminal;
 
 /// Nobody reads a question this fast, so what is typed sooner was meant for the one before.
 pub const READING_TIME: Duration = Duration::from_millis(400);
