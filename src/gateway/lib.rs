@@ -67,6 +67,7 @@ use tokio::sync::mpsc;
 pub use approval::{Approval, ApprovalRequest, Approver, Refusal};
 pub use credentials::HeldKey;
 pub use fetch::{Arrival, fetch, stream};
+pub use publish::Ports;
 pub use rules::Rules;
 // For `tests/parsers`.
 pub use socks::read_request as read_socks_request;
@@ -137,6 +138,8 @@ struct Setup {
     secrets: Secrets,
     tls: Tls,
     published: Vec<publish::Port>,
+    /// Ports that are published after the start, if there may be any.
+    openings: Option<(Ports, publish::Openings)>,
     backend: Backend,
     /// Further brokers' `control` sockets, if there will be any.
     joining: Option<mpsc::UnboundedReceiver<OwnedFd>>,
@@ -188,6 +191,7 @@ impl Gateway {
             secrets,
             tls: Tls::new(authority, extra_roots, options.termination.as_ref()),
             published: publish::bind_all(publish)?,
+            openings: None,
             backend,
             joining: None,
         });
@@ -215,6 +219,13 @@ impl Gateway {
             setup.joining = Some(joining);
         }
         Lobby(lobby)
+    }
+
+    /// Lets ports be published later. Call it before the start, for a broker that serves `inward`.
+    pub fn ports(&mut self) -> Option<Ports> {
+        let setup = self.setup.as_mut()?;
+        let (ports, _) = setup.openings.insert(Ports::beside(&setup.published));
+        Some(ports.clone())
     }
 
     /// Serves on the sockets that the sandbox has sent.

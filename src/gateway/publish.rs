@@ -1,6 +1,6 @@
 //! The way in: a port on the host's loopback that leads to a server in the sandbox.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,6 +10,7 @@ use cordon_policy::Rule;
 use cordon_protocol::net::{Caller, INWARD_V4, INWARD_V6};
 use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixDatagram};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -58,8 +59,53 @@ pub fn bind_all(wanted: &[(u16, Rule)]) -> Result<Vec<Port>, Error> {
     Ok(ports)
 }
 
+/// Whether what published a port still stands.
+type Holds = Arc<dyn Fn() -> bool + Send + Sync>;
+pub type Openings = mpsc::UnboundedReceiver<Port>;
+
+/// Publishes ports on a gateway that may be running.
+#[derive(Clone)]
+pub struct Ports {
+    bound: Arc<Mutex<HashMap<u16, Holds>>>,
+    openings: mpsc::UnboundedSender<Port>,
+}
+
+impl Ports {
+    /// `named` are published from the start to the end.
+    pub(super) fn beside(named: &[Port]) -> (Self, Openings) {
+        let (openings, receiver) = mpsc::unbounded_channel();
+        let always = |port: &Port| (port.number, Arc::new(|| true) as Holds);
+        let bound = Arc::new(Mutex::new(named.iter().map(always).collect()));
+        (Self { bound, openings }, receiver)
+    }
+
+    pub fn is_open(&self, port: u16) -> bool {
+        let holds = lock(&self.bound).get(&port).cloned();
+        holds.is_some_and(|holds| holds())
+    }
+
+    /// A connection is let in only while `holds` says so. The port stays bound until the gateway stops.
+    pub fn open(
+        &self,
+        port: u16,
+        holds: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        let was_open = self.is_open(port);
+        let mut bound = lock(&self.bound);
+        if !bound.contains_key(&port) {
+            let sent = self.openings.send(Port::bind(port)?);
+            sent.map_err(|_| io::Error::other("the gateway has stopped"))?;
+        }
+        if !was_open {
+            bound.insert(port, Arc::new(holds));
+        }
+        Ok(())
+    }
+}
+
 pub struct Publisher {
     way: Arc<WayIn>,
+    later: Option<Ports>,
     named: Vec<Published>,
     automatic: Mutex<VecDeque<Published>>,
 }
@@ -81,20 +127,31 @@ impl Publisher {
             gate: Arc::clone(gate),
             broker: UnixDatagram::from_std(broker.into())?.into(),
         });
-        let named = ports.into_iter().map(|port| way.open(port, None));
+        let named = ports.into_iter().map(|port| way.open(port, None, None));
         Ok(Self {
             named: named.collect::<io::Result<_>>()?,
             way,
+            later: None,
             automatic: Mutex::default(),
         })
     }
 
+    pub fn take_orders(&mut self, ports: Ports, mut openings: Openings) {
+        let (way, ports) = (Arc::clone(&self.way), self.later.insert(ports).clone());
+        tokio::spawn(async move {
+            let mut open = Vec::new();
+            while let Some(port) = openings.recv().await {
+                open.push(way.open(port, None, Some(ports.clone())));
+            }
+        });
+    }
+
     pub fn publishes(&self, port: u16) -> bool {
         let automatic = lock(&self.automatic);
-        self.named
-            .iter()
-            .chain(&*automatic)
-            .any(|published| published.number == port)
+        let mut all = self.named.iter().chain(&*automatic);
+        let later = self.later.as_ref();
+        all.any(|published| published.number == port)
+            || later.is_some_and(|ports| lock(&ports.bound).contains_key(&port))
     }
 
     /// A confined program has started to listen at `address`.
@@ -119,7 +176,7 @@ impl Publisher {
             target: &target,
             via: Via::Listen,
         };
-        match Port::bind(port).and_then(|port| self.way.open(port, Some(address.ip()))) {
+        match Port::bind(port).and_then(|port| self.way.open(port, Some(address.ip()), None)) {
             Ok(published) => {
                 attempt.record_allowed(rule, None);
                 let mut automatic = lock(&self.automatic);
@@ -139,8 +196,13 @@ impl Publisher {
 }
 
 impl WayIn {
-    /// `bound` is the server's own address, where that is known.
-    fn open(self: &Arc<Self>, port: Port, bound: Option<IpAddr>) -> io::Result<Published> {
+    /// `bound` is the server's own address, where that is known. `later` may close the port again.
+    fn open(
+        self: &Arc<Self>,
+        port: Port,
+        bound: Option<IpAddr>,
+        later: Option<Ports>,
+    ) -> io::Result<Published> {
         let mut published = Published {
             number: port.number,
             accepting: JoinSet::new(),
@@ -151,10 +213,15 @@ impl WayIn {
         for listener in port.listeners {
             listener.set_nonblocking(true)?;
             let (way, listener) = (Arc::clone(self), TcpListener::from_std(listener)?);
+            let later = later.clone();
             published.accepting.spawn(async move {
                 loop {
                     let (outside, _) = relay::accept(&listener).await;
-                    tokio::spawn(Arc::clone(&way).lead_in(outside, bound, port.number));
+                    if later.as_ref().is_none_or(|it| it.is_open(port.number)) {
+                        tokio::spawn(Arc::clone(&way).lead_in(outside, bound, port.number));
+                    } else {
+                        relay::reset(&outside);
+                    }
                 }
             });
         }

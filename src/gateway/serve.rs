@@ -30,7 +30,8 @@ const SPARE_DESCRIPTORS: u64 = 192;
 const RESOLVER_THREADS: usize = 64;
 
 pub fn run(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
-    if setup.joining.is_none() && !wait_for_first_use(&setup, &sockets)? {
+    if setup.joining.is_none() && setup.openings.is_none() && !wait_for_first_use(&setup, &sockets)?
+    {
         return Ok(());
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -69,7 +70,10 @@ async fn serve(setup: Setup, sockets: Sockets, log: Log) -> io::Result<()> {
     let backend = setup.backend;
     let listeners = [sockets.proxy, sockets.dns, sockets.transparent].into_iter();
     let _accepting = listen(&gate, backend, listeners.chain(sockets.transparent_v6))?;
-    let publisher = Publisher::new(&gate, nonblocking(sockets.inward)?, setup.published)?;
+    let mut publisher = Publisher::new(&gate, nonblocking(sockets.inward)?, setup.published)?;
+    if let Some((ports, openings)) = setup.openings {
+        publisher.take_orders(ports, openings);
+    }
     let publisher = Arc::new(publisher);
     if let Some(mut joining) = setup.joining {
         let shared = (Arc::clone(&gate), Arc::clone(&publisher));

@@ -33,6 +33,8 @@ pub enum Subject {
     },
     /// Writes at and beneath a real path. Only `cordon run` asks this.
     Folder { path: String },
+    /// Publishing a confined server on the host's loopback. Only `cordon supervise` asks this.
+    Port { port: u16 },
 }
 
 /// In rising order of how long it lasts.
@@ -150,6 +152,7 @@ impl std::fmt::Display for Subject {
             } => write!(f, "use {tool} on {target}"),
             Self::Tool { tool, target: None } => write!(f, "use {tool}"),
             Self::Folder { path } => write!(f, "write to {path}"),
+            Self::Port { port } => write!(f, "be reached from this machine at 127.0.0.1:{port}"),
         }
     }
 }
