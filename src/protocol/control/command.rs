@@ -27,6 +27,22 @@ pub struct Run {
     /// In place of `ticket`. An operator is believed, and an agent needs a ticket that fits.
     pub authorized: bool,
     pub unsandboxed: bool,
+    /// The output comes as `command.data` notifications.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stream: bool,
+    /// The input stays open for `command.input`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub input: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terminal: Option<Size>,
+}
+
+/// Of a terminal.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
 }
 
 /// How a command stands.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use client::{Client, ClientError};
-pub use command::{Ran, Refusal, Run};
+pub use command::{Ran, Refusal, Run, Size};
 pub use wire::{Incoming, LineReader, connect, listen, send_line};
 
 /// Goes up only when a message changes its meaning. New methods and members leave it alone.

@@ -183,6 +183,7 @@ impl Occasion {
         )]
         .into();
         let launch = Launch {
+            leads_terminal: false,
             argv,
             label: label.clone(),
             detail: None,

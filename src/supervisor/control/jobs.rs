@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::output::Output;
+use super::streams::Streams;
 use super::{Call, RpcResult, lock};
 use crate::commands::Handle;
 
@@ -25,6 +26,7 @@ pub struct Job {
     pub command: String,
     pub handle: Handle,
     pub output: Option<Arc<Output>>,
+    pub streams: Option<Arc<Streams>>,
     pub state: Mutex<State>,
     pub ended: Condvar,
 }
@@ -100,7 +102,7 @@ impl Job {
     }
 }
 
-fn find(call: &Call, id: u64) -> Result<Arc<Job>, Fault> {
+pub(super) fn find(call: &Call, id: u64) -> Result<Arc<Job>, Fault> {
     let job = lock(&call.live.jobs.0).get(&id).cloned();
     let job = job.filter(|job| job.role <= call.peer.role && !job.is_spent());
     job.ok_or_else(|| Fault::new(Fault::NOT_FOUND, format!("there is no command {id}")))

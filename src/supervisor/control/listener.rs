@@ -68,10 +68,11 @@ impl Listener {
     }
 }
 
+fn turn_away(stream: &UnixStream, fault: Fault) {
+    let _ = control::send_line(stream, &control::response(&Value::Null, Err(fault)), &[]);
+}
+
 fn welcome(live: &Arc<Live>, stream: UnixStream, role: Role) {
-    let turn_away = |stream: &UnixStream, fault| {
-        let _ = control::send_line(stream, &control::response(&Value::Null, Err(fault)), &[]);
-    };
     let pid = match check(&stream, role) {
         Ok(pid) => pid,
         Err(reason) => {
@@ -84,6 +85,11 @@ fn welcome(live: &Arc<Live>, stream: UnixStream, role: Role) {
             return turn_away(&stream, Fault::new(Fault::FORBIDDEN, reason));
         }
     };
+    admit(live, stream, role, pid);
+}
+
+/// Serves a client that needs no check, or has passed it.
+pub fn admit(live: &Arc<Live>, stream: UnixStream, role: Role, pid: u32) {
     let peer = Arc::new(Peer::new(stream, role, pid));
     if !live.clients.admit(&peer) {
         let message = format!("a session takes {MOST_CLIENTS} connections at once");

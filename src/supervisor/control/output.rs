@@ -32,12 +32,17 @@ struct Tail {
     is_closed: bool,
 }
 
+/// To be a command's input.
+pub fn file_of(text: &str) -> io::Result<OwnedFd> {
+    let mut file = cordon_sys::portable::nameless_file()?;
+    file.write_all(text.as_bytes())?;
+    file.rewind().map(|()| file.into())
+}
+
 impl Output {
     /// Returns the command's three descriptors too.
     pub fn capture(input: &str, is_merged: bool) -> io::Result<(Arc<Self>, [OwnedFd; 3])> {
-        let mut stdin = cordon_sys::portable::nameless_file()?;
-        stdin.write_all(input.as_bytes())?;
-        stdin.rewind()?;
+        let stdin = file_of(input)?;
         let ((stdout, to_stdout), (stderr, to_stderr)) = (Stream::new()?, Stream::new()?);
         let to_stderr = if is_merged {
             to_stdout.try_clone()?
@@ -47,7 +52,7 @@ impl Output {
         let output = Arc::new(Self([stdout, stderr]));
         let pumped = Arc::clone(&output);
         std::thread::Builder::new().spawn(move || pumped.pump())?;
-        Ok((output, [stdin.into(), to_stdout, to_stderr]))
+        Ok((output, [stdin, to_stdout, to_stderr]))
     }
 
     /// Reads until the last writer has gone, so that a server left running never blocks or breaks.

@@ -18,6 +18,7 @@ use serde_json::json;
 
 use super::jobs::Job;
 use super::output::Output;
+use super::streams::Streams;
 use super::{Call, RpcResult, authorize, explain};
 use crate::approvals::UnconfinedCommand;
 use crate::commands::{Finished, Launch, Running};
@@ -42,8 +43,19 @@ pub fn run(mut call: Call) -> RpcResult {
     };
     // A person may have taken a while.
     let context = call.context();
+    if unconfined.is_some() && run.terminal.is_some() {
+        return Err(Fault::params(
+            "a command that leaves the sandbox gets no terminal",
+        ));
+    }
+    let mut streams = None;
     let (output, stdio) = match <[OwnedFd; 3]>::try_from(std::mem::take(&mut call.descriptors)) {
         Ok(stdio) => (None, stdio),
+        Err(_) if run.stream => {
+            let (opened, stdio) = Streams::open(&run, &call.peer).context("cannot make pipes")?;
+            streams = Some(opened);
+            (None, stdio)
+        }
         Err(_) => {
             let captured = Output::capture(run.stdin.as_deref().unwrap_or(""), run.merge_output);
             let (output, stdio) = captured.context("cannot make pipes")?;
@@ -77,6 +89,7 @@ pub fn run(mut call: Call) -> RpcResult {
                     cwd,
                     env,
                     stdio,
+                    leads_terminal: run.terminal.is_some(),
                 },
             )?
         }
@@ -87,14 +100,30 @@ pub fn run(mut call: Call) -> RpcResult {
         command,
         handle: running.handle(),
         output,
+        streams,
         state: Default::default(),
         ended: Default::default(),
     });
     live.jobs.add(&job);
+    if run.stream || !run.background {
+        let started = json!({"id": job.id, "request": call.id});
+        call.peer.notify("command.started", &started);
+    }
+    if job
+        .streams
+        .as_ref()
+        .is_some_and(|it| it.start(job.id).is_err())
+    {
+        job.handle.kill();
+    }
 
     let attended = Arc::clone(&job);
     let attend = move || {
         let (finished, timed_out) = running.wait(run.timeout_ms.map(Duration::from_millis));
+        attended
+            .streams
+            .iter()
+            .for_each(|it| it.finish(attended.id));
         let cwd = note.and_then(|note| take_directory(&note));
         let ran = finished.and_then(|finished| result(&context, &attended, &program, finished));
         attended.end(
@@ -125,10 +154,6 @@ pub fn run(mut call: Call) -> RpcResult {
             ..Ran::default()
         }));
     }
-    call.peer.notify(
-        "command.started",
-        &json!({"id": job.id, "request": call.id}),
-    );
     let handle = job.handle.clone();
     let _watch = call.peer.on_leaving(move || handle.kill());
     attend();
@@ -152,6 +177,10 @@ fn check(run: &Run, descriptors: usize) -> Result<(), Fault> {
         (run.report_cwd && has_argv, "`reportCwd` goes with `command` alone"),
         (![0, 3].contains(&descriptors), "pass three descriptors, or none"),
         (descriptors > 0 && (run.stdin.is_some() || run.merge_output), "descriptors leave no use for `stdin` or `mergeOutput`"),
+        (descriptors > 0 && run.stream, "descriptors leave no use for `stream`"),
+        (!run.stream && (run.input || run.terminal.is_some()), "`input` and `terminal` need `stream`"),
+        (run.stdin.is_some() && (run.input || run.terminal.is_some()), "`input` and `terminal` leave no use for `stdin`"),
+        (run.unsandboxed && (run.input || run.terminal.is_some()), "a command that leaves the sandbox gets no input or terminal"),
         (run.env.keys().any(is_bad_name), "a name in `env` is empty or holds ="),
         (texts.any(|text| text.contains('\0')), "no argument or variable can hold a NUL"),
     ];

@@ -260,6 +260,7 @@ impl Server {
         let context = live.context();
         let env = env.iter();
         let launch = Launch {
+            leads_terminal: false,
             sees_held: false,
             detail: None,
             argv: argv.iter().map(Into::into).collect(),
