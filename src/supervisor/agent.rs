@@ -122,6 +122,9 @@ pub struct Agent {
     /// For the user, at the start.
     pub(super) notices: Vec<String>,
     pub(super) built_in: Option<BuiltIn>,
+    /// Files that it cannot write. `choices` gets what it would save as one of them.
+    pub(super) offered: Vec<PathBuf>,
+    pub(super) choices: Option<super::claude::Choices>,
     /// No command gets a variable or an argument that holds one of these.
     pub(super) secrets: Vec<OsString>,
     /// The whole environment that the agent was started with.
@@ -160,6 +163,8 @@ impl Agent {
             additions: Additions::default(),
             notices: Vec::new(),
             built_in: None,
+            offered: Vec::new(),
+            choices: None,
             started_with: OnceLock::new(),
         };
         make_folder(&agent.folder)?;
@@ -267,6 +272,7 @@ impl Agent {
         }
         task.env.extend(self.overrides.clone());
         task.env.extend(self.variables.clone());
+        task.offered = self.offered.iter().map(Into::into).collect();
         task
     }
 
@@ -295,6 +301,10 @@ impl Agent {
     /// Whether it has credentials that its commands must not get at.
     pub(super) fn guards_credentials(&self) -> bool {
         self.adapter.delegates_commands() && self.built_in.is_none()
+    }
+
+    pub fn delegates_commands(&self) -> bool {
+        self.adapter.delegates_commands()
     }
 
     pub fn wraps_commands(&self) -> bool {

@@ -7,20 +7,20 @@ use serde_json::{Value, json};
 use crate::support::model::{KEY, Model, Reply};
 use crate::support::{Cmd, World, wait_until};
 
-const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 
-fn bash(command: &str) -> Reply {
+pub fn bash(command: &str) -> Reply {
     Reply::tool("Bash", json!({"command": command}))
 }
 
-fn world() -> World {
+pub fn world() -> World {
     let world = World::new();
     world.add_claude();
     world
 }
 
 /// With Claude Code's own checks off, so that each refusal is Cordon's.
-fn headless(world: &World, model: &Model) -> Cmd {
+pub fn headless(world: &World, model: &Model) -> Cmd {
     let claude = [
         "supervise",
         "--",
@@ -33,7 +33,7 @@ fn headless(world: &World, model: &Model) -> Cmd {
 }
 
 #[track_caller]
-fn told(model: &Model, step: usize, text: &str) {
+pub fn told(model: &Model, step: usize, text: &str) {
     let results = model.results();
     assert!(
         results[step].text.contains(text),

@@ -3,7 +3,12 @@
 //! Claude Code starts each Bash call, hook and stdio MCP server through a program that two
 //! variables name. Here that is the shim (`cli::shim`), which asks the supervisor to run it as a
 //! sibling. `settings` keeps that in place, and `state` gives Claude Code somewhere to write.
+//! `choices` saves what the user chooses in it.
 
+mod choices;
+mod first_run;
+mod kept;
+mod projects;
 mod settings;
 mod state;
 
@@ -13,7 +18,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
+pub use choices::Choices;
 
 use super::Context;
 pub use super::adapters::DISGUISE;
@@ -85,16 +91,26 @@ impl Adapter for ClaudeCode {
     }
 
     fn prepare(&self, agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()> {
+        let mut options = agent.argv.iter().take_while(|word| *word != "--");
+        ensure!(
+            !options.any(|word| word == "--bg" || word == "--background"),
+            "a background job of Claude Code's would end with its session, which ends when `claude` returns: \
+             run `cordon supervise -- claude` without --bg, in tmux, or with -p and a closing &"
+        );
         install_shim(agent)?;
         share_temporary_folder(agent)?;
         let program = Program::find(&agent.argv[position(&agent.argv).unwrap_or(0)], context);
         agent.adopt(program.as_ref(), &RELEASES, context);
         let config = state::prepare(agent, context, places)?;
         settings::prepare(agent, context, &config)?;
-        // Telemetry and updates go to hosts that no rule allows, and would only fill the log.
-        let quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
-        let value = context.variable(quiet).cloned().unwrap_or("1".into());
-        agent.variables.insert(quiet.into(), value);
+        // Telemetry and updates go to hosts that no rule allows, and would only raise questions.
+        for quiet in [
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+            "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
+        ] {
+            let value = context.variable(quiet).cloned().unwrap_or("1".into());
+            agent.variables.insert(quiet.into(), value);
+        }
         Ok(())
     }
 

@@ -27,7 +27,9 @@ const PINNED: [&str; 3] = [
     "CLAUDE_CODE_SHELL_PREFIX",
     "CLAUDE_CODE_TMPDIR",
 ];
-const LARGEST_FILE: u64 = 1 << 20;
+pub const LARGEST_FILE: u64 = 2 << 20;
+const LOCAL: &str = ".claude/settings.local.json";
+const FILE_TOOLS: &str = "Read|Write|Edit|MultiEdit|NotebookEdit|Glob|Grep";
 
 /// What an untrusted project may say, beside switches and numbers. None of it runs a program in
 /// the agent's sandbox, as `env`, `apiKeyHelper` or a plugin would.
@@ -86,7 +88,7 @@ pub fn prepare(agent: &mut Agent, context: &Context, config: &Path) -> anyhow::R
         }
         let is_untrusted = source.standing == Standing::Untrusted;
         stand_in(agent, path, is_untrusted, |settings| {
-            redirect_exec_hooks(settings, exec);
+            redirect_exec_hooks(settings, &[exec]);
             if source.layer == Layer::Managed {
                 yield_to_cordon(settings)?;
             } else if is_untrusted && let Value::Object(members) = settings {
@@ -118,14 +120,69 @@ pub fn prepare(agent: &mut Agent, context: &Context, config: &Path) -> anyhow::R
         Some(file) => read(&context.cwd.join(file))?,
         None => json!({}),
     };
-    redirect_exec_hooks(&mut settings, exec);
+    redirect_exec_hooks(&mut settings, &[exec]);
+    offer_local(agent, context)?;
     pin(&mut settings, agent, context, config);
-    add_notes(&mut settings, &agent.folder.join(NOTE));
+    let allows_in_auto = allows_bash(context) && may_start_in_auto(&agent.argv, context);
+    add_notes(&mut settings, &agent.folder.join(NOTE), allows_in_auto);
     let file = agent.folder.join("settings.json");
     std::fs::write(&file, settings.to_string()).context("cannot write the agent's settings")?;
     let at = super::position(&agent.argv).unwrap_or(0) + 1;
     agent.argv.splice(at..at, [FLAG.into(), file.into()]);
     Ok(())
+}
+
+/// Claude Code saves "don't ask again" in the project's local settings.
+fn offer_local(agent: &mut Agent, context: &Context) -> anyhow::Result<()> {
+    let main = context
+        .workspace
+        .common_dir
+        .as_deref()
+        .and_then(Path::parent);
+    for project in [&*context.cwd, &context.workspace.root]
+        .into_iter()
+        .chain(main)
+    {
+        let path = resolve(&project.join(LOCAL));
+        let stand_in = agent.stand_ins.iter().find(|it| it.path == path);
+        if let Some((choices, shown)) = agent.choices.as_mut().zip(stand_in) {
+            choices.local_stand_in = Some((path.clone(), parse(&shown.bytes, &path)?));
+        }
+        if path.ends_with(LOCAL) && !agent.offered.contains(&path) {
+            agent.offered.push(path);
+        }
+    }
+    Ok(())
+}
+
+/// Redirects hooks in a file that several sessions read. The pinned shell lies beside the shim.
+pub fn for_any_session(settings: &mut Value) {
+    let script = format!("exec \"${{CLAUDE_CODE_SHELL%/*}}/{EXEC}\" \"$@\"");
+    redirect_exec_hooks(settings, &["/bin/sh", "-c", &script, "sh"]);
+}
+
+fn allows_bash(context: &Context) -> bool {
+    let tools = &context.policy.tools;
+    tools.auto_allow.is_some() && tools.mode != Mode::Plan
+}
+
+/// That is its default. In any other mode the hook would only cost each command a process.
+fn may_start_in_auto(argv: &[OsString], context: &Context) -> bool {
+    let words: Vec<_> = argv
+        .iter()
+        .filter_map(|word| word.to_str())
+        .flat_map(|word| word.splitn(2, '='))
+        .collect();
+    let flag = words
+        .windows(2)
+        .rfind(|pair| pair[0] == "--permission-mode")
+        .map(|pair| pair[1]);
+    let setting = context.settings.merged.value("permissions.defaultMode");
+    let written = setting
+        .filter(|it| it.layer() != Layer::Default)
+        .map(|it| it.text());
+    !words.contains(&"--dangerously-skip-permissions")
+        && flag.or(written).is_none_or(|mode| mode == "auto")
 }
 
 fn pin(settings: &mut Value, agent: &Agent, context: &Context, config: &Path) {
@@ -137,6 +194,9 @@ fn pin(settings: &mut Value, agent: &Agent, context: &Context, config: &Path) {
     };
     // A sandbox cannot be built inside another.
     settings["sandbox"] = json!({"enabled": false});
+    // A background job would end with the session, and a handler for links would run outside it.
+    settings["disableAgentView"] = true.into();
+    settings["disableDeepLinkRegistration"] = "disable".into();
     for table in ["env", "permissions"] {
         if !settings[table].is_object() {
             settings[table] = json!({});
@@ -159,20 +219,33 @@ fn pin(settings: &mut Value, agent: &Agent, context: &Context, config: &Path) {
         );
     }
     add("deny", "Read(//proc/**/environ)".to_owned());
-    let tools = &context.policy.tools;
-    if tools.auto_allow.is_some() && tools.mode != Mode::Plan {
+    // What is saved there counts as the user's choice.
+    for path in &agent.offered {
+        add(
+            "deny",
+            format!("Edit(/{})", globset::escape(&path.to_string_lossy())),
+        );
+    }
+    if allows_bash(context) {
         add("allow", "Bash".to_owned());
     }
 }
 
-/// These hooks only write to the log, so they run in the agent's own sandbox.
-fn add_notes(settings: &mut Value, program: &Path) {
+/// These hooks only talk to the supervisor, so they run in the agent's own sandbox.
+fn add_notes(settings: &mut Value, program: &Path, allows_in_auto: bool) {
     if !settings["hooks"].is_object() {
         settings["hooks"] = json!({});
     }
     let hook = json!({"type": "command", "command": program, "args": ["note"], "timeout": 5});
-    let tools = "Read|Write|Edit|MultiEdit|NotebookEdit|Glob|Grep";
-    for (event, matcher) in [("UserPromptSubmit", ""), ("PostToolUse", tools)] {
+    let always = [
+        ("UserPromptSubmit", ""),
+        ("PostToolUse", FILE_TOOLS),
+        ("PostToolUseFailure", FILE_TOOLS),
+    ];
+    for (event, matcher) in always
+        .into_iter()
+        .chain(allows_in_auto.then_some(("PreToolUse", "Bash")))
+    {
         let group = json!({"matcher": matcher, "hooks": [hook]});
         match &mut settings["hooks"][event] {
             Value::Array(groups) => groups.push(group),
@@ -182,14 +255,15 @@ fn add_notes(settings: &mut Value, program: &Path) {
 }
 
 /// A hook with `args` is started with no shell, and so with no prefix.
-fn redirect_exec_hooks(settings: &mut Value, exec: &str) {
+fn redirect_exec_hooks(settings: &mut Value, through: &[&str]) {
     let groups = members(settings.get_mut("hooks")).flat_map(|event| items(Some(event)));
     for hook in groups.flat_map(|group| items(group.get_mut("hooks"))) {
         if let Some(program) = hook.get("command").cloned()
             && let Some(Value::Array(arguments)) = hook.get_mut("args")
         {
-            arguments.insert(0, program);
-            hook["command"] = exec.into();
+            let first = through[1..].iter().map(|&word| word.into());
+            arguments.splice(0..0, first.chain([program]));
+            hook["command"] = through[0].into();
         }
     }
 }
@@ -260,7 +334,7 @@ fn read(path: &Path) -> anyhow::Result<Value> {
     )
 }
 
-fn parse(bytes: &[u8], name: &Path) -> anyhow::Result<Value> {
+pub fn parse(bytes: &[u8], name: &Path) -> anyhow::Result<Value> {
     let parsed = document::parse(bytes, Syntax::Json).map(|root| root.to_json());
     parsed.map_err(|(at, why)| anyhow!("{}:{}:{}: {why}", printable(name), at.line, at.column))
 }

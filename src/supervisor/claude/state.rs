@@ -2,8 +2,8 @@
 //!
 //! `~/.claude` and `~/.claude.json` mix data with things that run: shell snapshots, MCP servers,
 //! plugins, trust. So they stay unwritable, and `CLAUDE_CONFIG_DIR` names a folder that links to
-//! what the user has configured. The one thing that flows back is the login, since refreshing its
-//! token makes the old one worthless.
+//! what the user has configured. What flows back is the login, since refreshing its token makes
+//! the old one worthless, and the harmless part of `choices`.
 //!
 //! An agent has written in this folder, and may be doing so now. Nothing here follows a symlink.
 
@@ -22,12 +22,14 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use serde_json::{Map, Value};
 
+use super::choices::Choices;
+use super::first_run::{self, Key};
+use super::projects;
 use crate::Context;
 use crate::agent::{Agent, OWN_STATE, fixed, make_folder};
 
 /// The user's configuration, shown through links.
-const LINKED: [&str; 15] = [
-    "settings.json",
+const LINKED: [&str; 13] = [
     "keybindings.json",
     "CLAUDE.md",
     "agents",
@@ -40,12 +42,18 @@ const LINKED: [&str; 15] = [
     "workflows",
     "plugins/cache",
     "plugins/marketplaces",
-    "plugins/installed_plugins.json",
     "plugins/known_marketplaces.json",
 ];
 /// What commands and hooks are given paths to: transcripts, saved output, plans and the snapshot.
 const READ_BY_COMMANDS: [&str; 3] = ["projects", "plans", "shell-snapshots"];
 
+/// The folder, in the workspace's store.
+pub const CONFIG: &str = "claude";
+/// These two are copies, which `choices` writes.
+pub const SETTINGS: &str = "settings.json";
+pub const INSTALLED: &str = "plugins/installed_plugins.json";
+/// Where plugins' hooks and servers keep what they install and learn.
+const PLUGIN_DATA: &str = "plugins/data";
 pub const GLOBAL: &str = ".claude.json";
 pub const LOGIN: &str = ".credentials.json";
 /// Where a login's token is refreshed.
@@ -64,18 +72,30 @@ pub fn global_file(places: &Places) -> PathBuf {
 /// Returns the folder.
 pub fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<PathBuf> {
     let store = context.workspace.store(&context.state_dir);
-    let (config, users) = (store.join("claude"), resolve(&places.claude_dir));
+    let (config, users) = (store.join(CONFIG), resolve(&places.claude_dir));
     let global = global_file(places);
     make_folder(&config)?;
-    let furnished = furnish(&store, &users, &global, context);
+    let mut choices = Choices::new(&store, &users);
+    choices.key = Key::of(agent, context);
+    let furnished = furnish(
+        &store,
+        &users,
+        &global,
+        (agent, choices.key.as_ref()),
+        context,
+    );
     furnished.with_context(|| format!("cannot prepare {}", printable(&config)))?;
+    choices.show(context)?;
+    agent.choices = Some(choices);
+    agent.offered = [SETTINGS, INSTALLED].map(|name| config.join(name)).into();
 
     agent
         .variables
         .insert("CLAUDE_CONFIG_DIR".into(), config.clone().into());
     let own = &mut agent.own_rules;
     own.extend([Effect::AllowRead, Effect::AllowWrite].map(|effect| fixed(effect, &config, WHY)));
-    let linked = LINKED.map(|name| config.join(name));
+    let linked = LINKED.iter().chain(&[SETTINGS, INSTALLED]);
+    let linked: Vec<_> = linked.map(|name| config.join(name)).collect();
     own.extend(
         linked
             .iter()
@@ -86,6 +106,11 @@ pub fn prepare(agent: &mut Agent, context: &Context, places: &Places) -> anyhow:
         .chain(READ_BY_COMMANDS.map(|name| config.join(name)));
     let shared = &mut agent.shared_rules;
     shared.extend(readable.map(|path| fixed(Effect::AllowRead, &path, WHY)));
+    let data = config.join(PLUGIN_DATA);
+    // Not the folder itself, which a command could replace by a link.
+    let mut inside = fixed(Effect::AllowWrite, &data, WHY);
+    inside.pattern = Pattern::new(&data, "*/*");
+    shared.extend([fixed(Effect::AllowRead, &data, WHY), inside]);
     for secret in [global, users.join(LOGIN)] {
         shared.push(fixed(
             Effect::DenyRead,
@@ -133,13 +158,20 @@ fn share_login(agent: &mut Agent, users: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn furnish(store: &Path, users: &Path, global: &Path, context: &Context) -> io::Result<()> {
+fn furnish(
+    store: &Path,
+    users: &Path,
+    global: &Path,
+    (agent, key): (&Agent, Option<&Key>),
+    context: &Context,
+) -> io::Result<()> {
     // Sessions that start together take turns. No agent can open `store`.
     let turn = File::open(store)?;
     turn.lock()?;
     let store = folder(CWD, store)?;
-    let config = folder(&store, Path::new("claude"))?;
+    let config = folder(&store, Path::new(CONFIG))?;
     let plugins = folder(&config, Path::new("plugins"))?;
+    folder(&plugins, Path::new("data"))?;
     for name in READ_BY_COMMANDS {
         folder(&config, Path::new(name))?;
     }
@@ -150,25 +182,53 @@ fn furnish(store: &Path, users: &Path, global: &Path, context: &Context) -> io::
             None => link(&config, name, &target)?,
         }
     }
-    let Ok(mut now) = read_regular(global, LARGEST_GLOBAL).and_then(object) else {
-        return Ok(());
-    };
+    projects::bring_in(&config, users, context, &agent.argv)?;
+    let before = read(&store, "claude-host.json").unwrap_or_default();
+    let now = read_regular(global, LARGEST_GLOBAL).and_then(object);
+    let mut now = now.unwrap_or_else(|_| before.clone());
     if let Some(Value::Object(projects)) = now.get_mut("projects") {
         // Trust in a folder reaches those beneath it, and a worktree has its repository's.
         let here = [Some(&context.cwd), context.workspace.common_dir.as_ref()];
         projects.retain(|path, _| here.iter().flatten().any(|dir| dir.starts_with(path)));
     }
-    let before = read(&store, "claude-host.json").unwrap_or_default();
+    let found = read(&config, GLOBAL).unwrap_or_default();
+    let mut ours = found.clone();
     if before != now {
-        let mut ours = read(&config, GLOBAL).unwrap_or_default();
         carry_over(&before, &now, &mut ours);
+    }
+    first_run::skip_introduction(&mut ours, agent, context);
+    key.inspect(|key| key.answer(&mut ours, users.join(LOGIN).exists()));
+    if ours != found {
         write(&config, GLOBAL, &ours)?;
+    }
+    if before != now {
         write(&store, "claude-host.json", &now)?;
     }
     Ok(())
 }
 
-type Object = Map<String, Value>;
+/// A file of the folder in `store`.
+pub fn get(store: &Path, name: &str) -> io::Result<Object> {
+    read(&folder(CWD, &store.join(CONFIG))?, name)
+}
+
+/// Makes a file of the folder in `store` hold `content`, or removes it for null.
+pub fn put(store: &Path, name: &str, content: &Value) -> io::Result<()> {
+    let (mut dir, mut name) = (folder(CWD, &store.join(CONFIG))?, name);
+    if let Some((parent, last)) = name.split_once('/') {
+        (dir, name) = (folder(&dir, parent.as_ref())?, last);
+    }
+    match content.as_object() {
+        Some(content) if read(&dir, name).is_ok_and(|it| it == *content) => Ok(()),
+        Some(content) => write(&dir, name, content),
+        None => match rustix::fs::unlinkat(&dir, name, AtFlags::empty()) {
+            Err(Errno::NOENT) => Ok(()),
+            removed => Ok(removed?),
+        },
+    }
+}
+
+pub type Object = Map<String, Value>;
 
 /// Repeats in `ours` each change from `before` to `now`, and leaves the rest as the agent has it.
 fn carry_over(before: &Object, now: &Object, ours: &mut Object) {
@@ -189,7 +249,7 @@ fn carry_over(before: &Object, now: &Object, ours: &mut Object) {
 }
 
 /// Opens a folder, and makes it if it is missing or something else.
-fn folder(parent: impl rustix::fd::AsFd, name: &Path) -> io::Result<OwnedFd> {
+pub fn folder(parent: impl rustix::fd::AsFd, name: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let open = || rustix::fs::openat(&parent, name, flags, Mode::empty());
     match open() {

@@ -17,10 +17,20 @@ struct Params {
     prompt: Option<String>,
     tool: Option<String>,
     path: Option<PathBuf>,
+    conversation: Option<String>,
 }
 
 pub fn note(mut call: Call) -> RpcResult {
-    let Params { prompt, tool, path } = call.params()?;
+    let Params {
+        prompt,
+        tool,
+        path,
+        conversation,
+    } = call.params()?;
+    let conversation = conversation.and_then(|id| uuid::Uuid::try_parse(&id).ok());
+    if let Some((choices, id)) = call.live.choices().zip(conversation) {
+        *super::lock(&choices.conversation) = Some(id);
+    }
     match (prompt, tool) {
         (Some(prompt), None) => log_prompt(&call.live, &prompt),
         (None, Some(tool)) if path.as_ref().is_none_or(|it| it.as_os_str().len() <= 4096) => {
