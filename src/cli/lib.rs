@@ -25,6 +25,7 @@ mod manual;
 mod policy;
 mod progress;
 mod project_file;
+mod publish;
 mod quarantine;
 mod rows;
 mod rule_paths;
@@ -76,11 +77,13 @@ enum Command {
     Init(init::Args),
     /// Answer sessions' questions, and list or revoke approvals
     Approve(approve::Args),
+    /// Make a server in a running session reachable from this machine
+    Publish(publish::Args),
     /// Show, question, check and test the merged policy
     Policy(Box<policy::Args>),
     /// Let this project's settings grant what they ask for
     Trust(trust::Args),
-    /// Offer the control protocol on a Unix socket, for a program that embeds Cordon
+    /// Offer the control protocol on a Unix socket or standard input, for a program that embeds Cordon
     Serve(Box<serve::Args>),
     /// Show what the last session changed in this workspace
     Changes(changes::Args),
@@ -152,6 +155,7 @@ pub fn main() -> ExitCode {
         Command::Supervise(args) => supervise::run(*args),
         Command::Agent(args) => agent::run(*args),
         Command::Approve(args) => approve::run(args),
+        Command::Publish(args) => publish::run(args),
         Command::Serve(args) => serve::run(*args),
         Command::Changes(args) => changes::run(args),
         Command::Undo(args) => undo::run(args),

@@ -1,6 +1,7 @@
 //! `cordon supervise`: another program's agent in one sandbox, and each of its commands in another.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Context as _;
@@ -23,6 +24,9 @@ pub struct Args {
     policy: PolicyFlags,
     #[command(flatten)]
     job: JobFlags,
+    /// Ask at the terminal even if the agent's input or output is redirected
+    #[arg(long)]
+    ask: bool,
     /// Which agent it is, where its name does not tell: claude, codex, gemini, opencode, aider, a
     /// name from cordon.adapters, or other for a program that is confined as a whole
     #[arg(long, value_name = "KIND")]
@@ -74,7 +78,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     flags
         .settings
         .extend(fixed.and_then(|it| it.settings(&argv)));
+    flags.given.extend(args.ask.then_some(Given {
+        flag: "--ask",
+        key: keys::ASK,
+        value: Value::Flag(true),
+    }));
     let (mut layers, mut loaded) = read_layers(flags)?;
+    let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let asks = loaded.context.asks_beside_an_agent(is_interactive);
     layers.for_agent = args.grants.into_given();
     let adapter = match fixed {
         Some(adapter) => adapter,
@@ -89,11 +100,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let agent = Some((adapter, argv.clone()));
     let live = Live::open(layers, loaded, Vec::new(), agent, notices(true))?;
     args.job.prepare(&live.log);
-    let outcome = live.run_agent(sandbox, stdio(), Some(&mut job));
+    let asking = asks.then(|| live.ask_at_the_terminal()).transpose();
+    let asking = asking.context("cannot ask at the terminal");
+    let outcome = asking.and_then(|_| live.run_agent(sandbox, stdio(), Some(&mut job)));
     let closed = live.close();
+    let last_words = live.last_words(is_interactive);
     let failed = !matches!(outcome, Ok(Outcome::Ended(Exit::Code(0))));
     let tally = live.log.finish()?;
     super::summary::print(&tally, &live.context(), &argv, failed);
+    last_words.iter().for_each(|line| say!("{line}"));
     closed?;
     conclude(outcome?, &mut job, &argv).map(|status| args.job.judge(&tally, status))
 }

@@ -2,12 +2,12 @@
 
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use anyhow::Context as _;
 use cordon_audit::Log;
-use cordon_gateway::Rules;
+use cordon_gateway::{Ports, Rules};
 use cordon_policy::{Effect, Rule};
 use cordon_protocol::control::Role;
 use cordon_sandbox::{self as sandbox, Prepared, Scratch};
@@ -16,6 +16,7 @@ use cordon_text::printable;
 use super::agent::{Adapter, Agent};
 use super::annex::Annexes;
 use super::approvals::Approvals;
+use super::attendant::Console;
 use super::commands::{Commands, Launch, Running, lock};
 use super::control::{Clients, Jobs, Listener, Parsing, Tickets};
 use super::layers::{Layers, Loaded};
@@ -48,6 +49,11 @@ pub struct Live {
     /// What the agent's own sandbox is built from.
     agent_context: Option<Context>,
     agent_gateway: OnceLock<Arc<Rules>>,
+    pub(super) agent_ports: OnceLock<Ports>,
+    /// The newest policy of the agent's sandbox, of which the network's part is in force.
+    agent_reloaded: Mutex<Option<Arc<Context>>>,
+    /// Puts questions on the agent's terminal.
+    console: OnceLock<Arc<Console>>,
     /// Removes the folder when it is dropped.
     claim: Mutex<Option<Scratch>>,
 }
@@ -130,8 +136,12 @@ impl Live {
             context: RwLock::new(Arc::new(context)),
             agent_context,
             agent_gateway: OnceLock::new(),
+            agent_ports: OnceLock::new(),
+            agent_reloaded: Mutex::default(),
+            console: OnceLock::new(),
             claim: Mutex::new(Some(claim)),
         });
+        let _ = session.live.set(Arc::downgrade(&live));
         let argv = live.agent.as_ref().map(|agent| agent.argv.clone());
         live.context().mark_routine(log, argv.unwrap_or_default());
         Listener::bind(&folder.join(OPERATOR_SOCKET))?.serve(&live, Role::Operator)?;
@@ -158,6 +168,9 @@ impl Live {
         agent.check(setup.plan.backend)?;
         agent.note_start(&setup.task.env);
         agent.keys.iter().for_each(|key| setup.gateway.hold(key));
+        if self.serves_from_the_agent() {
+            setup.ports().map(|ports| self.agent_ports.set(ports));
+        }
         setup.gateway.rules.consult(self.approvals.clone());
         let _ = self.agent_gateway.set(Arc::clone(&setup.gateway.rules));
         Listener::bind(&agent.socket())?.serve(self, Role::Agent)?;
@@ -165,6 +178,34 @@ impl Live {
         self.watching(agent, setup.sandbox.pid(), || {
             (self.session).run_to_end(context, setup, &journal, stdio, job)
         })
+    }
+
+    /// From here on, questions are also shown on the terminal that the agent draws on.
+    pub fn ask_at_the_terminal(&self) -> std::io::Result<()> {
+        let console = Console::listening(&self.context(), &self.approvals)?;
+        console.start(&self.session.sandboxes, &self.approvals)?;
+        let _ = self.console.set(console);
+        Ok(())
+    }
+
+    /// A program that drives the session publishes ports itself, and expects no such question.
+    pub(super) fn asks_about_ports(&self) -> bool {
+        self.agent.is_some() && self.built_in().is_none()
+    }
+
+    /// Whether servers run in the agent's own sandbox.
+    pub(super) fn serves_from_the_agent(&self) -> bool {
+        self.agent
+            .as_ref()
+            .is_some_and(|agent| !agent.delegates_commands())
+    }
+
+    /// The newest policy of the side on which servers run.
+    pub(super) fn server_context(&self) -> Arc<Context> {
+        let agents = lock(&self.agent_reloaded).clone();
+        agents
+            .filter(|_| self.serves_from_the_agent())
+            .unwrap_or_else(|| self.context())
     }
 
     /// Starts a confined command. It gets nothing that is the agent's alone.
@@ -223,6 +264,7 @@ impl Live {
         self.commands.gateway().rules.swap(&context.policy.network);
         if let Some((rules, context)) = self.agent_gateway.get().zip(for_agent) {
             rules.swap(&context.policy.network);
+            *lock(&self.agent_reloaded) = Some(Arc::new(context));
         }
         self.approvals.set_timeout(context.policy.approval_timeout);
         *self.context.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(context);
@@ -233,6 +275,7 @@ impl Live {
     pub fn close(&self) -> anyhow::Result<()> {
         lock(&self.seen).take();
         self.approvals.close();
+        self.console.get().inspect(|console| console.stop());
         self.jobs.kill_all();
         self.session.stop();
         let closed = self.commands.close().and(self.annexes.close());
@@ -240,6 +283,16 @@ impl Live {
         lock(&self.claim).take();
         closed.and(self.session.leave_draft())
     }
+}
+
+/// Where each of the user's live sessions listens for operators. Some may have crashed.
+pub fn operator_sockets(state_dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let sessions = std::fs::read_dir(state_dir.join(FOLDER))
+        .into_iter()
+        .flatten();
+    sessions
+        .flatten()
+        .map(|entry| entry.path().join(OPERATOR_SOCKET))
 }
 
 fn hide(mut context: Context, hidden: &[(PathBuf, Rule)]) -> Context {

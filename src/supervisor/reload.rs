@@ -4,7 +4,7 @@
 //! `stat` calls, needs no watch on folders that may not exist yet, and works on any file system.
 
 use std::io;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -68,6 +68,12 @@ impl Live {
                 log_hash(&self.log, "reload", &loaded.hash);
                 self.context().log_overrides(&self.log);
                 seen.hash = loaded.hash;
+                self.session
+                    .live
+                    .get()
+                    .and_then(Weak::upgrade)
+                    .inspect(|it| it.publish_listed());
+                self.show_settings();
             }
             Ok(())
         });

@@ -12,12 +12,12 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use anyhow::{Context as _, bail};
 use cordon_audit::{self as audit, Event, Kind, Log, Store};
-use cordon_gateway::Gateway;
+use cordon_gateway::{Gateway, Ports};
 use cordon_policy::{Backend, Decision, Rule};
 use cordon_protocol::broker::{Exit, Failure, Order, Report};
 use cordon_sandbox::{Mounter, Plan, Prepared, Provisions, Role, Sandbox, Scratch, StandIn, Task};
@@ -32,7 +32,8 @@ use super::cgroup::Cgroup;
 use super::context::{Context, make_folder};
 use super::draft::Hold;
 use super::job_control::JobControl;
-use super::{backend, changes, limits};
+use super::sandboxes::Sandboxes;
+use super::{Live, backend, changes, limits};
 
 /// From before any live session raised the process's own.
 static OPEN_FILES: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
@@ -76,6 +77,9 @@ pub struct Session {
     stopped: (UnixStream, UnixStream),
     /// Only a session that runs one command has one.
     attendant: OnceLock<Attendant>,
+    /// Any other has this.
+    pub(crate) live: OnceLock<Weak<Live>>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
     caches: Claims,
 }
 
@@ -90,6 +94,14 @@ pub(crate) struct Setup {
     pub names_lock: OwnedFd,
     pub scratch: Option<Scratch>,
     pub cgroup: Option<Cgroup>,
+}
+
+impl Setup {
+    /// The means to publish a port later, if the sandbox has a way in.
+    pub fn ports(&mut self) -> Option<Ports> {
+        let has_a_way_in = self.plan.network.inward;
+        has_a_way_in.then(|| self.gateway.ports()).flatten()
+    }
 }
 
 /// How the log and the history know a command.
@@ -151,6 +163,8 @@ impl Session {
             notices,
             said: Mutex::default(),
             attendant: OnceLock::new(),
+            live: OnceLock::new(),
+            sandboxes: Arc::default(),
             caches: Claims::default(),
             stopped: UnixStream::pair().context("cannot make a socket pair")?,
         })
@@ -179,6 +193,10 @@ impl Session {
         };
         let left = self.leave_draft();
         outcome.and_then(|outcome| left.map(|()| outcome))
+    }
+
+    fn live(&self) -> Option<Arc<Live>> {
+        self.live.get()?.upgrade()
     }
 
     /// Lets go of the draft, if there is one. No process may be left in it.
@@ -235,12 +253,14 @@ impl Session {
             task.env.insert("CORDON_DRAFT".into(), (&draft.name).into());
         }
         let (env, argv) = (&mut task.env, &mut task.argv);
-        let (gateway, furnishings) =
+        let (gateway, mut furnishings) =
             Gateway::prepare(&policy.network, backend, &context.env, env, argv)?;
         furnishings
             .warnings
             .iter()
             .for_each(|line| _ = self.say(line));
+        // A live session may publish a port later.
+        furnishings.needs.inward |= role != Role::Run && backend.makes_namespaces();
         stand_ins.extend(super::ssh::stand_ins(policy));
         let files = furnishings.files.into_iter();
         stand_ins.extend(files.map(|(path, bytes)| StandIn {
@@ -307,9 +327,7 @@ impl Session {
         let mut command = self.start(context, setup.sandbox, &setup.task, stdio, label)?;
         let gateway = Some(&mut setup.gateway);
         let attendant = self.attendant.get();
-        attendant
-            .map(|it| it.attend(&command.sandbox))
-            .transpose()?;
+        attendant.map(|it| it.attend(&self.sandboxes)).transpose()?;
         let outcome = command.follow(self, context, gateway, job.as_deref_mut(), drop);
         command.sandbox.end();
         attendant.inspect(|it| it.close());
@@ -354,9 +372,11 @@ impl Session {
             ..Event::new(Kind::Command, Decision::Allow, rule)
         });
         self.log.check()?;
+        let (sandbox, _starting) = (Arc::new(sandbox), self.sandboxes.starting());
         sandbox.start(task, stdio, &journal)?;
+        self.sandboxes.add(&sandbox);
         Ok(Command {
-            sandbox: Arc::new(sandbox),
+            sandbox,
             journal,
             mounter: None,
             id: label.id,
@@ -437,7 +457,18 @@ impl Command {
                         it.consider(*refusal, line);
                     }
                 }
+                Report::Offered(path) => {
+                    if let (Some(live), Ok([text, line])) =
+                        (session.live(), <[_; 2]>::try_from(sockets))
+                    {
+                        let is_taken = live.take_offer(path.as_ref(), text.into());
+                        let _ = cordon_protocol::Channel::from(line).send(&is_taken, &[]);
+                    }
+                }
                 Report::Unvisited { port, process } => {
+                    if let Some(live) = session.live() {
+                        live.offer_port(port, process.clone(), self.id.is_none());
+                    }
                     let hint = session
                         .attendant
                         .get()

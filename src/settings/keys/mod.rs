@@ -106,7 +106,7 @@ const KEYS: &[Key] = &[
     // Leaving the sandbox, and reports
     Key::new("sandbox.excludedCommands", RULES, Loosens, "Bash tool calls that run outside the sandbox. `cordon run` confines them all the same."),
     Key::new("sandbox.allowUnsandboxedCommands", Flag, Loosens, "A Bash tool call may ask a person to run it outside the sandbox."),
-    Key::new(ASK, Flag, Loosens, "`cordon run` asks at the terminal about a host, a local port or a folder that no rule allows."),
+    Key::new(ASK, Flag, Loosens, "`cordon run` asks at the terminal about a host, a local port or a folder that no rule allows. If false, `cordon supervise` does not ask there either."),
     Key::new("cordon.approvalTimeoutSeconds", Integer(1, 86_400), Loosens, "How long a question waits for a person before the answer is no. 120 by default.").scope(Personal),
     Key::new("sandbox.failIfUnavailable", Flag, Tightens, "If false, a command runs unconfined where no sandbox can be built.").scope(UserOrManaged),
     Key::new("sandbox.enabled", Flag, Tightens, "Cordon always confines, so false is ignored.").support(Support::Ignored("Cordon always confines")),

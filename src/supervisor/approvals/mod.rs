@@ -283,6 +283,7 @@ pub fn event(subject: &Subject, operation: &str, decision: Decision, rule: Rule)
             (event.command, event.path) = (Some(command.clone()), Some(Path::new(cwd).to_owned()));
         }
         Subject::Folder { path } => event.path = Some(path.into()),
+        Subject::Port { port } => event.port = Some(*port),
         Subject::Tool { tool, target } => {
             let server = target
                 .as_deref()

@@ -19,7 +19,7 @@ impl Pending {
     /// Connections to one host share a question. Each command and request has its own, since one
     /// yes must not run it twice.
     pub(super) fn covers(&self, request: &ApprovalRequest) -> bool {
-        matches!(request.subject, Subject::Host { .. })
+        matches!(request.subject, Subject::Host { .. } | Subject::Port { .. })
             && self.request.subject == request.subject
             && self.request.rule == request.rule
     }
@@ -42,7 +42,7 @@ impl Pending {
         let caller = self.request.caller.as_ref();
         Event {
             process: caller.map(|caller| caller.process.clone()),
-            pid: caller.map(|caller| caller.pid),
+            pid: caller.map(|caller| caller.pid).filter(|pid| *pid != 0),
             detail: Some(format!("question {}{detail}", self.question.id)),
             ..event(
                 &self.request.subject,

@@ -12,12 +12,12 @@ use std::sync::Arc;
 
 use cordon_audit::{Event, Kind, Log};
 use cordon_policy::{Decision, Layer, Rule};
-use cordon_sandbox::Sandbox;
-use cordon_settings::keys::{ALLOW_WRITE, ASK, LOCAL_BINDING, PUBLISH};
+use cordon_settings::keys::{ALLOW_WRITE, ASK, PUBLISH};
 
 use crate::Context;
 use crate::approvals::Approvals;
-use console::Console;
+use crate::sandboxes::Sandboxes;
+pub(crate) use console::Console;
 pub(crate) use folders::folder_to_grant;
 
 pub(crate) struct Attendant {
@@ -47,9 +47,20 @@ impl Context {
         self.policy.asks_for_folders = self.asks() && is_free(Layer::User) && is_free(Layer::Flag);
     }
 
+    /// Whether questions go on a supervised agent's terminal. They do if a person is working at it,
+    /// unless the settings say otherwise.
+    pub fn asks_beside_an_agent(&self, is_interactive: bool) -> bool {
+        let setting = self.settings.merged.value(ASK);
+        let written = setting.filter(|setting| setting.layer() != Layer::Default);
+        written.map_or(is_interactive, |setting| setting.is_true()) && self.can_ask()
+    }
+
     fn asks(&self) -> bool {
-        self.wants_questions()
-            && self.policy.tools.mode != cordon_policy::tools::Mode::DontAsk
+        self.wants_questions() && self.can_ask()
+    }
+
+    fn can_ask(&self) -> bool {
+        self.policy.tools.mode != cordon_policy::tools::Mode::DontAsk
             && self.obstacle_to_questions().is_none()
     }
 
@@ -63,9 +74,7 @@ impl Context {
         if options.local_binding.is_some() || options.publish.iter().any(|it| it.0 == port) {
             return None;
         }
-        let locks = &self.settings.merged.locks;
-        let mut keys = [PUBLISH, LOCAL_BINDING].into_iter();
-        let remedy = match keys.find_map(|key| locks.binding(Layer::Flag, key)) {
+        let remedy = match self.lock_on_ports() {
             Some(lock) => format!(
                 "an administrator must add it to {PUBLISH}, which {} locks",
                 lock.origin
@@ -94,18 +103,16 @@ impl Attendant {
         let approvals = Approvals::for_run(context, log);
         let mut asking = None;
         if context.asks() {
-            let has_escapes = context.variable("TERM").is_some_and(|name| name != "dumb");
-            let console = Arc::new(Console::new(has_escapes)?);
-            approvals.listen(console.clone());
+            let console = Console::listening(context, &approvals)?;
             asking = Some((console, Arc::new(context.clone())));
         }
         Ok(Self { approvals, asking })
     }
 
     /// From here on, questions are shown.
-    pub fn attend(&self, sandbox: &Arc<Sandbox>) -> std::io::Result<()> {
+    pub fn attend(&self, sandboxes: &Arc<Sandboxes>) -> std::io::Result<()> {
         match &self.asking {
-            Some((console, _)) => console.start(sandbox, &self.approvals),
+            Some((console, _)) => console.start(sandboxes, &self.approvals),
             None => Ok(()),
         }
     }

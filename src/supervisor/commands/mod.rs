@@ -20,7 +20,7 @@ pub use handle::{Finished, Handle, Running};
 
 use super::session::{Label, Session};
 use super::{Context, backend, limits};
-use cordon_gateway::{Gateway, Lobby};
+use cordon_gateway::{Gateway, Lobby, Ports};
 use cordon_policy::{Backend, Policy};
 use cordon_sandbox::{Plan, Prepared, Provisions, Role, Sandbox, Scratch, Siblings, Task};
 use environment::{Changes, Overrides};
@@ -38,6 +38,8 @@ pub struct Launch {
     /// Whether it sees held files. A hook or a server must run as the user has it.
     pub sees_held: bool,
     pub stdio: [OwnedFd; 3],
+    /// `stdio` is a new terminal, which is to be its controlling one.
+    pub leads_terminal: bool,
 }
 
 pub struct Commands {
@@ -45,6 +47,8 @@ pub struct Commands {
     /// `None` once closed.
     maker: Mutex<Option<Maker>>,
     gateway: RwLock<Gateway>,
+    /// `None` if the backend has no way in.
+    pub(super) ports: Option<Ports>,
     overrides: Overrides,
     attendants: Arc<Attendants>,
     pub(crate) backend: Backend,
@@ -67,6 +71,7 @@ impl Commands {
         let (prepared, task) = (Prepared::default(), context.task(&[]));
         let mut setup = session.set_up(context, prepared, Role::Commands, task, Vec::new())?;
         let (backend, lobby) = (setup.plan.backend, setup.gateway.lobby());
+        let ports = setup.ports();
         let keep = |mounts| session.draft.keep_mounts(mounts);
         let (siblings, sockets) =
             Siblings::open(setup.sandbox, setup.plan, setup.names_lock, keep)?;
@@ -88,6 +93,7 @@ impl Commands {
             session: Arc::clone(session),
             maker: Mutex::new(Some(maker)),
             gateway: RwLock::new(setup.gateway),
+            ports,
             overrides: Overrides::between(context, &setup.task.env),
             attendants: Attendants::hearing(session),
             backend,
@@ -117,6 +123,8 @@ impl Commands {
             env: self.overrides.apply(context, launch.env),
             cwd: launch.cwd.into(),
             argv: launch.argv,
+            leads_terminal: launch.leads_terminal,
+            offered: Vec::new(),
         };
         let journal = format!("{}.{id}", self.session.log.session());
         let label = Label {

@@ -64,7 +64,7 @@ impl Respondent for Peer {
     }
 }
 
-fn who(call: &Call) -> String {
+pub(super) fn who(call: &Call) -> String {
     format!("{} (protocol client, pid {})", user_name(), call.peer.pid)
 }
 

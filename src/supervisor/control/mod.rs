@@ -18,7 +18,9 @@ mod notes;
 mod output;
 mod parsing;
 mod peer;
+mod ports;
 mod run;
+mod streams;
 mod tickets;
 
 use std::os::fd::OwnedFd;
@@ -29,8 +31,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use clients::Clients;
+pub use explain::FINAL;
 pub use jobs::Jobs;
-pub use listener::Listener;
+pub use listener::{Listener, admit};
 pub use parsing::Parsing;
 pub use peer::Peer;
 pub use tickets::Tickets;
@@ -53,8 +56,11 @@ const METHODS: &[Method] = &[
     Method::waiting("command.wait", Role::Agent, jobs::wait),
     Method::quick("command.output", Role::Agent, jobs::output),
     Method::quick("command.signal", Role::Agent, jobs::signal),
+    Method::quick("command.input", Role::Agent, streams::input),
+    Method::quick("command.resize", Role::Agent, streams::resize),
     Method::quick("command.list", Role::Agent, jobs::list),
     Method::quick("agent.note", Role::Agent, notes::note),
+    Method::quick("ports.publish", Role::Operator, ports::publish),
     Method::quick("events.subscribe", Role::Operator, clients::subscribe),
     Method::quick("approvals.listen", Role::Operator, approvals::listen),
     Method::quick("approvals.answer", Role::Operator, approvals::answer),
