@@ -5,8 +5,11 @@ mod support;
 
 mod adapters;
 mod approvals;
+mod asking;
 mod caches;
 mod claude;
+mod claude_daily;
+mod clients;
 mod commands;
 mod hooks;
 mod other;
