@@ -7,6 +7,7 @@ mod channel;
 pub mod control;
 pub mod frontend;
 pub mod mcp;
+pub mod models;
 pub mod net;
 
 pub use channel::{Channel, receive_descriptors};

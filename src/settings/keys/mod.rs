@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 pub(crate) mod credentials;
+pub mod models;
 pub(crate) mod network;
 pub(crate) mod platform;
 pub(crate) mod scope;
@@ -130,9 +131,6 @@ const KEYS: &[Key] = &[
         .scope(UserOrManaged).acts_as(&[ALLOW_READ, ALLOW_WRITE, DENY_READ, "cordon.passEnv"]),
 
     // The built-in agent
-    Key::new("model", Shape::String, Loosens, "The built-in agent's model."),
-    Key::new("availableModels", Shape::Any, Tightens, "For Claude Code. In the managed layer it stops the built-in agent, which cannot enforce it."),
-    Key::new("deniedModels", Shape::Any, Tightens, "As availableModels."),
     Key::new("editorMode", Shape::String, Loosens, "The built-in agent's line editor takes vi's keys if this is \"vim\"."),
 
     // Locks
@@ -177,6 +175,7 @@ pub fn all() -> impl Iterator<Item = &'static Key> {
         KEYS,
         network::KEYS,
         credentials::KEYS,
+        models::KEYS,
         audit::KEYS,
         scope::KEYS,
         signed::KEYS,
