@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use cordon_policy::tools::Mode;
 use serde_json::{Value, json};
 
-use crate::api::models::TABLE;
 use crate::api::provider::StopReason;
 use crate::cancel::Cancel;
 use crate::conversation::Conversation;
@@ -187,7 +186,8 @@ impl Agent<'_> {
     ) -> Self {
         let parents = Arc::clone(&self.keeps);
         let state = lock(&self.state);
-        let model = model.map_or(state.model.clone(), |name| TABLE.full_name(name));
+        let catalog = &self.session.api.catalog;
+        let model = model.map_or(state.model.clone(), |name| catalog.resolve(name));
         Self {
             session: self.session,
             role,

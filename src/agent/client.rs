@@ -31,7 +31,7 @@ impl Session {
     }
 
     pub fn context_window(&self) -> u64 {
-        200_000
+        self.api.catalog.window(&self.model())
     }
 
     /// Where the main agent was when it was last looked at.
@@ -63,7 +63,7 @@ impl Session {
     pub fn describe(&self, line: &mut Value) {
         let options = &self.setup.options;
         let members = json!({
-            "apiKeySource": "ANTHROPIC_API_KEY", "betas": options.betas, "output_style": "default",
+            "apiKeySource": self.api.catalog.api_key_source(), "betas": options.betas, "output_style": "default",
             "claude_code_version": concat!("cordon-", env!("CARGO_PKG_VERSION")),
             "slash_commands": ["compact", "init"], "skills": [], "plugins": [],
         });
@@ -122,9 +122,9 @@ pub fn initialize(session: &Session, request: &Value) -> Answer {
         .iter()
         .map(|(name, kind)| kind.describe(name));
     Ok(json!({
-        "commands": [], "agents": agents.collect::<Value>(), "models": [],
+        "commands": [], "agents": agents.collect::<Value>(), "models": session.api.catalog.choices(),
         "output_style": "default", "available_output_styles": ["default"],
-        "account": {"apiKeySource": "ANTHROPIC_API_KEY"},
+        "account": {"apiKeySource": session.api.catalog.api_key_source()},
         "cordon": session.state(),
     }))
 }

@@ -6,17 +6,13 @@
 use serde_json::json;
 
 use crate::agent::Agent;
-use crate::api::provider::{MAX_TOKENS, Query, StopReason};
+use crate::api::provider::{Query, StopReason};
 use crate::conversation::{BYTES_PER_TOKEN, Conversation};
 use crate::halt::Halt;
 use crate::message::{Block, Message, Speaker, text_of};
 use crate::transcript::Entry;
 use crate::{clip, lock};
 
-/// What every supported model takes, in tokens.
-const WINDOW: u64 = 200_000;
-/// Leaves room for a reply, and for the error of the estimate.
-pub const THRESHOLD: u64 = WINDOW - MAX_TOKENS - 8_000;
 /// The messages that stay take at most this many tokens, and this fraction of the conversation.
 const MOST_KEPT: u64 = 20_000;
 const KEPT_ONE_IN: u64 = 5;
@@ -92,7 +88,8 @@ impl Agent<'_> {
     }
 
     fn summarise(&self, record: &str, focus: &str) -> Result<String, Halt> {
-        let mut room = record.len().min((THRESHOLD * BYTES_PER_TOKEN) as usize);
+        let threshold = self.session.api.threshold(&lock(&self.state).model);
+        let mut room = record.len().min((threshold * BYTES_PER_TOKEN) as usize);
         let mut model = lock(&self.state).model.clone();
         let reply = loop {
             let request = format!(

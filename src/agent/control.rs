@@ -39,6 +39,7 @@ pub fn handler(request: &Value) -> Handler {
         "cordon_turns" => Handler::Waiting(history::turns),
         "cordon_history" => Handler::Waiting(history::lines),
         "cordon_rewind" => Handler::Idle(history::rewind),
+        "set_max_thinking_tokens" => Handler::Quick(set_thinking_tokens),
         "set_model" => Handler::Quick(set_model),
         _ => Handler::Quick(unknown),
     }
@@ -103,7 +104,17 @@ fn refresh_mode(session: &Session, _: &Value) -> Answer {
 
 pub fn set_model(session: &Session, request: &Value) -> Answer {
     let name = request["model"].as_str().filter(|name| *name != "default");
+    let catalog = &session.api.catalog;
+    let checked = name.map_or(Ok(()), |name| catalog.check(&catalog.resolve(name)));
+    checked.map_err(|refusal| refusal.to_string())?;
     lock(&session.current).model = name.map(str::to_owned);
     session.tell_state();
+    Ok(json!({}))
+}
+
+fn set_thinking_tokens(session: &Session, request: &Value) -> Answer {
+    let tokens = serde_json::from_value(request["max_thinking_tokens"].clone());
+    let tokens = tokens.map_err(|_| "max_thinking_tokens must be a whole number, or null")?;
+    session.api.set_thinking_tokens(tokens);
     Ok(json!({}))
 }

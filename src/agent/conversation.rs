@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::api::models::Usage;
+use crate::api::usage::Usage;
 use crate::halt::Halt;
 use crate::message::{Block, Content, Message, Speaker, ToolResult};
 use crate::transcript::{Entry, Transcript};

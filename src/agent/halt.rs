@@ -1,5 +1,7 @@
 //! What stops a turn, or one call.
 
+use crate::api::failure::Kind;
+
 /// Why a turn ended before the model was done.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Halt {
@@ -17,6 +19,20 @@ pub enum Halt {
     TooLong,
     #[error("{0}")]
     Failed(String),
+    /// The model's API gave no reply.
+    #[error("{1}")]
+    Api(Kind, String),
+}
+
+impl Halt {
+    /// As the `StopFailure` event has it.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Api(kind, _) => *kind,
+            Self::TooLong => Kind::InvalidRequest,
+            _ => Kind::Unknown,
+        }
+    }
 }
 
 /// A call was refused. The text is for the model.

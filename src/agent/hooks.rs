@@ -6,7 +6,6 @@ use cordon_policy::Decision;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::models::TABLE;
 use super::cancel::Cancel;
 use super::context::instructions;
 use super::conversation::Conversation;
@@ -142,7 +141,8 @@ impl Agent<'_> {
     }
 
     fn judge(&self, asked: &Asked, cancel: &Cancel) {
-        let model = asked.model.as_ref().unwrap_or(&TABLE.quick);
+        let quick = self.session.api.catalog.quick();
+        let model = asked.model.as_ref().unwrap_or(&quick);
         let has_tools = asked.has_tools;
         let mut judge = self.child(Role::Judge, JUDGE, Some(model), move |tool| {
             has_tools && tool.is_for_judges()

@@ -205,10 +205,10 @@ impl Agent<'_> {
                 notes.push(Block::note("The user interrupted you."));
                 self.announce("Interrupt", json!({}));
             }
-            Err(halt @ (Halt::Failed(_) | Halt::TooLong)) => {
+            Err(halt @ (Halt::Failed(_) | Halt::Api(..) | Halt::TooLong)) => {
                 self.announce(
                     "StopFailure",
-                    json!({"error": "unknown", "error_details": halt.to_string()}),
+                    json!({"error": halt.kind(), "error_details": halt.to_string()}),
                 );
             }
             _ => {}

@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use cordon_parser::Parser;
 use cordon_protocol::agent::{News, Opening, Setup, new_id};
+use cordon_protocol::models::{OPUS_PLAN, split_long};
 use serde_json::{Value, json};
 
-use crate::api::anthropic::Anthropic;
-use crate::api::models::TABLE;
 use crate::api::provider::{Query, Reply};
 use crate::api::{self, Setback};
 use crate::cancel::Cancel;
@@ -65,7 +64,7 @@ impl Session {
         cancel: &Cancel,
     ) -> Self {
         let mut session = Self {
-            api: api::Client::new(Box::new(Anthropic(supervisor.clone())), &setup.options),
+            api: api::Client::new(supervisor.clone(), setup.catalog.clone(), &setup.options),
             parser: Parser::confined(),
             instructions: Vec::new(),
             subagents: subagents::load(&setup, &|line| frontend.notice(line)),
@@ -93,9 +92,14 @@ impl Session {
     }
 
     pub fn model(&self) -> String {
+        self.api.catalog.resolve(&self.chosen_model())
+    }
+
+    /// As the user has named it.
+    fn chosen_model(&self) -> String {
         let chosen = lock(&self.current).model.clone();
-        let chosen = chosen.as_ref().or(self.setup.options.model.as_ref());
-        TABLE.full_name(chosen.unwrap_or(&TABLE.default))
+        let chosen = chosen.or_else(|| self.setup.options.model.clone());
+        chosen.unwrap_or_else(|| "default".to_owned())
     }
 
     pub fn surroundings(&self) -> String {
@@ -104,17 +108,22 @@ impl Session {
 
     /// `model` becomes the fallback model if that has to take over.
     pub fn query(&self, model: &mut String, query: &Query, cancel: &Cancel) -> Result<Reply, Halt> {
-        self.diagnose(
-            "api_request",
-            json!({"messages": query.messages.len()}),
-            || {
-                self.api
-                    .query(model, query, cancel, |setback| match setback {
-                        Setback::Retry(line) => self.emit(line),
-                        Setback::Fallback(notice) => self.frontend.notice(notice),
-                    })
-            },
-        )
+        let report = |setback| match setback {
+            Setback::Retry(line) => self.emit(line),
+            Setback::Changed(notice) => self.frontend.notice(notice),
+        };
+        // The mode can change in the middle of a turn, so this is decided for each request.
+        let is_planning = lock(&self.current).mode == "plan" && query.is_conversation;
+        let chosen = self.chosen_model();
+        let is_split = split_long(&chosen).0.eq_ignore_ascii_case(OPUS_PLAN);
+        let model = match is_planning && is_split && *model == self.model() {
+            true => &mut self.api.catalog.resolve("opus"),
+            false => model,
+        };
+        let data = json!({"messages": query.messages.len()});
+        self.diagnose("api_request", data, || {
+            self.api.query(model, query, cancel, report)
+        })
     }
 
     /// Sends out a line of `stream-json`.

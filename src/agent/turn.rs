@@ -5,7 +5,6 @@ use serde_json::json;
 
 use crate::agent::Agent;
 use crate::api::provider::{Query, Reply, StopReason};
-use crate::compact::THRESHOLD;
 use crate::conversation::Conversation;
 use crate::halt::Halt;
 use crate::lock;
@@ -80,7 +79,8 @@ impl Agent<'_> {
             return Err(Halt::MaxTurns(most));
         }
         self.before_request(conversation)?;
-        let reply = match conversation.tokens() > THRESHOLD {
+        let threshold = self.session.api.threshold(&lock(&self.state).model);
+        let reply = match conversation.tokens() > threshold {
             true => Err(Halt::TooLong),
             false => self.ask(conversation),
         };

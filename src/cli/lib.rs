@@ -13,6 +13,7 @@ macro_rules! say {
 mod agent;
 mod approve;
 mod audit;
+mod auth;
 mod cache;
 mod changes;
 mod doctor;
@@ -73,6 +74,9 @@ enum Command {
     Supervise(Box<supervise::Args>),
     /// Run the built-in coding agent, confined from its first instruction
     Agent(Box<agent::Args>),
+    /// Sign the built-in agent in to its model's API, or out
+    #[command(subcommand)]
+    Auth(Box<auth::Command>),
     /// Find what this project needs, and write and trust its .cordon.toml
     Init(init::Args),
     /// Answer sessions' questions, and list or revoke approvals
@@ -154,6 +158,7 @@ pub fn main() -> ExitCode {
         Command::Shell(args) => shell::run(*args),
         Command::Supervise(args) => supervise::run(*args),
         Command::Agent(args) => agent::run(*args),
+        Command::Auth(command) => auth::run(*command),
         Command::Approve(args) => approve::run(args),
         Command::Publish(args) => publish::run(args),
         Command::Serve(args) => serve::run(*args),

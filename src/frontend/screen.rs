@@ -106,7 +106,10 @@ impl Screen {
             });
         }
         match text(&line["subtype"]) {
-            "api_retry" => self.notice(&format!("{}: trying again", text(&line["error"]))),
+            "api_retry" => self.notice(&format!(
+                "{}: trying again",
+                text(&line["cordon"]["message"])
+            )),
             "compact_boundary" => self.notice("the conversation is now a summary"),
             _ => line["errors"]
                 .as_array()

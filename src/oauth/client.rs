@@ -5,18 +5,42 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use hyper::Request;
-use hyper::header::AUTHORIZATION;
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use url::form_urlencoded::byte_serialize;
 
-use crate::tokens::MARGIN;
-use crate::{Fetch, Server, Tokens, form, now};
+use crate::tokens::{MARGIN, answer};
+use crate::{Fetch, Server, Tokens, form, now, secure_url};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Client {
     pub server: Server,
     pub id: String,
     pub secret: Option<String>,
+}
+
+impl Server {
+    /// Has the server make a client for Cordon (RFC 7591).
+    pub fn register(self, fetch: Fetch, redirect_uri: &str) -> anyhow::Result<Client> {
+        let endpoint = self.registration_endpoint.as_deref();
+        let endpoint = endpoint.context("the server registers no clients: give a client id")?;
+        let body = json!({
+            "client_name": "Cordon", "application_type": "native", "redirect_uris": [redirect_uri],
+            "grant_types": ["authorization_code", "refresh_token"], "response_types": ["code"],
+            "token_endpoint_auth_method": "none",
+        });
+        let request = Request::post(secure_url(endpoint)?.as_str())
+            .header(ACCEPT, "application/json")
+            .header(CONTENT_TYPE, "application/json");
+        let made: Value = answer(&fetch(request.body(body.to_string().into())?)?)?;
+        let text = |name: &str| made[name].as_str().map(str::to_owned);
+        Ok(Client {
+            server: self,
+            id: text("client_id").context("the server gave no client id")?,
+            secret: text("client_secret"),
+        })
+    }
 }
 
 impl Client {

@@ -1,15 +1,13 @@
 //! An authorisation server's endpoints (RFC 8414, and OpenID Connect Discovery).
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{bail, ensure};
 use bytes::Bytes;
 use cordon_text::printable;
 use hyper::Request;
-use hyper::header::{ACCEPT, CONTENT_TYPE};
+use hyper::header::ACCEPT;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use crate::tokens::answer;
-use crate::{Client, Fetch, secure_url};
+use crate::{Fetch, secure_url};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -56,26 +54,5 @@ impl Server {
             }
         }
         bail!("{url} does not describe itself as an OAuth or OpenID Connect server")
-    }
-
-    /// Has the server make a client for Cordon (RFC 7591).
-    pub fn register(self, fetch: Fetch, redirect_uri: &str) -> anyhow::Result<Client> {
-        let endpoint = self.registration_endpoint.as_deref();
-        let endpoint = endpoint.context("the server registers no clients: give a client id")?;
-        let body = json!({
-            "client_name": "Cordon", "application_type": "native", "redirect_uris": [redirect_uri],
-            "grant_types": ["authorization_code", "refresh_token"], "response_types": ["code"],
-            "token_endpoint_auth_method": "none",
-        });
-        let request = Request::post(secure_url(endpoint)?.as_str())
-            .header(ACCEPT, "application/json")
-            .header(CONTENT_TYPE, "application/json");
-        let made: Value = answer(&fetch(request.body(body.to_string().into())?)?)?;
-        let text = |name: &str| made[name].as_str().map(str::to_owned);
-        Ok(Client {
-            server: self,
-            id: text("client_id").context("the server gave no client id")?,
-            secret: text("client_secret"),
-        })
     }
 }

@@ -160,6 +160,7 @@ pub struct LoopState {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub options: Options,
+    pub catalog: super::models::Catalog,
 
     pub cwd: PathBuf,
     pub root: PathBuf,
@@ -278,8 +279,10 @@ impl Link {
 /// `agent.http` is given.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// To the Messages API. The supervisor adds the key.
+    /// To the provider. The supervisor judges `model`, and adds that and the key.
     Model {
+        model: String,
+        betas: Vec<String>,
         body: String,
     },
     /// A GET.

@@ -129,6 +129,8 @@ pub struct Agent {
     pub(super) secrets: Vec<OsString>,
     /// The whole environment that the agent was started with.
     started_with: OnceLock<Environment>,
+    /// More variables that no command gets, wherever they are set.
+    pub(super) withheld: Vec<&'static str>,
 }
 
 impl Agent {
@@ -166,6 +168,7 @@ impl Agent {
             offered: Vec::new(),
             choices: None,
             started_with: OnceLock::new(),
+            withheld: Vec::new(),
         };
         make_folder(&agent.folder)?;
         agent.take_granted_variables(context);
@@ -343,6 +346,7 @@ impl Agent {
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         let known = CREDENTIALS
             .iter()
+            .chain(&self.withheld)
             .map(|name| (name.into(), OsString::new()));
         let all = asked.chain(context.env.clone()).chain(known);
         let withheld: Vec<_> = all
@@ -358,6 +362,7 @@ impl Agent {
     pub(super) fn withholds(&self, name: &OsStr, value: &OsStr) -> bool {
         self.variables.contains_key(name)
             || is_about_the_model(name)
+            || self.withheld.iter().any(|kept| name == *kept)
             || name.as_bytes().starts_with(b"CLAUDE_CODE_MESSAGING_")
             || self.has_secret_in(value)
     }

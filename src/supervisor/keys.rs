@@ -55,6 +55,23 @@ impl Server {
     }
 }
 
+/// The network policy with `site` allowed. A deny or a managed lock holds against that.
+pub(super) fn opened(
+    context: &Context,
+    (host, port, rule): &(Host, u16, Rule),
+    what: &str,
+) -> anyhow::Result<cordon_policy::network::NetworkPolicy> {
+    let mut network = context.policy.network.clone();
+    let authority = host.authority(*port);
+    network.add(Decision::Allow, authority.parse()?, rule.clone());
+    let verdict = network.decide(host, Some(*port));
+    if verdict.decision == Decision::Deny {
+        let remedy = printable(network.remedy(host, Some(*port), verdict));
+        bail!("the policy forbids {what}, {authority}: {remedy}");
+    }
+    Ok(network)
+}
+
 impl Agent {
     /// Lets the agent reach `server`. Fails if a deny or a lock forbids that.
     pub(super) fn open_endpoint(
@@ -64,17 +81,9 @@ impl Agent {
     ) -> anyhow::Result<()> {
         let (host, port) = (&server.host, server.port);
         let rule = Rule::built_in("the agent's model endpoint", &host.authority(port));
-        let mut network = context.policy.network.clone();
-        network.add(Decision::Allow, host.authority(port).parse()?, rule.clone());
-        let verdict = network.decide(host, Some(port));
-        if verdict.decision == Decision::Deny {
-            let remedy = printable(network.remedy(host, Some(port), verdict));
-            bail!(
-                "the policy forbids the model endpoint, {}: {remedy}",
-                rule.text
-            );
-        }
-        self.endpoints.push((host.clone(), port, rule));
+        let site = (host.clone(), port, rule);
+        opened(context, &site, "the model endpoint")?;
+        self.endpoints.push(site);
         Ok(())
     }
 

@@ -366,21 +366,6 @@ fn printed_output_holds_no_control_character() {
     );
 }
 
-#[test]
-fn an_admins_restriction_of_models_stops_the_agent_and_no_other_command() {
-    let (world, model) = (World::new(), script([]));
-    world.user_settings(json!({"availableModels": ["haiku"]}));
-    agent(&world, &model, &[]).run().ok();
-    for key in ["availableModels", "deniedModels"] {
-        world.managed(
-            "/etc/claude-code/managed-settings.json",
-            json!({key: ["opus"]}),
-        );
-        agent(&world, &model, &[]).run().exits(125).stderr_has(key);
-        world.confined("true").run().ok();
-    }
-}
-
 /// The events of a reply with one block, which is given these deltas.
 fn events(block: Value, deltas: Vec<Value>, stop_reason: &str) -> String {
     let start = [

@@ -91,7 +91,7 @@ fn a_summary_replaces_all_but_the_recent_messages_and_a_resume_keeps_both() {
     let full = Reply::thinking("hm")
         .and_tool("Bash", json!({"command": "echo recent-output"}))
         .usage(
-            json!({"input_tokens": 1000, "cache_read_input_tokens": 170_000, "output_tokens": 1}),
+            json!({"input_tokens": 1000, "cache_read_input_tokens": 850_000, "output_tokens": 1}),
         );
     let model = script([
         bash("echo earliest-output; seq -w 5000"),

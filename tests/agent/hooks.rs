@@ -30,7 +30,7 @@ fn each_event_of_the_loop_has_its_hooks_in_order() {
         .collect();
     world.user_settings(json!({"hooks": hooks}));
     let delegate = Reply::tool("Agent", json!({"prompt": "x"}))
-        .usage(json!({"input_tokens": 190_000, "output_tokens": 1}));
+        .usage(json!({"input_tokens": 950_000, "output_tokens": 1}));
     results(
         &world,
         &[],

@@ -41,7 +41,7 @@ fn a_sub_agent_has_its_own_context_tools_and_model() {
     );
     assert_eq!(
         (&child["model"], child["messages"].as_array().unwrap().len()),
-        (&json!("claude-haiku-4-5"), 1)
+        (&json!("claude-haiku-5-5"), 1)
     );
     assert_eq!(offered(&model, 1), ["Read"]);
     let results = model.results();

@@ -2,24 +2,24 @@
 //! are no part of this.
 
 use std::collections::HashMap;
-use std::time::Duration;
-use std::{fmt, io};
 
+use cordon_protocol::agent::Request;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::models::Usage;
+use super::failure::Failure;
+use super::tuning::Tuning;
+use super::usage::Usage;
 use crate::cancel::Cancel;
+use crate::http::{self, Response};
 use crate::message::{Block, Message, Rest};
-
-/// The longest reply.
-pub const MAX_TOKENS: u64 = 32_000;
+use crate::supervisor::Supervisor;
 
 /// Puts a query into an API's own form, and reads the reply. It holds no address and no credential:
 /// the supervisor adds those.
 pub trait Provider: Send + Sync {
     /// Makes one attempt. The same query must give the same bytes, or the prompt cache is lost.
-    fn complete(&self, model: &str, query: &Query, cancel: &Cancel) -> Result<Reply, Failure>;
+    fn complete(&self, tuning: &Tuning, query: &Query, cancel: &Cancel) -> Result<Reply, Failure>;
 }
 
 #[derive(Clone, Default)]
@@ -90,57 +90,21 @@ pub enum StopReason {
     Other(String),
 }
 
-#[derive(Debug, Default)]
-pub struct Failure {
-    pub cause: Option<Cause>,
-    pub status: Option<u16>,
-    pub message: String,
-    pub may_pass: bool,
-    /// How long the server asks to be left alone.
-    pub wait: Option<Duration>,
-    /// Half a reply is paid for too.
-    pub usage: Option<Box<Usage>>,
-}
-
-/// The failures that have a remedy of their own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
-    TooLong,
-    ThinkingRefused,
-    NoSuchModel,
-    /// With where the key is set.
-    KeyRefused(&'static str),
-}
-
-impl Failure {
-    pub fn passing(message: impl ToString) -> Self {
-        Self {
-            message: message.to_string(),
-            may_pass: true,
-            ..Self::default()
-        }
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self {
-            may_pass: error.kind() != io::ErrorKind::PermissionDenied,
-            ..Self::passing(error)
-        }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let message = &self.message;
-        match (self.cause, self.status) {
-            (Some(Cause::KeyRefused(place)), _) => write!(
-                f,
-                "the model's API refused the key ({message}): check {place}"
-            ),
-            (_, Some(status)) => write!(f, "the model's API answered {status}: {message}"),
-            (_, None) => write!(f, "no reply from the model's API: {message}"),
-        }
+/// Has the supervisor send `body`, to which it adds the model's name.
+pub fn send(
+    supervisor: &Supervisor,
+    tuning: &Tuning,
+    body: &Value,
+    cancel: &Cancel,
+) -> Result<Response, Failure> {
+    let request = Request::Model {
+        model: tuning.model.clone(),
+        betas: tuning.betas.clone(),
+        body: body.to_string(),
+    };
+    let mut response = http::send(supervisor, &request, cancel)?;
+    match response.status {
+        200 => Ok(response),
+        _ => Err(Failure::of(&mut response)),
     }
 }

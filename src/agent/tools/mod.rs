@@ -81,6 +81,7 @@ pub fn refresh(session: &Session) -> anyhow::Result<()> {
     let mut tools = Vec::new();
     for (name, mut tool) in described {
         let is_useless = tool.needs_person && !session.setup.options.is_attended
+            || name == "WebSearch" && !session.api.has_web_search()
             || name.contains("McpResource") && session.servers.with_resources().next().is_none();
         if name == "Agent" {
             let kinds = session.subagents.iter();

@@ -11,7 +11,6 @@ use url::Url;
 
 use super::{Call, Output, attachment};
 use crate::agent::Agent;
-use crate::api::models::TABLE;
 use crate::api::provider::{Query, ToolDefinition};
 use crate::halt::Refused;
 use crate::html;
@@ -146,9 +145,9 @@ impl Agent<'_> {
             messages: &[Message::user(request)],
             ..Query::default()
         };
-        let reply = self
-            .session
-            .query(&mut TABLE.full_name(&TABLE.quick), &query, &self.cancel)?;
+        let reply =
+            self.session
+                .query(&mut self.session.api.catalog.quick(), &query, &self.cancel)?;
         let answer = text_of(&reply.content, "\n");
         ensure!(!answer.trim().is_empty(), "the model said nothing");
         Ok(answer)

@@ -23,7 +23,7 @@ use cordon_protocol::agent::Options;
 use cordon_protocol::frontend::{Interface, LONGEST_INPUT, Output, TraceTo};
 
 use client::add_rules;
-use cordon_supervisor::{self as supervisor, Context};
+use cordon_supervisor::Context;
 use frontend::Frontend;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use session::Start;
@@ -55,10 +55,12 @@ pub struct Args {
     /// With stream-json, read messages and answers to permission requests from standard input
     #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "stream-json"])]
     input_format: String,
-    /// A model's name, or sonnet, opus or haiku
+    #[command(flatten)]
+    provider: super::auth::ProviderFlag,
+    /// A model's name, or sonnet, opus, haiku or fable
     #[arg(long)]
     model: Option<String>,
-    /// The model that takes over while the first is not available
+    /// The models that take over while the first is not available, parted by commas
     #[arg(long, value_name = "MODEL")]
     fallback_model: Option<String>,
     /// Stop after this many replies to one prompt
@@ -125,6 +127,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let frontend = Frontend::spawn()?;
     let sandbox = cordon_sandbox::Sandbox::prepare();
     let mut flags = args.policy.into_flags();
+    args.provider.add_to(&mut flags);
     add_rules(
         &mut flags,
         "--allowedTools",
@@ -143,20 +146,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     loaded.context.policy.draft.logs_all = args.job.judges_the_log();
     let context = &loaded.context;
     frontend.check_version()?;
-    refuse_model_restrictions(context)?;
-    supervisor::builtin::require_key(context)?;
-    let from_environment = || {
-        supervisor::agent::operators(context, "ANTHROPIC_MODEL")?
-            .into_string()
-            .ok()
-    };
-    let options = Options {
+    let mut options = Options {
         names_model: args.model.is_some(),
-        model: args
-            .model
-            .or_else(from_environment)
-            .or_else(|| setting(context, "model"))
-            .filter(|name| name != "default"),
+        model: args.model,
         fallback_model: args.fallback_model,
         max_turns: args.max_turns,
         max_budget_usd: args.max_budget_usd,
@@ -167,6 +159,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         is_attended: is_interactive || has_host,
         ..args.options.into_options()
     };
+    super::auth::choose_model(context, &mut options)?;
     let likes_vi = setting(context, "editorMode").is_some_and(|mode| mode.starts_with("vi"));
     let store = context.workspace.store(&context.state_dir);
     let trace = match args.debug_file {
@@ -247,19 +240,6 @@ fn with_piped_input(prompt: Option<String>) -> anyhow::Result<String> {
         "there is no prompt: give one as an argument (before --allowedTools), or on standard input"
     );
     Ok(whole.trim().to_owned())
-}
-
-fn refuse_model_restrictions(context: &Context) -> anyhow::Result<()> {
-    for setting in context.settings.merged.all() {
-        let key = setting.key.name;
-        ensure!(
-            setting.source.layer != cordon_policy::Layer::Managed
-                || !["availableModels", "deniedModels"].contains(&key),
-            "{}: the built-in agent cannot enforce {key}: use `cordon supervise -- claude`",
-            cordon_text::printable(setting.rule().origin.to_string())
-        );
-    }
-    Ok(())
 }
 
 fn setting(context: &Context, key: &str) -> Option<String> {

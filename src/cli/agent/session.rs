@@ -104,7 +104,9 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
         link: None,
         is_loop_running: false,
     };
-    let servers = live.load_servers(&start.servers);
+    let endpoint = session.built_in().endpoint();
+    let checked = endpoint.and_then(|it| it.check_options(&live, &start.options));
+    let servers = checked.and_then(|()| live.load_servers(&start.servers));
     let joined = servers.and_then(|()| session.join(&frontend.link));
     let launched = joined.and_then(|()| session.launch(start.sandbox));
     let status = launched.and_then(|()| {

@@ -2,7 +2,7 @@
 
 mod callbacks;
 mod diagnostics;
-mod endpoint;
+pub mod endpoint;
 mod grants;
 mod mode;
 pub mod papers;
@@ -25,12 +25,12 @@ use servers::Servers;
 
 use super::agent::{Adapter, Agent, fixed, make_folder};
 use super::{Context, Live};
-pub use endpoint::require_key;
 
 type Welcome = Box<dyn FnOnce(Link) + Send>;
 
 pub struct BuiltIn {
-    endpoint: Endpoint,
+    /// Or why there is none. A session that asks no model needs none.
+    endpoint: Result<Endpoint, String>,
     pub servers: Servers,
     /// Commands can read it, and only the supervisor can change it.
     shared: PathBuf,
@@ -52,11 +52,14 @@ pub struct BuiltIn {
 pub struct Loop;
 
 impl Adapter for Loop {
+    fn uses_anthropic(&self) -> bool {
+        false
+    }
+
     fn delegates_commands(&self) -> bool {
         true
     }
 
-    /// Takes the key back from `agent`.
     fn prepare(&self, agent: &mut Agent, context: &Context, _: &Places) -> anyhow::Result<()> {
         let shared = agent.folder.with_file_name("shared");
         make_folder(&shared)?;
@@ -71,8 +74,9 @@ impl Adapter for Loop {
             binary,
             fixed(Effect::AllowRead, &shared, "the agent's saved output"),
         ]);
+        let endpoint = Endpoint::open(agent, context);
         agent.built_in = Some(BuiltIn {
-            endpoint: Endpoint::take_from(&mut agent.variables)?,
+            endpoint: endpoint.map_err(|why| format!("{why:#}")),
             servers: Servers::default(),
             shared,
             last_saved: AtomicU64::new(0),
@@ -89,6 +93,11 @@ impl Adapter for Loop {
 }
 
 impl BuiltIn {
+    pub fn endpoint(&self) -> anyhow::Result<&Endpoint> {
+        let endpoint = self.endpoint.as_ref();
+        endpoint.map_err(|why| anyhow::anyhow!("{why}"))
+    }
+
     /// What this session changes in each policy that it is given.
     pub(super) fn adjust(&self, context: &mut Context) {
         let tools = &mut context.policy.tools;
@@ -116,6 +125,8 @@ impl BuiltIn {
     pub fn setup(&self, options: Options, places: &Places) -> Setup {
         Setup {
             options,
+            catalog: (self.endpoint.as_ref())
+                .map_or_else(|_| Default::default(), |it| it.catalog.clone()),
             cwd: places.cwd.clone(),
             root: places.workspace.root.clone(),
             home: places.home.clone(),

@@ -26,13 +26,17 @@ const GLANCE: Duration = Duration::from_millis(100);
 
 pub fn serve(live: &Live, built_in: &BuiltIn, channel: &Channel) -> io::Result<()> {
     let (wanted, _) = channel.receive()?.ok_or(ErrorKind::UnexpectedEof)?;
+    let is_for_model = matches!(wanted, Request::Model { .. });
     let (rules, request) = match prepare(live, built_in, wanted) {
         Ok(prepared) => prepared,
         Err(error) => {
             return channel.send(
                 &Piece::Failed {
                     why: format!("{error:#}"),
-                    may_pass: false,
+                    // A server that gives tokens may be out of reach for a moment.
+                    may_pass: (error.downcast_ref::<io::Error>()).is_some_and(|it| {
+                        matches!(it.kind(), ErrorKind::Other | ErrorKind::TimedOut)
+                    }),
                 },
                 &[],
             );
@@ -41,7 +45,12 @@ pub fn serve(live: &Live, built_in: &BuiltIn, channel: &Channel) -> io::Result<(
     let pass_on = |arrival: Arrival| {
         let piece = match arrival {
             Arrival::Data(data) => Piece::Data(data.into()),
-            Arrival::Head(head) => {
+            Arrival::Head(mut head) => {
+                let endpoint = built_in.endpoint.iter().find(|_| is_for_model);
+                if endpoint.is_some_and(|it| it.note_answer(head.status.as_u16())) {
+                    let yes = HeaderValue::from_static("true");
+                    head.headers.insert("x-should-retry", yes);
+                }
                 let headers = head.headers.iter().filter_map(|(name, value)| {
                     Some((name.to_string(), value.to_str().ok()?.to_owned()))
                 });
@@ -82,9 +91,9 @@ fn prepare(
     live.log.check()?;
     let commands = Arc::clone(&live.commands.gateway().rules);
     let (rules, mut request) = match wanted {
-        Request::Model { body } => (
+        Request::Model { model, betas, body } => (
             live.agent_rules().context("the agent has not started")?,
-            built_in.endpoint.request(body),
+            built_in.endpoint()?.request(live, &model, &betas, &body)?,
         ),
         Request::Page { url } => {
             let request =

@@ -1,42 +1,57 @@
-//! Anthropic's Messages API.
+//! Anthropic's Messages API, at Anthropic, Bedrock or Vertex.
 
-mod stream;
+mod frames;
+pub mod stream;
 
-use std::time::Duration;
-
-use cordon_protocol::agent::Request;
+use cordon_protocol::models;
 use serde_json::{Value, json};
 
-use super::models::{TABLE, Thinking};
-use super::provider::{Cause, Failure, MAX_TOKENS, Provider, Query, Reply, ToolDefinition};
+use super::failure::Failure;
+use super::openai;
+use super::provider::{Provider, Query, Reply, ToolDefinition, send};
+use super::tuning::{Thinking, Tuning, USUAL_OUTPUT};
 use crate::cancel::Cancel;
-use crate::clip;
-use crate::http::{self, Response};
 use crate::message::{Block, Speaker};
 use crate::supervisor::Supervisor;
 
-const THINKING_TOKENS: u64 = 16_000;
+pub struct Messages {
+    pub supervisor: Supervisor,
+    pub host: models::Provider,
+}
 
-pub struct Anthropic(pub Supervisor);
-
-impl Provider for Anthropic {
-    fn complete(&self, model: &str, query: &Query, cancel: &Cancel) -> Result<Reply, Failure> {
-        let body = body(model, query).to_string();
-        let mut response = http::send(&self.0, &Request::Model { body }, cancel)?;
-        if response.status != 200 {
-            return Err(failure(&mut response));
+impl Provider for Messages {
+    fn complete(&self, tuning: &Tuning, query: &Query, cancel: &Cancel) -> Result<Reply, Failure> {
+        let mut body = body(tuning, query);
+        // At Bedrock the path asks for the stream.
+        let is_framed = self.host == models::Provider::Bedrock;
+        if !is_framed {
+            body["stream"] = true.into();
         }
-        let reply = stream::read(&mut response, &|event| query.tell(event))?;
+        let mut response = send(&self.supervisor, tuning, &body, cancel)?;
+        let is_framed = is_framed && !response.header("content-type").starts_with("text/");
+        let next = || match is_framed {
+            true => frames::next_event(&mut response),
+            false => stream::next_event(&mut response),
+        };
+        let reply = stream::assemble(next, query)?;
         response.finish();
         Ok(reply)
     }
 }
 
-/// A `Value` sorts its members, so a message has the same bytes before and after a resume.
-fn body(model: &str, query: &Query) -> Value {
-    let mut body = json!({"model": model, "max_tokens": MAX_TOKENS, "stream": true});
-    let is_sent = |block: &&Block| {
-        !query.omits_thinking || !matches!(block, Block::Thinking(_) | Block::RedactedThinking(_))
+/// A message has the same bytes before and after a resume.
+fn body(tuning: &Tuning, query: &Query) -> Value {
+    let mut body = json!({"max_tokens": tuning.max_output.unwrap_or(USUAL_OUTPUT)});
+    if let Some(thinking) = tuning.thinking {
+        body["thinking"] = thinking_member(thinking, tuning.display.as_deref());
+    }
+    if let Some(effort) = tuning.effort {
+        body["output_config"] = json!({"effort": effort});
+    }
+    let is_sent = |block: &&Block| match block {
+        Block::Thinking(thought) if openai::member_of(thought).is_some() => false,
+        Block::Thinking(_) | Block::RedactedThinking(_) => !query.omits_thinking,
+        _ => true,
     };
     let messages = query.messages.iter().filter_map(|message| {
         let blocks: Vec<_> = message
@@ -60,12 +75,6 @@ fn body(model: &str, query: &Query) -> Value {
         for block in ends.chain(&mut system) {
             block["cache_control"] = json!({"type": "ephemeral"});
         }
-        if let Some(known) = TABLE.find(model).filter(|_| !query.omits_thinking) {
-            body["thinking"] = match known.thinking {
-                Thinking::Adaptive => json!({"type": "adaptive"}),
-                Thinking::Budget => json!({"type": "enabled", "budget_tokens": THINKING_TOKENS}),
-            };
-        }
     }
     let messages = messages.into_iter().map(|(role, blocks)| {
         Value::from_iter([("role", json!(role)), ("content", Value::from(blocks))])
@@ -81,6 +90,21 @@ fn body(model: &str, query: &Query) -> Value {
         }
     }
     body
+}
+
+/// Models that think adaptively write their notes between calls as thoughts, and send those empty
+/// unless a display is asked for.
+fn thinking_member(thinking: Thinking, display: Option<&str>) -> Value {
+    match (thinking, display) {
+        (Thinking::Off, _) => json!({"type": "disabled"}),
+        (Thinking::Adaptive, display) => {
+            json!({"type": "adaptive", "display": display.unwrap_or("summarized")})
+        }
+        (Thinking::Budget(tokens), None) => json!({"type": "enabled", "budget_tokens": tokens}),
+        (Thinking::Budget(tokens), Some(display)) => {
+            json!({"type": "enabled", "budget_tokens": tokens, "display": display})
+        }
+    }
 }
 
 fn tool(tool: &ToolDefinition) -> Value {
@@ -106,39 +130,5 @@ fn tool(tool: &ToolDefinition) -> Value {
             }
             tool
         }
-    }
-}
-
-fn failure(response: &mut Response) -> Failure {
-    let body = response.bytes(64 << 10).unwrap_or_default();
-    let json: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let message = json["error"]["message"].as_str().map(str::to_owned);
-    let message = message.unwrap_or_else(|| clip(String::from_utf8_lossy(&body).trim(), 400));
-    let wait = |name, unit: f64| {
-        Duration::try_from_secs_f64(response.header(name).parse::<f64>().ok()? * unit).ok()
-    };
-    // The API gives all its 400s one type, so only the words tell them apart.
-    let says = |words| message.contains(words);
-    let cause = match response.status {
-        400 if says("prompt is too long") || says("context limit") => Some(Cause::TooLong),
-        400 if says("thinking") => Some(Cause::ThinkingRefused),
-        401 => Some(Cause::KeyRefused(
-            "ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN",
-        )),
-        404 => Some(Cause::NoSuchModel),
-        413 => Some(Cause::TooLong),
-        _ => None,
-    };
-    let is_passing = matches!(response.status, 408 | 409 | 429 | 500..);
-    Failure {
-        cause,
-        status: Some(response.status),
-        message,
-        may_pass: response
-            .header("x-should-retry")
-            .parse()
-            .unwrap_or(is_passing),
-        wait: wait("retry-after-ms", 0.001).or_else(|| wait("retry-after", 1.0)),
-        usage: None,
     }
 }

@@ -6,9 +6,9 @@ use std::io::BufRead;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::models::Usage;
-use crate::api::provider::{Failure, Reply, StopReason};
-use crate::http::next_event;
+use crate::api::failure::Failure;
+use crate::api::provider::{Query, Reply, StopReason};
+use crate::api::usage::Usage;
 use crate::message::{Block, Rest};
 use crate::text;
 
@@ -20,20 +20,27 @@ struct Partial {
     blocks: Vec<(Value, String)>,
 }
 
-pub fn read(stream: &mut impl BufRead, tell: &dyn Fn(&Value)) -> Result<Reply, Failure> {
+/// The next of the server-sent events.
+pub fn next_event(stream: &mut impl BufRead) -> Result<Option<Value>, Failure> {
+    let event = crate::http::next_event(stream)?.map(|data| serde_json::from_str(&data));
+    let malformed = |_| Failure::passing("the stream has an event that is not JSON");
+    event.transpose().map_err(malformed)
+}
+
+/// `next` gives each event, which those who listen to `query` then hear.
+pub fn assemble(
+    next: impl FnMut() -> Result<Option<Value>, Failure>,
+    query: &Query,
+) -> Result<Reply, Failure> {
     let mut partial = Partial::default();
-    let read = partial.read(stream, tell);
+    let read = partial.read(next, query);
     let usage = partial
         .message
         .as_ref()
         .and_then(|message| message.get("usage"));
     let usage = usage.map(Usage::read).unwrap_or_default();
     match read {
-        Ok(()) => {
-            // Only a response that is read to its end leaves its connection for the next request.
-            let _ = std::io::copy(stream, &mut std::io::sink());
-            Ok(partial.finish(usage))
-        }
+        Ok(()) => Ok(partial.finish(usage)),
         Err(failure) => Err(Failure {
             usage: Some(Box::new(usage)),
             ..failure
@@ -42,13 +49,15 @@ pub fn read(stream: &mut impl BufRead, tell: &dyn Fn(&Value)) -> Result<Reply, F
 }
 
 impl Partial {
-    fn read(&mut self, stream: &mut impl BufRead, tell: &dyn Fn(&Value)) -> Result<(), Failure> {
+    fn read(
+        &mut self,
+        mut next: impl FnMut() -> Result<Option<Value>, Failure>,
+        query: &Query,
+    ) -> Result<(), Failure> {
         let malformed = |what: &str| Failure::passing(format!("the stream has {what}"));
-        while let Some(data) = next_event(stream)? {
-            let event: Value =
-                serde_json::from_str(&data).map_err(|_| malformed("an event that is not JSON"))?;
+        while let Some(event) = next()? {
             match (text(&event["type"]), &mut self.message) {
-                ("error", _) => return Err(failure(&event["error"])),
+                ("error", _) => return Err(Failure::in_stream(&event["error"])),
                 ("message_start", message) if event["message"].is_object() => {
                     *message = event["message"].as_object().cloned()
                 }
@@ -68,7 +77,7 @@ impl Partial {
                 ("message_delta", Some(message)) => update(message, &event),
                 _ => {}
             }
-            tell(&event);
+            query.tell(&event);
             if event["type"] == "message_stop" {
                 return Ok(());
             }
@@ -123,16 +132,6 @@ impl Partial {
             broken,
             details,
         }
-    }
-}
-
-fn failure(error: &Value) -> Failure {
-    Failure {
-        may_pass: matches!(
-            text(&error["type"]),
-            "overloaded_error" | "api_error" | "rate_limit_error" | "timeout_error"
-        ),
-        ..Failure::passing(text(&error["message"]))
     }
 }
 

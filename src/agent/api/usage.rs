@@ -1,58 +1,18 @@
-//! Models' names and prices, from `models.toml`, and the totals of what was used.
+//! The totals of what was used, and what that has cost.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use serde::Deserialize;
+use cordon_protocol::models::{Catalog, Model};
 use serde_json::{Value, json};
 
+use super::tuning::USUAL_OUTPUT;
+
+/// Writing to the cache costs this many times the input, unless a model's price says otherwise.
 const CACHE_WRITE: f64 = 1.25;
-
-pub static TABLE: LazyLock<Table> =
-    LazyLock::new(|| toml::from_str(include_str!("models.toml")).expect("models.toml is tested"));
-
-#[derive(Deserialize)]
-pub struct Table {
-    pub default: String,
-    pub quick: String,
-    web_search_usd: f64,
-    aliases: BTreeMap<String, String>,
-    models: Vec<Model>,
-}
-
-#[derive(Deserialize)]
-pub struct Model {
-    prefix: String,
-    input: f64,
-    output: f64,
-    cache_read: f64,
-    pub thinking: Thinking,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Thinking {
-    Adaptive,
-    Budget,
-}
-
-impl Table {
-    pub fn full_name(&self, name: &str) -> String {
-        let known = self.aliases.get(&name.to_ascii_lowercase());
-        known.map_or(name, String::as_str).to_owned()
-    }
-
-    /// Gateways put their own words around a model's name.
-    pub fn find(&self, name: &str) -> Option<&Model> {
-        let fitting = self
-            .models
-            .iter()
-            .filter(|model| name.contains(&model.prefix));
-        fitting.max_by_key(|model| model.prefix.len())
-    }
-}
+/// In US dollars.
+const WEB_SEARCH: f64 = 0.01;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {
@@ -90,13 +50,18 @@ impl Usage {
         self.searches += more.searches;
     }
 
-    fn cost(&self, model: &str) -> Option<f64> {
-        let price = TABLE.find(model)?;
-        let input = self.input as f64 + self.cache_write as f64 * CACHE_WRITE;
-        let tokens = input * price.input
-            + self.cache_read as f64 * price.cache_read
+    /// Of one request.
+    fn cost(&self, model: &Model) -> Option<f64> {
+        let prompt = self.tokens() - self.output;
+        let is_long = model
+            .long_prompt_tokens
+            .is_some_and(|it| prompt > it.into());
+        let price = model.long_price.filter(|_| is_long).or(model.price)?;
+        let tokens = self.input as f64 * price.input
+            + self.cache_write as f64 * price.cache_write.unwrap_or(price.input * CACHE_WRITE)
+            + self.cache_read as f64 * price.cache_read.unwrap_or(price.input)
             + self.output as f64 * price.output;
-        Some(tokens / 1e6 + self.searches as f64 * TABLE.web_search_usd)
+        Some(tokens / 1e6 + self.searches as f64 * WEB_SEARCH)
     }
 
     pub fn to_json(self) -> Value {
@@ -113,41 +78,53 @@ impl Usage {
 /// What this run has used, with its sub-agents, hooks and summaries.
 #[derive(Default)]
 pub struct Ledger {
-    by_model: BTreeMap<String, Usage>,
+    by_model: BTreeMap<String, Account>,
     /// Since the last prompt.
     pub recent: Usage,
     pub recent_time: Duration,
 }
 
+#[derive(Default)]
+struct Account {
+    usage: Usage,
+    /// `None` if the price is not known.
+    cost: Option<f64>,
+    window: u64,
+    max_output: u32,
+}
+
 impl Ledger {
-    pub fn add(&mut self, model: &str, usage: Usage, time: Duration) {
-        self.by_model
-            .entry(model.to_owned())
-            .or_default()
-            .add(usage);
+    pub fn add(&mut self, catalog: &Catalog, model: &str, usage: Usage, time: Duration) {
+        let known = catalog.find(model);
+        let account = self.by_model.entry(model.to_owned()).or_default();
+        account.usage.add(usage);
+        let cost = known.and_then(|known| usage.cost(known));
+        account.cost = cost.map(|cost| cost + account.cost.unwrap_or(0.0));
+        account.window = catalog.window(model);
+        account.max_output = known.and_then(|it| it.max_output).unwrap_or(USUAL_OUTPUT);
         self.recent.add(usage);
         self.recent_time += time;
     }
 
     /// Of the models whose prices are known.
     pub fn cost(&self) -> f64 {
-        let costs = self
-            .by_model
-            .iter()
-            .filter_map(|(model, usage)| usage.cost(model));
+        let costs = self.by_model.values().filter_map(|account| account.cost);
         costs.fold(0.0, |sum, cost| sum + cost)
     }
 
     /// The result's `modelUsage`.
     pub fn by_model(&self) -> Value {
-        let row = |(model, usage): (&String, &Usage)| {
+        let row = |(model, account): (&String, &Account)| {
+            let usage = &account.usage;
             let row = json!({
                 "inputTokens": usage.input,
                 "outputTokens": usage.output,
                 "cacheCreationInputTokens": usage.cache_write,
                 "cacheReadInputTokens": usage.cache_read,
                 "webSearchRequests": usage.searches,
-                "costUSD": usage.cost(model),
+                "costUSD": account.cost,
+                "contextWindow": account.window,
+                "maxOutputTokens": account.max_output,
             });
             (model.clone(), row)
         };
@@ -157,16 +134,16 @@ impl Ledger {
 
 impl fmt::Display for Ledger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (model, usage) in &self.by_model {
+        for (model, account) in &self.by_model {
             let Usage {
                 input,
                 output,
                 cache_write,
                 cache_read,
                 ..
-            } = usage;
-            let cost = usage
-                .cost(model)
+            } = account.usage;
+            let cost = account
+                .cost
                 .map_or("price unknown".to_owned(), |cost| format!("${cost:.4}"));
             writeln!(
                 f,
@@ -174,21 +151,5 @@ impl fmt::Display for Ledger {
             )?;
         }
         write!(f, "This run has cost ${:.4} at list prices.", self.cost())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_alias_has_a_price_and_the_longest_prefix_wins() {
-        for alias in TABLE.aliases.keys().chain([&TABLE.default, &TABLE.quick]) {
-            assert!(TABLE.find(&TABLE.full_name(alias)).is_some(), "{alias}");
-        }
-        assert_eq!(
-            TABLE.find("us.claude-opus-5-5-v1").unwrap().prefix,
-            "claude-opus-5-5"
-        );
     }
 }
