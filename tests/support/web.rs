@@ -16,6 +16,7 @@ pub struct Request {
     pub headers: BTreeMap<String, String>,
     /// Null unless it is JSON.
     pub body: Value,
+    pub bytes: Vec<u8>,
 }
 
 impl Request {
@@ -44,12 +45,12 @@ impl Request {
             }
             line(&mut reader)?;
         }
-        let body = serde_json::from_slice(&body).unwrap_or_default();
         Some(Self {
             method,
             path,
             headers,
-            body,
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+            bytes: body,
         })
     }
 }
