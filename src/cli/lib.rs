@@ -2,12 +2,9 @@
 
 /// Writes one of Cordon's own lines to standard error, which may be closed.
 macro_rules! say {
-    ($($text:tt)*) => {{
-        use std::io::Write as _;
-        let line = format!("cordon: {}\n", format_args!($($text)*));
-        cordon_text::progress::erase();
-        let _ = std::io::stderr().write_all(line.as_bytes());
-    }};
+    ($($text:tt)*) => {
+        $crate::saying::say(format!($($text)*))
+    };
 }
 
 mod agent;
@@ -31,6 +28,7 @@ mod quarantine;
 mod rows;
 mod rule_paths;
 mod run;
+mod saying;
 mod serve;
 mod shell;
 mod shim;

@@ -2,6 +2,7 @@
 //! reached, the files changed and the files held so far.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::io::IsTerminal;
 use std::sync::Arc;
 
 use anyhow::Context as _;
@@ -53,6 +54,9 @@ impl Activity {
 
     pub fn start(&mut self) {
         self.is_watched = true;
+        let frontend = Arc::clone(&self.frontend);
+        let tell = move |line| drop(frontend.send(&Update::Report(Report::Notice(line)), &[]));
+        crate::saying::divert(Some(Box::new(tell)));
     }
 
     pub fn is_watched(&self) -> bool {
@@ -73,7 +77,8 @@ impl Activity {
                 self.report(Report::PolicyChanged);
             }
             _ if !self.is_watched => {}
-            (Kind::Policy, _) if operation == "reload" => {
+            // Where it is not a terminal, the session has said so itself.
+            (Kind::Policy, _) if operation == "reload" && std::io::stderr().is_terminal() => {
                 let why = record.detail.unwrap_or_default();
                 self.report(Report::Notice(format!(
                     "keeping the last good policy: {why}"
@@ -98,7 +103,12 @@ impl Activity {
     fn refuse(&mut self, record: Record, live: &Live) {
         let context = live.context();
         let noise = Noise::new(&context, &[]);
-        let target = record.target().or(record.command.clone());
+        // The path of a refused command line is only where it would have run.
+        let line = record
+            .command
+            .clone()
+            .filter(|_| matches!(record.kind, Kind::Permission | Kind::Command));
+        let target = line.or(record.target());
         let target = target
             .or(record.process.clone())
             .or(record.operation.clone());

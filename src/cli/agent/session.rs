@@ -129,6 +129,7 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
         pass_on(signals, Arc::clone(&frontend.link));
         session.serve(&frontend.link)
     });
+    crate::saying::divert(None);
     drop(frontend);
     session.dismiss();
     let closed = live.close();
