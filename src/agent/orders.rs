@@ -47,6 +47,9 @@ fn serve(
         setup,
         &first.2,
     ));
+    // A client may ask for the conversation before the first order has opened it.
+    let transcript = first.1.last().and_then(|file| file.try_clone().ok());
+    lock(&session.current).transcript = transcript.map(Into::into);
     std::thread::scope(|scope| {
         control::serve(scope, &session, requests);
         // The scope ends once the front end has heard of a failure, and has closed the line.

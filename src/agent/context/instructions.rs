@@ -64,6 +64,15 @@ impl Finder<'_> {
     }
 
     fn add(&mut self, named: &Path, owner: &'static str, depth: usize) {
+        let source = match owner {
+            "User" => "user",
+            _ if named.ends_with("CLAUDE.local.md") => "local",
+            _ => "project",
+        };
+        // What a file imports goes with that file.
+        if owner != "Managed" && depth == 0 && !self.setup.options.reads(source) {
+            return;
+        }
         let Some(path) = named.canonicalize().ok().filter(|path| !path.is_dir()) else {
             return;
         };
