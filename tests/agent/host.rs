@@ -263,7 +263,7 @@ fn after_request(world: &World, request: &str) -> support::Output {
 #[test]
 fn a_restriction_of_the_hosts_that_cannot_be_kept_stops_the_session_with_its_name() {
     let world = World::new();
-    let hook = json!({"PreToolUse": [{"hookCallbackIds": ["hook_0"]}]});
+    let hook = json!({"PreToolUsed": [{"hookCallbackIds": ["hook_0"]}]});
     let initialize = |(name, value): (&'static str, Value)| {
         (
             json!({"subtype": "initialize", name: value}).to_string(),
@@ -274,7 +274,6 @@ fn a_restriction_of_the_hosts_that_cannot_be_kept_stops_the_session_with_its_nam
         ("hooks", hook),
         ("disallowedTools", json!(["Write"])),
         ("managedSettings", json!({"allowedMcpServers": []})),
-        ("agents", json!({"general-purpose": {"tools": []}})),
         ("toolAliases", json!({"Bash": "mcp__box__bash"})),
         ("someNewAllowList", json!([])),
     ];
@@ -300,12 +299,12 @@ fn a_restriction_of_the_hosts_that_cannot_be_kept_stops_the_session_with_its_nam
     let looser = r#"{"subtype": "set_permission_mode", "mode": "bypassPermissions"}"#;
     after_request(&world, looser)
         .ok()
-        .stdout_has("does not offer");
+        .stdout_has("is ruled out");
     world.sh("rm a");
-    let plain = json!({"subtype": "initialize", "hooks": {"Stop": []}, "agents": null, "agentSdkVersion": "1", "jsonSchema": {"type": "object"}});
+    let plain = json!({"subtype": "initialize", "hooks": {"Stop": []}, "agents": null, "agentSdkVersion": "1", "planModeInstructions": "Plan."});
     after_request(&world, &plain.to_string())
         .ok()
-        .stderr_has("jsonSchema");
+        .stderr_has("planModeInstructions");
     assert!(world.exists("a"));
 }
 

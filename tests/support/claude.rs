@@ -18,6 +18,17 @@ impl World {
         }
     }
 
+    /// Gives the Agent SDK's folder `node_modules` or `python`, where the user can read it.
+    pub fn add_agent_sdk(&self, folder: &str) -> PathBuf {
+        let (installed, shared) = (
+            tools::installed("agent-sdk").join(folder),
+            self.mkdir(self.root.join("agent-sdk")).join(folder),
+        );
+        assert!(installed.is_dir(), "{installed:?} is missing: run ci/setup");
+        tools::share(&installed, &shared);
+        shared
+    }
+
     /// Gives a `node_modules` folder that the user can read.
     pub fn add_npm_packages(&self) -> PathBuf {
         let modules = self.root.join("node_modules");
