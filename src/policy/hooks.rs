@@ -1,5 +1,6 @@
 //! The hooks that the settings declare, and which of them an event calls for.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,8 +21,14 @@ pub struct Event {
 }
 
 const TOOL: &str = "tool_name";
+/// Tools, and the names that they had when many matchers were written.
+const OLDER_NAMES: [(&str, &str); 3] = [
+    ("Agent", "Task"),
+    ("TaskOutput", "BashOutput"),
+    ("TaskStop", "KillShell"),
+];
 
-const EVENTS: [Event; 35] = {
+const EVENTS: [Event; 36] = {
     const fn event(name: &'static str, matched: &'static str, can_block: bool) -> Event {
         let matched = if matched.is_empty() {
             None
@@ -43,6 +50,7 @@ const EVENTS: [Event; 35] = {
         event("PostToolBatch", "", true),
         event("UserPromptSubmit", "", true),
         event("UserPromptExpansion", "command_name", true),
+        event("AssistantResponse", "", false),
         event("Stop", "", true),
         event("StopFailure", "error", false),
         event("SubagentStart", "agent_type", false),
@@ -67,9 +75,9 @@ const EVENTS: [Event; 35] = {
         event("WorktreeCreate", "", true),
         event("WorktreeRemove", "", false),
         event("Interrupt", "", false),
-        event("PreModelSwitch", "", false),
-        event("PostModelSwitch", "", false),
-        event("PreSkillShellCommand", "", false),
+        event("PreModelSwitch", "to_model", true),
+        event("PostModelSwitch", "to_model", false),
+        event("PreSkillShellCommand", TOOL, true),
     ]
 };
 
@@ -137,6 +145,8 @@ pub struct Handler {
     pub rewakes: bool,
     /// `CLAUDE_PROJECT_DIR`.
     pub project_dir: PathBuf,
+    /// What a plugin's or a skill's hook has in its environment besides.
+    pub variables: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -171,7 +181,8 @@ pub struct Judge {
 pub enum Matcher {
     Everything,
     Names(Vec<String>),
-    Pattern(regress::Regex),
+    /// With its text.
+    Pattern(regress::Regex, String),
 }
 
 impl Matcher {
@@ -184,7 +195,7 @@ impl Matcher {
                     .map(|name| name.trim().to_owned())
                     .collect(),
             ),
-            _ => Self::Pattern(regress::Regex::new(text)?),
+            _ => Self::Pattern(regress::Regex::new(text)?, text.to_owned()),
         })
     }
 
@@ -192,7 +203,16 @@ impl Matcher {
         match self {
             Self::Everything => true,
             Self::Names(names) => names.iter().any(|name| name == subject),
-            Self::Pattern(pattern) => pattern.find(subject).is_some(),
+            Self::Pattern(pattern, _) => pattern.find(subject).is_some(),
+        }
+    }
+
+    /// The files that it names, as a matcher of `FileChanged`.
+    pub fn files(&self) -> Vec<&str> {
+        match self {
+            Self::Everything => Vec::new(),
+            Self::Names(names) => names.iter().map(String::as_str).collect(),
+            Self::Pattern(_, text) => text.split('|').map(str::trim).collect(),
         }
     }
 }
@@ -271,10 +291,15 @@ impl Hooks {
         situation: &Situation,
     ) -> Vec<&Hook> {
         let subject = event.subject(input);
+        let older = OLDER_NAMES.iter().find(|(name, _)| Some(*name) == subject);
+        let older = older.filter(|_| event.is_about_a_tool());
         let mut seen = std::collections::HashSet::new();
         let mut hooks: Vec<_> = (self.all.iter().rev())
             .filter(|hook| hook.event == event)
-            .filter(|hook| subject.is_none_or(|subject| hook.matcher.matches(subject)))
+            .filter(|hook| {
+                subject.is_none_or(|subject| hook.matcher.matches(subject))
+                    || older.is_some_and(|(_, name)| hook.matcher.matches(name))
+            })
             .filter(|hook| {
                 let holds = |c: &Condition| {
                     c.holds(

@@ -119,6 +119,19 @@ impl Node {
         }
     }
 
+    /// For a value whose text was not what its author wrote.
+    pub fn forget_positions(&mut self) {
+        self.at = Position::default();
+        match &mut self.value {
+            Value::List(items) => items.iter_mut().for_each(Self::forget_positions),
+            Value::Table(members) => members.iter_mut().for_each(|member| {
+                member.at = Position::default();
+                member.node.forget_positions();
+            }),
+            _ => {}
+        }
+    }
+
     /// What kind of value this is, for a message.
     pub fn kind(&self) -> &'static str {
         match self.value {

@@ -1,5 +1,6 @@
 //! What there is to say about the settings: errors, warnings and notes, each with its place.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cordon_text::printable;
@@ -117,7 +118,11 @@ impl fmt::Display for Finding {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Findings(Vec<Finding>);
+pub struct Findings {
+    all: Vec<Finding>,
+    /// Claude Code's own keys, by file. They matter only to those who use the built-in agent.
+    foreign: BTreeMap<String, BTreeSet<String>>,
+}
 
 impl Findings {
     pub fn add(&mut self, kind: Kind, place: Place, message: impl Into<String>) {
@@ -127,13 +132,28 @@ impl Findings {
             message: message.into(),
         };
         // One rule may be read in several ways, with the same thing to say of each.
-        if self.0.last() != Some(&finding) {
-            self.0.push(finding);
+        if self.all.last() != Some(&finding) {
+            self.all.push(finding);
         }
     }
 
+    pub(crate) fn pass_over(&mut self, file: &str, key: &str) {
+        let keys = self.foreign.entry(file.to_owned()).or_default();
+        keys.insert(key.to_owned());
+    }
+
+    /// A line for each file that has keys which only Claude Code follows.
+    pub fn passed_over(&self) -> impl Iterator<Item = String> {
+        const MOST: usize = 30;
+        self.foreign.iter().map(|(file, keys)| {
+            let named: Vec<_> = keys.iter().take(MOST).map(String::as_str).collect();
+            let more = if keys.len() > MOST { " and more" } else { "" };
+            printable(format!("{file}: not followed: {}{more}", named.join(", ")))
+        })
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Finding> {
-        self.0.iter()
+        self.all.iter()
     }
 
     /// By kind, and within a kind in the order found.

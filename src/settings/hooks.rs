@@ -22,6 +22,7 @@ use super::permissions::evident_host;
 use super::places::Places;
 use super::setting::Setting;
 use super::unknown::{self, closest};
+use super::validate::is_comment;
 
 const LONGEST_TIMEOUT: f64 = 24.0 * 60.0 * 60.0;
 /// How much of a command or URL names its hook.
@@ -150,6 +151,7 @@ impl Group<'_> {
                 blocks_on_failure: blocks_on_failure(node),
                 is_async: false,
                 rewakes: false,
+                variables: Default::default(),
                 project_dir: match source.is_project() {
                     true => source.base.clone(),
                     false => self.places.cwd.clone(),
@@ -232,6 +234,9 @@ impl Group<'_> {
                     member.name
                 );
                 self.note(Kind::UnknownKey, &member.node, message);
+            } else if !is_comment(&member.name) {
+                let key = format!("a hook's {}", member.name);
+                self.findings.pass_over(&self.setting.source.name, &key);
             }
         }
         Ok(())

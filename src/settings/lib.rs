@@ -14,6 +14,7 @@ mod compile;
 mod credentials;
 pub mod document;
 pub mod embedded;
+pub mod extension;
 mod files;
 mod finding;
 mod hooks;

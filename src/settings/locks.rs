@@ -10,7 +10,8 @@ use super::setting::Setting;
 use super::unknown::{closest, meant_key};
 
 /// Each switch, and the keys that it locks.
-const SWITCHES: [(&str, &[&str]); 6] = [
+const SWITCHES: [(&str, &[&str]); 7] = [
+    ("disableSideloadFlags", &[keys::PLUGIN_DIRS]),
     ("allowManagedPermissionRulesOnly", &["permissions.allow"]),
     (
         "allowManagedHooksOnly",
@@ -31,8 +32,11 @@ const SWITCHES: [(&str, &[&str]); 6] = [
     ),
 ];
 
-/// What `strictPluginOnlyCustomization` can name that Cordon has, and the keys that add one.
-const CUSTOMISATIONS: [(&str, &[&str]); 2] = [
+const PLUGINS_ONLY: &str = "strictPluginOnlyCustomization";
+/// What that can name, and the keys that add one. Skills and agents have folders in place of keys.
+const CUSTOMISATIONS: [(&str, &[&str]); 4] = [
+    ("skills", &["skills"]),
+    ("agents", &["agents"]),
     ("hooks", &["hooks"]),
     (
         "mcp",
@@ -81,7 +85,7 @@ impl Locks {
                 locks.add(&[setting.text()], &setting.rule());
             } else if name == "allowedSettingSources" {
                 locks.bar_layers_unlisted_in(setting);
-            } else if name == "strictPluginOnlyCustomization" {
+            } else if name == PLUGINS_ONLY {
                 let words = setting.node.items();
                 for (word, keys) in CUSTOMISATIONS {
                     let mut words = words.iter().filter_map(|item| item.text());
@@ -178,6 +182,13 @@ impl Locks {
         }
         let barred = self.layers.iter().find(|(barred, _)| *barred == layer);
         self.on(key).or(barred.map(|(_, rule)| rule))
+    }
+
+    /// The lock that keeps a plugin which `layer` has enabled from loosening by `key`.
+    pub fn binding_plugin(&self, layer: Layer, key: &str) -> Option<Rule> {
+        let mut others = self.clone();
+        others.keys.retain(|(_, rule)| rule.key != PLUGINS_ONLY);
+        others.binding(layer, key).cloned()
     }
 
     /// The lock that keeps `setting` from loosening.

@@ -125,9 +125,40 @@ fn modern_form(path: &str, old: &Node) -> Option<Vec<Member>> {
         }
         (BYPASS, Value::Flag(true)) => one(BYPASS, Value::Text("disable".to_owned())),
         ("sandbox.ignoreViolations" | BYPASS, Value::Flag(false)) => Vec::new(),
+        ("permissions.defaultMode", Value::Text(mode)) if mode.trim().is_empty() => Vec::new(),
+        ("allowedSettingSources", Value::Table(switches)) => {
+            one(path, Value::List(allowed_sources(switches)?))
+        }
+        // As lists, these say nothing.
+        ("enabledPlugins" | "extraKnownMarketplaces", Value::List(_)) => Vec::new(),
         (path, value) if moved.is_some() => one(path, value.clone()),
         _ => return None,
     })
+}
+
+/// Nothing if a value is no boolean. A table that allows some sources bars those that it does not
+/// name, and one that only bars allows them. A misspelt name is kept, to be refused.
+fn allowed_sources(switches: &[Member]) -> Option<Vec<Node>> {
+    let known = ["user", "project", "local", "flag", "policy"].map(|it| format!("{it}Settings"));
+    let flags: Option<Vec<_>> = switches.iter().map(|it| it.node.flag()).collect();
+    let only_bars = !flags?.contains(&true);
+    let entry = |name: String, at| Node {
+        value: Value::Text(name),
+        at,
+    };
+    let mut sources = Vec::new();
+    for Member { name, at, node } in switches {
+        if !known.contains(name) {
+            sources.push(entry(format!("{name}: {node}"), *at));
+        } else if node.flag() == Some(true) {
+            sources.push(entry(name.clone(), *at));
+        }
+    }
+    let unnamed = known
+        .into_iter()
+        .filter(|name| only_bars && switches.iter().all(|it| it.name != *name));
+    sources.extend(unnamed.map(|name| entry(name, Position::default())));
+    Some(sources)
 }
 
 /// Nothing if an entry is no string. As in `.gitignore`, blanks and comments name no file.

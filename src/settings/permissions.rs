@@ -121,7 +121,15 @@ impl<'a> Reader<'a, '_> {
             "Bash" => self.command(decision, spec, setting),
             "WebFetch" => self.domain(decision, spec, setting),
             "Agent" => self.add(decision, tool, named("subagent_type"), setting),
-            "Skill" => self.add(decision, tool, named("skill"), setting),
+            "Skill" => {
+                // The input's `skill` is the name alone, whatever the arguments are.
+                let name = spec.trim().trim_start_matches('/');
+                let bare = name.strip_suffix(" *").or(name.strip_suffix(":*"));
+                for name in [name].into_iter().chain(bare) {
+                    let subject = Subject::Parameter("skill".to_owned(), name.to_owned());
+                    self.add(decision, tool, subject, setting);
+                }
+            }
             _ if path_tool(tool).is_some() => return self.path(decision, tool, spec, setting),
             _ if parameter.is_some() && decision != Decision::Allow => {}
             _ => {

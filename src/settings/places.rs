@@ -124,6 +124,15 @@ impl Places {
         ]
     }
 
+    /// The project's `.claude` folders, from the workspace's root down to the start directory.
+    pub fn project_claude_dirs(&self) -> Vec<PathBuf> {
+        let files = self.project_files().into_iter().map(|(.., path)| path);
+        let files = files.filter(|path| path.ends_with(".claude/settings.json"));
+        files
+            .filter_map(|path| Some(path.parent()?.to_owned()))
+            .collect()
+    }
+
     /// Every place for a project's file, with its layer and project directory, lowest first: in
     /// the workspace's root, and in each directory from there down to the start directory.
     pub fn project_files(&self) -> Vec<(Layer, &Path, PathBuf)> {

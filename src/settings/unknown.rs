@@ -24,9 +24,8 @@ const RESTRICTIONS: &str = "refuse require restrict disable lock readonly enforc
 const COMMON: &str =
     "name url keys files default enabled disabled allow env users groups hosts expires";
 /// Claude Code's top-level keys whose names or content look like restrictions of Cordon's.
-const CLAUDE_CODES: &str = "blockedMarketplaces strictKnownMarketplaces \
-    allowedMarketplaces extraKnownMarketplaces additionalMarketplaces enabledPlugins \
-    pluginConfigs skillOverrides modelOverrides modelSettings sshConfigs";
+const CLAUDE_CODES: &str = "additionalMarketplaces modelOverrides modelSettings \
+    sshConfigs prependPlugins appendPlugins";
 
 /// A key or a table of keys.
 #[derive(Clone, Copy)]

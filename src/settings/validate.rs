@@ -154,8 +154,9 @@ impl Reader<'_> {
                 format!("unknown key \"{path}\": a scope has users, groups, hosts and expires");
             return Err(Error::new(self.source.place(at), message));
         }
-        if let Some((kind, message)) = unknown::judge(path, value, self.source.is_shared) {
-            self.findings.add(kind, self.source.place(at), message);
+        match unknown::judge(path, value, self.source.is_shared) {
+            Some((kind, message)) => self.findings.add(kind, self.source.place(at), message),
+            None => self.findings.pass_over(&self.source.name, path),
         }
         Ok(())
     }

@@ -167,6 +167,13 @@ impl Policy {
                     &url.ok_or(BadInput("a \"url\" string with a valid host"))?,
                 )
             }
+            "Skill" => whole.unwrap_or_else(|| {
+                let is_named = |name: &String| Some(name.as_str()) == text("skill");
+                match tools.granting_skills.iter().any(is_named) {
+                    true => tools.otherwise(),
+                    false => Ruling::harmless("this skill only gives instructions"),
+                }
+            }),
             _ => self.decide_other(tool, whole),
         })
     }

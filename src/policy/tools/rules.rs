@@ -106,6 +106,8 @@ pub struct Tools {
     pub excluded: Vec<(CommandPattern, Rule)>,
     /// The only MCP servers whose tools may be called, if there is such a list.
     pub only_servers: Option<(Vec<String>, Rule)>,
+    /// The skills that allow tools or add hooks, so that the model needs leave to use them.
+    pub granting_skills: Vec<String>,
     /// Built from `paths` on first use: `cordon run` never needs it.
     compiled: OnceLock<Compiled>,
 }
@@ -119,6 +121,28 @@ pub(super) struct Compiled {
 }
 
 impl Tools {
+    /// Takes out the rules for which `keeps` says no.
+    pub fn retain(&mut self, keeps: impl Fn(&Rule) -> bool) {
+        self.rules.retain(|it| keeps(&it.rule));
+        self.paths.retain(|(_, it)| keeps(&it.rule));
+        self.compiled.take();
+    }
+
+    /// Adds the rules of `other` that have this decision, under another key.
+    pub fn adopt(&mut self, other: &Self, decision: Decision, key: &str) {
+        for it in other.rules.iter().filter(|it| it.decision == decision) {
+            let mut it = it.clone();
+            key.clone_into(&mut it.rule.key);
+            self.rules.push(it);
+        }
+        for (_, it) in other.paths.iter().filter(|it| it.0 == decision) {
+            let mut it = it.clone();
+            key.clone_into(&mut it.rule.key);
+            self.paths.push((decision, it));
+        }
+        self.compiled.take();
+    }
+
     pub(super) fn by_mode(&self, decision: Decision, reason: Reason) -> Ruling {
         match &self.mode_rule {
             Some(rule) => Ruling::new(decision, reason, rule.clone()),

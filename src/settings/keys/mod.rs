@@ -3,6 +3,7 @@
 pub(crate) mod audit;
 pub(crate) mod credentials;
 pub mod models;
+pub(crate) mod extensions;
 pub(crate) mod network;
 pub(crate) mod platform;
 pub(crate) mod scope;
@@ -27,6 +28,7 @@ pub const ALLOWED_DOMAINS: &str = "sandbox.network.allowedDomains";
 pub const PRESETS_KEY: &str = "cordon.presets";
 pub const ADAPTERS: &str = "cordon.adapters";
 pub const ASK: &str = "cordon.ask";
+pub use extensions::{ENABLED_PLUGINS, PLUGIN_DIRS};
 pub use network::{LOCAL_BINDING, LOCAL_PORTS, PUBLISH};
 
 const PATHS: Shape = Shape::TEXTS_OR_TABLES;
@@ -145,7 +147,7 @@ const KEYS: &[Key] = &[
     Key::new("sandbox.filesystem.allowManagedReadPathsOnly", Flag, Tightens, "Only managed allowRead entries count.").scope(ManagedOnly),
     Key::new("sandbox.network.allowManagedDomainsOnly", Flag, Tightens, "Only managed rules allow hosts.").scope(ManagedOnly),
 
-    Key::new("strictPluginOnlyCustomization", Either(&[Flag, Set(&Text)]), Tightens, "With true, or a list that holds hooks or mcp, no lower layer adds hooks or approves servers.").scope(ManagedOnly),
+    Key::new("strictPluginOnlyCustomization", Either(&[Flag, Set(&Text)]), Tightens, "With true, or a list of skills, agents, hooks and mcp, lower layers add those by plugins only.").scope(ManagedOnly),
 
     // Other programs' keys
     Key::unenforced("policyHelper", Any).scope(ManagedOnly),
@@ -176,6 +178,7 @@ pub fn all() -> impl Iterator<Item = &'static Key> {
         network::KEYS,
         credentials::KEYS,
         models::KEYS,
+        extensions::KEYS,
         audit::KEYS,
         scope::KEYS,
         signed::KEYS,

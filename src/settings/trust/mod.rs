@@ -3,6 +3,7 @@
 //! Approval is of a file's [`Terms`], and holds in every worktree of its repository. It is kept in
 //! the state directory, which no confined command can read or write.
 
+mod skills;
 mod terms;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use cordon_files::replace;
 use cordon_workspace::Workspace;
 use serde::{Deserialize, Serialize};
+pub use skills::Skill;
 use terms::Terms;
 
 use super::finding::{Error, Place};
@@ -85,6 +87,14 @@ impl Trust {
             let terms = Terms::of(document, &places.workspace.root);
             self.terms.insert(source.name.clone(), terms);
         }
+    }
+
+    pub fn covers_skill(&self, skill: &Skill) -> bool {
+        self.files.get(&skill.name()) == Some(&skill.fingerprint)
+    }
+
+    pub fn approve_skill(&mut self, skill: &Skill) {
+        self.files.insert(skill.name(), skill.fingerprint.clone());
     }
 
     pub fn save(&self, places: &Places) -> Result<(), Error> {
