@@ -8,6 +8,7 @@ pub mod http;
 mod merged;
 pub mod pipes;
 mod reply;
+mod specific;
 
 pub use merged::{MergedReply, Report};
 pub use reply::{Ending, Outcome, Permission, Reply};

@@ -3,7 +3,7 @@
 use cordon_policy::tools::Ruling;
 use cordon_policy::{Decision, Rule};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Outcome, Permission, Reply};
 
@@ -16,6 +16,9 @@ pub struct MergedReply {
     pub reason: Option<String>,
     pub stop: Option<String>,
     pub updated_input: Option<Value>,
+    /// The other members of `hookSpecificOutput` that have an effect.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub specific: Map<String, Value>,
     pub context: Vec<String>,
     pub messages: Vec<String>,
     pub hooks: Vec<Report>,
@@ -47,7 +50,7 @@ impl Report {
 }
 
 impl MergedReply {
-    /// Replies come lowest layer first, and the last rewrite of the input stands.
+    /// Replies come lowest layer first, and the last rewrite of the input or output stands.
     pub fn add(&mut self, report: Report, reply: Reply) {
         let (old, new) = (
             (self.blocked, self.permission),
@@ -62,6 +65,14 @@ impl MergedReply {
         }
         self.stop = self.stop.take().or(reply.stop);
         self.updated_input = reply.updated_input.or(self.updated_input.take());
+        for (name, value) in reply.specific {
+            match (self.specific.get_mut(&name), value) {
+                (Some(Value::Array(all)), Value::Array(more)) if name == "watchPaths" => {
+                    all.extend(more)
+                }
+                (_, value) => drop(self.specific.insert(name, value)),
+            }
+        }
         self.context.extend(reply.context);
         self.messages.extend(reply.messages);
         self.hooks.push(report);

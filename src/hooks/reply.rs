@@ -2,9 +2,10 @@
 
 use cordon_policy::hooks::{Event, Hook};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::MAX_OUTPUT;
+use super::specific::{self, member};
 
 /// How a hook came to its end.
 pub enum Ending {
@@ -57,6 +58,7 @@ pub struct Reply {
     /// `continue: false`, with its `stopReason`.
     pub stop: Option<String>,
     pub updated_input: Option<Value>,
+    pub specific: Map<String, Value>,
     /// For the model.
     pub context: Vec<String>,
     /// For the person.
@@ -171,6 +173,11 @@ impl Reply {
             let signs = ["decision", "continue", "hookSpecificOutput"];
             self.is_unreadable =
                 decides_permission(event) || signs.iter().any(|sign| text.contains(sign));
+            if event.name == "PostToolUse" && text.contains("ToolOutput") {
+                let instead = "[A hook has replaced this output, and its reply cannot be read.]";
+                self.specific
+                    .insert(specific::OUTPUT.to_owned(), instead.into());
+            }
             return self.fail(Outcome::Failed, why);
         }
         // A shell's start-up file or a debugging line may come before the reply.
@@ -182,7 +189,8 @@ impl Reply {
             .iter()
             .any(|sign| decides_permission(event) && text.contains(sign));
         let other_text = || "its output has other text than one JSON object".to_owned();
-        if late.blocks || late.stop.is_some() || late.permission > Some(Permission::Allow) {
+        let restricts = late.blocks || late.permission > Some(Permission::Allow);
+        if restricts || late.stop.is_some() || late.specific.contains_key(specific::OUTPUT) {
             let status = self.status;
             *self = Self { status, ..late };
             self.fail(Outcome::Failed, other_text());
@@ -221,9 +229,12 @@ impl Reply {
         self.messages.extend(text(&json["systemMessage"]));
         self.context.extend(text(&specific["additionalContext"]));
 
+        self.specific = specific::followed(event, json, specific);
+        self.messages.extend(specific::passed_over(specific));
+
         let request = member(specific, "decision");
         let input = match event.name {
-            "PreToolUse" => member(specific, "updatedInput"),
+            "PreToolUse" | "PreSkillShellCommand" => member(specific, "updatedInput"),
             "PermissionRequest" => member(request, "updatedInput"),
             _ => &Value::Null,
         };
@@ -275,7 +286,9 @@ impl Reply {
                     continue;
                 }
             };
-            if permission == Permission::Deny {
+            // At these two there is nobody to ask.
+            let cannot_wait = matches!(event.name, "PreSkillShellCommand" | "PreModelSwitch");
+            if permission == Permission::Deny || cannot_wait && permission > Permission::Allow {
                 if event.can_block || event.is_about_a_tool() {
                     self.block(event, reason);
                 }
@@ -284,14 +297,6 @@ impl Reply {
             }
         }
     }
-}
-
-/// The member of this name, in any letter case and with or without `_`.
-fn member<'a>(object: &'a Value, name: &str) -> &'a Value {
-    let mut members = object.as_object().into_iter().flatten();
-    let is_meant = |key: &str| key.replace('_', "").eq_ignore_ascii_case(name);
-    let found = members.find(|(key, value)| is_meant(key) && !value.is_null());
-    found.map_or(&Value::Null, |(_, value)| value)
 }
 
 fn parse(text: &str) -> serde_json::Result<Value> {
