@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::extensions::{Extensions, Owner};
 use super::{Channel, mcp};
 
 /// The argument that makes `cordon-agent` the agent's loop.
@@ -57,6 +58,10 @@ pub struct Options {
     pub sdk_servers: Vec<String>,
     /// The name of a worktree to start in. If it is empty, one is made up.
     pub worktree: Option<String>,
+    /// `init` or `maintenance`, if the `Setup` hooks are to run.
+    pub setup_trigger: Option<String>,
+    /// No skill or custom command is read.
+    pub omits_commands: bool,
     pub include_partial_messages: bool,
     pub include_hook_events: bool,
     pub debug: bool,
@@ -67,6 +72,15 @@ impl Options {
     pub fn reads(&self, source: &str) -> bool {
         let chosen = self.setting_sources.as_ref();
         chosen.is_none_or(|chosen| chosen.iter().any(|name| name == source))
+    }
+
+    /// Likewise for a folder of skills, commands or sub-agents.
+    pub fn reads_from(&self, owner: &Owner) -> bool {
+        match owner {
+            Owner::User => self.reads("user"),
+            Owner::Project => self.reads("project"),
+            Owner::Managed | Owner::Plugin(_) => true,
+        }
     }
 }
 
@@ -172,6 +186,7 @@ pub struct Setup {
     pub plan_file: PathBuf,
     pub has_diagnostics: bool,
     pub servers: Vec<mcp::Server>,
+    pub extensions: Extensions,
 }
 
 /// Comes with the transcript's descriptor.

@@ -5,6 +5,7 @@ pub mod approval;
 pub mod broker;
 mod channel;
 pub mod control;
+pub mod extensions;
 pub mod frontend;
 pub mod mcp;
 pub mod models;
