@@ -4,6 +4,8 @@ mod callbacks;
 mod diagnostics;
 pub mod endpoint;
 mod grants;
+mod extensions;
+mod hook_state;
 mod mode;
 pub mod papers;
 pub mod relay;
@@ -38,6 +40,8 @@ pub struct BuiltIn {
     /// Of the conversation that is open.
     transcript: Mutex<PathBuf>,
     pub diagnostics: Option<diagnostics::Diagnostics>,
+    extensions: extensions::Extensions,
+    pub hook_state: hook_state::HookState,
     pub mode: mode::ChosenMode,
     pub callbacks: callbacks::Callbacks,
     /// Takes the line that the loop hands over. There is one only.
@@ -60,7 +64,7 @@ impl Adapter for Loop {
         true
     }
 
-    fn prepare(&self, agent: &mut Agent, context: &Context, _: &Places) -> anyhow::Result<()> {
+    fn prepare(&self, agent: &mut Agent, context: &Context, places: &Places) -> anyhow::Result<()> {
         let shared = agent.folder.with_file_name("shared");
         make_folder(&shared)?;
         // File tools are `cordon-agent`, run as commands.
@@ -74,8 +78,16 @@ impl Adapter for Loop {
             binary,
             fixed(Effect::AllowRead, &shared, "the agent's saved output"),
         ]);
+        let extensions = extensions::Extensions::find(context, places);
+        for root in extensions.stored(places) {
+            let rule = fixed(Effect::AllowRead, root, "an installed plugin");
+            agent.own_rules.push(rule.clone());
+            agent.shared_rules.push(rule);
+        }
         let endpoint = Endpoint::open(agent, context);
         agent.built_in = Some(BuiltIn {
+            hook_state: hook_state::HookState::new(&shared, extensions.programs())?,
+            extensions,
             endpoint: endpoint.map_err(|why| format!("{why:#}")),
             servers: Servers::default(),
             shared,
@@ -107,6 +119,7 @@ impl BuiltIn {
         self.servers.restrict(tools);
         tools.plan_file = Some(self.plan_file());
         self.callbacks.apply(context);
+        self.extensions.apply(context);
         self.mode.apply(context);
     }
 
@@ -134,6 +147,7 @@ impl BuiltIn {
             user_dir: places.claude_dir.clone(),
             plan_file: self.plan_file(),
             has_diagnostics: self.diagnostics.is_some(),
+            extensions: self.extensions.for_the_loop.clone(),
             servers: self.servers.for_the_loop(),
         }
     }

@@ -109,7 +109,11 @@ impl Connection<'_> {
         if !self.is_initialized {
             return Err(Fault::new(Fault::WRONG_VERSION, "call `initialize` first"));
         }
-        let built_in = [super::builtin::METHODS, super::builtin_tools::METHODS];
+        let built_in = [
+            super::builtin::METHODS,
+            super::builtin_tools::METHODS,
+            super::extensions::METHODS,
+        ];
         let built_in = built_in
             .into_iter()
             .flatten()

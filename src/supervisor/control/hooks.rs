@@ -17,10 +17,11 @@ use cordon_policy::Decision;
 use cordon_policy::hooks::{self as declared, Action, Hook, Post};
 use cordon_policy::tools::Opinions;
 use cordon_protocol::control::Fault;
+use cordon_protocol::extensions::substitute;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Call, Peer, RpcResult, explain};
+use super::{Call, Peer, RpcResult, explain, run};
 use crate::commands::Launch;
 use crate::{Context, Live, Outcome};
 
@@ -95,6 +96,11 @@ pub fn run(mut call: Call) -> RpcResult {
             Err(error) => lost(error.to_string()),
         };
         merged.add(Report::new(id, &hook.rule, &reply), reply);
+    }
+    if let (Some(built_in), Some(Value::Array(paths))) =
+        (live.built_in(), merged.specific.get("watchPaths"))
+    {
+        built_in.hook_state.watch(paths, &cwd);
     }
     if merged.permission.is_some() {
         // What is left after a hook's allow is the least that can come of the call.
@@ -175,13 +181,37 @@ impl Occasion {
     fn command(&self, id: u64, hook: &Hook, argv: &[String]) -> anyhow::Result<Ending> {
         let deadline = Instant::now() + hook.handler.timeout;
         let (pipes, stdio) = Pipes::new()?;
-        let argv: Vec<_> = argv.iter().map(Into::into).collect();
+        let mut variables = hook.handler.variables.clone();
+        let project = hook.handler.project_dir.display().to_string();
+        variables.insert("CLAUDE_PROJECT_DIR".to_owned(), project);
+        // A shell fills them in itself, and takes no value for a command.
+        let is_script =
+            matches!(argv, [shell, option, _] if shell.ends_with("sh") && option == "-c");
+        let fill = |word: &String| {
+            if is_script {
+                word.into()
+            } else {
+                substitute(word, &variables).into()
+            }
+        };
+        let argv: Vec<_> = argv.iter().map(fill).collect();
         let label = audit::command_line(&argv);
-        let env = [(
-            "CLAUDE_PROJECT_DIR".into(),
-            Some(hook.handler.project_dir.clone().into()),
-        )]
-        .into();
+        let sets_variables = matches!(
+            hook.event.name,
+            "Setup" | "SessionStart" | "CwdChanged" | "FileChanged"
+        );
+        let state = self.live.built_in().filter(|_| sets_variables);
+        let script = state.map(|it| (&it.hook_state, run::fresh_file(&self.context)));
+        variables.extend(
+            script
+                .iter()
+                .map(|(_, file)| ("CLAUDE_ENV_FILE".to_owned(), file.display().to_string())),
+        );
+        variables.retain(|name, _| !name.contains('.'));
+        let env = variables
+            .into_iter()
+            .map(|(name, value)| (name.into(), Some(value.into())))
+            .collect();
         let launch = Launch {
             leads_terminal: false,
             argv,
@@ -221,6 +251,11 @@ impl Occasion {
         let finished = waiting
             .join()
             .map_err(|_| anyhow::anyhow!("its thread panicked"))??;
+        if let Some((state, file)) = &script
+            && let Some(lines) = run::take_file(file, MAX_OUTPUT as u64)
+        {
+            state.add_to_script(&lines)?;
+        }
         stderr.extend(
             explain::refusals(
                 &self.context,

@@ -11,6 +11,7 @@ mod clients;
 mod connection;
 mod decide;
 mod explain;
+mod extensions;
 mod hooks;
 mod jobs;
 mod listener;

@@ -63,7 +63,8 @@ pub fn run(mut call: Call) -> RpcResult {
         }
     };
     let note = (run.report_cwd && unconfined.is_none()).then(|| fresh_file(&context));
-    let argv = arguments(&run, note.as_deref());
+    let preamble = live.built_in().and_then(|it| it.hook_state.preamble());
+    let argv = arguments(&run, &preamble.unwrap_or_default(), note.as_deref());
     let (label, detail) = describe(&call, &run, &argv);
     let command = run.command.clone().unwrap_or_else(|| label.clone());
     let program = argv[0].clone();
@@ -207,13 +208,13 @@ fn describe(call: &Call, run: &Run, argv: &[OsString]) -> (String, Option<String
     }
 }
 
-fn arguments(run: &Run, note: Option<&Path>) -> Vec<OsString> {
+fn arguments(run: &Run, preamble: &str, note: Option<&Path>) -> Vec<OsString> {
     if let Some(argv) = &run.argv {
         return argv.iter().map(OsString::from).collect();
     }
     // With a socket for its input, bash would read `~/.bashrc`.
     let mut argv = Vec::from(["bash", "--norc", "-c"].map(OsString::from));
-    let command = OsString::from(run.command.as_deref().unwrap_or_default());
+    let command = OsString::from([preamble, run.command.as_deref().unwrap_or_default()].concat());
     match note {
         Some(note) => argv.extend([NOTING_DIRECTORY.into(), "bash".into(), command, note.into()]),
         None => argv.extend(["--".into(), command]),
@@ -232,19 +233,23 @@ fn leave(
 }
 
 /// In the one folder that every command can write and none can replace.
-fn fresh_file(context: &Context) -> PathBuf {
+pub(super) fn fresh_file(context: &Context) -> PathBuf {
     use std::hash::{BuildHasher, RandomState};
     context
         .cache_dir()
         .join(format!(".cwd-{:016x}", RandomState::new().hash_one(())))
 }
 
-fn take_directory(note: &Path) -> Option<String> {
+/// Reads and removes a file that a command has left, and follows no link in its place.
+pub(super) fn take_file(note: &Path, limit: u64) -> Option<Vec<u8>> {
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = rustix::fs::open(note, flags, Mode::empty());
     let _ = std::fs::remove_file(note);
-    let line =
-        String::from_utf8(read_limited(file.ok()?.into(), libc::PATH_MAX as u64).ok()?).ok()?;
+    read_limited(file.ok()?.into(), limit).ok()
+}
+
+fn take_directory(note: &Path) -> Option<String> {
+    let line = String::from_utf8(take_file(note, libc::PATH_MAX as u64)?).ok()?;
     line.strip_suffix('\n')
         .filter(|dir| dir.starts_with('/'))
         .map(str::to_owned)
