@@ -105,6 +105,8 @@ pub struct State {
     pub situation: String,
     /// The list of its last `TodoWrite`.
     pub todos: Vec<Value>,
+    /// A hook has a say in what is shown, so a reply is shown only once it is whole.
+    pub holds_text: bool,
     /// Replies since the prompt.
     pub turns: u32,
     /// The last one's.

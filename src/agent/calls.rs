@@ -15,6 +15,7 @@ use crate::agent::{Agent, Role};
 use crate::api::provider::Reply;
 use crate::conversation::{Conversation, UNFINISHED};
 use crate::halt::{Halt, Refused};
+use crate::hooks::output::blocks_of;
 use crate::message::{Block, ToolResult, ToolUse, text_of};
 use crate::supervisor::Ruling;
 use crate::tool::Tool;
@@ -44,12 +45,15 @@ impl Agent<'_> {
         };
         let groups = blocks.chunk_by(|a, b| only_reads(a) && only_reads(b));
         let (mut notes, mut halt) = (Vec::new(), None::<Halt>);
+        let mut calls = Vec::new();
         for group in groups.flat_map(|group| group.chunks(MOST_AT_ONCE)) {
             let finished = in_parallel(group, |block| match &halt {
                 Some(halt) => Finished::failed(block, format!("This call was not run: {halt}")),
                 None => self.finish(block, reply.broken.get(&block.id)),
             });
-            for finished in finished {
+            for (block, finished) in group.iter().zip(finished) {
+                let shown = text_of(&finished.content(), "\n");
+                calls.push(json!({"tool_name": block.name, "tool_input": block.input, "tool_use_id": block.id, "tool_response": shown}));
                 conversation.say(vec![finished.result.clone()])?;
                 let message = json!({"role": "user", "content": [finished.result]});
                 self.emit_line(json!({"type": "user", "message": message, "tool_use_result": finished.response}));
@@ -60,16 +64,40 @@ impl Agent<'_> {
         }
         conversation.say(notes)?;
         halt.map_or(Ok(()), Err)?;
-        let describe = |block: &&ToolUse| json!({"tool_name": block.name, "tool_input": block.input, "tool_use_id": block.id});
-        let hooked = self.hooks(
-            "PostToolBatch",
-            json!({"tool_calls": blocks.iter().map(describe).collect::<Value>()}),
-        )?;
+        let hooked = self.hooks("PostToolBatch", json!({"tool_calls": calls}))?;
         conversation.say(hooked.notes())?;
         match hooked.blocked {
             true => Err(Halt::Stopped(hooked.why())),
             false => Ok(()),
         }
+    }
+
+    /// Takes a call that the model has not made through the same steps. Gives its content, or its error.
+    pub fn run_alone(
+        &self,
+        name: &str,
+        id: &str,
+        input: Value,
+    ) -> Result<Result<Vec<Block>, String>, Halt> {
+        let (id, name, rest) = (id.to_owned(), name.to_owned(), Default::default());
+        let finished = self.finish(
+            &ToolUse {
+                id,
+                name,
+                input,
+                rest,
+            },
+            None,
+        );
+        let content = finished.content();
+        let has_failed =
+            matches!(&finished.result, Block::ToolResult(it) if it.is_error == Some(true));
+        finished.halt.map_or(Ok(()), Err)?;
+        Ok(if has_failed {
+            Err(text_of(&content, "\n"))
+        } else {
+            Ok(content)
+        })
     }
 
     fn tool(&self, block: &ToolUse) -> Option<Arc<Tool>> {
@@ -133,20 +161,16 @@ impl Agent<'_> {
             (output.map(Output::bounded), start.elapsed().as_millis())
         });
         let (output, heard) = match outcome {
-            Ok((Ok(output), time)) if !output.is_error => {
-                let heard = self.after(
-                    &call,
-                    "PostToolUse",
-                    json!({"tool_response": output.response, "duration_ms": time}),
-                );
-                (output, heard)
-            }
-            Ok((Ok(output), _)) => {
-                let heard = self.after(
-                    &call,
-                    "PostToolUseFailure",
-                    json!({"error": text_of(&output.content, "\n")}),
-                );
+            Ok((Ok(mut output), time)) => {
+                let (event, mut more) = match output.is_error {
+                    false => ("PostToolUse", json!({"tool_response": output.response})),
+                    true => (
+                        "PostToolUseFailure",
+                        json!({"error": text_of(&output.content, "\n"), "is_interrupt": false}),
+                    ),
+                };
+                more["duration_ms"] = json!(time);
+                let heard = self.after(&call, event, more, &mut output);
                 (output, heard)
             }
             Ok((Err(error), _)) => self.fail(&call, &error, true),
@@ -172,7 +196,7 @@ impl Agent<'_> {
         error: &anyhow::Error,
         has_run: bool,
     ) -> (Output, Result<Vec<Block>, Halt>) {
-        let mut message = format!("{error:#}").trim_end().to_owned();
+        let message = format!("{error:#}").trim_end().to_owned();
         let is_refusal = error.is::<Refused>()
             || matches!(
                 error.downcast_ref(),
@@ -187,32 +211,40 @@ impl Agent<'_> {
             true => self.session.frontend.is_closed(),
             false => matches!(error.downcast_ref(), Some(ClientError::Closed)),
         };
+        let mut output = Output {
+            is_error: true,
+            ..Output::text(&message)
+        };
         let heard = if is_cut_off {
-            message = UNFINISHED.to_owned();
+            output.content = vec![Block::text(UNFINISHED)];
             Err(Halt::Failed(ClientError::Closed.to_string()))
         } else if is_cancelled {
-            message = format!(
-                "The user interrupted this call {} it began.",
-                if has_run { "after" } else { "before" }
-            );
+            let when = if has_run { "after" } else { "before" };
+            output.content = vec![Block::text(format!(
+                "The user interrupted this call {when} it began."
+            ))];
             Err(Halt::Interrupted)
         } else if let Some(halt) = error.downcast_ref::<Halt>() {
             Err(halt.clone())
         } else if is_refusal {
             self.note_denial(call, &message);
-            self.after(call, "PermissionDenied", json!({"reason": message}))
+            self.after(
+                call,
+                "PermissionDenied",
+                json!({"reason": message}),
+                &mut output,
+            )
         } else if has_run {
-            self.after(call, "PostToolUseFailure", json!({"error": message}))
+            self.after(
+                call,
+                "PostToolUseFailure",
+                json!({"error": message, "is_interrupt": false}),
+                &mut output,
+            )
         } else {
             Ok(Vec::new())
         };
-        (
-            Output {
-                is_error: true,
-                ..Output::text(message)
-            },
-            heard,
-        )
+        (output, heard)
     }
 
     fn note_denial(&self, call: &Call, message: &str) {
@@ -227,9 +259,23 @@ impl Agent<'_> {
         }
     }
 
-    /// What the hooks after a call tell the model.
-    fn after(&self, call: &Call, event: &str, more: Value) -> Result<Vec<Block>, Halt> {
-        let hooked = self.hooks(event, call.describe(more))?;
+    /// What the hooks after a call tell the model. They may replace its output.
+    fn after(
+        &self,
+        call: &Call,
+        event: &str,
+        more: Value,
+        output: &mut Output,
+    ) -> Result<Vec<Block>, Halt> {
+        let hooked = self.hear(event, call.describe(more))?;
+        let for_servers = hooked
+            .specific
+            .get("updatedMCPToolOutput")
+            .filter(|_| call.tool.origin.is_some());
+        if let Some(other) = hooked.specific.get("updatedToolOutput").or(for_servers) {
+            (output.content, output.response) = (blocks_of(other), other.clone());
+        }
+        let hooked = hooked.go_on()?;
         let objection = hooked
             .blocked
             .then(|| Block::note(format!("A hook objects: {}", hooked.why())));
@@ -239,6 +285,7 @@ impl Agent<'_> {
     /// Succeeds if the call may run, with the input that it has then. An edit comes with its change.
     fn admit(&self, call: &mut Call, notes: &mut Vec<Block>) -> anyhow::Result<Option<Change>> {
         call.validate()?;
+        self.name_skill(call)?;
         let mut hooked = self.hooks("PreToolUse", call.describe(json!({})))?;
         notes.extend(hooked.notes());
         let mut has_requested = false;
@@ -293,6 +340,11 @@ impl Agent<'_> {
                     continue;
                 }
                 Some(Objection::Message(message)) => format!("\nThe user says: {message}"),
+                None if hooked.specific["interrupt"] == true => {
+                    self.note_denial(call, &hooked.why());
+                    return Err(anyhow::Error::new(Halt::Interrupted)
+                        .context(format!("A hook has refused this call: {}", hooked.why())));
+                }
                 None if hooked.blocked && decision != Decision::Deny => {
                     format!("\nThe hook says: {}", hooked.why())
                 }
@@ -329,6 +381,13 @@ impl Agent<'_> {
 }
 
 impl Finished {
+    fn content(&self) -> Vec<Block> {
+        match &self.result {
+            Block::ToolResult(result) => result.content.clone().into_blocks(),
+            _ => Vec::new(),
+        }
+    }
+
     fn failed(block: &ToolUse, why: String) -> Self {
         Self {
             response: format!("Error: {why}").into(),

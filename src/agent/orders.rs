@@ -73,9 +73,10 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
     let mut conversation = Conversation::default();
     // For the model, with the next prompt.
     let mut notes = Vec::new();
+    let mut model = session.model();
     for (order, mut files, cancel) in orders {
         agent.cancel = cancel;
-        lock(&agent.state).model = session.model();
+        notes.extend(agent.switch_model(&mut model));
         match order {
             Order::Open(opening) => (conversation, notes) = agent.open(opening, files.pop())?,
             Order::Prompt(prompt) => {
@@ -145,8 +146,7 @@ impl Agent<'_> {
         let file = std::fs::File::from(file.context("no transcript came")?);
         lock(&self.session.current).transcript = Some(file.try_clone()?);
         let (transcript, entries) = Transcript::open(file, &opening.path)?;
-        let start = json!({"source": opening.source, "model": self.session.model()});
-        let is_new = entries.is_empty();
+        let (source, is_new) = (opening.source.clone(), entries.is_empty());
         self.session.team.disband();
         lock(&self.session.current).users_words.clear();
         lock(&self.session.current).opening = opening;
@@ -161,10 +161,7 @@ impl Agent<'_> {
         state.knows_of_plan_mode = false;
         drop(state);
         self.announce_instructions(&self.session.instructions, "session_start");
-        let mut notes = match self.hooks("SessionStart", start) {
-            Err(Halt::Interrupted) => Vec::new(),
-            hooked => hooked?.notes(),
-        };
+        let mut notes = self.announce_start(&source)?;
         notes.extend(place);
         Ok((Conversation::resume(transcript, entries), notes))
     }
@@ -199,14 +196,19 @@ impl Agent<'_> {
         session.emit(init);
         let outcome = self
             .compact_on_request(&content, conversation)
-            .unwrap_or_else(|| {
-                self.submit(content, notes, conversation)?;
-                self.converse_to_an_answer(conversation)
+            .unwrap_or_else(|| match self.submit(content, notes, conversation)? {
+                Some(result) => Ok(result),
+                None => self.converse_to_an_answer(conversation),
             });
+        session.commands.end_turn(&session.supervisor)?;
         match &outcome {
             Err(Halt::Interrupted) => {
                 notes.push(Block::note("The user interrupted you."));
-                self.announce("Interrupt", json!({}));
+                let by = match self.cancel.is_set() {
+                    true => json!({"source": "user", "reason": "stop"}),
+                    false => json!({"source": "system", "reason": "permission_denied"}),
+                };
+                self.announce("Interrupt", by);
             }
             Err(halt @ (Halt::Failed(_) | Halt::Api(..) | Halt::TooLong)) => {
                 self.announce(
@@ -226,12 +228,13 @@ impl Agent<'_> {
         Ok(())
     }
 
+    /// Gives the result, if the prompt is a command that has one by itself.
     fn submit(
         &self,
         content: Value,
         notes: &mut Vec<Block>,
         conversation: &mut Conversation,
-    ) -> Result<(), Halt> {
+    ) -> Result<Option<String>, Halt> {
         let content = serde_json::from_value::<Content>(content);
         let mut blocks = content.map(Content::into_blocks).unwrap_or_default();
         blocks.retain(|block| !block.is_blank());
@@ -245,10 +248,15 @@ impl Agent<'_> {
         if hooked.blocked {
             return Err(Halt::Stopped(hooked.why()));
         }
+        let (more, done) = self.run_command(&text_of(&blocks, "\n"))?;
+        if more.is_empty() && done.is_some() {
+            return Ok(done);
+        }
         let files = self.mentioned_files(&text_of(&blocks, "\n"))?;
         notes.extend(self.changed_situation());
         notes.extend(self.changed_mode().into_iter().chain(self.messages()));
-        conversation.say([std::mem::take(notes), hooked.notes(), files, blocks].concat())
+        conversation.say([std::mem::take(notes), hooked.notes(), files, blocks, more].concat())?;
+        Ok(done)
     }
 
     /// The `result` line. The counts start again from here.

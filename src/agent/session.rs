@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::api::provider::{Query, Reply};
 use crate::api::{self, Setback};
 use crate::cancel::Cancel;
+use crate::commands::Commands;
 use crate::context::instructions::{self, Finder};
 use crate::context::{self, subagents};
 use crate::frontend::Frontend;
@@ -30,6 +31,7 @@ pub struct Session {
     pub parser: Parser,
     pub instructions: Vec<instructions::File>,
     pub subagents: BTreeMap<String, subagents::Kind>,
+    pub commands: Commands,
     pub servers: Servers,
     /// `tools::refresh` makes this list.
     pub tools: Mutex<Vec<Arc<Tool>>>,
@@ -69,6 +71,7 @@ impl Session {
             instructions: Vec::new(),
             subagents: subagents::load(&setup, &|line| frontend.notice(line)),
             servers: Servers::connect(&setup, &supervisor, &frontend, cancel),
+            commands: Commands::default(),
             tools: Mutex::default(),
             team: Team::default(),
             client: Default::default(),
@@ -78,6 +81,18 @@ impl Session {
             supervisor,
         };
         session.instructions = session.finder(&mut HashSet::new()).at_start();
+        let Self {
+            setup,
+            frontend,
+            supervisor,
+            ..
+        } = &session;
+        setup
+            .extensions
+            .notices
+            .iter()
+            .for_each(|notice| frontend.notice(notice));
+        session.commands.load(setup, supervisor, frontend);
         session
     }
 

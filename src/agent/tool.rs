@@ -1,5 +1,7 @@
 //! A tool as the model is told of it.
 
+use std::path::{Component, Path, PathBuf};
+
 use serde_json::Value;
 
 use crate::api::provider::ToolDefinition;
@@ -36,4 +38,38 @@ impl Tool {
     pub fn is_for_judges(&self) -> bool {
         ["Read", "Glob", "Grep"].contains(&self.name.as_str())
     }
+}
+
+/// The member of a built-in tool's input that is a path.
+pub fn path_member(tool: &str) -> Option<&'static str> {
+    match tool {
+        "Read" | "Write" | "Edit" => Some("file_path"),
+        "NotebookEdit" => Some("notebook_path"),
+        "Glob" | "Grep" => Some("path"),
+        _ => None,
+    }
+}
+
+/// `path` with each `name/..` taken out.
+pub fn without_detours(path: &str) -> String {
+    if !path.split('/').any(|part| part == "..") {
+        return path.to_owned();
+    }
+    let mut direct = PathBuf::from(".");
+    for part in Path::new(path).components() {
+        match part {
+            Component::ParentDir if direct.file_name().is_some() && direct != Path::new("./~") => {
+                _ = direct.pop()
+            }
+            Component::ParentDir if direct == Path::new("/") => {}
+            _ => direct.push(part),
+        }
+    }
+    let bare = direct
+        .strip_prefix(".")
+        .ok()
+        .filter(|it| *it != Path::new(""));
+    // A folder that is named `~` does not become the home folder.
+    let bare = bare.filter(|it| it.starts_with("~") == path.starts_with('~'));
+    bare.unwrap_or(&direct).display().to_string()
 }

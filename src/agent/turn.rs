@@ -20,8 +20,8 @@ impl Agent<'_> {
     pub fn converse(&self, conversation: &mut Conversation) -> Result<String, Halt> {
         let (mut nudges, mut was_sent_back, mut words) = (0, false, String::new());
         loop {
-            let reply = self.next_reply(conversation)?;
-            words += &text_of(&reply.content, "\n");
+            let (reply, shown) = self.next_reply(conversation)?;
+            words += &shown;
             let has_calls = reply.content.iter().any(|block| block.as_call().is_some());
             if has_calls {
                 self.run_calls(&reply, conversation)?;
@@ -71,7 +71,8 @@ impl Agent<'_> {
         }
     }
 
-    fn next_reply(&self, conversation: &mut Conversation) -> Result<Reply, Halt> {
+    /// Gives its words too, as they were shown.
+    fn next_reply(&self, conversation: &mut Conversation) -> Result<(Reply, String), Halt> {
         if let Some(most) = self
             .max_turns
             .filter(|&most| lock(&self.state).turns >= most)
@@ -97,7 +98,8 @@ impl Agent<'_> {
         conversation.add(Entry::Assistant {
             message: record(&reply.content),
         })?;
-        for block in reply.content.chunks(1) {
+        let shown = self.display(&reply)?;
+        for block in shown.chunks(1) {
             self.emit("assistant", json!(record(block)));
         }
         self.report_progress(&reply);
@@ -105,11 +107,14 @@ impl Agent<'_> {
         let mut state = lock(&self.state);
         state.turns += 1;
         state.stop_reason = Some(reply.stop_reason.clone());
-        Ok(reply)
+        drop(state);
+        self.announce_reply(&reply)?;
+        Ok((reply, text_of(&shown, "\n")))
     }
 
     /// Brings the conversation and the tools up to date.
     fn before_request(&self, conversation: &mut Conversation) -> Result<(), Halt> {
+        self.announce_changes()?;
         // A paused reply goes back as it is.
         if conversation
             .messages()
@@ -131,6 +136,7 @@ impl Agent<'_> {
 
     fn ask(&self, conversation: &Conversation) -> Result<Reply, Halt> {
         let on_text = |text: &str| self.session.frontend.tell(News::Text(text.to_owned()));
+        let is_shown = self.role.is_main() && !lock(&self.state).holds_text;
         let tools = self.tools();
         let offered = tools.iter().filter(|tool| !tool.is_hidden);
         let on_event = |event: &serde_json::Value| self.emit_event(event);
@@ -139,7 +145,7 @@ impl Agent<'_> {
             messages: conversation.messages(),
             tools: offered.map(|tool| tool.definition()).collect(),
             is_conversation: true,
-            on_text: self.role.is_main().then_some(&on_text),
+            on_text: is_shown.then_some(&on_text),
             on_event: Some(&on_event),
             ..Query::default()
         };
@@ -149,7 +155,7 @@ impl Agent<'_> {
         if model != before {
             self.announce(
                 "PostModelSwitch",
-                json!({"from_model": before, "to_model": model}),
+                json!({"from_model": before, "to_model": model, "requested_model": null, "source": "auto"}),
             );
             lock(&self.state).model = model;
         }
@@ -170,6 +176,9 @@ impl Agent<'_> {
             event,
             json!({"stop_hook_active": was_sent_back, "last_assistant_message": words}),
         )?;
-        Ok(hooked.blocked.then(|| hooked.why()))
+        let reasons = hooked.blocked.then(|| hooked.why()).into_iter();
+        Ok(reasons
+            .chain(hooked.context)
+            .reduce(|all, next| all + "\n" + &next))
     }
 }

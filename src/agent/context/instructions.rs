@@ -44,7 +44,23 @@ impl Finder<'_> {
         let setup = self.setup;
         self.add(&setup.managed_dir.join("CLAUDE.md"), "Managed", 0);
         self.add(&setup.user_dir.join("CLAUDE.md"), "User", 0);
+        self.add_rules(&setup.user_dir.join("rules"), "User", 0);
+        self.add_rules(&setup.root.join(".claude/rules"), "Project", 0);
         self.down_to(&setup.root, &setup.cwd)
+    }
+
+    /// Each Markdown file in `dir`, at any depth.
+    fn add_rules(&mut self, dir: &Path, owner: &'static str, depth: usize) {
+        let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+        paths.sort();
+        for path in paths {
+            if path.extension().is_some_and(|end| end == "md") {
+                self.add(&path, owner, 0);
+            } else if depth < DEEPEST && (depth == 0 || !path.is_symlink()) {
+                self.add_rules(&path, owner, depth + 1);
+            }
+        }
     }
 
     /// The project's files in `top`, in `dir` and between them.

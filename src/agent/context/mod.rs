@@ -1,6 +1,6 @@
 //! What the model is told before the first prompt.
 
-mod front_matter;
+pub mod front_matter;
 pub mod git;
 pub mod instructions;
 pub mod subagents;
@@ -40,7 +40,7 @@ pub fn locate(setup: &Setup, dir: &Path, path: &str) -> PathBuf {
 }
 
 /// A regular file's text. A FIFO in its place does not block.
-fn read_small(path: &Path) -> io::Result<String> {
+pub fn read_small(path: &Path) -> io::Result<String> {
     let file = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
@@ -55,5 +55,9 @@ fn read_small(path: &Path) -> io::Result<String> {
             LARGEST >> 10
         )));
     }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
+    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+    match is_garbled || text.contains('\0') {
+        true => Err(io::Error::other("it is not UTF-8 text: save it as UTF-8")),
+        false => Ok(text.replace("\r\n", "\n")),
+    }
 }

@@ -12,6 +12,7 @@ mod read;
 mod schema;
 mod search;
 mod servers;
+mod skill;
 mod subagent;
 mod tasks;
 mod web;
@@ -25,6 +26,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub use change::Change;
+pub use skill::Expansion;
 
 use super::files::{Operation, Outcome};
 use super::session::Session;
@@ -83,6 +85,12 @@ pub fn refresh(session: &Session) -> anyhow::Result<()> {
         let is_useless = tool.needs_person && !session.setup.options.is_attended
             || name == "WebSearch" && !session.api.has_web_search()
             || name.contains("McpResource") && session.servers.with_resources().next().is_none();
+        if name == "Skill" {
+            match session.commands.listing() {
+                listing if listing.is_empty() => continue,
+                listing => tool.about += &listing,
+            }
+        }
         if name == "Agent" {
             let kinds = session.subagents.iter();
             tool.about
@@ -147,6 +155,12 @@ impl Call<'_> {
                 self.input["subagent_type"] = subagent::USUAL.into()
             }
             _ => {}
+        }
+        // A hook compares text, so what it is shown must be where the call goes.
+        let member = crate::tool::path_member(&self.tool.name).unwrap_or_default();
+        if let Some(Value::String(path)) = self.input.get_mut(member).filter(|_| !member.is_empty())
+        {
+            *path = crate::tool::without_detours(path);
         }
         Ok(())
     }
@@ -238,6 +252,7 @@ impl Agent<'_> {
             "EnterWorktree" => self.enter_worktree(call),
             "ExitWorktree" => self.exit_worktree(call),
             "Agent" => self.delegate(call),
+            "Skill" => self.use_skill(call),
             "ListMcpResourcesTool" => self.list_resources(call),
             "ReadMcpResourceTool" => self.read_resource(call),
             name => bail!("{name} is described, but has no code"),

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cordon_protocol::agent::Setup;
+use cordon_protocol::extensions::{Folder, Owner, substitute};
 
 use super::{Kind, from_json, parse};
 use crate::context::read_small;
@@ -28,17 +29,17 @@ pub fn load(setup: &Setup, notice: &dyn Fn(String)) -> BTreeMap<String, Kind> {
     BUILT_IN
         .iter()
         .for_each(|text| add("built-in", "", parse(text)));
-    let mut folders = vec![
-        ("userSettings", "user", setup.user_dir.clone()),
-        ("projectSettings", "project", setup.root.join(".claude")),
-        ("projectSettings", "project", setup.cwd.join(".claude")),
-    ];
-    folders.dedup_by(|a, b| a.2 == b.2);
-    folders.retain(|folder| setup.options.reads(folder.1));
-    for (source, _, folder) in folders {
-        for path in files_in(&folder.join("agents")) {
-            add(source, &path.display().to_string(), read(&path));
-        }
+    let mut folders = setup.extensions.agents();
+    folders.retain(|folder| setup.options.reads_from(&folder.owner));
+    let (managed, others): (Vec<_>, Vec<_>) = folders
+        .into_iter()
+        .partition(|it| it.owner == Owner::Managed);
+    for (folder, path) in others.into_iter().flat_map(files_in) {
+        add(
+            folder.owner.source(),
+            &path.display().to_string(),
+            read(folder, &path),
+        );
     }
     for (name, definition) in &setup.options.agents {
         add(
@@ -47,23 +48,30 @@ pub fn load(setup: &Setup, notice: &dyn Fn(String)) -> BTreeMap<String, Kind> {
             from_json(name, definition),
         );
     }
-    for path in files_in(&setup.managed_dir.join(".claude/agents")) {
-        add("policySettings", &path.display().to_string(), read(&path));
+    for (folder, path) in managed.into_iter().flat_map(files_in) {
+        add(
+            folder.owner.source(),
+            &path.display().to_string(),
+            read(folder, &path),
+        );
     }
     kinds
 }
 
-fn read(path: &Path) -> Result<(String, Kind), String> {
-    parse(&read_small(path).map_err(|error| error.to_string())?)
+fn read(folder: &Folder, path: &Path) -> Result<(String, Kind), String> {
+    let (name, mut kind) = parse(&read_small(path).map_err(|error| error.to_string())?)?;
+    kind.prompt = substitute(&kind.prompt, &folder.variables);
+    Ok((folder.owner.prefix() + &name, kind))
 }
 
-fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+fn files_in(folder: &Folder) -> impl Iterator<Item = (&Folder, PathBuf)> {
+    let entries = fs::read_dir(&folder.path).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.extend(folder.path.is_file().then(|| folder.path.clone()));
     paths.retain(|path| {
         path.extension()
             .is_some_and(|end| end.eq_ignore_ascii_case("md"))
     });
     paths.sort();
-    paths
+    paths.into_iter().map(move |path| (folder, path))
 }
