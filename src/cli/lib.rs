@@ -20,6 +20,7 @@ mod guard;
 mod init;
 mod job;
 mod manual;
+mod plugin;
 mod policy;
 mod progress;
 mod project_file;
@@ -75,6 +76,9 @@ enum Command {
     /// Sign the built-in agent in to its model's API, or out
     #[command(subcommand)]
     Auth(Box<auth::Command>),
+    /// Install and switch the built-in agent's plugins
+    #[command(alias = "plugins")]
+    Plugin(Box<plugin::Args>),
     /// Find what this project needs, and write and trust its .cordon.toml
     Init(init::Args),
     /// Answer sessions' questions, and list or revoke approvals
@@ -157,6 +161,7 @@ pub fn main() -> ExitCode {
         Command::Supervise(args) => supervise::run(*args),
         Command::Agent(args) => agent::run(*args),
         Command::Auth(command) => auth::run(*command),
+        Command::Plugin(args) => plugin::run(*args),
         Command::Approve(args) => approve::run(args),
         Command::Publish(args) => publish::run(args),
         Command::Serve(args) => serve::run(*args),

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 use cordon_policy::Standing;
 use cordon_settings::keys::PRESETS_KEY;
-use cordon_settings::trust::Trust;
+use cordon_settings::trust::{Skill, Trust};
 use cordon_settings::{self as settings, Document, Flags, Kind, Setting, Source, Status};
 use cordon_supervisor::Context;
 use cordon_text::printable;
@@ -46,10 +46,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         document.source.standing = Standing::Ordinary;
         waiting.push(document.clone());
     }
-    if waiting.is_empty() {
+    let mut trust = Trust::load(&places)?;
+    let mut skills = Skill::all(&places);
+    let has_skills = !skills.is_empty();
+    skills.retain(|skill| !trust.covers_skill(skill));
+    if waiting.is_empty() && skills.is_empty() {
         match documents
             .iter()
             .any(|document| document.source.is_project())
+            || has_skills
         {
             true => say!("the settings in {root} are trusted already"),
             false => say!("{root} has no project settings to trust"),
@@ -58,16 +63,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let context = Context::build(documents, places.clone())?.enforceable()?;
     check_permitted(&context)?;
-    let mut trust = Trust::load(&places)?;
     for Document { source, .. } in &waiting {
         let text = describe(source, trust.knows(source), &context)?;
         print(|out| out.write_all(text.as_bytes()))?;
+    }
+    for skill in &skills {
+        print(|out| {
+            writeln!(
+                out,
+                "{} would allow tools or add hooks once it is used:",
+                printable(&skill.path)
+            )?;
+            let mut lines = skill.header.lines();
+            lines.try_for_each(|line| writeln!(out, "  {}", printable(line)))
+        })?;
     }
     if !args.yes && !confirm()? {
         say!("nothing was trusted");
         return Ok(ExitCode::FAILURE);
     }
     waiting.iter().for_each(|it| trust.approve(it, &places));
+    skills.iter().for_each(|it| trust.approve_skill(it));
     trust.save(&places)?;
     say!("trusted until it asks for more; `cordon trust --revoke` undoes this");
     Ok(ExitCode::SUCCESS)

@@ -94,6 +94,9 @@ pub struct Args {
     conversation: conversation::ConversationFlags,
     #[command(flatten)]
     client: client::ClientFlags,
+    /// Load the plugin in this folder, for this session
+    #[arg(long, value_name = "DIR")]
+    plugin_dir: Vec<String>,
     /// The line editor's keys
     #[arg(long)]
     keys: Option<Keys>,
@@ -141,6 +144,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         &args.disallowed_tools,
     );
     let client = args.client.apply(&mut flags, has_host)?;
+    let folders = args
+        .plugin_dir
+        .into_iter()
+        .map(cordon_settings::Value::Text);
+    flags
+        .given
+        .extend(super::flags::list(folders).map(|value| Given {
+            flag: "--plugin-dir",
+            key: cordon_settings::keys::PLUGIN_DIRS,
+            value,
+        }));
     let (layers, mut loaded) = super::supervise::read_layers(flags)?;
     loaded.context.labels = args.job.labels()?;
     loaded.context.policy.draft.logs_all = args.job.judges_the_log();

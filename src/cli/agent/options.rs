@@ -43,6 +43,15 @@ pub struct LoopFlags {
     /// With stream-json, also print when each hook starts and ends
     #[arg(long)]
     include_hook_events: bool,
+    /// Run the Setup hooks first, with the trigger init
+    #[arg(long, conflicts_with = "maintenance")]
+    init: bool,
+    /// Run the Setup hooks first, with the trigger maintenance
+    #[arg(long)]
+    maintenance: bool,
+    /// Read no skills and no custom commands
+    #[arg(long)]
+    disable_slash_commands: bool,
     /// Say on standard error what the session does
     #[arg(long, short)]
     debug: bool,
@@ -65,6 +74,12 @@ impl LoopFlags {
             include_partial_messages: self.include_partial_messages,
             include_hook_events: self.include_hook_events,
             debug: self.debug,
+            setup_trigger: (self
+                .init
+                .then_some("init")
+                .or(self.maintenance.then_some("maintenance")))
+            .map(str::to_owned),
+            omits_commands: self.disable_slash_commands,
             ..Options::default()
         }
     }

@@ -107,6 +107,7 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     let endpoint = session.built_in().endpoint();
     let checked = endpoint.and_then(|it| it.check_options(&live, &start.options));
     let servers = checked.and_then(|()| live.load_servers(&start.servers));
+    let servers = servers.and_then(|()| live.start_extensions());
     let joined = servers.and_then(|()| session.join(&frontend.link));
     let launched = joined.and_then(|()| session.launch(start.sandbox));
     let status = launched.and_then(|()| {

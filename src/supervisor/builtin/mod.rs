@@ -3,8 +3,8 @@
 mod callbacks;
 mod diagnostics;
 pub mod endpoint;
-mod grants;
 mod extensions;
+mod grants;
 mod hook_state;
 mod mode;
 pub mod papers;
