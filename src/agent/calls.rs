@@ -72,34 +72,6 @@ impl Agent<'_> {
         }
     }
 
-    /// Takes a call that the model has not made through the same steps. Gives its content, or its error.
-    pub fn run_alone(
-        &self,
-        name: &str,
-        id: &str,
-        input: Value,
-    ) -> Result<Result<Vec<Block>, String>, Halt> {
-        let (id, name, rest) = (id.to_owned(), name.to_owned(), Default::default());
-        let finished = self.finish(
-            &ToolUse {
-                id,
-                name,
-                input,
-                rest,
-            },
-            None,
-        );
-        let content = finished.content();
-        let has_failed =
-            matches!(&finished.result, Block::ToolResult(it) if it.is_error == Some(true));
-        finished.halt.map_or(Ok(()), Err)?;
-        Ok(if has_failed {
-            Err(text_of(&content, "\n"))
-        } else {
-            Ok(content)
-        })
-    }
-
     fn tool(&self, block: &ToolUse) -> Option<Arc<Tool>> {
         // `Task` is the older name of `Agent`.
         let name = Some(block.name.as_str())

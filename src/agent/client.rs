@@ -65,7 +65,8 @@ impl Session {
         let members = json!({
             "apiKeySource": self.api.catalog.api_key_source(), "betas": options.betas, "output_style": "default",
             "claude_code_version": concat!("cordon-", env!("CARGO_PKG_VERSION")),
-            "slash_commands": ["compact", "init"], "skills": [], "plugins": [],
+            "slash_commands": self.slash_commands().iter().map(|it| &it["name"]).collect::<Vec<_>>(),
+            "skills": self.commands.skills(), "plugins": self.setup.extensions.plugins,
         });
         for (name, value) in members.as_object().into_iter().flatten() {
             if line[name].is_null() {
@@ -93,7 +94,9 @@ impl Agent<'_> {
 
     /// Passes on a piece of a reply, if the client has asked for those.
     pub fn emit_event(&self, event: &Value) {
-        if self.session.setup.options.include_partial_messages || self.session.is_interactive() {
+        let is_wanted =
+            self.session.setup.options.include_partial_messages || self.session.is_interactive();
+        if is_wanted && !lock(&self.state).holds_text {
             self.emit_line(json!({"type": "stream_event", "event": event}));
         }
     }
@@ -122,7 +125,7 @@ pub fn initialize(session: &Session, request: &Value) -> Answer {
         .iter()
         .map(|(name, kind)| kind.describe(name));
     Ok(json!({
-        "commands": [], "agents": agents.collect::<Value>(), "models": session.api.catalog.choices(),
+        "commands": session.slash_commands(), "agents": agents.collect::<Value>(), "models": session.api.catalog.choices(),
         "output_style": "default", "available_output_styles": ["default"],
         "account": {"apiKeySource": session.api.catalog.api_key_source()},
         "cordon": session.state(),

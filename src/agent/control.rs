@@ -35,6 +35,7 @@ pub fn handler(request: &Value) -> Handler {
         "refresh_mode" => Handler::Quick(refresh_mode),
         "get_context_usage" => Handler::Quick(client::context_usage),
         "cordon_background" | "background_tasks" => Handler::Quick(watch::background),
+        "reload_skills" => Handler::Waiting(reload_skills),
         "cordon_files" => Handler::Waiting(mentions::complete),
         "cordon_turns" => Handler::Waiting(history::turns),
         "cordon_history" => Handler::Waiting(history::lines),
@@ -91,6 +92,13 @@ fn stop_task(session: &Session, request: &Value) -> Answer {
     stopped
         .map(|()| json!({}))
         .map_err(|error| error.to_string())
+}
+
+fn reload_skills(session: &Session, _: &Value) -> Answer {
+    session
+        .reload_skills()
+        .map_err(|error| format!("{error:#}"))?;
+    Ok(json!({"skills": session.commands.list()}))
 }
 
 fn cost(session: &Session, _: &Value) -> Answer {

@@ -252,7 +252,11 @@ impl Agent<'_> {
         if more.is_empty() && done.is_some() {
             return Ok(done);
         }
-        let files = self.mentioned_files(&text_of(&blocks, "\n"))?;
+        // A command has attached those of its arguments.
+        let files = match more.is_empty() {
+            true => self.mentioned_files(&text_of(&blocks, "\n"))?,
+            false => Vec::new(),
+        };
         notes.extend(self.changed_situation());
         notes.extend(self.changed_mode().into_iter().chain(self.messages()));
         conversation.say([std::mem::take(notes), hooked.notes(), files, blocks, more].concat())?;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::agent::Agent;
 use crate::halt::Halt;
+use crate::lock;
 use crate::message::Block;
 use crate::session::Session;
 use crate::tools::{self, Expansion};
@@ -43,7 +44,8 @@ impl Session {
 
 impl Agent<'_> {
     pub fn run_command(&self, prompt: &str) -> Result<Outcome, Halt> {
-        let Some(line) = prompt.strip_prefix('/') else {
+        let is_verbatim = lock(&self.session.current).is_verbatim;
+        let Some(line) = prompt.strip_prefix('/').filter(|_| !is_verbatim) else {
             return Ok(Outcome::default());
         };
         let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, bail, ensure};
 use cordon_protocol::agent::new_id;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Call, Output};
 use crate::agent::Agent;
@@ -15,9 +15,9 @@ use crate::commands::Command;
 use crate::commands::template::{Arguments, Piece, pieces};
 use crate::halt::Halt;
 use crate::lock;
-use crate::message::{Block, text_of};
+use crate::message::{Block, Rest, ToolUse, text_of};
 
-/// Inline commands, and files, in one skill.
+/// Inline commands in one skill.
 const MOST: usize = 100;
 
 pub enum Expansion {
@@ -82,7 +82,7 @@ impl Agent<'_> {
         let model = header
             .model
             .as_ref()
-            .map(|name| crate::api::models::TABLE.full_name(name));
+            .map(|name| session.api.catalog.resolve(name));
         session
             .commands
             .begin(command, &session.supervisor, &session.frontend)?;
@@ -105,7 +105,7 @@ impl Agent<'_> {
                 .map(|it| ("CLAUDE_EFFORT".to_owned(), it)),
         );
         let mut filler = Arguments::new(arguments, &header.arguments, variables);
-        let (pieces, mut prose) = (pieces(&command.body), String::new());
+        let (pieces, mut prose) = (pieces(&command.body), format!("{arguments} "));
         ensure!(
             pieces.len() <= 2 * MOST + 1,
             "it has more than {MOST} inline commands"
@@ -126,16 +126,16 @@ impl Agent<'_> {
         let before = model.map(|model| std::mem::replace(&mut lock(&self.state).model, model));
         let Some(kind) = &header.fork else {
             return Ok(Expansion::Blocks(
-                [self.named_files(&prose)?, vec![Block::text(text)]].concat(),
+                [self.mentioned_files(&prose)?, vec![Block::text(text)]].concat(),
             ));
         };
         let input = json!({"description": format!("/{}", command.name), "prompt": text, "subagent_type": kind});
-        let outcome = self.run_alone("Agent", &new_id(), input);
+        let outcome = self.call_for_skill("Agent", &new_id(), input);
         if let Some(before) = before {
             lock(&self.state).model = before;
         }
         match outcome? {
-            Ok(report) => Ok(Expansion::Report(text_of(&report, "\n"))),
+            Ok(report) => Ok(Expansion::Report(report)),
             Err(why) => bail!("its sub-agent has failed: {why}"),
         }
     }
@@ -157,49 +157,33 @@ impl Agent<'_> {
             "a hook has refused its command `{line}`: {}",
             hooked.why()
         );
-        let outcome = self.run_alone("Bash", &id, input);
+        let outcome = self.call_for_skill("Bash", &id, input);
         self.change_directory(cwd);
         match outcome? {
-            Ok(output) => Ok(text_of(&output, "\n")),
+            Ok(output) => Ok(output),
             Err(why) => bail!("its command `{line}` has failed: {why}"),
         }
     }
 
-    /// What each `@path` in `text` leads to. One that cannot be read is left out.
-    fn named_files(&self, text: &str) -> Result<Vec<Block>, Halt> {
-        let names = text
-            .split_whitespace()
-            .filter_map(|word| word.strip_prefix('@'));
-        let mut paths: Vec<_> = names
-            .map(|name| self.locate(name.trim_end_matches(['.', ',', ';', ':', ')', '?', '!'])))
-            .collect();
-        paths.retain(|path| path.exists() && *path != self.cwd());
-        paths.dedup();
-        let mut blocks = Vec::new();
-        for path in paths.iter().take(MOST) {
-            let shown = path.display().to_string();
-            let outcome = match path.is_dir() {
-                true => self.run_alone("Glob", &new_id(), json!({"pattern": "*", "path": shown})),
-                false => self.run_alone("Read", &new_id(), json!({"file_path": shown})),
-            };
-            match outcome? {
-                Ok(content) => {
-                    blocks.push(Block::note(format!(
-                        "This is in {shown}:\n{}",
-                        text_of(&content, "\n")
-                    )));
-                    blocks.extend(
-                        content
-                            .into_iter()
-                            .filter(|it| !matches!(it, Block::Text { .. })),
-                    );
-                }
-                Err(why) => self
-                    .session
-                    .frontend
-                    .notice(format!("@{shown} is left out: {why}")),
-            }
-        }
-        Ok(blocks)
+    /// Gives the call's text, or its error.
+    fn call_for_skill(
+        &self,
+        name: &str,
+        id: &str,
+        input: Value,
+    ) -> Result<Result<String, String>, Halt> {
+        let (id, name, rest) = (id.to_owned(), name.to_owned(), Rest::new());
+        let (result, _) = self.run_alone(&ToolUse {
+            id,
+            name,
+            input,
+            rest,
+        })?;
+        let text = text_of(&result.content.into_blocks(), "\n");
+        Ok(if result.is_error == Some(true) {
+            Err(text)
+        } else {
+            Ok(text)
+        })
     }
 }

@@ -148,13 +148,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .plugin_dir
         .into_iter()
         .map(cordon_settings::Value::Text);
-    flags
-        .given
-        .extend(super::flags::list(folders).map(|value| Given {
+    flags.given.extend(
+        super::flags::list(folders).map(|value| cordon_settings::Given {
             flag: "--plugin-dir",
             key: cordon_settings::keys::PLUGIN_DIRS,
             value,
-        }));
+        }),
+    );
     let (layers, mut loaded) = super::supervise::read_layers(flags)?;
     loaded.context.labels = args.job.labels()?;
     loaded.context.policy.draft.logs_all = args.job.judges_the_log();

@@ -2,8 +2,8 @@
 
 pub(crate) mod audit;
 pub(crate) mod credentials;
-pub mod models;
 pub(crate) mod extensions;
+pub mod models;
 pub(crate) mod network;
 pub(crate) mod platform;
 pub(crate) mod scope;

@@ -153,6 +153,7 @@ impl Group {
                         .is_some_and(|word| word != "continue"),
                 is_async: false,
                 rewakes: false,
+                variables: BTreeMap::new(),
                 project_dir: context.cwd.clone(),
             },
             rule: Rule {
