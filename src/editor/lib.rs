@@ -1,0 +1,7 @@
+//! The text of a prompt while it is edited. It does no I/O.
+
+mod buffer;
+mod vim;
+
+pub use buffer::{Buffer, shown, width};
+pub use vim::Vim;
