@@ -7,6 +7,7 @@ mod channel;
 pub mod control;
 pub mod extensions;
 pub mod frontend;
+pub mod input;
 pub mod mcp;
 pub mod models;
 pub mod net;

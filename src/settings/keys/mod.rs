@@ -134,6 +134,10 @@ const KEYS: &[Key] = &[
 
     // The built-in agent
     Key::new("editorMode", Shape::String, Loosens, "The built-in agent's line editor takes vi's keys if this is \"vim\"."),
+    Key::new("cordon.voice.url", Text, Loosens, "The speech-to-text endpoint for dictation, which is off without one.").scope(Personal),
+    Key::new("cordon.voice.model", Text, Loosens, "The speech-to-text model. whisper-1 by default.").scope(Personal),
+    Key::new("cordon.voice.language", Text, Loosens, "The language that is spoken, such as en.").scope(Personal),
+    Key::new("cordon.voice.recorder", Text, Loosens, "A command that writes the microphone's sound to its output.").scope(Personal),
 
     // Locks
     Key::new("cordon.locked", Shape::TEXTS, Tightens, "Keys, or tables of keys, by which no lower layer may loosen.").scope(ManagedOnly),

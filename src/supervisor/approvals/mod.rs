@@ -26,6 +26,7 @@ pub use respondent::Respondent;
 pub use socket::user_name;
 pub use store::{Grant, Store};
 pub use unconfined::UnconfinedCommand;
+pub(crate) use unconfined::{Writable, find_program};
 
 use crate::context::Context;
 use cordon_audit::{Event, Kind, Log};

@@ -79,7 +79,7 @@ impl UnconfinedCommand {
         }
         for token in &mut tokens {
             if let Token::Program(name) = token {
-                *name = find(name, &real_cwd, &folders, &writable)?;
+                *name = find_program(name, &real_cwd, &folders, &writable)?;
             }
         }
         let shown_cwd = printable(real_cwd);
@@ -118,7 +118,7 @@ impl UnconfinedCommand {
 }
 
 /// The program's absolute path. Links are kept, since a program may go by the name it is called.
-fn find(
+pub fn find_program(
     name: &str,
     cwd: &Path,
     folders: &[PathBuf],
@@ -149,12 +149,12 @@ fn find(
 }
 
 /// What each of the session's sandboxes sees.
-struct Writable(Vec<View>);
+pub struct Writable(pub Vec<View>);
 
 impl Writable {
     /// Whether a sandbox can write anything on the way to `path`. A protected file in a writable
     /// tree counts: it may have come with the repository.
-    fn reaches(&self, path: &Path) -> bool {
+    pub fn reaches(&self, path: &Path) -> bool {
         let mut ways = Vec::new();
         // `a/../b` passes through `a`, which may become a link. The links of /proc lead elsewhere
         // for the child than for us.

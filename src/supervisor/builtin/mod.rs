@@ -6,6 +6,7 @@ pub mod endpoint;
 mod extensions;
 mod grants;
 mod hook_state;
+pub mod input;
 mod mode;
 pub mod papers;
 pub mod relay;
