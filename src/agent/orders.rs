@@ -84,13 +84,6 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
                 agent.take_prompt(content, &mut notes, &mut conversation)?;
                 conversation.mark_turn(None);
             }
-            Order::Compact(_) if conversation.messages().is_empty() => {
-                frontend.notice("there is nothing to compact")
-            }
-            Order::Compact(focus) => agent
-                .compact(&mut conversation, Some(&focus))
-                .unwrap_or_else(|halt| frontend.notice(halt)),
-            Order::Cost => frontend.tell(News::Text(lock(&session.api.ledger).to_string())),
             Order::Note(note) => notes.push(Block::note(note)),
             Order::End(reason) => agent.end(&reason),
             Order::Control { id, request } => {

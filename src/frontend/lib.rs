@@ -1,16 +1,14 @@
 //! The built-in agent's front end: the process that has the terminal, or standard input and output.
 //!
 //! It draws what the loop says, and takes the user's answers to the supervisor. It has no key and
-//! reads no settings. `session` holds its lines to those two, for `headless` or for `interactive`.
+//! reads no settings. `session` holds its lines to those two, for `headless` or for `host`, whose
+//! client the `terminal` is.
 
-mod editor;
 mod headless;
 mod host;
-mod interactive;
-mod questions;
-
 mod screen;
 mod session;
+pub mod terminal;
 mod trace;
 
 use std::io::{self, Write};
@@ -18,6 +16,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
+use cordon_protocol::Channel;
 use cordon_protocol::agent::Link;
 use cordon_protocol::frontend::{Interface, SIGNALS, Start, VERSION_LINE};
 use session::Session;
@@ -32,7 +31,9 @@ fn run() -> anyhow::Result<()> {
     cordon_sys::signal::block(&SIGNALS);
     io::stdout().write_all(VERSION_LINE.as_bytes())?;
     let supervisor = Link(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let (start, files): (Start, _) = supervisor.receive()?.context("the supervisor has gone")?;
+    let (start, mut files): (Start, _) =
+        supervisor.receive()?.context("the supervisor has gone")?;
+    let errands = (files.len() > 3).then(|| files.remove(3).into());
     let [agent, stdin, stdout] = <[_; 3]>::try_from(files)
         .ok()
         .context("a file is missing")?;
@@ -40,24 +41,19 @@ fn run() -> anyhow::Result<()> {
     rustix::stdio::dup2_stdout(stdout)?;
 
     let mut session = Session::new(supervisor, Link(agent.into()));
-    let status = converse(&mut session, start);
+    let status = converse(&mut session, start, errands);
     Ok(session.exit(status)?)
 }
 
 /// Gives the exit status.
-fn converse(session: &mut Session, start: Start) -> anyhow::Result<u8> {
+fn converse(session: &mut Session, start: Start, errands: Option<Channel>) -> anyhow::Result<u8> {
     session.trace = start.trace.as_ref().map(trace::Trace::open).transpose()?;
     if let Some(socket) = &start.operator_socket {
         session.listen_for_questions(socket)?;
     }
     match start.interface {
-        Interface::Terminal {
-            workspace,
-            history,
-            has_vi_keys,
-        } => {
-            let editor = editor::Editor::start(has_vi_keys, history, session.sender.clone())?;
-            interactive::run(session, editor, &workspace, start.prompt)
+        Interface::Terminal(terminal) => {
+            terminal::local::run(session, terminal, start.prompt, errands)
         }
         Interface::Headless { has_host: true, .. } => {
             host::listen(session.sender.clone(), start.read_ahead);

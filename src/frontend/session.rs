@@ -157,12 +157,6 @@ impl Session {
         reply.map_err(anyhow::Error::msg)
     }
 
-    pub fn start_new_conversation(&mut self) -> anyhow::Result<()> {
-        self.order(&Order::End("clear".to_owned()));
-        self.unfinished += 1;
-        self.request(&Request::NewConversation).map(drop)
-    }
-
     /// The next event within `time`. Fails once the session cannot go on.
     pub fn next(&mut self, time: Duration) -> anyhow::Result<Option<Event>> {
         let event = self.events.recv_timeout(time).ok();

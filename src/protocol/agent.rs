@@ -206,9 +206,6 @@ pub struct Opening {
 pub enum Order {
     Open(Opening),
     Prompt(Prompt),
-    /// With what the summary should attend to.
-    Compact(String),
-    Cost,
     /// Something that the model should know when it is next asked.
     Note(String),
     /// With the reason, as the `SessionEnd` event has it.

@@ -29,8 +29,13 @@ pub const START_MEMBERS: [(&str, &str); 3] = [
     ("additionalDirectories", "additional_directories_applied"),
 ];
 
-/// Comes with the line to the loop, standard input and standard output. The loop has been told to
-/// open the conversation.
+/// Undoes all that the terminal may have been asked for: held output, the alternate screen, colours,
+/// a lack of wrapping, a hidden cursor, bracketed paste, and both kinds of extended keys.
+pub const RESTORE_TERMINAL: &str =
+    "\x1b[?2026l\x1b[?1047l\x1b[0m\x1b[?7h\x1b[?25h\x1b[?2004l\x1b[<u\x1b[>4m";
+
+/// Comes with the line to the loop, standard input, standard output, and for a terminal the line of
+/// [`super::input`]. The loop has been told to open the conversation.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {
     pub interface: Interface,
@@ -51,13 +56,23 @@ pub enum TraceTo {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Interface {
-    Terminal {
-        workspace: PathBuf,
-        history: PathBuf,
-        has_vi_keys: bool,
-    },
+    Terminal(Terminal),
     /// `has_host`: a program sends `stream-json` on standard input.
-    Headless { output: Output, has_host: bool },
+    Headless {
+        output: Output,
+        has_host: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Terminal {
+    pub workspace: PathBuf,
+    pub home: PathBuf,
+    pub history: PathBuf,
+    pub keybindings: PathBuf,
+    pub has_vi_keys: bool,
+    pub is_plain: bool,
+    pub is_resumed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -79,8 +94,6 @@ pub enum Request {
         /// How the answer came.
         via: String,
     },
-    /// Tells the loop to open a new conversation.
-    NewConversation,
     /// Gives the conversation's id, or nothing if there is nothing to resume.
     ResumableId,
     /// Gives a [`Description`].
@@ -125,10 +138,6 @@ pub enum Request {
     SetMode { mode: String, via: String },
     /// Gives the rules in force, fit for a terminal.
     Policy,
-    /// Counts what has changed since the last of these as one turn.
-    EndTurn,
-    /// Takes back a turn's changes, and gives what the model should be told.
-    Undo,
     /// With the exit status, or with what went wrong.
     Exit(Result<u8, String>),
 }

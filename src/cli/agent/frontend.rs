@@ -1,6 +1,6 @@
 //! Starts the front end's process, which draws what the model says and therefore has no key.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -11,11 +11,18 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use cordon_protocol::agent::Link;
-use cordon_protocol::frontend::{ARGUMENT, VERSION_LINE};
+use cordon_protocol::frontend::{ARGUMENT, RESTORE_TERMINAL, VERSION_LINE};
 use cordon_text::printable;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
-/// All of the environment that the line editor reads.
-const VARIABLES: [&str; 2] = ["TERM", "TERM_PROGRAM"];
+/// All of the environment that the terminal reads.
+const VARIABLES: [&str; 5] = [
+    "TERM",
+    "TERM_PROGRAM",
+    "COLORTERM",
+    "NO_COLOR",
+    "CLAUDE_AX_SCREEN_READER",
+];
 /// How long a program may take to give its version.
 const PATIENCE: Duration = Duration::from_secs(20);
 const REMEDY: &str = "install `cordon` and `cordon-agent` together, in one folder. The packages \
@@ -28,6 +35,8 @@ pub struct Frontend {
     pub link: Arc<Link>,
     socket: UnixStream,
     child: Child,
+    /// The modes of the terminal, if it is the front end's to change.
+    terminal: Option<Termios>,
 }
 
 impl Frontend {
@@ -57,7 +66,13 @@ impl Frontend {
             link,
             socket,
             child,
+            terminal: None,
         })
+    }
+
+    /// Has the terminal put back as it is now, should the front end be killed.
+    pub fn guard_terminal(&mut self) {
+        self.terminal = tcgetattr(io::stdin()).ok();
     }
 
     /// The messages between the two programs have no version of their own.
@@ -82,5 +97,11 @@ impl Drop for Frontend {
         let _ = self.child.kill();
         let _ = self.child.wait();
         let _ = self.socket.shutdown(Shutdown::Both);
+        if let Some((saved, now)) = self.terminal.as_ref().zip(tcgetattr(io::stdin()).ok())
+            && saved.local_modes != now.local_modes
+        {
+            let _ = tcsetattr(io::stdin(), OptionalActions::Now, saved);
+            let _ = writeln!(io::stdout(), "{RESTORE_TERMINAL}\r\x1b[J");
+        }
     }
 }

@@ -9,7 +9,6 @@ mod options;
 mod servers;
 mod session;
 mod timeline;
-mod undo;
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
@@ -20,7 +19,8 @@ use anyhow::{Context as _, ensure};
 use clap::ValueEnum;
 use cordon_files::read_limited;
 use cordon_protocol::agent::Options;
-use cordon_protocol::frontend::{Interface, LONGEST_INPUT, Output, TraceTo};
+use cordon_protocol::frontend::{Interface, LONGEST_INPUT, Output, Terminal, TraceTo};
+use cordon_supervisor::builtin::transcripts::Choice;
 
 use client::add_rules;
 use cordon_supervisor::Context;
@@ -100,6 +100,9 @@ pub struct Args {
     /// The line editor's keys
     #[arg(long)]
     keys: Option<Keys>,
+    /// Write plain lines, as for a screen reader
+    #[arg(long, alias = "ax-screen-reader")]
+    plain: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -127,7 +130,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (choice, keeps_transcript) = args.conversation.choose()?;
 
     super::run::become_supervisor()?;
-    let frontend = Frontend::spawn()?;
+    let mut frontend = Frontend::spawn()?;
+    if is_interactive {
+        frontend.guard_terminal();
+    }
     let sandbox = cordon_sandbox::Sandbox::prepare();
     let mut flags = args.policy.into_flags();
     args.provider.add_to(&mut flags);
@@ -186,14 +192,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => options.debug.then_some(TraceTo::Stderr),
     };
     let interface = match is_interactive {
-        true => Interface::Terminal {
+        true => Interface::Terminal(Terminal {
             workspace: context.workspace.root.clone(),
             history: context
                 .workspace
                 .store(&context.state_dir)
                 .join("agent-history"),
             has_vi_keys: args.keys.map_or(likes_vi, |keys| keys == Keys::Vi),
-        },
+            home: context.home.clone(),
+            keybindings: layers.places.claude_dir.join("keybindings.json"),
+            is_plain: args.plain,
+            is_resumed: !matches!(choice, Choice::New(_)),
+        }),
         false => Interface::Headless {
             output: match args.output_format {
                 Format::Text => Output::Text,

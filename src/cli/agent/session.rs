@@ -13,6 +13,7 @@ use std::{io, thread};
 
 use anyhow::{Context as _, anyhow, bail};
 use cordon_audit::{Kind, Record};
+use cordon_protocol::Channel;
 use cordon_protocol::agent::{LOOP_ARGUMENT, Link, Options, Order};
 use cordon_protocol::frontend::{self, Interface, Request, SIGNALS, TraceTo, Update};
 use cordon_sandbox::Prepared;
@@ -29,7 +30,6 @@ use super::activity::{self, Activity};
 use super::client::Client;
 use super::frontend::Frontend;
 use super::timeline::Timeline;
-use super::undo::Turns;
 use crate::job::JobFlags;
 
 /// How long the loop may take to leave once it is told to.
@@ -61,7 +61,6 @@ enum Event {
 struct Session {
     live: Arc<Live>,
     transcript: Transcript,
-    turns: Turns,
     timeline: Timeline,
     /// Since the timeline last looked at the history.
     has_run_commands: bool,
@@ -95,7 +94,6 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
         live: Arc::clone(&live),
         timeline: Timeline::open(&live, transcript.id()),
         transcript,
-        turns: Turns::default(),
         has_run_commands: false,
         activity: Activity::new(Arc::clone(&frontend.link)),
         client: start.client,
@@ -111,6 +109,8 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     let joined = servers.and_then(|()| session.join(&frontend.link));
     let launched = joined.and_then(|()| session.launch(start.sandbox));
     let status = launched.and_then(|()| {
+        let is_terminal = matches!(start.interface, Interface::Terminal(_));
+        let errands = is_terminal.then(|| serve_input(&live)).transpose()?;
         let greeting = frontend::Start {
             interface: start.interface,
             prompt: start.prompt,
@@ -125,7 +125,8 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
             _ => "resume",
         })?;
         let (stdin, stdout) = (io::stdin(), io::stdout());
-        let files = [session.link()?.0.as_fd(), stdin.as_fd(), stdout.as_fd()];
+        let mut files = vec![session.link()?.0.as_fd(), stdin.as_fd(), stdout.as_fd()];
+        files.extend(errands.as_ref().map(Channel::as_fd));
         frontend.link.send(&greeting, &files)?;
         pass_on(signals, Arc::clone(&frontend.link));
         session.serve(&frontend.link)
@@ -139,6 +140,13 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     crate::summary::print(&tally, &live.context(), &argv, has_failed);
     closed?;
     status.map(|status| start.job.judge(&tally, status.into()))
+}
+
+/// Gives the front end's end of the line.
+fn serve_input(live: &Arc<Live>) -> io::Result<Channel> {
+    let ((ours, theirs), live) = (Channel::pair()?, Arc::clone(live));
+    thread::spawn(move || cordon_supervisor::builtin::input::serve(&live, &ours));
+    Ok(theirs)
 }
 
 fn pass_on(signals: Signals, frontend: Arc<Link>) {

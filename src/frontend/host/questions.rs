@@ -63,7 +63,7 @@ impl Host<'_> {
             "decision_reason": format!("{} ({})", question.rule, question.source),
             "cordon": {
                 "rule": question.rule, "source": question.source, "answers": answers,
-                "action": question.subject.to_string(),
+                "action": question.subject.to_string(), "question": question,
             },
         });
         let call = question.call.as_ref();

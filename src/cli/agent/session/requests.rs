@@ -44,10 +44,6 @@ impl Session {
             } => {
                 return live.grant(self.activity.refusal(&refusal)?, lasts, &who(&via));
             }
-            Request::NewConversation => {
-                self.transcript = Transcript::open(&live.context(), &Choice::New(None))?;
-                self.open("clear")?;
-            }
             Request::Open(id) => return self.change_conversation(id.as_deref()),
             Request::Conversations => {
                 return Ok(serde_json::to_string(&transcripts::saved(
@@ -93,8 +89,6 @@ impl Session {
                 return self.timeline.diff(turn.as_deref());
             }
             Request::Rewind { turn, is_dry_run } => return self.rewind(&turn, is_dry_run),
-            Request::EndTurn => self.turns.note(live),
-            Request::Undo => return self.turns.undo(live),
             Request::Exit(_) => {}
         }
         Ok(String::new())

@@ -9,7 +9,7 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor, EditMode};
 
-use crate::session::Event;
+use crate::terminal::link::{Feed, Message};
 
 const HISTORY: usize = 1000;
 const PROMPT: &str = "> ";
@@ -17,19 +17,15 @@ const END_BRACKETED_PASTE: &str = "\x1b[?2004l";
 
 /// Dropping it puts the terminal back as it was.
 pub struct Editor {
-    requests: Sender<()>,
+    requests: Sender<String>,
     terminal: Termios,
     /// A line has been asked for, and has not come yet.
     pub is_reading: bool,
 }
 
 impl Editor {
-    /// Each line comes as an event.
-    pub fn start(
-        has_vi_keys: bool,
-        history: PathBuf,
-        events: Sender<Event>,
-    ) -> anyhow::Result<Self> {
+    /// Each line comes as a message.
+    pub fn start(has_vi_keys: bool, history: Option<PathBuf>, feed: Feed) -> anyhow::Result<Self> {
         let mode = if has_vi_keys {
             EditMode::Vi
         } else {
@@ -40,18 +36,18 @@ impl Editor {
             .max_history_size(HISTORY)?
             .auto_add_history(true);
         let mut editor = DefaultEditor::with_config(config.history_ignore_space(true).build())?;
-        let (requests, requested) = mpsc::channel();
+        let (requests, requested) = mpsc::channel::<String>();
         std::thread::spawn(move || {
             // The history is a comfort, and there is none at first.
-            let _ = editor.load_history(&history);
-            for () in requested {
-                let line = match editor.readline(PROMPT) {
+            let _ = history.as_ref().map(|path| editor.load_history(path));
+            for draft in requested {
+                let line = match editor.readline_with_initial(PROMPT, (&draft, "")) {
                     Ok(line) => Some(line),
                     Err(ReadlineError::Interrupted) => Some(String::new()),
                     Err(_) => None,
                 };
-                let _ = editor.append_history(&history);
-                let _ = events.send(Event::Input(line));
+                let _ = history.as_ref().map(|path| editor.append_history(path));
+                feed.send(Message::Typed(line));
             }
         });
         // The editor's handler must interrupt the editor's read, and no other thread's.
@@ -63,8 +59,9 @@ impl Editor {
         })
     }
 
-    pub fn read(&mut self) {
-        self.is_reading = self.requests.send(()).is_ok();
+    /// The line starts as `draft`.
+    pub fn read(&mut self, draft: String) {
+        self.is_reading = self.requests.send(draft).is_ok();
     }
 }
 
