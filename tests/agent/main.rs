@@ -23,6 +23,7 @@ mod shell;
 mod subagents;
 mod teams;
 mod terminal;
+mod tmux;
 mod transcripts;
 mod turns;
 mod web;

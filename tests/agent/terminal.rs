@@ -1,4 +1,4 @@
-//! The interactive mode, in a real pseudo-terminal that `script` holds.
+//! The terminal's plain lines, in a real pseudo-terminal that `script` holds.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,7 +24,11 @@ impl Terminal {
         );
         let script = world.command("script").args(["-qc", &line, "/dev/null"]);
         let mut terminal = Self {
-            script: model.point(script).env("TERM", "xterm").spawn(),
+            script: model
+                .point(script)
+                .env("TERM", "xterm")
+                .env("NO_COLOR", "1")
+                .spawn(),
             seen: 0,
         };
         terminal.expect(READING);
@@ -261,6 +265,38 @@ fn the_slash_commands_work() {
             .len(),
         1
     );
+}
+
+#[test]
+fn a_dumb_terminal_and_a_screen_reader_get_plain_lines_with_the_same_commands() {
+    for (term, flag) in [("dumb", ""), ("xterm", "--ax-screen-reader")] {
+        let (world, model) = (World::new(), script([]));
+        world.write(
+            world.home.join(".claude/skills/greet/SKILL.md"),
+            "---\ndescription: Greets\n---\nSay hello to $ARGUMENTS",
+        );
+        let line = format!("cordon agent {flag}; echo \"<$?>\"");
+        let script = world.command("script").args(["-qc", &line, "/dev/null"]);
+        let mut terminal = Terminal {
+            script: model.point(script).env("TERM", term).spawn(),
+            seen: 0,
+        };
+        let mut screen = terminal.expect("> ");
+        for (line, shown) in [
+            ("/help", "/greet"),
+            ("!echo $((40+2))", "| 42"),
+            ("/greet Ada", "Done."),
+        ] {
+            terminal.press(&format!("{line}\r"));
+            screen += &(terminal.expect(shown) + &terminal.expect("> "));
+        }
+        terminal.leave(&model);
+        assert!(sent(&model, 0).contains("Say hello to Ada"));
+        assert!(
+            !screen.contains('─') && (term != "dumb" || !screen.contains('\x1b')),
+            "{screen:?}"
+        );
+    }
 }
 
 #[test]

@@ -1,0 +1,167 @@
+//! Cordon's questions and the model's, refusals and modes.
+
+use super::super::support::web::{Server, respond};
+use super::*;
+
+#[test]
+fn keys_that_were_typed_ahead_answer_nothing_and_stay_in_the_prompt() {
+    let (first, go_on) =
+        held(Reply::text("Reading.").and_tool("Read", json!({"file_path": "README.md"})));
+    let change = |new| edit("README.md", "A project.", new);
+    let (world, model) = (
+        World::new(),
+        script([
+            first,
+            change("Wrong."),
+            change("Right."),
+            edit("README.md", "Right", "Best"),
+        ]),
+    );
+    let tmux = Tmux::open(&world, &model, SMALL, "");
+    tmux.enter("go");
+    tmux.expect("Reading.");
+    // One process goes on typing, whatever the test's own pace.
+    let socket = world.root.join("tmux");
+    let keys = format!(
+        "while [ ! -e stop ]; do echo 'send-keys y 1 Space'; sleep 0.05; done | tmux -S {} -C attach -f no-output,ignore-size",
+        socket.display()
+    );
+    let typist = world.unconfined(keys).spawn();
+    tmux.expect("❯ y1 y1");
+    go_on();
+    tmux.expect("Cordon asks");
+    tmux.press("Enter 1 Enter");
+    tmux.paste("1\n");
+    world.write("stop", "");
+    typist.wait();
+    let question = tmux.answer("+ Wrong.", "Up Enter");
+    has_all(
+        &question,
+        &[
+            "1 - A project.",
+            "Use Edit on README.md?",
+            "2. Yes, for this session",
+        ],
+    );
+    assert_eq!(world.read("README.md"), "A project.\n");
+    tmux.enter("try harder");
+    tmux.answer("+ Right.", "2");
+    has_all(
+        &tmux.expect("Done."),
+        &["Edit README.md +1 −1", "1 + Best.", "y1 y1"],
+    );
+    tmux.press("C-c");
+    tmux.leave(&model);
+    failed(&model.results()[1], "try harder");
+    assert_eq!(world.read("README.md"), "Best.\n");
+}
+
+#[test]
+fn a_question_that_is_longer_than_the_screen_is_shown_whole() {
+    let command = format!("echo first\n{}touch last", ": padding\n".repeat(60));
+    let (world, model) = (World::new(), Model::start([bash(&command)]));
+    world.user_settings(json!({"permissions": {"ask": ["Bash"]}}));
+    let tmux = Tmux::open(&world, &model, SMALL, "");
+    tmux.enter("go");
+    has_all(
+        &tmux.expect(LISTENING),
+        &["which are all above", "Run this in the sandbox?"],
+    );
+    has_all(&tmux.all(), &["┃ │ echo first", "┃ │ touch last"]);
+    tmux.press("Escape");
+    tmux.leave(&model);
+    assert!(!world.exists("last"));
+}
+
+#[test]
+fn the_models_questions_have_a_picker_with_previews() {
+    let option =
+        |label, preview| json!({"label": label, "description": "about it", "preview": preview});
+    let questions = json!([
+        {"question": "Which layout?", "header": "Layout", "multiSelect": false, "options": [option("Wide", "[ wide ]"), option("Tall", "[tall]")]},
+        {"question": "Which colours?", "header": "Colours", "multiSelect": true, "options": [option("Red", ""), option("Blue", "")]},
+    ]);
+    let (world, model) = (
+        World::new(),
+        script([Reply::tool(
+            "AskUserQuestion",
+            json!({"questions": questions}),
+        )]),
+    );
+    let tmux = Tmux::open(&world, &model, SMALL, "");
+    tmux.enter("go");
+    let screen = tmux.answer("[ wide ]", "Down");
+    assert!(
+        screen.contains("The model asks")
+            && !screen.contains("Cordon asks")
+            && !screen.contains("[tall]")
+    );
+    tmux.answer("[tall]", "Enter");
+    tmux.answer("Which colours?", "Space 2 3");
+    tmux.enter("teal");
+    tmux.settle("Done.");
+    tmux.leave(&model);
+    has_all(&model.results()[0].text, &["Tall", "Red, Blue, teal"]);
+}
+
+#[test]
+fn shift_tab_changes_the_mode_and_a_plan_can_be_edited_and_accepted() {
+    let mut world = World::new();
+    world.write_executable(
+        world.bin.join("edit"),
+        "#!/bin/sh\nsed -i s/two/three/ \"$1\"\n",
+    );
+    world.env.insert("EDITOR".into(), "edit".into());
+    let model = script([
+        Reply::tool(
+            "ExitPlanMode",
+            json!({"plan": "1. Step **one**\n2. Step two"}),
+        ),
+        write("made", "x"),
+    ]);
+    let tmux = Tmux::open(&world, &model, SMALL, "");
+    for mode in ["  accept edits ·", "  plan ·", "  ask first ·"] {
+        tmux.press("BTab");
+        tmux.expect(mode);
+    }
+    tmux.enter("/plan make it");
+    tmux.answer("1. Step one", "C-g");
+    tmux.answer("2. Step three", "2");
+    has_all(&tmux.settle("Done."), &["  accept edits ·"]);
+    tmux.leave(&model);
+    gave(&model.results()[0], "Step three");
+    assert!(world.exists("made"));
+}
+
+#[test]
+fn a_refusal_is_shown_with_its_rule_and_a_key_grants_it_where_the_policy_allows() {
+    let server = Server::start(|_, out| respond(out, 200, &[], "served"));
+    let world = World::new();
+    world.write("secret", "x");
+    let fetch = format!("curl -s http://127.0.0.1:{}", server.port);
+    let model = script([bash("cat secret")]);
+    let tmux = Tmux::open(&world, &model, LARGE, "--deny-read secret");
+    tmux.enter("go");
+    tmux.settle("Done.");
+    let screen = tmux.expect("⊘ Refused this call");
+    assert!(
+        screen.contains("(--deny-read)") && !screen.contains("to allow it"),
+        "{screen}"
+    );
+
+    let touch = "touch ../outside/x && echo made-$((1+1))";
+    tmux.enter(&format!("!{touch}"));
+    tmux.settle("ctrl+x g to allow it");
+    assert!(!world.exists("../outside/x"));
+    tmux.press("C-x g");
+    has_all(&tmux.answer("Let commands write to", "1"), &["Cordon asks"]);
+    tmux.settle("commands may now write to");
+    tmux.enter(&format!("!{touch}"));
+    tmux.settle("made-2");
+
+    tmux.enter(&format!("!{fetch}"));
+    tmux.answer("connect to", "1");
+    tmux.settle("│ served");
+    tmux.expect("1 host");
+    tmux.leave(&model);
+}
