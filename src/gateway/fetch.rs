@@ -4,6 +4,7 @@
 //! not a person, and only for as long as that same policy is in force.
 
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,9 @@ use cordon_policy::network;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::HOST;
-use hyper::{Request, Response};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 
 use super::dial;
@@ -64,6 +67,30 @@ pub fn stream(
     give_up: impl Future<Output = ()>,
     take: impl FnMut(Arrival) -> bool,
 ) -> io::Result<()> {
+    run(rules, log, request, None, give_up, take)
+}
+
+/// As [`stream`]. If the server switches protocols, its connection is joined to `socket` until
+/// either closes, or the policy no longer allows it.
+pub fn upgrade(
+    rules: Arc<Rules>,
+    log: &Log,
+    request: Request<Bytes>,
+    socket: UnixStream,
+    give_up: impl Future<Output = ()>,
+    take: impl FnMut(Arrival) -> bool,
+) -> io::Result<()> {
+    run(rules, log, request, Some(socket), give_up, take)
+}
+
+fn run(
+    rules: Arc<Rules>,
+    log: &Log,
+    request: Request<Bytes>,
+    socket: Option<UnixStream>,
+    give_up: impl Future<Output = ()>,
+    take: impl FnMut(Arrival) -> bool,
+) -> io::Result<()> {
     let (target, secure) = target_of(request.uri(), false).map_err(io::Error::other)?;
     let routes = rules.routes();
     let gate = Gate::new(
@@ -91,7 +118,7 @@ pub fn stream(
         tokio::select! {
             biased;
             () = activity.ended() => Err(forbidden()),
-            fetched = exchange(attempt, secure, request, take) => Ok(fetched),
+            fetched = exchange(attempt, secure, request, socket, take) => Ok(fetched),
             () = give_up => Err(io::ErrorKind::TimedOut.into()),
         }
     });
@@ -108,6 +135,7 @@ async fn exchange(
     attempt: Attempt<'_>,
     secure: bool,
     request: Request<Bytes>,
+    socket: Option<UnixStream>,
     mut take: impl FnMut(Arrival) -> bool,
 ) -> Result<(), Failure> {
     let Attempt { gate, target, .. } = attempt;
@@ -115,7 +143,9 @@ async fn exchange(
     let whole_path = uri.path_and_query().map_or("/", |whole| whole.as_str());
     let policy = gate.policy();
     let rule = attempt.admit().await?;
-    let seen = network::Request::new(method, uri.path());
+    // A GET that opens a two-way channel is no read.
+    let meant = if socket.is_some() { "POST" } else { method };
+    let seen = network::Request::new(meant, uri.path());
     attempt.admit_request(&seen, method, whole_path).await?;
 
     let mut connection = gate.rules.pool.take(target, secure, &policy);
@@ -123,8 +153,16 @@ async fn exchange(
         attempt.note(&policy, |reach| reach.address = connection.address);
         attempt.record_allowed(&rule, Some("over a connection that was open".to_owned()));
     }
-    let (head, mut body) = send(attempt, &connection, request).await?.into_parts();
+    let mut response = send(attempt, &connection, request).await?;
+    let socket = socket.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
+    let switch = socket.map(|socket| (socket, hyper::upgrade::on(&mut response)));
+    let (head, mut body) = response.into_parts();
     let mut wants_more = take(Arrival::Head(head));
+    if let Some((socket, switch)) = switch {
+        // Either end finds out for itself that the other has gone.
+        let _ = join(socket, switch).await;
+        return Ok(());
+    }
     while wants_more && let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| attempt.unreachable(io::Error::other(error)))?;
         wants_more = take(Arrival::Data(frame.into_data().unwrap_or_default()));
@@ -139,6 +177,13 @@ async fn exchange(
         gate.rules.close_idle();
     }
     Ok(())
+}
+
+async fn join(socket: UnixStream, switch: OnUpgrade) -> io::Result<(u64, u64)> {
+    socket.set_nonblocking(true)?;
+    let mut inside = tokio::net::UnixStream::from_std(socket)?;
+    let mut outside = TokioIo::new(switch.await.map_err(io::Error::other)?);
+    tokio::io::copy_bidirectional(&mut inside, &mut outside).await
 }
 
 async fn send(

@@ -66,7 +66,7 @@ use tokio::sync::mpsc;
 
 pub use approval::{Approval, ApprovalRequest, Approver, Refusal};
 pub use credentials::HeldKey;
-pub use fetch::{Arrival, fetch, stream};
+pub use fetch::{Arrival, fetch, stream, upgrade};
 pub use publish::Ports;
 pub use rules::Rules;
 // For `tests/parsers`.
