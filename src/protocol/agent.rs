@@ -54,8 +54,6 @@ pub struct Options {
     /// The only ones of `user`, `project` and `local` whose instructions, skills, commands and
     /// sub-agents are read.
     pub setting_sources: Option<Vec<String>>,
-    /// MCP servers in the client's own process, which are reached by `mcp_message` requests.
-    pub sdk_servers: Vec<String>,
     /// The name of a worktree to start in. If it is empty, one is made up.
     pub worktree: Option<String>,
     /// `init` or `maintenance`, if the `Setup` hooks are to run.
@@ -325,11 +323,6 @@ pub struct Screened {
     pub mode: String,
     /// Those of the tools and URLs asked about that the policy rules out altogether.
     pub denied: Vec<String>,
-}
-
-/// A server's name as it stands in its tools' names.
-pub fn plain_name(name: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 /// A random UUID.

@@ -101,6 +101,9 @@ pub enum Request {
     /// Takes the hooks and the [`START_MEMBERS`] of an `initialize` request. Gives the members that
     /// confirm them, or what cannot be kept.
     Initialize(Value),
+    /// Takes the client's MCP servers, which are entries by name. Gives the names that are `added`
+    /// and `removed`, and `notices`.
+    Servers { servers: Value, replaces: bool },
     /// Answers [`Report::Callback`]. There is no answer if the client has gone.
     Called {
         id: u64,

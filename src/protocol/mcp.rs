@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::plain_name;
+/// The argument that makes `cordon-agent` an MCP server on its standard input and output.
+pub const SERVE_ARGUMENT: &str = "--agent-mcp-serve";
+/// The argument that makes `cordon-agent` try each server, and end.
+pub const CHECK_ARGUMENT: &str = "--agent-mcp-check";
 
 /// Its command, address and secrets stay with the supervisor.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -88,6 +91,11 @@ impl Scope {
             Self::Managed => "managed",
         }
     }
+}
+
+/// A server's name as it stands in its tools' names.
+pub fn plain_name(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 /// What the model and the user call a server's tool or prompt.

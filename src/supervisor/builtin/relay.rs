@@ -12,36 +12,19 @@ use bytes::Bytes;
 use cordon_gateway::{self as gateway, Arrival, Rules};
 use cordon_protocol::Channel;
 use cordon_protocol::agent::{Piece, Request};
-use cordon_protocol::mcp::Action;
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
+use hyper::header::{ACCEPT, HeaderValue, USER_AGENT};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::BuiltIn;
-use super::endpoint::{header, post};
-use super::servers::Reach;
+use super::servers::remote;
 use crate::Live;
 
 /// How soon a request ends once the agent has hung up.
 const GLANCE: Duration = Duration::from_millis(100);
 
 pub fn serve(live: &Live, built_in: &BuiltIn, channel: &Channel) -> io::Result<()> {
-    let (wanted, _) = channel.receive()?.ok_or(ErrorKind::UnexpectedEof)?;
+    let (wanted, mut files) = channel.receive()?.ok_or(ErrorKind::UnexpectedEof)?;
     let is_for_model = matches!(wanted, Request::Model { .. });
-    let (rules, request) = match prepare(live, built_in, wanted) {
-        Ok(prepared) => prepared,
-        Err(error) => {
-            return channel.send(
-                &Piece::Failed {
-                    why: format!("{error:#}"),
-                    // A server that gives tokens may be out of reach for a moment.
-                    may_pass: (error.downcast_ref::<io::Error>()).is_some_and(|it| {
-                        matches!(it.kind(), ErrorKind::Other | ErrorKind::TimedOut)
-                    }),
-                },
-                &[],
-            );
-        }
-    };
     let pass_on = |arrival: Arrival| {
         let piece = match arrival {
             Arrival::Data(data) => Piece::Data(data.into()),
@@ -63,7 +46,7 @@ pub fn serve(live: &Live, built_in: &BuiltIn, channel: &Channel) -> io::Result<(
         channel.send(&piece, &[]).is_ok()
     };
     // The agent says nothing more, so anything to read is the end.
-    let hung_up = async {
+    let hung_up = async || {
         while poll(
             &mut [PollFd::new(channel, PollFlags::IN)],
             Some(&Timespec::default()),
@@ -72,7 +55,21 @@ pub fn serve(live: &Live, built_in: &BuiltIn, channel: &Channel) -> io::Result<(
             tokio::time::sleep(GLANCE).await;
         }
     };
-    let last = match gateway::stream(rules, &live.log, request, hung_up, pass_on) {
+    let sent = match wanted {
+        Request::Mcp(exchange) => remote::send(live, &exchange, files.pop(), hung_up, pass_on),
+        wanted => match prepare(live, built_in, wanted) {
+            Ok((rules, request)) => gateway::stream(rules, &live.log, request, hung_up(), pass_on),
+            Err(error) => {
+                // A server that gives tokens may be out of reach for a moment.
+                let kind = match error.downcast_ref().map(io::Error::kind) {
+                    Some(kind @ (ErrorKind::Other | ErrorKind::TimedOut)) => kind,
+                    _ => ErrorKind::PermissionDenied,
+                };
+                Err(io::Error::new(kind, format!("{error:#}")))
+            }
+        },
+    };
+    let last = match sent {
         Ok(()) => Piece::End,
         Err(error) => Piece::Failed {
             may_pass: error.kind() != ErrorKind::PermissionDenied,
@@ -100,22 +97,7 @@ fn prepare(
                 hyper::Request::get(url).header(ACCEPT, "text/markdown, text/html, */*;q=0.5");
             (commands, request.body(Bytes::new())?)
         }
-        Request::Mcp(exchange) => {
-            let (server, session) = (built_in.servers.find(&exchange.server)?, exchange.headers);
-            let reach = server.entry.as_ref().map(|entry| &entry.reach);
-            let (Ok(Reach::Remote(remote)), Action::Post(body)) = (reach, exchange.action) else {
-                anyhow::bail!("there is no such server");
-            };
-            let (url, mut headers) = (&remote.url, remote.headers.clone());
-            let session = session.iter().filter(|(name, _)| name.starts_with("mcp-"));
-            headers.extend(session.filter_map(|(name, value)| header(name, value)));
-            headers.insert(
-                ACCEPT,
-                HeaderValue::from_static("application/json, text/event-stream"),
-            );
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            (commands, post(url.clone(), headers, body))
-        }
+        Request::Mcp(_) => anyhow::bail!("that is a request to a server"),
     };
     let name = HeaderValue::from_static(concat!("cordon/", env!("CARGO_PKG_VERSION")));
     request.headers_mut().entry(USER_AGENT).or_insert(name);

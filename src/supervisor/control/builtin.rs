@@ -27,6 +27,8 @@ pub(super) const METHODS: &[Method] = &[
     Method::quick("agent.attach", Role::Agent, attach),
     Method::quick("agent.http", Role::Agent, http),
     Method::quick("agent.serve", Role::Agent, serve),
+    Method::quick("agent.stopServer", Role::Agent, stop_server),
+    Method::quick("agent.servers", Role::Agent, servers),
     Method::quick("agent.screen", Role::Agent, screen),
     Method::quick("agent.screens", Role::Agent, screens),
     Method::quick("agent.save", Role::Agent, save),
@@ -76,6 +78,16 @@ fn serve(mut call: Call) -> RpcResult {
     let stdio = descriptors(&mut call)?;
     let server = state(&call.live)?.servers.find(text(&call, "name"))?;
     Ok(json!({"id": server.start(&call.live, stdio)?}))
+}
+
+fn stop_server(call: Call) -> RpcResult {
+    state(&call.live)?.servers.find(text(&call, "name"))?.stop();
+    Ok(json!({}))
+}
+
+/// The MCP servers as they are now. Only the client can change which there are.
+fn servers(call: Call) -> RpcResult {
+    Ok(json!(state(&call.live)?.servers.for_the_loop()))
 }
 
 /// The mode, and which of some tools and URLs the policy rules out altogether.

@@ -2,8 +2,7 @@
 
 use cordon_hooks::http::covers;
 use cordon_policy::{Layer, Rule};
-use cordon_protocol::agent::plain_name;
-use cordon_protocol::mcp::{Scope, Transport};
+use cordon_protocol::mcp::{Scope, Transport, plain_name};
 use cordon_settings::{Merged, Node, Setting};
 use hyper::Uri;
 

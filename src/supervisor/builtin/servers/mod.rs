@@ -2,10 +2,13 @@
 //!
 //! `sources` finds each [`Declaration`], `entry` reads what it says, and `judge` holds it against
 //! approvals, locks and lists. `saved` is what `cordon mcp` has stored. The loop is told a server's
-//! name and transport. Its command, address and secrets stay here.
+//! name and transport. Its command, address and secrets stay here: `remote` makes the loop's
+//! requests, with the token that `login` keeps.
 
 mod entry;
 mod judge;
+pub mod login;
+pub(super) mod remote;
 pub mod saved;
 mod sources;
 
@@ -16,13 +19,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, bail};
-use cordon_audit::{Event, Kind};
+use cordon_audit::{Event, Kind, Log};
 use cordon_policy::tools::{Subject, ToolRule, Tools};
 use cordon_policy::{Decision, Layer, Origin, Rule};
-use cordon_protocol::agent::plain_name;
-use cordon_protocol::mcp::{self, Scope};
+use cordon_protocol::mcp::{self, Scope, plain_name};
 use cordon_text::printable;
-use serde_json::Value;
+use serde_json::{Value, json};
+use url::Url;
 
 use super::lock;
 use crate::Live;
@@ -77,6 +80,8 @@ pub struct Server {
     pub entry: Result<Entry, Refusal>,
     id: u64,
     process: Mutex<Option<Handle>>,
+    /// The address and the first bytes of its latest stream of events.
+    opening: Mutex<Option<(Url, Vec<u8>)>>,
 }
 
 pub struct Refusal {
@@ -170,24 +175,45 @@ impl Live {
 
     /// Takes the client's `servers`, which are entries by name. One that is as before goes on
     /// running. With `replaces`, those that it gave earlier and does not name now are dropped.
-    pub fn set_client_servers(&self, servers: &Value, replaces: bool) -> anyhow::Result<()> {
+    /// Gives the names that are `added` and `removed`, and the `notices`.
+    pub fn set_client_servers(&self, servers: &Value, replaces: bool) -> anyhow::Result<Value> {
         anyhow::ensure!(servers.is_object(), "the servers must be a table, by name");
         let origin = sources::whole(Layer::Flag, "the client");
         let mut new = sources::declare(servers, Scope::Client, Source::Client, &origin);
+        // The processes and URLs of the start stand for --mcp-config, and stay unless they are named.
+        let is_lasting = |it: &&mut Declaration| !replaces && it.written["type"] != "sdk";
+        new.iter_mut()
+            .filter(is_lasting)
+            .for_each(|it| it.scope = Scope::Flag);
+        let mut removed = Vec::new();
         lock(&self.servers()?.0).all.retain(|old| {
-            let Declaration { name, written, .. } = &old.declaration;
-            let is_kept = old.declaration.source != Source::Client
-                || servers.get(name).map_or(!replaces, |now| now == written);
-            match is_kept {
-                true if old.declaration.source == Source::Client => {
-                    new.retain(|declaration| declaration.name != *name)
+            let Declaration {
+                name,
+                written,
+                source,
+                ..
+            } = &old.declaration;
+            match servers.get(name) {
+                _ if *source != Source::Client => return true,
+                None if !replaces || old.declaration.scope == Scope::Flag => return true,
+                Some(now) if now == written => {
+                    new.retain(|declaration| declaration.name != *name);
+                    return true;
                 }
-                true => {}
-                false => old.stop(),
+                _ => removed.push(name.clone()),
             }
-            is_kept
+            old.stop();
+            false
         });
-        self.declare(new, &saved::Project::default())
+        let added: Vec<_> = new.iter().map(|it| it.name.clone()).collect();
+        let all = self.servers()?.all();
+        self.declare(new, &saved::Project::default())?;
+        // One that another now stands in for does not go on running.
+        let now = self.servers()?.all();
+        let is_gone = |old: &&Arc<Server>| now.iter().all(|it| it.id != old.id);
+        all.iter().filter(is_gone).for_each(|old| old.stop());
+        let notices = self.servers()?.take_notices();
+        Ok(json!({"added": added, "removed": removed, "notices": notices}))
     }
 
     fn declare(&self, all: Vec<Declaration>, project: &saved::Project) -> anyhow::Result<()> {
@@ -208,14 +234,10 @@ impl Live {
                 Ok(entry) => state.notices.extend(entry.unfollowed.iter().map(|member| {
                     format!("{origin}: \"{member}\" of the MCP server {name} is not supported, and is passed over")
                 })),
-                Err(Refusal { rule, why }) => {
+                Err(refusal @ Refusal { rule, why }) => {
                     let notice = format!("{}: the MCP server {name} is left out: {why}", rule.origin);
                     state.notices.push(notice);
-                    self.log.record(Event {
-                        operation: Some(format!("MCP server {name}")),
-                        detail: Some(why.clone()),
-                        ..Event::new(Kind::Permission, Decision::Deny, rule.clone())
-                    });
+                    refusal.log(name, &self.log);
                 }
             }
             state.all.push(Arc::new(Server {
@@ -223,6 +245,7 @@ impl Live {
                 entry,
                 id: LAST_ID.fetch_add(1, Ordering::Relaxed),
                 process: Mutex::default(),
+                opening: Mutex::default(),
             }));
         }
         let is_empty = state.all.is_empty();
@@ -233,6 +256,16 @@ impl Live {
             self.amend(|context| servers.restrict(&mut context.policy.tools));
         }
         Ok(())
+    }
+}
+
+impl Refusal {
+    fn log(&self, server: &str, log: &Log) {
+        log.record(Event {
+            operation: Some(format!("MCP server {server}")),
+            detail: Some(self.why.clone()),
+            ..Event::new(Kind::Permission, Decision::Deny, self.rule.clone())
+        });
     }
 }
 
@@ -249,6 +282,18 @@ impl Declaration {
 impl Server {
     pub fn name(&self) -> &str {
         &self.declaration.name
+    }
+
+    fn remote(&self) -> anyhow::Result<&Remote> {
+        let name = printable(self.name());
+        match self.entry.as_ref().map(|entry| &entry.reach) {
+            Ok(Reach::Remote(remote)) => Ok(remote),
+            Ok(_) => bail!("the MCP server {name} has no URL"),
+            Err(refusal) => bail!(
+                "the MCP server {name} is left out: {}",
+                printable(&refusal.why)
+            ),
+        }
     }
 
     /// Starts it in a sandbox of its own, in the place of any earlier process. Gives the command's id.
