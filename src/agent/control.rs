@@ -42,6 +42,10 @@ pub fn handler(request: &Value) -> Handler {
         "cordon_rewind" => Handler::Idle(history::rewind),
         "set_max_thinking_tokens" => Handler::Quick(set_thinking_tokens),
         "set_model" => Handler::Quick(set_model),
+        "mcp_message" => Handler::Quick(server_message),
+        "mcp_reconnect" | "mcp_set_servers" | "mcp_status" | "mcp_toggle" => {
+            Handler::Waiting(servers)
+        }
         _ => Handler::Quick(unknown),
     }
 }
@@ -99,6 +103,17 @@ fn reload_skills(session: &Session, _: &Value) -> Answer {
         .reload_skills()
         .map_err(|error| format!("{error:#}"))?;
     Ok(json!({"skills": session.commands.list()}))
+}
+
+fn servers(session: &Session, request: &Value) -> Answer {
+    let answer = session.servers.answer(request);
+    let published = session.servers.publish(|| crate::tools::refresh(session));
+    published.and(answer).map_err(|error| format!("{error:#}"))
+}
+
+fn server_message(session: &Session, request: &Value) -> Answer {
+    let delivered = session.servers.deliver(request);
+    delivered.map_err(|error| format!("{error:#}"))
 }
 
 fn cost(session: &Session, _: &Value) -> Answer {

@@ -105,7 +105,6 @@ impl Frontend {
     }
 
     /// Puts a `control_request` to the client, and waits for the body of its response.
-    #[allow(dead_code)]
     pub fn request(&self, request: Value, cancel: &Cancel) -> Answer {
         let id = self.last_request.fetch_add(1, Ordering::Relaxed);
         let (sender, answer) = mpsc::channel();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Cursor, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -36,14 +36,34 @@ pub struct Response {
 
 /// An error of the kind `PermissionDenied` will not pass with time.
 pub fn send(supervisor: &Supervisor, request: &Request, cancel: &Cancel) -> io::Result<Response> {
+    exchange(supervisor, request, &[], Some((SILENCE, LARGEST)), cancel)
+}
+
+/// As [`send`], for a response that may be silent and may grow for as long as `cancel` lets it.
+pub fn open(
+    supervisor: &Supervisor,
+    request: &Request,
+    files: &[BorrowedFd<'_>],
+    cancel: &Cancel,
+) -> io::Result<Response> {
+    exchange(supervisor, request, files, None, cancel)
+}
+
+fn exchange(
+    supervisor: &Supervisor,
+    request: &Request,
+    files: &[BorrowedFd<'_>],
+    limits: Option<(Duration, u64)>,
+    cancel: &Cancel,
+) -> io::Result<Response> {
     let (ours, theirs) = UnixStream::pair()?;
-    ours.set_read_timeout(Some(SILENCE))?;
+    ours.set_read_timeout(limits.map(|(silence, _)| silence))?;
     let guard = cancel.hang_up(&ours)?;
     let asked = supervisor.call_with("agent.http", json!({}), &[theirs.as_fd()], cancel);
     asked.map_err(io::Error::other)?;
     drop(theirs);
     let channel = Channel::from(std::os::fd::OwnedFd::from(ours));
-    channel.send(request, &[])?;
+    channel.send(request, files)?;
     let Piece::Head { status, headers } = next(&channel)? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
@@ -52,7 +72,7 @@ pub fn send(supervisor: &Supervisor, request: &Request, cancel: &Cancel) -> io::
         headers,
         channel,
         data: Cursor::default(),
-        left: LARGEST,
+        left: limits.map_or(u64::MAX, |(_, largest)| largest),
         has_ended: false,
         _guard: guard,
     })

@@ -103,7 +103,7 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
     Ok(())
 }
 
-fn main_agent(session: &Arc<Session>) -> anyhow::Result<Agent<'_>> {
+pub fn main_agent(session: &Arc<Session>) -> anyhow::Result<Agent<'_>> {
     let kind = session.main_kind()?;
     let options = &session.setup.options;
     let base = options
@@ -175,6 +175,8 @@ impl Agent<'_> {
         conversation: &mut Conversation,
     ) -> anyhow::Result<()> {
         let (session, start) = (self.session, Instant::now());
+        session.servers.follow_client()?;
+        tools::follow_servers(session, &self.cancel)?;
         let mode = session.refresh_mode()?;
 
         let tools = self.tools();

@@ -32,6 +32,7 @@ impl Session {
         let mut all = self.commands.list();
         all.retain(|it| BUILT_IN.iter().all(|[name, ..]| it["name"] != *name));
         all.extend(BUILT_IN.map(describe));
+        all.extend(self.server_commands());
         all
     }
 
@@ -65,6 +66,16 @@ impl Agent<'_> {
                 Vec::new(),
                 self.answer(format!("There are {count} skills and commands.")),
             ));
+        }
+        if session
+            .server_commands()
+            .iter()
+            .any(|it| it["name"] == name)
+        {
+            let mut blocks =
+                self.before_expansion(["mcp_prompt", name, "mcp"], arguments, prompt)?;
+            blocks.extend(self.server_prompt(name, arguments)?);
+            return Ok((blocks, None));
         }
         let Some(command) = session.commands.named(name) else {
             // It may well be a path.

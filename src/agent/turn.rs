@@ -115,6 +115,8 @@ impl Agent<'_> {
     /// Brings the conversation and the tools up to date.
     fn before_request(&self, conversation: &mut Conversation) -> Result<(), Halt> {
         self.announce_changes()?;
+        let followed = crate::tools::follow_servers(self.session, &self.cancel);
+        followed.map_err(|error| Halt::Failed(format!("{error:#}")))?;
         // A paused reply goes back as it is.
         if conversation
             .messages()
@@ -141,7 +143,7 @@ impl Agent<'_> {
         let offered = tools.iter().filter(|tool| !tool.is_hidden);
         let on_event = |event: &serde_json::Value| self.emit_event(event);
         let query = Query {
-            system: &self.system,
+            system: &(self.system.clone() + &self.server_instructions()),
             messages: conversation.messages(),
             tools: offered.map(|tool| tool.definition()).collect(),
             is_conversation: true,

@@ -5,11 +5,10 @@ use rmcp::model::{ErrorCode, ErrorData, RequestId, ServerJsonRpcMessage};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use tokio::sync::mpsc::Sender;
 
+use super::failure::{Failure, Kind};
 use crate::{clip, text};
-
-/// The code of the error that stands for an HTTP server's 404.
-pub const FORGOTTEN: ErrorCode = ErrorCode(-31_404);
 
 pub enum Incoming {
     /// With no `id`, it ends every call that waits.
@@ -17,8 +16,12 @@ pub enum Incoming {
         id: Option<RequestId>,
         outcome: Result<Value, ErrorData>,
     },
-    /// A request or a notification of the server's.
-    Other(Box<ServerJsonRpcMessage>),
+    /// A request of the server's.
+    Request(Box<ServerJsonRpcMessage>),
+    /// Its tools or prompts may be others now.
+    Changed,
+    /// Nothing more will come, for this reason.
+    Ended(String),
 }
 
 /// The outside of a message. The other members are skipped, whatever their depth.
@@ -30,10 +33,16 @@ struct Envelope {
 }
 
 impl Incoming {
-    pub fn failure(id: Option<RequestId>, why: impl ToString) -> Self {
+    pub fn failure(id: Option<RequestId>, failure: Failure) -> Self {
         Self::Reply {
             id,
-            outcome: Err(ErrorData::internal_error(why.to_string(), None)),
+            outcome: Err(failure.into()),
+        }
+    }
+
+    pub fn pass_on(bytes: &[u8], inbox: &Sender<Self>) {
+        for message in Self::read(bytes) {
+            let _ = inbox.blocking_send(message);
         }
     }
 
@@ -59,24 +68,40 @@ impl Incoming {
             }
             _ => return Vec::new(),
         };
-        vec![Self::failure(
-            id,
-            format!("the server's reply cannot be read: {error}"),
-        )]
+        let why = format!("the server's reply cannot be read: {error}");
+        vec![Self::failure(id, Kind::Other.because(why))]
     }
 
-    fn of(mut message: Value) -> Option<Self> {
-        if message.get("method").is_some() {
-            return serde_json::from_value(message).ok().map(Self::Other);
+    pub fn of(mut message: Value) -> Option<Self> {
+        match message.get("method").map(text) {
+            Some(
+                "notifications/tools/list_changed"
+                | "notifications/prompts/list_changed"
+                // Whatever changed before now was not heard of.
+                | "notifications/subscriptions/acknowledged",
+            ) => return Some(Self::Changed),
+            Some(_) if message["id"].is_null() => return None,
+            Some(_) => return serde_json::from_value(message).ok().map(Self::Request),
+            None => {}
         }
         let id = request_id(&message["id"]);
         // A line of a server's log may have an `error` or an `id` of its own.
         if id.is_none() && message.get("jsonrpc").is_none() {
             return None;
         }
-        if !message["error"].is_null() {
-            let said = clip(text(&message["error"]["message"]), 2000);
-            return Some(Self::failure(id, format!("the server answered: {said}")));
+        let error = &message["error"];
+        if !error.is_null() {
+            let why = format!(
+                "the server answered: {}",
+                clip(text(&error["message"]), 2000)
+            );
+            // rmcp chooses another revision from this one's data.
+            let code = ErrorCode::UNSUPPORTED_PROTOCOL_VERSION;
+            let outcome = Err(match error["code"] == code.0 {
+                true => ErrorData::new(code, why, Some(error["data"].clone())),
+                false => Kind::Refused.because(why).into(),
+            });
+            return Some(Self::Reply { id, outcome });
         }
         match (id, message.get_mut("result").map(Value::take)) {
             (id @ Some(_), Some(result)) => Some(Self::Reply {
@@ -84,10 +109,10 @@ impl Incoming {
                 outcome: Ok(result),
             }),
             _ if message.get("jsonrpc").is_none() => None,
-            (id, _) => Some(Self::failure(
-                id,
-                "the server's reply has no result or no id",
-            )),
+            (id, _) => {
+                let why = "the server's reply has no result or no id";
+                Some(Self::failure(id, Kind::Other.because(why)))
+            }
         }
     }
 }

@@ -1,272 +1,149 @@
-//! A client of the Model Context Protocol, for tools and resources.
+//! The Model Context Protocol: a client for tools, prompts and resources.
 //!
-//! rmcp speaks the protocol, over a `transport` of ours. The supervisor knows each server's command
-//! or address. It starts the one in a sandbox (`stdio`) and posts to the other from its gateway
-//! (`http`). Results are read member by member, so one odd tool or block costs only itself.
+//! From the top: [`Servers`] holds each declared `server`, which has `dial` open a `connection`.
+//! rmcp speaks the protocol there, over a `transport` of ours and one of five wires: `stdio`,
+//! `http`, `sse`, `websocket` and `sdk`. The supervisor knows each server's command or address, and
+//! starts the one in a sandbox or reaches the other from its gateway. Results are read member by
+//! member, so one odd tool or block costs only itself.
 
+mod connection;
+mod dial;
+mod events;
+mod failure;
+mod headers;
 mod http;
 mod incoming;
+mod remote;
+mod requests;
+mod schema;
+mod sdk;
+mod server;
+mod sse;
 mod stdio;
 mod transport;
+mod websocket;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use anyhow::{Context as _, anyhow, bail, ensure};
+use anyhow::Context as _;
 use cordon_protocol::agent::Setup;
-use cordon_protocol::mcp::{self, Transport};
-use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientCapabilities, ClientConfig, ClientRequest,
-    Implementation, ListResourcesRequest, ListToolsRequest, PaginatedRequestParams,
-    ProtocolVersion, ReadResourceRequest, ReadResourceRequestParams, ServerResult,
-};
-use rmcp::service::{ClientInitializeError, PeerRequestOptions, RunningService};
-use rmcp::{RoleClient, ServiceError, ServiceExt};
+use cordon_protocol::mcp;
 use serde_json::{Value, json};
-use tokio::runtime::{self, Handle};
-use tokio::sync::oneshot;
 
 use crate::cancel::Cancel;
 use crate::frontend::Frontend;
 use crate::supervisor::Supervisor;
-use crate::{in_parallel, items, lock};
-use transport::Relayed;
+use crate::{in_parallel, lock};
+use dial::Dialer;
+pub use server::{Offer, Server};
 
-/// How long a server may take to hear that a call is withdrawn.
-const CANCEL_TIME: Duration = Duration::from_secs(1);
-const TOO_LATE: &str = "it has not answered in time";
-const CALL_TIME: Duration = Duration::from_secs(600);
-const MOST_PAGES: usize = 100;
-
-/// Each server's name, and the server or its status.
-pub struct Servers(Vec<(String, Result<Server, &'static str>)>);
-
-pub struct Server {
-    pub name: String,
-    pub tools: Vec<Value>,
-    has_resources: bool,
-    supervisor: Supervisor,
-    client: Mutex<Arc<Client>>,
-    driver: Driver,
+pub struct Servers {
+    dialer: Arc<Dialer>,
+    all: Mutex<Vec<Arc<Server>>>,
+    /// What the list of tools was last made from.
+    published: Mutex<Vec<(String, Arc<Offer>)>>,
 }
-
-type Client = RunningService<RoleClient, ClientConfig>;
-
-/// Runs rmcp's tasks on a thread of its own, until it is dropped.
-struct Driver {
-    runtime: Handle,
-    _alive: oneshot::Sender<()>,
-}
-
-/// The request was not run, and may be sent again after a new greeting.
-#[derive(Debug, thiserror::Error)]
-#[error("the server has forgotten this session")]
-struct Forgotten;
 
 impl Servers {
-    /// A server that fails is reported, and the session goes on without it.
+    /// A server that fails is reported, and the session goes on without it. The client's own wait
+    /// for the first update, since it may not be listening yet.
     pub fn connect(
         setup: &Setup,
         supervisor: &Supervisor,
-        frontend: &Frontend,
+        frontend: &Arc<Frontend>,
         cancel: &Cancel,
     ) -> Self {
-        let connect = |mcp::Server { name, access, .. }: &mcp::Server| {
-            let mcp::Access {
-                transport,
-                start_time,
-                ..
-            } = *access.as_ref().or(Err("disabled"))?;
-            let server = cancel.within(start_time, |cancel| {
-                Server::connect(name, transport, supervisor, cancel)
-            });
-            server
-                .inspect_err(|error| {
-                    frontend.notice(format!("the MCP server {name} has not started: {error:#}"))
-                })
-                .or(Err("failed"))
+        let servers = Self {
+            dialer: Arc::new(Dialer {
+                supervisor: supervisor.clone(),
+                frontend: Arc::clone(frontend),
+                has_client: setup.options.is_attended,
+                said: Mutex::default(),
+            }),
+            all: Mutex::default(),
+            published: Mutex::default(),
         };
-        Self(in_parallel(&setup.servers, |server| {
-            (server.name.clone(), connect(server))
-        }))
+        servers.adopt(setup.servers.clone());
+        let mut own = servers.all();
+        own.retain(|server| !server.is_hosted());
+        in_parallel(&own, |server| server.update(cancel));
+        *lock(&servers.published) = servers.offers();
+        servers
     }
 
-    pub fn connected(&self) -> impl Iterator<Item = &Server> {
-        self.0.iter().filter_map(|(_, server)| server.as_ref().ok())
+    pub fn all(&self) -> Vec<Arc<Server>> {
+        lock(&self.all).clone()
     }
 
-    pub fn with_resources(&self) -> impl Iterator<Item = &Server> {
-        self.connected().filter(|server| server.has_resources)
+    pub fn find(&self, name: &str) -> anyhow::Result<Arc<Server>> {
+        let found = self.all().into_iter().find(|server| server.name() == name);
+        found.with_context(|| format!("there is no MCP server named {}", json!(name)))
+    }
+
+    /// Each server that offers anything, by name.
+    pub fn offers(&self) -> Vec<(String, Arc<Offer>)> {
+        let all = self.all();
+        let offers = all.iter().map(|it| (it.name().to_owned(), it.offer()));
+        offers
+            .filter(|(_, offer)| **offer != Offer::default())
+            .collect()
+    }
+
+    pub fn have_resources(&self) -> bool {
+        self.offers().iter().any(|(_, offer)| offer.has_resources)
+    }
+
+    pub fn notice_once(&self, notice: String) {
+        self.dialer.notice_once(notice);
+    }
+
+    /// Takes over what the client has added or removed at the supervisor.
+    pub fn follow_client(&self) -> anyhow::Result<()> {
+        if self.dialer.has_client {
+            let supervisor = &self.dialer.supervisor;
+            self.adopt(supervisor.call("agent.servers", json!({}), &Cancel::default())?);
+        }
+        Ok(())
+    }
+
+    fn adopt(&self, declared: Vec<mcp::Server>) {
+        let before = self.all();
+        let mut all = lock(&self.all);
+        let keep = |declared: mcp::Server| {
+            let same = all.iter().find(|old| old.declared.id == declared.id);
+            same.cloned()
+                .unwrap_or_else(|| Arc::new(Server::new(declared, &self.dialer)))
+        };
+        *all = declared.into_iter().map(keep).collect();
+        // Those that are gone take their leave after the lock is free.
+        drop((all, before));
+    }
+
+    /// Connects the servers that wait for it, and reads the lists that have changed.
+    pub fn update(&self, cancel: &Cancel) {
+        let mut behind = self.all();
+        behind.retain(|server| server.is_behind());
+        in_parallel(&behind, |server| server.update(cancel));
+    }
+
+    /// Calls `remake` if any server offers something else than when this last did so.
+    pub fn publish(&self, remake: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let (mut published, offers) = (lock(&self.published), self.offers());
+        let identity = |(name, offer): &(String, Arc<Offer>)| (name.clone(), Arc::as_ptr(offer));
+        if !published
+            .iter()
+            .map(identity)
+            .eq(offers.iter().map(identity))
+        {
+            remake()?;
+            *published = offers;
+        }
+        Ok(())
     }
 
     /// The `init` line's `mcp_servers`.
     pub fn statuses(&self) -> Value {
-        let status = |server: &Result<_, &'static str>| {
-            server.as_ref().err().copied().unwrap_or("connected")
-        };
-        self.0
-            .iter()
-            .map(|(name, server)| json!({"name": name, "status": status(server)}))
-            .collect()
-    }
-}
-
-impl Server {
-    fn connect(
-        name: &str,
-        transport: Transport,
-        supervisor: &Supervisor,
-        cancel: &Cancel,
-    ) -> anyhow::Result<Self> {
-        let transport = match transport {
-            Transport::Stdio => {
-                Relayed::over(|inbox| stdio::Pipes::start(name, supervisor, inbox, cancel))?
-            }
-            Transport::Http | Transport::HttpOrSse => http::transport(name, supervisor)?,
-            _ => bail!("its transport is not supported"),
-        };
-        let driver = Driver::start()?;
-        let client = driver.greet(transport, cancel)?;
-        let greeting = client
-            .peer_info()
-            .context("it has not said what it offers")?;
-        let mut server = Self {
-            name: name.to_owned(),
-            tools: Vec::new(),
-            has_resources: greeting.capabilities.resources.is_some(),
-            supervisor: supervisor.clone(),
-            client: Mutex::new(Arc::new(client)),
-            driver,
-        };
-        if greeting.capabilities.tools.is_some() {
-            server.tools = server.list(
-                "tools",
-                |page| ListToolsRequest::with_param(page).into(),
-                cancel,
-            )?;
-        }
-        Ok(server)
-    }
-
-    pub fn resources(&self, cancel: &Cancel) -> anyhow::Result<Vec<Value>> {
-        self.list(
-            "resources",
-            |page| ListResourcesRequest::with_param(page).into(),
-            cancel,
-        )
-    }
-
-    pub fn read_resource(&self, uri: &str, cancel: &Cancel) -> anyhow::Result<Value> {
-        self.request(
-            ReadResourceRequest::new(ReadResourceRequestParams::new(uri)).into(),
-            cancel,
-        )
-    }
-
-    pub fn call_tool(&self, name: &str, input: &Value, cancel: &Cancel) -> anyhow::Result<Value> {
-        let arguments = input.as_object().cloned().unwrap_or_default();
-        let params = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
-        self.request(CallToolRequest::new(params).into(), cancel)
-    }
-
-    /// The member `what` of every page.
-    fn list(
-        &self,
-        what: &str,
-        request: fn(PaginatedRequestParams) -> ClientRequest,
-        cancel: &Cancel,
-    ) -> anyhow::Result<Vec<Value>> {
-        let (mut all, mut cursor) = (Vec::new(), None);
-        for _ in 0..MOST_PAGES {
-            let page = self.request(
-                request(PaginatedRequestParams::default().with_cursor(cursor)),
-                cancel,
-            )?;
-            all.extend_from_slice(items(&page[what]));
-            cursor = page["nextCursor"].as_str().map(str::to_owned);
-            if cursor.is_none() {
-                return Ok(all);
-            }
-        }
-        bail!("it lists more than {MOST_PAGES} pages of {what}")
-    }
-
-    fn request(&self, request: ClientRequest, cancel: &Cancel) -> anyhow::Result<Value> {
-        cancel.within(CALL_TIME, |cancel| {
-            match self.ask(request.clone(), cancel) {
-                Err(error) if error.is::<Forgotten>() => {
-                    let transport = http::transport(&self.name, &self.supervisor)?;
-                    let client = self.driver.greet(transport, cancel)?;
-                    *lock(&self.client) = Arc::new(client);
-                    self.ask(request, cancel)
-                }
-                reply => reply,
-            }
-        })
-    }
-
-    fn ask(&self, request: ClientRequest, cancel: &Cancel) -> anyhow::Result<Value> {
-        let client = Arc::clone(&lock(&self.client));
-        let sending = client.send_cancellable_request(request, PeerRequestOptions::no_options());
-        let mut pending = self.driver.wait(sending, cancel).context(TOO_LATE)??;
-        let Some(reply) = self.driver.wait(&mut pending.rx, cancel) else {
-            Cancel::default().within(CANCEL_TIME, |soon| {
-                drop(self.driver.wait(pending.cancel(None), soon))
-            });
-            bail!(TOO_LATE);
-        };
-        match reply.context("the connection has ended")? {
-            Ok(ServerResult::CustomResult(result)) => Ok(result.0),
-            Ok(result) => Ok(json!(result)),
-            Err(ServiceError::McpError(error)) if error.code == incoming::FORGOTTEN => {
-                bail!(Forgotten)
-            }
-            Err(ServiceError::McpError(error)) => bail!(error.message),
-            Err(error) => bail!(error),
-        }
-    }
-}
-
-impl Driver {
-    fn start() -> std::io::Result<Self> {
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_time()
-            .build()?;
-        let ((alive, dropped), handle) = (oneshot::channel(), runtime.handle().clone());
-        std::thread::Builder::new().spawn(move || runtime.block_on(dropped))?;
-        Ok(Self {
-            runtime: handle,
-            _alive: alive,
-        })
-    }
-
-    /// `None` if `cancel` is set first.
-    fn wait<T>(&self, work: impl Future<Output = T>, cancel: &Cancel) -> Option<T> {
-        let (alive, cancelled) = oneshot::channel::<()>();
-        let _guard = cancel.on(move || drop(alive));
-        self.runtime.block_on(async {
-            tokio::select! {
-                done = work => Some(done),
-                _ = cancelled => None,
-            }
-        })
-    }
-
-    fn greet(&self, transport: Relayed, cancel: &Cancel) -> anyhow::Result<Client> {
-        let cordon = Implementation::new("cordon", env!("CARGO_PKG_VERSION"));
-        let config = ClientConfig::new(ClientCapabilities::default(), cordon)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-        let greeted = self.wait(async { config.serve(transport).await }, cancel);
-        let client = greeted.context(TOO_LATE)?.map_err(|error| match error {
-            ClientInitializeError::JsonRpcError(error) => anyhow!(error.message),
-            error => anyhow!("{:.2000}", error.to_string()),
-        })?;
-        ensure!(
-            client
-                .peer_info()
-                .is_some_and(|server| server.protocol_version.has_initialize()),
-            "it speaks only a newer version of the protocol"
-        );
-        Ok(client)
+        let line = |it: &Arc<Server>| json!({"name": it.name(), "status": it.status().0});
+        self.all().iter().map(line).collect()
     }
 }

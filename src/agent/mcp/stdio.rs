@@ -4,32 +4,33 @@ use std::io::{self, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
-use anyhow::ensure;
 use cordon_files::{LineEnd, Lines};
 use rmcp::model::RequestId;
 use serde_json::{Value, json};
 
+use super::failure::{Failure, Kind};
 use super::incoming::Incoming;
-use super::transport::{Inbox, Wire};
+use super::transport::{Inbox, LONGEST_MESSAGE, Wire};
 use crate::cancel::Cancel;
 use crate::lock;
 use crate::supervisor::Supervisor;
 
-/// The longest message, in bytes.
-const LONGEST_LINE: usize = 32 << 20;
 /// How much of the server's standard error is kept, to say why it ended.
 const LAST_WORDS: usize = 1000;
+/// How long its standard error may stay open after the rest has closed.
+const GRACE: Duration = Duration::from_millis(500);
 
 pub struct Pipes {
     to_server: Mutex<PipeWriter>,
-    state: Arc<Mutex<State>>,
+    errors: Arc<Errors>,
 }
 
 #[derive(Default)]
-struct State {
-    has_ended: bool,
-    last_words: Vec<u8>,
+struct Errors {
+    last_words: Mutex<Vec<u8>>,
+    closed: Cancel,
 }
 
 impl Pipes {
@@ -39,66 +40,58 @@ impl Pipes {
         inbox: Inbox,
         cancel: &Cancel,
     ) -> anyhow::Result<Self> {
-        let ((stdin, to_server), (from_server, stdout), (errors, stderr)) =
+        let ((stdin, to_server), (from_server, stdout), (complaints, stderr)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
         let stdio = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
         supervisor.call_with("agent.serve", json!({"name": name}), &stdio, cancel)?;
-        let state = Arc::new(Mutex::new(State::default()));
-        let (for_errors, for_messages) = (Arc::clone(&state), Arc::clone(&state));
-        thread::spawn(move || keep_last_words(errors, &for_errors));
-        thread::spawn(move || read_messages(from_server, &for_messages, &inbox));
+        let errors = Arc::new(Errors::default());
+        let (for_errors, for_messages) = (Arc::clone(&errors), Arc::clone(&errors));
+        thread::spawn(move || for_errors.keep(complaints));
+        thread::spawn(move || {
+            read_messages(from_server, &inbox);
+            let _ = inbox.blocking_send(Incoming::Ended(for_messages.ending()));
+        });
         Ok(Self {
             to_server: Mutex::new(to_server),
-            state,
+            errors,
         })
     }
 }
 
 impl Wire for Pipes {
-    fn send(&self, message: &Value, _: Option<&RequestId>, _: &Cancel) -> anyhow::Result<()> {
-        let has_ended = lock(&self.state).has_ended;
-        let write = || lock(&self.to_server).write_all(format!("{message}\n").as_bytes());
-        ensure!(!has_ended && write().is_ok(), lock(&self.state).ending());
-        Ok(())
+    fn send(&self, message: &Value, _: Option<&RequestId>, _: &Cancel) -> Result<(), Failure> {
+        let written = lock(&self.to_server).write_all(format!("{message}\n").as_bytes());
+        written.map_err(|_| Kind::Gone.because(self.errors.ending()))
     }
 }
 
-impl State {
+impl Errors {
+    fn keep(&self, mut errors: PipeReader) {
+        let mut chunk = [0; 4096];
+        while let Ok(count @ 1..) = errors.read(&mut chunk) {
+            let words = &mut *lock(&self.last_words);
+            words.extend(&chunk[..count]);
+            words.drain(..words.len().saturating_sub(LAST_WORDS));
+        }
+        self.closed.set();
+    }
+
     fn ending(&self) -> String {
-        format!(
-            "the server has ended. {}",
-            String::from_utf8_lossy(&self.last_words).trim()
-        )
+        self.closed.sleep(GRACE);
+        let words = lock(&self.last_words);
+        let words = String::from_utf8_lossy(&words);
+        format!("the server has ended. {}", words.trim())
     }
 }
 
-fn keep_last_words(mut errors: PipeReader, state: &Mutex<State>) {
-    let mut chunk = [0; 4096];
-    while let Ok(count @ 1..) = errors.read(&mut chunk) {
-        let words = &mut lock(state).last_words;
-        words.extend(&chunk[..count]);
-        words.drain(..words.len().saturating_sub(LAST_WORDS));
-    }
-}
-
-fn read_messages(from_server: PipeReader, state: &Mutex<State>, inbox: &Inbox) {
-    let mut lines = Lines::new(BufReader::new(from_server), LONGEST_LINE);
+fn read_messages(from_server: PipeReader, inbox: &Inbox) {
+    let mut lines = Lines::new(BufReader::new(from_server), LONGEST_MESSAGE);
     while let Ok(Some(line)) = lines.read() {
-        let too_long = || {
-            format!(
-                "the server has sent a message of more than {} MiB",
-                LONGEST_LINE >> 20
-            )
-        };
-        let messages = match line.end {
-            LineEnd::TooLong => vec![Incoming::failure(None, too_long())],
-            _ => Incoming::read(&line.bytes),
-        };
-        for message in messages {
-            let _ = inbox.blocking_send(message);
+        if line.end == LineEnd::TooLong {
+            let why = format!("a message is over {} MiB", LONGEST_MESSAGE >> 20);
+            let _ = inbox.blocking_send(Incoming::failure(None, Kind::Other.because(why)));
+        } else {
+            Incoming::pass_on(&line.bytes, inbox);
         }
     }
-    lock(state).has_ended = true;
-    let ending = lock(state).ending();
-    let _ = inbox.blocking_send(Incoming::failure(None, ending));
 }

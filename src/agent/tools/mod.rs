@@ -33,6 +33,7 @@ use super::session::Session;
 use super::{clip, lock, text};
 use crate::agent::Agent;
 use crate::attachments::{attachment, encoded_attachment};
+use crate::cancel::Cancel;
 use crate::halt::Halt;
 use crate::message::Block;
 use crate::tool::Tool;
@@ -84,7 +85,7 @@ pub fn refresh(session: &Session) -> anyhow::Result<()> {
     for (name, mut tool) in described {
         let is_useless = tool.needs_person && !session.setup.options.is_attended
             || name == "WebSearch" && !session.api.has_web_search()
-            || name.contains("McpResource") && session.servers.with_resources().next().is_none();
+            || name.contains("McpResource") && !session.servers.have_resources();
         if name == "Skill" {
             match session.commands.listing() {
                 listing if listing.is_empty() => continue,
@@ -130,6 +131,12 @@ coordinates: tool.coordinates,
 /// Whether `--tools` means it by `name`. `Task` is the older name of `Agent`.
 pub fn is_named(tool: &Tool, name: &str) -> bool {
     tool.name.eq_ignore_ascii_case(name) || (tool.name.as_str(), name) == ("Agent", "Task")
+}
+
+/// Brings the list up to date with what the MCP servers offer now.
+pub fn follow_servers(session: &Session, cancel: &Cancel) -> anyhow::Result<()> {
+    session.servers.update(cancel);
+    session.servers.publish(|| refresh(session))
 }
 
 impl Call<'_> {
