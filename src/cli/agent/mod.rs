@@ -2,11 +2,11 @@
 //! `cordon-agent`, which runs as the `frontend` at the terminal and as the confined loop.
 
 mod activity;
-mod client;
+pub mod client;
 mod conversation;
-mod frontend;
+pub mod frontend;
 mod options;
-mod servers;
+pub mod servers;
 mod session;
 mod timeline;
 

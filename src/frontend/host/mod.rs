@@ -9,6 +9,7 @@ mod input;
 mod questions;
 mod requests;
 mod restrictions;
+mod servers;
 mod shell;
 mod state;
 

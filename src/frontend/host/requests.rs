@@ -66,7 +66,18 @@ impl Host<'_> {
         let (subtype, via) = (text(request, "subtype"), self.via(request));
         restrictions::check_request(request)?;
         let then = match subtype {
-            "initialize" => Then::Initialize(self.initialize(request)?),
+            "initialize" => {
+                let then = Then::Initialize(self.initialize(request)?);
+                let mut bare = request.clone();
+                if let Some(members) = bare.as_object_mut() {
+                    members.retain(|name, _| !super::servers::MEMBERS.contains(&name.as_str()));
+                }
+                return self.forward(id, bare, then).map(|()| None);
+            }
+            "mcp_set_servers" => {
+                let request = self.set_servers(request)?;
+                return self.forward(id, request, Then::Respond).map(|()| None);
+            }
             "interrupt" => return Ok(Some(self.interrupt_for(request))),
             "end_session" => return self.end().map(|()| Some(json!({}))),
             "cancel_async_message" => {
@@ -124,7 +135,11 @@ impl Host<'_> {
             .ask(&Request::Initialize(restrictions::supervisors_part(
                 request,
             )));
-        let applied = applied.map_err(|why| Unenforceable(format!("{why:#}")))?;
+        let mut applied: Value = applied.map_err(|why| Unenforceable(format!("{why:#}")))?;
+        self.add_servers(request)?;
+        if request["mcpServers"].is_object() {
+            applied["mcp_servers_applied"] = true.into();
+        }
         self.session.begin(request);
         if request["cordon"]["interactive"] == true && !self.is_interactive {
             self.is_interactive = true;

@@ -12,20 +12,17 @@ const FIXED_RESTRICTIONS: [&str; 2] = ["agents", "skills"];
 /// The others that it takes from there.
 const FIXED_ADDITIONS: [&str; 3] = ["systemPrompt", "appendSystemPrompt", "jsonSchema"];
 /// Members that add something, and are not followed. Without them the agent can do no more.
-const UNFOLLOWED: [&str; 4] = [
-    "appendSubagentSystemPrompt",
-    "planModeInstructions",
-    "sdkMcpServers",
-    "mcpServers",
-];
-/// Members that describe the client, or bear on what Cordon does not have.
-const HARMLESS: [&str; 19] = [
+const UNFOLLOWED: [&str; 2] = ["appendSubagentSystemPrompt", "planModeInstructions"];
+/// Members that describe the client, bear on what Cordon does not have, or declare `servers`.
+const HARMLESS: [&str; 21] = [
     "subtype",
     "cordon",
     "agentSdkVersion",
     "title",
     "systemPromptSnapshot",
     "excludeDynamicSections",
+    "mcpServers",
+    "sdkMcpServers",
     "sdkMcpServerConfigs",
     "sdkMcpServerManifests",
     "sdkMcpServerManifestsOrigin",

@@ -36,6 +36,12 @@ impl Session {
             Request::Describe => return Ok(serde_json::to_string(&self.describe())?),
             Request::Initialize(members) => return Ok(self.initialize(&members)?.to_string()),
             Request::Called { id, answer } => self.built_in().callbacks.answer(id, answer),
+            Request::Servers { servers, replaces } => {
+                return Ok(self
+                    .live
+                    .set_client_servers(&servers, replaces)?
+                    .to_string());
+            }
             Request::Watch => self.activity.start(),
             Request::Grant {
                 refusal,
