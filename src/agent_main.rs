@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use cordon_protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
 use cordon_protocol::frontend::{ARGUMENT, VERSION_LINE};
+use cordon_protocol::mcp::{CHECK_ARGUMENT, SERVE_ARGUMENT};
 
 fn main() -> ExitCode {
     if let Some(status) = cordon_agent::serve_parsers() {
@@ -15,6 +16,8 @@ fn main() -> ExitCode {
     match first.to_str() {
         Some(ARGUMENT) => cordon_frontend::main(),
         Some(LOOP_ARGUMENT) => cordon_agent::main(),
+        Some(SERVE_ARGUMENT) => cordon_agent::serve_tools(),
+        Some(CHECK_ARGUMENT) => cordon_agent::check_servers(),
         Some(FILES_ARGUMENT) => cordon_agent::files(),
         Some("--version" | "-V") => {
             print!("{VERSION_LINE}");

@@ -32,6 +32,7 @@ mod mentions;
 mod message;
 mod observer;
 mod orders;
+mod serve;
 mod session;
 mod situation;
 mod slash;
@@ -58,10 +59,26 @@ use serde_json::Value;
 
 /// The loop's process.
 pub fn main() -> ExitCode {
+    supervised(orders::run)
+}
+
+/// The process of `cordon mcp serve`, whose client is at standard input and output.
+pub fn serve_tools() -> ExitCode {
+    let input = io::stdin().as_fd().try_clone_to_owned();
+    let output = io::stdout().as_fd().try_clone_to_owned();
+    supervised(|supervisor| serve::run(supervisor, input?.into(), output?.into()))
+}
+
+/// The process that tries the servers for `cordon mcp list`.
+pub fn check_servers() -> ExitCode {
+    supervised(serve::check)
+}
+
+fn supervised(work: impl FnOnce(supervisor::Supervisor) -> anyhow::Result<()>) -> ExitCode {
     let run = || {
         leave_terminal()?;
         let socket = std::env::var_os(SOCKET_VARIABLE).context("there is no supervisor")?;
-        orders::run(supervisor::Supervisor::new(
+        work(supervisor::Supervisor::new(
             socket.into(),
             std::env::current_exe()?,
         ))

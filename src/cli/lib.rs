@@ -20,6 +20,7 @@ mod guard;
 mod init;
 mod job;
 mod manual;
+mod mcp;
 mod plugin;
 mod policy;
 mod progress;
@@ -76,6 +77,9 @@ enum Command {
     /// Sign the built-in agent in to its model's API, or out
     #[command(subcommand)]
     Auth(Box<auth::Command>),
+    /// Add, try and sign in to the agent's MCP servers, or serve Cordon's tools to another agent
+    #[command(subcommand)]
+    Mcp(Box<mcp::Command>),
     /// Install and switch the built-in agent's plugins
     #[command(alias = "plugins")]
     Plugin(Box<plugin::Args>),
@@ -161,6 +165,7 @@ pub fn main() -> ExitCode {
         Command::Supervise(args) => supervise::run(*args),
         Command::Agent(args) => agent::run(*args),
         Command::Auth(command) => auth::run(*command),
+        Command::Mcp(command) => mcp::run(*command),
         Command::Plugin(args) => plugin::run(*args),
         Command::Approve(args) => approve::run(args),
         Command::Publish(args) => publish::run(args),
