@@ -52,6 +52,12 @@ impl World {
         }
     }
 
+    /// Puts an installed file or tree at `name` in the world's root.
+    pub fn share(&self, from: &Path, name: &str) {
+        assert!(from.exists(), "{from:?} is missing");
+        share(from, &self.root.join(name));
+    }
+
     /// Puts the `cargo` and `rustc` that built the suite on `PATH`.
     pub fn add_rust(&self) {
         let rustc = Command::new("rustc").args(["--print", "sysroot"]).output();

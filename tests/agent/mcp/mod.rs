@@ -1,12 +1,22 @@
 //! MCP servers: npm's real ones, and one over HTTP.
 
+mod client;
+mod commands;
+mod login;
+mod offers;
+mod official;
+mod serve;
 mod sources;
+mod transports;
 
 use std::sync::{Arc, Mutex};
 
+use super::support::Running;
 use super::support::model::KEY;
 use super::support::web::{Request, Server, respond};
 use super::*;
+
+const LONG: std::time::Duration = std::time::Duration::from_secs(600);
 
 /// Answers the greeting and lists one tool, `hello`.
 const TINY: &str = r#"
@@ -29,6 +39,28 @@ fn npm_server(world: &World, name: &str, argument: &str) -> Value {
         .add_npm_packages()
         .join(format!("@modelcontextprotocol/server-{name}/dist/index.js"));
     json!({"command": "node", "args": [script, argument]})
+}
+
+/// Starts a Node program of the test's own outside every sandbox, and waits for it to say `ready`.
+fn start_node(world: &World, script: &str, ready: &str) -> (Running, u16) {
+    let port = free_port();
+    let program = world.write(world.root.join(format!("server-{port}.mjs")), script);
+    let command = world
+        .command("node")
+        .arg(program)
+        .env("PORT", port.to_string());
+    let running = command.deadline(LONG).spawn();
+    running.wait_for(ready);
+    (running, port)
+}
+
+fn free_port() -> u16 {
+    let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    socket.local_addr().unwrap().port()
+}
+
+fn call(name: &str) -> Reply {
+    Reply::tool(&format!("mcp__{name}"), json!({}))
 }
 
 /// Each server's status, by name, and what was said about them.
@@ -239,7 +271,7 @@ fn http_server(seen: Arc<Mutex<Vec<Request>>>) -> Server {
         let session = format!("s{}", count("initialize"));
         let answer = |result| json!({"jsonrpc": "2.0", "id": request.body["id"], "result": result});
         let tool = |name| json!([{"name": name, "inputSchema": {"type": "object"}}]);
-        let result = match request.body["method"].as_str().unwrap() {
+        let result = match request.body["method"].as_str().unwrap_or_default() {
             "initialize" => json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}),
             "tools/list" if request.body["params"]["cursor"].is_null() => {
                 json!({"tools": tool("first"), "nextCursor": "2"})
@@ -312,6 +344,10 @@ fn an_http_server_is_reached_through_the_gateway_and_under_its_rules() {
         ["s1", "s2"]
     );
     let last = seen.lock().unwrap().pop().unwrap();
+    assert_eq!(
+        [&last.method, last.header("mcp-session-id")],
+        ["DELETE", "s2"]
+    );
     assert_eq!(
         ["authorization", "mcp-protocol-version", "x-api-key"].map(|name| last.header(name)),
         ["Bearer t0ken", "2025-06-18", ""]

@@ -50,10 +50,9 @@ fn the_servers_of_claude_mcp_add_start_in_user_and_in_local_scope() {
     }
     assert_eq!(connected(&world, &[]).0, "local user");
     let path = world.home.join(".claude.json");
-    let elsewhere = world.read(&path).replace(
-        world.path("").to_str().unwrap().trim_end_matches('/'),
-        "/elsewhere",
-    );
+    let elsewhere = world
+        .read(&path)
+        .replace(&json!(world.project).to_string(), "\"/elsewhere\"");
     world.write(&path, format!("\u{feff}{elsewhere}"));
     assert_eq!(connected(&world, &[]).0, "user");
     world.write(&path, "{\"mcpServers\": ");

@@ -51,6 +51,16 @@ fn check_tools(tools: &[Value]) -> Result<(), String> {
         require!(names.insert(name), "tools: {name} is there twice");
         let has_schema = tool["input_schema"]["type"] == "object";
         require!(has_schema || tool["type"].is_string(), "{name}: schema");
+        let schema = &tool["input_schema"];
+        let is_joined = ["anyOf", "oneOf", "allOf"]
+            .iter()
+            .any(|key| schema.get(key).is_some());
+        require!(!is_joined, "{name}: anyOf, oneOf or allOf at the top level");
+        for (key, _) in schema["properties"].as_object().into_iter().flatten() {
+            let is_valid =
+                (1..=64).contains(&key.len()) && key.chars().all(|c| is_plain(c) || c == '.');
+            require!(is_valid, "{name}: the property key {key:?} is not valid");
+        }
     }
     Ok(())
 }
