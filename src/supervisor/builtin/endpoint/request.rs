@@ -75,7 +75,7 @@ impl Endpoint {
         );
         let json = HeaderValue::from_static("application/json");
         let mut headers = HeaderMap::from_iter([(ACCEPT, json.clone()), (CONTENT_TYPE, json)]);
-        if address.speaks_messages() {
+        if address.provider == Provider::Anthropic {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         headers.extend(self.headers.clone());
@@ -104,13 +104,11 @@ impl Endpoint {
                 json!({"anthropic_version": "vertex-2023-10-16"}),
             ),
         };
-        match address.provider {
-            _ if betas.is_empty() => {}
-            Provider::OpenAi => {}
-            Provider::Bedrock => added["anthropic_beta"] = json!(betas),
-            Provider::Anthropic | Provider::Vertex => {
-                let names = betas.join(",").parse();
-                headers.insert(BETAS, names.context("--betas cannot be sent as a header")?);
+        if address.speaks_messages() && !betas.is_empty() {
+            let names = betas.join(",").parse();
+            headers.insert(BETAS, names.context("--betas cannot be sent as a header")?);
+            if address.provider == Provider::Bedrock {
+                added["anthropic_beta"] = json!(betas);
             }
         }
         let mut whole = added.to_string();
