@@ -206,3 +206,13 @@ fn a_client_is_offered_the_allowed_models_and_can_set_no_other() {
     assert_eq!(body["model"], listed[1]);
     assert_eq!(body["thinking"]["budget_tokens"], 2000);
 }
+
+#[test]
+fn a_locked_model_is_not_changed_by_a_flag() {
+    let (world, model) = (World::new(), script([]));
+    let locked = json!({"model": "haiku", "cordon": {"locked": ["model"]}});
+    world.managed(MANAGED, locked);
+    let run = |name| model.point(agent(&world, &["--model", name])).run();
+    run("opus").exits(125).stderr_has("the model is locked");
+    run("claude-haiku-5-5").ok();
+}

@@ -219,6 +219,14 @@ pub fn complete_options(
         false => "ANTHROPIC_MODEL",
     };
     let model = options.model.take().or_else(|| variable(context, name));
+    if let Some((model, lock)) = model.as_ref().zip(merged.locks.on("model")) {
+        let locked = words("model").unwrap_or_else(|| "default".to_owned());
+        ensure!(
+            catalog.resolve(model) == catalog.resolve(&locked),
+            "the model is locked by {}: leave out --model and {name}",
+            printable(format!("{lock} ({})", lock.origin))
+        );
+    }
     options.model = model.or_else(|| words("model"));
     options.model.take_if(|name| name == "default");
     let model = catalog.resolve(options.model.as_deref().unwrap_or("default"));
