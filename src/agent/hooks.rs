@@ -124,6 +124,12 @@ impl Agent<'_> {
             Role::Judge => return Ok(HookOutcome::default()),
         }
         input["cwd"] = json!(self.cwd());
+        if input["tool_name"].is_string() || event == "PostToolBatch" {
+            let model = lock(&self.state).model.clone();
+            let window = self.session.api.catalog.window(&model);
+            input["context_window"] = json!({"context_window_size": window});
+            input["model"] = model.into();
+        }
         if let Some(member) = path_member(text(&input["tool_name"]))
             && let Some(Value::String(path)) = input["tool_input"].get_mut(member)
         {

@@ -14,7 +14,7 @@ pub const KEYS: &[Key] = &[
     Key::new(ENABLED_PLUGINS, Map(&Any), Loosens, "Which installed plugins are on, by NAME@MARKETPLACE."),
     Key::new(PLUGIN_DIRS, Shape::TEXTS, Loosens, "Folders that are loaded as plugins without being installed.").scope(Personal).acts_as(&[ENABLED_PLUGINS]),
     Key::new("extraKnownMarketplaces", Map(&Any), Loosens, "Marketplaces that `cordon plugin install` knows without their being added."),
-    Key::new("pluginConfigs", Map(&Any), Loosens, "The values of each plugin's options.").scope(Personal),
+    Key::new("pluginConfigs", Map(&Any), Loosens, "The values of each plugin's options."),
     Key::new("skillOverrides", Map(&Any), Loosens, "How each skill is offered: on, name-only, user-invocable-only or off."),
     Key::new("disableSkillShellExecution", Flag, Tightens, "The inline commands of skills do not run, except the administrator's."),
     Key::new("strictKnownMarketplaces", Set(&Table), Tightens, "The only sources of marketplaces.").scope(ManagedOnly),
