@@ -122,10 +122,6 @@ impl Description {
         let mut paths = Vec::from_iter(self.project.files.keys());
         paths.extend(self.project.hidden.iter().chain(&self.commands.read));
         for folder in &self.folders {
-            ensure!(
-                !folder.of.is_empty(),
-                "a folder needs \"of\", such as [\"~/.agent\"]"
-            );
             for place in &folder.of {
                 ensure!(
                     place.starts_with(['/', '~', '$']),

@@ -6,12 +6,14 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Context as _;
 use cordon_files::{read_regular, resolve};
-use cordon_policy::{Decision, Effect, Layer};
+use cordon_policy::network::wildcard;
+use cordon_policy::{Decision, Effect, FileRule, Layer, Rule};
 use cordon_text::printable;
 use serde_json::Value;
 
@@ -22,6 +24,7 @@ use super::login::Login;
 use super::shells::redirect_servers;
 use crate::agent::{Agent, fixed, operators};
 use crate::context::{Context, make_folder};
+use crate::noise::CHORE;
 
 const WHY: &str = "the agent's state";
 
@@ -36,9 +39,9 @@ pub struct UserFile<'a> {
     pub value: Value,
 }
 
-/// The user's folder that `folder` describes.
-fn locate(folder: &description::Folder, context: &Context) -> Option<PathBuf> {
-    folder.of.iter().find_map(|place| {
+/// The user's folder that `folder` describes, or else one that does not exist.
+fn locate(folder: &description::Folder, context: &Context) -> PathBuf {
+    let found = folder.of.iter().find_map(|place| {
         let (first, rest) = place.split_once('/').unwrap_or((place, ""));
         let base: PathBuf = match first.strip_prefix('$') {
             Some(name) => operators(context, name)?.into(),
@@ -46,7 +49,8 @@ fn locate(folder: &description::Folder, context: &Context) -> Option<PathBuf> {
             None => return Some(place.into()),
         };
         base.is_absolute().then(|| base.join(rest))
-    })
+    });
+    found.unwrap_or_else(|| context.store().join("absent"))
 }
 
 pub fn read<'a>(
@@ -56,9 +60,7 @@ pub fn read<'a>(
 ) -> anyhow::Result<Vec<UserFile<'a>>> {
     let mut files = Vec::new();
     for folder in &description.folders {
-        let Some(users) = locate(folder, context) else {
-            continue;
-        };
+        let users = locate(folder, context);
         for file in &folder.files {
             let path = resolve(&users.join(&file.name));
             let verdict = context.policy.files.read(&path);
@@ -117,19 +119,35 @@ pub fn furnish(
     let top = Folder::open(state)?;
     for folder in &description.folders {
         let own = top.enter(Path::new(&folder.at))?;
-        let Some(users) = locate(folder, context) else {
-            continue;
-        };
+        let users = locate(folder, context);
         for name in linked(folder, description, &users) {
             let target = users.join(&name);
             if target.exists() {
                 own.link(&name, &target)?;
-                let link = state.join(&folder.at).join(&name);
-                agent
-                    .shared_rules
-                    .push(fixed(Effect::AllowRead, &link, WHY));
             } else if own.is_link(&name) {
                 own.remove(&name)?;
+            }
+        }
+        for name in folder.links.iter().filter(|name| !name.contains('*')) {
+            let link = Path::new(&folder.at).join(name);
+            if own.is_link(name.as_ref()) {
+                agent
+                    .shared_rules
+                    .push(fixed(Effect::AllowRead, &state.join(&link), WHY));
+            }
+            // What the agent put there would run in its sandbox at the next start.
+            if !description
+                .commands
+                .read
+                .iter()
+                .any(|it| link == Path::new(it))
+            {
+                let why = "the user's configuration is made outside Cordon";
+                let rule = Rule::built_in(CHORE, why);
+                agent.own_rules.push(FileRule {
+                    rule,
+                    ..fixed(Effect::DenyWrite, &state.join(link), why)
+                });
             }
         }
     }
@@ -138,7 +156,9 @@ pub fn furnish(
         protect(agent, file, context);
     }
     for path in &description.commands.read {
-        top.enter(Path::new(path))?;
+        if !top.is_link(path.as_ref()) {
+            top.enter(Path::new(path))?;
+        }
         agent
             .shared_rules
             .push(fixed(Effect::AllowRead, &state.join(path), WHY));
@@ -148,10 +168,12 @@ pub fn furnish(
     Ok(())
 }
 
-/// `*` stands for each entry of the user's folder that the adapter does not mention.
+/// A name with `*` stands for the user's entries that fit it, and that the adapter does not mention.
 fn linked(folder: &description::Folder, description: &Description, users: &Path) -> Vec<OsString> {
-    if !folder.links.iter().any(|name| name == "*") {
-        return folder.links.iter().map(Into::into).collect();
+    let (patterns, names): (Vec<_>, Vec<_>) = folder.links.iter().partition(|it| it.contains('*'));
+    let mut names = Vec::from_iter(names.into_iter().map(OsString::from));
+    if patterns.is_empty() {
+        return names;
     }
     let is_mentioned = |name: &OsString| {
         let path = Path::new(&folder.at).join(name);
@@ -162,10 +184,17 @@ fn linked(folder: &description::Folder, description: &Description, users: &Path)
                 .any(|it| Path::new(&it.at).starts_with(&path))
     };
     let entries = fs::read_dir(users).into_iter().flatten().flatten();
-    entries
-        .map(|entry| entry.file_name())
-        .filter(|name| !is_mentioned(name))
-        .collect()
+    let fits = |name: &OsString| {
+        patterns
+            .iter()
+            .any(|it| wildcard(it, &name.to_string_lossy()))
+    };
+    names.extend(
+        entries
+            .map(|entry| entry.file_name())
+            .filter(|name| fits(name) && !is_mentioned(name)),
+    );
+    names
 }
 
 fn copy(
@@ -220,15 +249,29 @@ fn copy(
 
 /// Keeps the secrets of a user's file from the commands, and the real ones from the agent too.
 fn protect(agent: &mut Agent, users: &UserFile, context: &Context) {
+    if context.policy.files.write(&users.path).allowed {
+        let rule = fixed(Effect::DenyWrite, &users.path, "the agent's configuration");
+        agent.shared_rules.push(rule.clone());
+        agent.own_rules.push(rule);
+    }
     let Some((bytes, _)) = &users.content else {
         return;
     };
     if users.file.kind == Kind::Variables {
         // An agent hands what it has loaded on to its commands.
         for (name, value) in users.value.as_object().into_iter().flatten() {
-            let value = value.as_str().unwrap_or_default().as_ref();
-            if context.policy.env.decide(name.as_ref(), value).0 == Decision::Deny {
-                agent.note_secret(value);
+            let value = value.as_str().unwrap_or_default();
+            if context.policy.env.decide(name.as_ref(), value.as_ref()).0 == Decision::Deny {
+                agent.note_secret(value.as_ref());
+            }
+            // The agent may come upon the user's own file first, which it cannot read.
+            if context.variable(name).is_none()
+                && !name.is_empty()
+                && !name.contains([' ', '\0'])
+                && !value.contains('\0')
+            {
+                let shown = OsString::from_vec(agent.with_stand_ins(value.as_bytes()));
+                agent.overrides.insert(name.into(), shown);
             }
         }
     }
