@@ -42,7 +42,8 @@ pub fn world_with_registry(hosts: &[&str]) -> World {
     world
 }
 
-fn certify(hosts: &[&str]) -> (String, Arc<ServerConfig>) {
+/// Gives an authority's certificate, and a server's settings with one that it has signed.
+pub fn certify(hosts: &[&str]) -> (String, Arc<ServerConfig>) {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];

@@ -25,7 +25,7 @@ impl Request {
         self.headers.get(name).map_or("", String::as_str)
     }
 
-    pub fn read(stream: &TcpStream) -> Option<Self> {
+    pub fn read(stream: impl Read) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let first = line(&mut reader)?;
         let mut words = first.split(' ').map(str::to_owned);
