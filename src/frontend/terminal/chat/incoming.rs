@@ -100,11 +100,7 @@ impl Chat<'_> {
                 self.status.update(&line);
             }
             "cordon_refusal" => {
-                let mut refusal: Refusal = serde_json::from_value(line).unwrap_or_default();
-                // A call that is refused as a whole is logged with its directory.
-                if refusal.kind == "permission" && refusal.target == self.status.cwd {
-                    refusal.target = "this call".to_owned();
-                }
+                let refusal: Refusal = serde_json::from_value(line).unwrap_or_default();
                 if refusal.grantable {
                     self.grantable.retain(|old| old.grant != refusal.grant);
                     self.grantable.push(refusal.clone());

@@ -16,6 +16,8 @@ const FOLDED_DIFF: usize = 40;
 const FOLDED_NEW_FILE: usize = 10;
 /// How much of an output is kept for the transcript, in bytes.
 const LONGEST_OUTPUT: usize = 64 << 10;
+/// How the lines start that tell the model of a refusal. The user is shown the refusal itself.
+const ADVICE: [&str; 2] = ["cordon: refused ", "cordon: This is the sandbox's policy"];
 
 pub struct Call {
     pub id: String,
@@ -73,15 +75,6 @@ impl Call {
         self.diff = Diff::of_result(details).map(|diff| (diff, lines));
     }
 
-    /// Drops what the supervisor has told the model of refusals, which are shown beneath the call.
-    pub fn drop_advice(&mut self) {
-        let lines = self
-            .output
-            .lines()
-            .filter(|line| !line.starts_with("cordon: "));
-        self.output = lines.collect::<Vec<_>>().join("\n");
-    }
-
     /// Whether the task list shows all that there is to say about it.
     pub fn is_bookkeeping(&self) -> bool {
         !self.is_error && ["TodoWrite", "TaskCreate", "TaskUpdate"].contains(&self.tool.as_str())
@@ -137,7 +130,9 @@ impl Call {
 
     /// The last lines of the output, where a command says how it went.
     fn ending(&self, width: usize, most: usize) -> Vec<Row> {
-        let lines: Vec<_> = self.output.lines().collect();
+        let is_shown =
+            |line: &&str| most == usize::MAX || !ADVICE.iter().any(|start| line.starts_with(start));
+        let lines: Vec<_> = self.output.lines().filter(is_shown).collect();
         let skipped = Some(lines.len().saturating_sub(most)).filter(|&skipped| skipped > 1);
         let note =
             skipped.map(|lines| format!("… {}", counted(lines, "earlier line")).dim().into());

@@ -162,9 +162,6 @@ impl Conversation {
             .next();
         if let Some((mut call, refusals)) = finished {
             call.finish(&result["content"], result["is_error"] == true, details);
-            if !refusals.is_empty() {
-                call.drop_advice();
-            }
             let call = (!call.is_bookkeeping()).then_some(Entry::Call(call));
             call.into_iter()
                 .chain(refusals)

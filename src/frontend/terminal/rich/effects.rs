@@ -110,7 +110,6 @@ impl App<'_> {
             Effect::Shell(command, answer) => {
                 let mut call = Call::new("", "!", &json!({"command": command}), "");
                 call.finish(&answer["output"], answer["status"] != 0, &Value::Null);
-                call.drop_advice();
                 conversation.add(Entry::Call(call));
             }
             Effect::Help => conversation.add(Entry::Rows(help::rows(
