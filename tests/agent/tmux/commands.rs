@@ -69,7 +69,6 @@ fn the_other_commands_show_and_change_the_session() {
         ".claude/agents/critic.md",
         "---\nname: critic\ndescription: Finds fault\n---\nBe harsh.",
     );
-    world.user_settings(json!({"mcpServers": {"broken": {"command": "false"}}}));
     let tmux = Tmux::open(&world, &model, LARGE, "--deny-read hidden");
     tmux.write("?");
     has_all(
@@ -79,18 +78,14 @@ fn the_other_commands_show_and_change_the_session() {
     tmux.enter("/nonsense");
     tmux.settle("there is no command /nonsense");
     tmux.enter("/model");
-    tmux.answer("Haiku", "Escape");
-    tmux.expect(IDLE);
-    tmux.enter("/model haiku");
+    tmux.answer("claude-opus", "h a i k u Enter");
     tmux.settle("ask first · haiku");
     tmux.enter("/permissions");
     tmux.answer("Show the rules", "Enter");
     tmux.settle("(--deny-read)");
-    for (command, shown) in [("/agents", "critic"), ("/mcp", "broken")] {
-        tmux.enter(command);
-        tmux.answer(shown, "Escape");
-        tmux.expect(IDLE);
-    }
+    tmux.enter("/agents");
+    tmux.answer("critic", "Escape");
+    tmux.expect(IDLE);
     tmux.enter("/init");
     tmux.settle("Done.");
     tmux.enter("/context");
@@ -99,4 +94,16 @@ fn the_other_commands_show_and_change_the_session() {
     tmux.settle("100 tokens in");
     tmux.leave(&model);
     has_all(&sent(&model, 0), &["claude-haiku", "CLAUDE.md"]);
+}
+
+#[test]
+fn an_mcp_server_is_listed_and_switched_off() {
+    let (world, model) = (World::new(), Model::start([]));
+    world.user_settings(json!({"mcpServers": {"broken": {"command": "false"}}}));
+    let tmux = Tmux::open(&world, &model, SMALL, "");
+    tmux.enter("/mcp");
+    tmux.answer("broken", "Enter");
+    tmux.answer("Switch it off", "2");
+    tmux.answer("disabled", "Escape");
+    tmux.leave(&model);
 }

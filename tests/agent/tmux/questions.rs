@@ -140,10 +140,14 @@ fn a_refusal_is_shown_with_its_rule_and_a_key_grants_it_where_the_policy_allows(
     world.write("secret", "x");
     let fetch = format!("curl -s http://127.0.0.1:{}", server.port);
     let model = script([bash("cat secret")]);
-    let tmux = Tmux::open(&world, &model, LARGE, "--deny-read secret");
+    let flags = format!(
+        "--deny-read secret --allow-domain 127.0.0.1:{}",
+        server.port
+    );
+    let tmux = Tmux::open(&world, &model, LARGE, &flags);
     tmux.enter("go");
     tmux.settle("Done.");
-    let screen = tmux.expect("⊘ Refused this call");
+    let screen = tmux.expect("⊘ Refused cat secret");
     assert!(
         screen.contains("(--deny-read)") && !screen.contains("to allow it"),
         "{screen}"
@@ -160,7 +164,6 @@ fn a_refusal_is_shown_with_its_rule_and_a_key_grants_it_where_the_policy_allows(
     tmux.settle("made-2");
 
     tmux.enter(&format!("!{fetch}"));
-    tmux.answer("connect to", "1");
     tmux.settle("│ served");
     tmux.expect("1 host");
     tmux.leave(&model);
