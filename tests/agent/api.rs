@@ -343,7 +343,7 @@ fn piped_input_and_the_prompt_flags_reach_the_model() {
             && system.ends_with("- And brief.")
             && !system.contains("Cordon's")
     );
-    assert_eq!(body["messages"][0]["content"][0]["text"], "go\n\na log");
+    assert_eq!(body["messages"][0]["content"][1]["text"], "go\n\na log");
     model
         .point(world.cordon(["agent", "-p"]))
         .run()
