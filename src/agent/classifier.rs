@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use crate::agent::Agent;
 use crate::api::provider::Query;
-use crate::conversation::Conversation;
 use crate::hooks::last_judgement;
-use crate::message::{Block, Message, Speaker, text_of};
+use crate::message::{Message, text_of};
+use crate::session::Session;
 use crate::tools::Call;
+use crate::transcript::Entry;
 use crate::{clip, lock};
 
 const TIME: Duration = Duration::from_secs(60);
@@ -24,28 +25,26 @@ const LONGEST_PROMPTS: usize = 60_000;
 /// After this many refusals in a row, the next call goes to a person.
 const MOST_REFUSALS: u32 = 3;
 
-impl Agent<'_> {
-    /// Keeps what the user has said, so that it outlasts a summary and reaches sub-agents' calls.
-    pub fn note_users_words(&self, conversation: &Conversation) {
-        let said = &mut lock(&self.session.current).users_words;
-        let wanted = if said.is_empty() { usize::MAX } else { 1 };
-        let messages = conversation.messages();
-        let latest = messages[messages.len().saturating_sub(wanted)..].iter();
-        for block in latest
-            .filter(|message| message.role == Speaker::User)
-            .flat_map(|message| &message.content)
-        {
-            if let Block::Text { text, .. } = block
-                && !text.starts_with("<cordon-note>")
-                && !text.starts_with("<agent-message")
-            {
-                let text = clip(text, LONGEST_PROMPT);
-                said.retain(|earlier| *earlier != text);
-                said.push(text);
+impl Session {
+    /// Keeps what the user has typed, and not what a command or a mention has made of it.
+    pub fn note_prompt(&self, typed: &str) {
+        lock(&self.current)
+            .users_words
+            .push(clip(typed, LONGEST_PROMPT));
+    }
+
+    /// A line that the user has drawn outlasts a summary, and a resume.
+    pub fn recall_prompts(&self, entries: &[Entry]) {
+        lock(&self.current).users_words.clear();
+        for entry in entries {
+            if let Entry::Turn { prompt, .. } = entry {
+                self.note_prompt(prompt);
             }
         }
     }
+}
 
+impl Agent<'_> {
     /// The `classifier` of `tools.authorize`. Without one, a person is asked.
     pub fn classify(&self, call: &Call, guidance: &Value) -> Option<Value> {
         if lock(&self.state).refusals >= MOST_REFUSALS {

@@ -120,6 +120,7 @@ impl Agent<'_> {
     /// Marks the start of a turn, and gives the content that it starts with.
     pub fn begin_turn(&self, prompt: Prompt, conversation: &mut Conversation) -> Value {
         let typed = prompt.text();
+        self.session.note_prompt(&typed);
         self.session.client.names.forget();
         let mut current = lock(&self.session.current);
         (current.prompt_id, current.is_verbatim) = (Some(prompt.uuid.clone()), prompt.is_verbatim);

@@ -141,7 +141,7 @@ impl Agent<'_> {
         let (transcript, entries) = Transcript::open(file, &opening.path)?;
         let (source, is_new) = (opening.source.clone(), entries.is_empty());
         self.session.team.disband();
-        lock(&self.session.current).users_words.clear();
+        self.session.recall_prompts(&entries);
         lock(&self.session.current).opening = opening;
         self.session.open_board(is_new);
         let place = self.enter_first_worktree()?;
@@ -161,6 +161,7 @@ impl Agent<'_> {
 
     fn end(&self, reason: &str) {
         self.session.team.disband();
+        self.session.tell_of_mail();
         self.announce("SessionEnd", json!({"reason": reason}));
         if !["clear", "resume"].contains(&reason) {
             self.leave_first_worktree();

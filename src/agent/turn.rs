@@ -129,9 +129,6 @@ impl Agent<'_> {
                 .chain(self.changed_mode());
             conversation.say(notes.chain(self.messages()).collect())?;
         }
-        if self.role.is_main() {
-            self.note_users_words(conversation);
-        }
         conversation.check_attachments(|block| self.make_sendable(block));
         Ok(())
     }

@@ -17,6 +17,15 @@ use super::{Channel, mcp};
 pub const LOOP_ARGUMENT: &str = "--agent-loop";
 /// The argument that makes `cordon-agent` do one file tool's work.
 pub const FILES_ARGUMENT: &str = "--agent-files";
+/// The argument that makes `cordon-agent` read a [`Setup`] and write a [`Listing`], as JSON.
+pub const LIST_ARGUMENT: &str = "--agent-list";
+
+/// The definitions of sub-agents, and why any is left out.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listing {
+    pub agents: Vec<Value>,
+    pub notices: Vec<String>,
+}
 
 /// What the user has chosen for the loop.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -262,8 +271,8 @@ pub enum News {
         call: String,
         command: u64,
     },
-    /// A sub-agent has left a message for the main one, which may be idle.
-    Wake,
+    /// Whether sub-agents' messages wait for the main agent, which reads them only in a turn.
+    Mail(bool),
     Idle,
     /// The loop cannot go on.
     Fatal(String),

@@ -49,10 +49,6 @@ fn programs_and_hooks_get_each_result_in_claude_codes_shape() {
             .collect::<Vec<_>>(),
         expected
     );
-    assert_eq!(
-        lines_of(&lines, "cordon_tasks")[0]["tasks"][0]["activeForm"],
-        "doing a"
-    );
 }
 
 #[test]

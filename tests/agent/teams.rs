@@ -1,5 +1,6 @@
 //! Sub-agents in the background, their messages and their tasks.
 
+use super::host::Host;
 use super::*;
 
 /// A reply that only the main agent gets.
@@ -235,7 +236,10 @@ fn one_agent_can_claim_a_task_hooks_guard_the_board_and_a_resume_finds_it() {
         ["build", "ann", "red"]
     );
     assert_eq!(
-        lines_of(&lines, "cordon_tasks").last().unwrap()["tasks"][0]["status"],
+        lines
+            .iter()
+            .rfind(|line| line["tool_use_result"]["statusChange"].is_object())
+            .unwrap()["tool_use_result"]["statusChange"]["to"],
         "completed"
     );
 }
@@ -326,4 +330,54 @@ fn a_member_in_plan_mode_changes_nothing_until_the_lead_approves() {
             && heard(&model, "ann").contains("only the lead")
     );
     assert!(!world.exists("early") && world.exists("late"));
+}
+
+#[test]
+fn a_person_gets_the_turn_back_and_a_report_or_a_stop_starts_another() {
+    let world = World::new();
+    let model = Model::start([
+        lead(Reply::text("Hello.")),
+        lead(Reply::tool("TaskCreate", json!({"subject": "the-task"}))),
+        in_background("ann"),
+        by("ann", wait_for("go")),
+        by("ann", Reply::text("ann-report")),
+        in_background("bob"),
+        by("bob", wait_for("never")),
+        lead(Reply::text("Started.")),
+        lead(Reply::text("Heard ann.")),
+        lead(Reply::text("Heard bob.")),
+    ]);
+    let mut host = Host::start(&world, &model, &[]);
+    let request = |host: &mut Host, request: Value| {
+        let line = json!({"type": "control_request", "request_id": "r", "request": request});
+        host.running.send(format!("{line}\n"));
+        host.expect("control_response")["response"].clone()
+    };
+    host.expect("result");
+    request(
+        &mut host,
+        json!({"subtype": "initialize", "cordon": {"interactive": true}}),
+    );
+    host.say("Start them.");
+    assert_eq!(host.expect("result")["result"], "Started.");
+    host.running
+        .wait_for(r#""subtype":"cordon_tasks","tasks":[{"id":"1","subject":"the-task""#);
+    world.write("go", "");
+    assert_eq!(host.expect("result")["result"], "Heard ann.");
+    assert!(heard(&model, "lead").contains("ann-report"));
+
+    let team =
+        request(&mut host, json!({"subtype": "cordon_agents"}))["response"]["running"].clone();
+    assert_eq!(
+        [&team[0]["status"], &team[1]["status"]],
+        ["completed", "running"]
+    );
+    let stop = |id: &Value| json!({"subtype": "stop_task", "task_id": id});
+    assert_eq!(request(&mut host, stop(&team[0]["id"]))["subtype"], "error");
+    assert_eq!(
+        request(&mut host, stop(&team[1]["id"]))["subtype"],
+        "success"
+    );
+    host.finish(&model);
+    assert!(heard(&model, "lead").contains("I was stopped"));
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context as _;
-use cordon_protocol::agent::News;
 use serde_json::{Value, json};
 
 use super::isolation::{Isolation, Kept};
@@ -109,7 +108,7 @@ impl Resting {
                     next = resting
                         .work_once(&theirs, &std::mem::take(&mut prompt), true)
                         .1;
-                    theirs.frontend.tell(News::Wake);
+                    theirs.tell_of_mail();
                 }
             };
             std::thread::Builder::new()
@@ -270,7 +269,13 @@ impl Agent<'_> {
     /// What other agents have sent it since it last looked.
     pub fn messages(&self) -> Vec<Block> {
         match &self.role {
-            Role::Main => self.session.team.collect(None),
+            Role::Main => {
+                let messages = self.session.team.collect(None);
+                if !messages.is_empty() {
+                    self.session.tell_of_mail();
+                }
+                messages
+            }
             Role::Sub { id, .. } => self.session.team.collect(Some(id)),
             Role::Judge => Vec::new(),
         }

@@ -11,12 +11,14 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
+use cordon_protocol::agent::News;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cancel::Cancel;
 use crate::lock;
 use crate::message::Block;
+use crate::session::Session;
 use member::Resting;
 
 /// The main agent's address. Claude Code's names for it are understood too.
@@ -326,6 +328,15 @@ impl Team {
             !cancel.is_set() && waits(&mut self.roster())
         });
         drop(waited.unwrap_or_else(PoisonError::into_inner));
+    }
+}
+
+impl Session {
+    /// Under the roster's lock, so that the last word which the front end hears is the true one.
+    pub fn tell_of_mail(&self) {
+        let roster = self.team.roster();
+        self.frontend
+            .tell(News::Mail(!roster.for_the_lead.is_empty()));
     }
 }
 

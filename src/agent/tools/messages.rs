@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use cordon_protocol::agent::News;
 use serde_json::json;
 
 use super::{Call, Output};
@@ -69,7 +68,7 @@ impl Agent<'_> {
         let (team, message) = (&self.session.team, message(&self.address(), words));
         if to == LEAD {
             team.post_to_lead(message)?;
-            self.session.frontend.tell(News::Wake);
+            self.session.tell_of_mail();
         } else if let Some(resting) = team.post(to, message, approves_plan)? {
             resting.start(self.session, "")?;
             return Ok(format!(

@@ -27,6 +27,9 @@ pub use input::listen;
 use crate::screen::warn;
 use crate::session::{Event, Session};
 
+/// The prompt of a turn that nobody has typed.
+const MAIL: &str = "[A sub-agent has sent a message.]";
+
 /// The body of a response, or why there is none.
 type Answer = Result<Value, String>;
 
@@ -49,6 +52,8 @@ struct Host<'a> {
     state: state::State,
     lines: u64,
     is_busy: bool,
+    /// Sub-agents' messages wait for the main agent.
+    has_mail: bool,
     /// Its input has ended, so every question is answered with no.
     has_left: bool,
     /// A line could not be used, or a turn has failed.
@@ -130,6 +135,7 @@ impl<'a> Host<'a> {
             state: state::State::default(),
             lines: 0,
             is_busy: false,
+            has_mail: false,
             has_left: false,
             has_erred: false,
         })
@@ -159,6 +165,17 @@ impl<'a> Host<'a> {
                 Work::Note(note) => self.session.order(&Order::Note(note)),
                 Work::Request(id, request) => self.serve_when_idle(id, &request)?,
             }
+        }
+        // For any other client, the turn has lasted until the sub-agents were done.
+        if self.is_interactive
+            && self.is_idle()
+            && !self.has_left
+            && std::mem::take(&mut self.has_mail)
+        {
+            self.start_turn(Prompt {
+                is_verbatim: true,
+                ..MAIL.into()
+            })?;
         }
         if self.has_left {
             self.answer_all_with_no();
@@ -205,6 +222,7 @@ impl<'a> Host<'a> {
                     self.outbox.push(line);
                 }
             }
+            News::Mail(has_mail) => self.has_mail = has_mail,
             News::Notice(notice) => self.notice(&notice),
             News::State(state) => self.update_state(state),
             News::Started { call, command } => self.state.note_command(command, call),
