@@ -4,7 +4,7 @@
 
 use std::process::ExitCode;
 
-use cordon_protocol::agent::{FILES_ARGUMENT, LOOP_ARGUMENT};
+use cordon_protocol::agent::{FILES_ARGUMENT, LIST_ARGUMENT, LOOP_ARGUMENT};
 use cordon_protocol::frontend::{ARGUMENT, VERSION_LINE};
 use cordon_protocol::mcp::{CHECK_ARGUMENT, SERVE_ARGUMENT};
 
@@ -18,6 +18,7 @@ fn main() -> ExitCode {
         Some(LOOP_ARGUMENT) => cordon_agent::main(),
         Some(SERVE_ARGUMENT) => cordon_agent::serve_tools(),
         Some(CHECK_ARGUMENT) => cordon_agent::check_servers(),
+        Some(LIST_ARGUMENT) => cordon_agent::list(),
         Some(FILES_ARGUMENT) => cordon_agent::files(),
         Some("--version" | "-V") => {
             print!("{VERSION_LINE}");

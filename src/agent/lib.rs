@@ -93,6 +93,27 @@ pub fn files() -> ExitCode {
     served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
+/// The process behind `cordon agents`.
+pub fn list() -> ExitCode {
+    let run = || {
+        let setup = serde_json::from_reader(io::stdin().lock())?;
+        let notices = Mutex::new(Vec::new());
+        let kinds = context::subagents::load(&setup, &|notice| lock(&notices).push(notice));
+        let listing = cordon_protocol::agent::Listing {
+            agents: kinds
+                .iter()
+                .map(|(name, kind)| kind.describe(name))
+                .collect(),
+            notices: lock(&notices).clone(),
+        };
+        io::Write::write_all(
+            &mut io::stdout(),
+            format!("{}\n", serde_json::json!(listing)).as_bytes(),
+        )
+    };
+    run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
 /// The parser helper's process, if this was started as that.
 pub fn serve_parsers() -> Option<ExitCode> {
     cordon_parser::serve(&[

@@ -74,6 +74,8 @@ enum Command {
     Supervise(Box<supervise::Args>),
     /// Run the built-in coding agent, confined from its first instruction
     Agent(Box<agent::Args>),
+    /// List the built-in agent's sub-agents, and where each is defined
+    Agents(agent::list::Args),
     /// Sign the built-in agent in to its model's API, or out
     #[command(subcommand)]
     Auth(Box<auth::Command>),
@@ -164,6 +166,7 @@ pub fn main() -> ExitCode {
         Command::Shell(args) => shell::run(*args),
         Command::Supervise(args) => supervise::run(*args),
         Command::Agent(args) => agent::run(*args),
+        Command::Agents(args) => agent::list::run(args),
         Command::Auth(command) => auth::run(*command),
         Command::Mcp(command) => mcp::run(*command),
         Command::Plugin(args) => plugin::run(*args),

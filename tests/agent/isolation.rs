@@ -36,7 +36,7 @@ fn a_members_worktree_stays_only_if_it_holds_work() {
 fn a_members_draft_takes_all_its_changes_and_keeps_the_leads_rules() {
     let world = World::new();
     world.write("secret", "hunter2");
-    world.write("reader", "cat secret");
+    world.write("reader", "ln -s secret link; cat secret");
     let hook =
         json!([{"matcher": "Write", "hooks": [{"type": "command", "command": "touch hooked"}]}]);
     world.user_settings(
@@ -45,7 +45,7 @@ fn a_members_draft_takes_all_its_changes_and_keeps_the_leads_rules() {
     let model = Model::start([
         start("ann", json!({"isolation": "draft"})),
         write("by-tool", "needle\n"),
-        bash("cp by-tool by-command; ln -s secret link; sh reader"),
+        bash("cp by-tool by-command; sh reader"),
         Reply::tool("Grep", json!({"pattern": "needle"})),
         read("link"),
         Reply::text("Written."),

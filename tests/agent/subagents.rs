@@ -177,3 +177,51 @@ fn the_main_agent_can_run_as_a_definition_whose_limits_its_sub_agents_keep() {
         .exits(125)
         .stderr_has("there is no agent \"broken\"");
 }
+
+#[test]
+fn the_list_of_agents_gives_each_origin_and_what_is_not_followed() {
+    let world = World::new();
+    let text = |name, more| {
+        format!("---\nname: {name}\ndescription: \"Does \\e[2J{name}\"\n{more}\n---\nGo.")
+    };
+    world.write(
+        world.home.join(".claude/agents/a.md"),
+        text("a", "model: haiku"),
+    );
+    world.write(world.home.join(".claude/agents/b.md"), text("b", ""));
+    world.write(".claude/agents/b.md", text("b", "memory: user"));
+    world.write(".claude/agents/broken.md", "No header.");
+    let sources = |flags: &[&str]| {
+        let listed = world
+            .cordon(["agents", "--json"])
+            .args(flags)
+            .run()
+            .ok()
+            .json_lines();
+        listed
+            .iter()
+            .map(|it| json!([it["name"], it["source"]]))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        sources(&[])[..3],
+        [
+            json!(["Explore", "built-in"]),
+            json!(["a", "userSettings"]),
+            json!(["b", "projectSettings"])
+        ]
+    );
+    assert_eq!(
+        sources(&["--setting-sources", "user"])[2],
+        json!(["b", "userSettings"])
+    );
+    let listed = world
+        .cordon(["agents"])
+        .run()
+        .ok()
+        .stderr_has("broken.md is left out");
+    let listed = listed
+        .stdout_has("a  (userSettings, model: haiku)")
+        .stdout_has("not followed: [\"memory\"]");
+    assert!(!listed.stdout.contains('\u{1b}'));
+}

@@ -91,26 +91,38 @@ pub struct Client {
     pub read_ahead: Vec<u8>,
 }
 
+/// The value of `--setting-sources`.
+pub fn read_sources(given: &str) -> anyhow::Result<Vec<String>> {
+    let names = given
+        .split([',', ' '])
+        .filter(|name| !name.is_empty())
+        .map(str::to_lowercase);
+    let names: Vec<_> = names.collect();
+    if let Some(other) = names
+        .iter()
+        .find(|name| SOURCES.iter().all(|(known, _)| known != name))
+    {
+        bail!(
+            "--setting-sources: \"{}\" is none of user, project and local",
+            printable(other)
+        );
+    }
+    Ok(names)
+}
+
+pub fn layers_left_out(chosen: &[String]) -> Vec<Layer> {
+    let left_out = SOURCES
+        .iter()
+        .filter(|(name, _)| !chosen.iter().any(|it| it == name));
+    left_out.map(|(_, layer)| *layer).collect()
+}
+
 impl ClientFlags {
     pub fn sources(&self) -> anyhow::Result<Option<Vec<String>>> {
-        let Some(given) = &self.setting_sources else {
-            return Ok(None);
-        };
-        let names = given
-            .split([',', ' '])
-            .filter(|name| !name.is_empty())
-            .map(str::to_lowercase);
-        let names: Vec<_> = names.collect();
-        if let Some(other) = names
-            .iter()
-            .find(|name| SOURCES.iter().all(|(known, _)| known != name))
-        {
-            bail!(
-                "--setting-sources: \"{}\" is none of user, project and local",
-                printable(other)
-            );
-        }
-        Ok(Some(names))
+        self.setting_sources
+            .as_deref()
+            .map(read_sources)
+            .transpose()
     }
 
     /// Adds to the flag layer what these flags, and the request that they await, say.
@@ -174,10 +186,7 @@ impl ClientFlags {
         });
         flags.given.extend(given);
         if let Some(chosen) = self.sources()? {
-            let left_out = SOURCES
-                .iter()
-                .filter(|(name, _)| !chosen.iter().any(|it| it == name));
-            flags.left_out = left_out.map(|(_, layer)| *layer).collect();
+            flags.left_out = layers_left_out(&chosen);
         }
         Ok(Client {
             name: if has_host {

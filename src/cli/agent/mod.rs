@@ -5,6 +5,7 @@ mod activity;
 pub mod client;
 mod conversation;
 pub mod frontend;
+pub mod list;
 mod options;
 pub mod servers;
 mod session;

@@ -154,6 +154,23 @@ impl BuiltIn {
     }
 }
 
+/// Says where definitions are found, with no session and no model.
+pub fn setup_for_listing(options: Options, context: &Context, places: &Places) -> Setup {
+    Setup {
+        options,
+        catalog: Default::default(),
+        cwd: places.cwd.clone(),
+        root: places.workspace.root.clone(),
+        home: places.home.clone(),
+        managed_dir: settings::managed_folders().swap_remove(0),
+        user_dir: places.claude_dir.clone(),
+        plan_file: PathBuf::new(),
+        has_diagnostics: false,
+        servers: Vec::new(),
+        extensions: extensions::Extensions::find(context, places).for_the_loop,
+    }
+}
+
 impl Live {
     pub fn built_in(&self) -> Option<&BuiltIn> {
         self.agent.as_ref()?.built_in.as_ref()
