@@ -20,7 +20,7 @@ use super::lock;
 use crate::{Context, Live};
 
 /// Hooks' events that Cordon has no occasion for.
-const NEVER_FIRED: [&str; 1] = ["DirectoryAdded"];
+const NEVER_FIRED: [&str; 3] = ["DirectoryAdded", "Elicitation", "ElicitationResult"];
 
 #[derive(Default)]
 pub struct Extensions {
