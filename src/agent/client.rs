@@ -1,28 +1,15 @@
-//! What the loop keeps for its client, and tells it of itself.
+//! What the loop tells its client of itself.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use cordon_protocol::agent::{LoopState, News};
 use serde_json::{Value, json};
 
 use crate::agent::Agent;
-use crate::control::Answer;
 use crate::conversation::{BYTES_PER_TOKEN, Conversation};
+use crate::frontend::Answer;
 use crate::session::Session;
-use crate::{context, lock, mentions, observer, watch};
-
-#[derive(Default)]
-pub struct Client {
-    is_interactive: AtomicBool,
-    /// The main agent's, when it was last looked at.
-    tokens: AtomicU64,
-    prompt_bytes: AtomicU64,
-    cwd: Mutex<Option<std::path::PathBuf>>,
-    pub commands: watch::Commands,
-    pub names: mentions::Names,
-    pub hooks: observer::Hooks,
-}
+use crate::{context, lock};
 
 impl Session {
     /// Whether a person watches: they get every line, and a turn may begin without a prompt.

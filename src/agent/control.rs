@@ -10,11 +10,9 @@ use serde_json::{Value, json};
 
 use crate::agent::Agent;
 use crate::conversation::Conversation;
+use crate::frontend::Answer;
 use crate::session::Session;
 use crate::{client, history, lock, mentions, text, watch};
-
-/// The response's body, or why there is none.
-pub type Answer = Result<Value, String>;
 
 #[derive(Clone, Copy)]
 pub enum Handler {
@@ -48,6 +46,10 @@ pub fn handler(request: &Value) -> Handler {
         }
         _ => Handler::Quick(unknown),
     }
+}
+
+pub fn waits_for_idle(request: &Value) -> bool {
+    matches!(handler(request), Handler::Idle(_))
 }
 
 /// Serves the requests that do not wait for a turn's end, until the front end has gone.

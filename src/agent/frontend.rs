@@ -12,9 +12,11 @@ use cordon_protocol::agent::{Link, News, Order, Setup};
 use serde_json::{Value, json};
 
 use super::cancel::Cancel;
-use super::control::{Answer, Handler, handler};
 use super::lock;
 use super::supervisor::Supervisor;
+
+/// The body of a control response, or why there is none.
+pub type Answer = Result<Value, String>;
 
 /// An order, with its descriptors and the signal that interrupts it.
 pub type Work = (Order, Vec<OwnedFd>, Cancel);
@@ -37,7 +39,10 @@ pub struct Frontend {
 
 impl Frontend {
     /// Hands the supervisor a line to pass on, reads the set-up from it, and goes on reading orders.
-    pub fn open(supervisor: &Supervisor) -> anyhow::Result<(Arc<Self>, Setup, Inbox)> {
+    pub fn open(
+        supervisor: &Supervisor,
+        waits_for_idle: fn(&Value) -> bool,
+    ) -> anyhow::Result<(Arc<Self>, Setup, Inbox)> {
         let (ours, theirs) = Channel::pair()?;
         supervisor.call_with(
             "agent.attach",
@@ -58,11 +63,17 @@ impl Frontend {
         let (queue, orders) = mpsc::channel();
         let (controls, requests) = mpsc::channel();
         let reader = Arc::clone(&frontend);
-        std::thread::Builder::new().spawn(move || reader.read(&queue, &controls))?;
+        std::thread::Builder::new()
+            .spawn(move || reader.read(&queue, &controls, waits_for_idle))?;
         Ok((frontend, setup, Inbox { orders, requests }))
     }
 
-    fn read(&self, queue: &Sender<Work>, controls: &Sender<(u64, Value)>) {
+    fn read(
+        &self,
+        queue: &Sender<Work>,
+        controls: &Sender<(u64, Value)>,
+        waits_for_idle: fn(&Value) -> bool,
+    ) {
         let mut cancel = Cancel::default();
         while let Ok(Some((order, files))) = self.link.receive() {
             match order {
@@ -75,9 +86,7 @@ impl Frontend {
                         .remove(&id)
                         .map(|asker| asker.send(result)),
                 ),
-                Order::Control { id, request }
-                    if !matches!(handler(&request), Handler::Idle(_)) =>
-                {
+                Order::Control { id, request } if !waits_for_idle(&request) => {
                     drop(controls.send((id, request)))
                 }
                 order => drop(queue.send((order, files, cancel.clone()))),

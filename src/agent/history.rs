@@ -6,8 +6,8 @@ use cordon_protocol::agent::Prompt;
 use serde_json::{Value, json};
 
 use crate::agent::Agent;
-use crate::control::Answer;
 use crate::conversation::Conversation;
+use crate::frontend::Answer;
 use crate::halt::Halt;
 use crate::message::{Block, Content, Message, Speaker};
 use crate::session::Session;
@@ -121,7 +121,7 @@ impl Agent<'_> {
     pub fn begin_turn(&self, prompt: Prompt, conversation: &mut Conversation) -> Value {
         let typed = prompt.text();
         self.session.note_prompt(&typed);
-        self.session.client.names.forget();
+        self.session.client.forget_names();
         let mut current = lock(&self.session.current);
         (current.prompt_id, current.is_verbatim) = (Some(prompt.uuid.clone()), prompt.is_verbatim);
         let content = match arguments_of("/init", &typed).filter(|_| !prompt.is_verbatim) {

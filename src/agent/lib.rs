@@ -14,6 +14,7 @@ mod calls;
 mod cancel;
 mod classifier;
 mod client;
+mod client_state;
 mod commands;
 mod compact;
 mod context;

@@ -1,6 +1,6 @@
 //! `@path` in a prompt, and the names that complete it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cordon_protocol::agent::new_id;
@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::agent::Agent;
 use crate::cancel::Cancel;
-use crate::control::Answer;
 use crate::files::{Operation, Outcome, Scope};
+use crate::frontend::Answer;
 use crate::halt::Halt;
 use crate::message::{Block, Rest, ToolUse, text_of};
 use crate::session::Session;
@@ -19,18 +19,6 @@ const MOST_MENTIONS: usize = 20;
 const MOST_OFFERED: usize = 50;
 /// How long a list of names serves. Each list costs a sandbox and a record in the log.
 const FRESH: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-pub struct Names(Mutex<Option<(Instant, Arc<Vec<String>>)>>);
-
-impl Names {
-    pub fn forget(&self) {
-        // Whoever holds the lock is making a new list.
-        if let Ok(mut names) = self.0.try_lock() {
-            *names = None;
-        }
-    }
-}
 
 /// `cordon_files`
 pub fn complete(session: &Session, request: &Value) -> Answer {
@@ -51,7 +39,7 @@ pub fn complete(session: &Session, request: &Value) -> Answer {
 }
 
 fn names(session: &Session) -> anyhow::Result<Arc<Vec<String>>> {
-    let mut kept = lock(&session.client.names.0);
+    let mut kept = lock(&session.client.names);
     if let Some((_, names)) = kept.as_ref().filter(|(made, _)| made.elapsed() < FRESH) {
         return Ok(Arc::clone(names));
     }

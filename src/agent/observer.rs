@@ -1,8 +1,5 @@
 //! The lines `hook_started`, `hook_progress` and `hook_response`.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
-
 use serde_json::{Value, json};
 
 use crate::session::Session;
@@ -10,10 +7,6 @@ use crate::{clip, lock, text};
 
 /// How much of each stream a line repeats, in bytes.
 const LONGEST: usize = 64 << 10;
-
-/// What each running hook has written to its two streams, by its id.
-#[derive(Default)]
-pub struct Hooks(Mutex<HashMap<u64, [String; 2]>>);
 
 impl Session {
     /// Takes a notification of `hooks.run`. `input` is the event's.
@@ -33,7 +26,7 @@ impl Session {
         let name = subject.map_or(event.to_owned(), |subject| format!("{event}:{subject}"));
         let mut line = json!({"type": "system", "subtype": subtype, "hook_id": id.to_string(), "hook_name": name, "hook_event": event});
         if subtype != "hook_started" {
-            let mut running = lock(&self.client.hooks.0);
+            let mut running = lock(&self.client.hooks);
             let streams = running.entry(id).or_default();
             for (stream, name) in streams.iter_mut().zip(["stdout", "stderr"]) {
                 *stream = clip(&format!("{stream}{}", text(&told[name])), LONGEST);

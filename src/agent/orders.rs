@@ -22,7 +22,7 @@ use crate::{context, lock, tools};
 
 /// Runs a session under `supervisor`, until that ends it.
 pub fn run(supervisor: Supervisor) -> anyhow::Result<()> {
-    let (frontend, setup, inbox) = Frontend::open(&supervisor)?;
+    let (frontend, setup, inbox) = Frontend::open(&supervisor, control::waits_for_idle)?;
     serve(&frontend, supervisor, setup, inbox)
 }
 

@@ -49,7 +49,7 @@ struct Toolbox {
 
 /// Connects each server, and tells the supervisor how that went.
 pub fn check(supervisor: Supervisor) -> anyhow::Result<()> {
-    let (frontend, setup, _inbox) = Frontend::open(&supervisor)?;
+    let (frontend, setup, _inbox) = Frontend::open(&supervisor, crate::control::waits_for_idle)?;
     let servers = Servers::connect(&setup, &supervisor, &frontend, &Cancel::default());
     let result = servers.answer(&json!({"subtype": "mcp_status"}));
     let result = result.map_err(|error| format!("{error:#}"));
@@ -59,7 +59,7 @@ pub fn check(supervisor: Supervisor) -> anyhow::Result<()> {
 
 /// Serves the client at `input` and `output`, until it leaves.
 pub fn run(supervisor: Supervisor, input: File, output: File) -> anyhow::Result<()> {
-    let (frontend, setup, inbox) = Frontend::open(&supervisor)?;
+    let (frontend, setup, inbox) = Frontend::open(&supervisor, crate::control::waits_for_idle)?;
     let session = Session::start(Arc::clone(&frontend), supervisor, setup, &Cancel::default());
     let served = serve(Arc::new(session), inbox, input, output);
     served.inspect_err(|error| frontend.tell(News::Fatal(format!("{error:#}"))))

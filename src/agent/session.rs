@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::api::provider::{Query, Reply};
 use crate::api::{self, Setback};
 use crate::cancel::Cancel;
+use crate::client_state::{Client, StructuredAnswer};
 use crate::commands::Commands;
 use crate::context::instructions::{self, Finder};
 use crate::context::{self, subagents};
@@ -36,7 +37,7 @@ pub struct Session {
     /// `tools::refresh` makes this list.
     pub tools: Mutex<Vec<Arc<Tool>>>,
     pub team: Team,
-    pub client: crate::client::Client,
+    pub client: Client,
     pub current: Mutex<Current>,
 }
 
@@ -48,7 +49,7 @@ pub struct Current {
     pub prompt_id: Option<String>,
     /// The prompt's `/name` and `@path` are plain text.
     pub is_verbatim: bool,
-    pub answer: crate::structured::Answer,
+    pub answer: StructuredAnswer,
     pub mode: String,
     /// What the user has chosen since the start.
     pub model: Option<String>,
@@ -74,7 +75,7 @@ impl Session {
             commands: Commands::default(),
             tools: Mutex::default(),
             team: Team::default(),
-            client: Default::default(),
+            client: Client::default(),
             current: Mutex::default(),
             setup,
             frontend,

@@ -4,6 +4,7 @@ use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader};
 use serde_json::{Value, json};
 
 use crate::agent::Agent;
+use crate::client_state::StructuredAnswer;
 use crate::conversation::Conversation;
 use crate::halt::Halt;
 use crate::message::Block;
@@ -15,15 +16,6 @@ pub const TOOL: &str = "StructuredOutput";
 const MOST_TRIES: u32 = 5;
 /// The member that holds an answer which is no object, as a tool's input must be.
 const WRAPPER: &str = "output";
-
-/// How the turn's answer stands.
-#[derive(Default)]
-pub struct Answer {
-    pub value: Option<Value>,
-    /// The model has not been asked anything since it gave that.
-    is_fresh: bool,
-    misses: u32,
-}
 
 /// No reference in it is fetched.
 fn compile(schema: &Value) -> anyhow::Result<(Schemas, SchemaIndex)> {
@@ -120,7 +112,7 @@ impl Agent<'_> {
 
     /// As [`Self::converse`], until there is an answer in the shape that was asked for.
     pub fn converse_to_an_answer(&self, conversation: &mut Conversation) -> Result<String, Halt> {
-        lock(&self.session.current).answer = Answer::default();
+        lock(&self.session.current).answer = StructuredAnswer::default();
         loop {
             let words = self.converse(conversation)?;
             let mut current = lock(&self.session.current);
@@ -137,7 +129,7 @@ impl Agent<'_> {
     }
 }
 
-impl Answer {
+impl StructuredAnswer {
     fn miss(&mut self) -> Result<(), Halt> {
         self.misses += 1;
         (self.misses < MOST_TRIES)

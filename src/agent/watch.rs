@@ -1,7 +1,5 @@
 //! Runs a command so that the client sees its output as it comes, and can send it to the background.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use cordon_protocol::agent::News;
@@ -10,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::agent::Agent;
 use crate::cancel::Cancel;
-use crate::control::Answer;
+use crate::frontend::Answer;
 use crate::lock;
 use crate::session::Session;
 
@@ -20,13 +18,9 @@ const GLANCE: u64 = 100;
 const KEPT: usize = 512 << 10;
 const SHOWN: usize = 16 << 10;
 
-/// The calls whose commands are waited for, and whether the user has sent each to the background.
-#[derive(Default)]
-pub struct Commands(Mutex<HashMap<String, bool>>);
-
 pub fn background(session: &Session, request: &Value) -> Answer {
     let (mut commands, only) = (
-        lock(&session.client.commands.0),
+        lock(&session.client.commands),
         request["tool_use_id"].as_str(),
     );
     let meant = commands
@@ -52,7 +46,7 @@ impl Agent<'_> {
             timeout_ms: None,
             ..run
         };
-        let commands = &self.session.client.commands.0;
+        let commands = &self.session.client.commands;
         lock(commands).insert(call.to_owned(), false);
         let ran = self
             .supervisor()
@@ -85,7 +79,7 @@ impl Agent<'_> {
             let excess = start_of_last(&output, KEPT);
             output.drain(..excess);
             dropped += ran.dropped_bytes + excess as u64;
-            let is_sent_away = lock(&self.session.client.commands.0).get(call) == Some(&true);
+            let is_sent_away = lock(&self.session.client.commands).get(call) == Some(&true);
             if !ran.running || is_sent_away && !timed_out {
                 return Ok(Ran {
                     stdout: output,
