@@ -3,7 +3,9 @@
 use std::io;
 use std::net::IpAddr;
 
-use cordon_policy::network::{Host, NetVerdict, NetworkPolicy};
+use cordon_policy::Rule;
+use cordon_policy::network::{Host, NetVerdict, NetworkPolicy, forms};
+use cordon_protocol::remote::is_marked;
 use hyper::StatusCode;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -87,6 +89,7 @@ pub async fn directly(attempt: Attempt<'_>) -> Result<TcpStream, Failure> {
     let Attempt { gate, target, .. } = attempt;
     let rule = attempt.admit().await?;
     let found = within(attempt, gate.resolver.resolve(&target.host)).await?;
+    refuse_own_server(attempt, &found)?;
     let policy = gate.policy();
     let usable: Vec<_> = found
         .iter()
@@ -108,7 +111,9 @@ pub async fn directly(attempt: Attempt<'_>) -> Result<TcpStream, Failure> {
 async fn to_proxy(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failure> {
     let Attempt { gate, target, .. } = attempt;
     let rule = attempt.admit().await?;
-    refuse_any(attempt, &gate.resolver.resolve_if_quick(&target.host).await)?;
+    let found = gate.resolver.resolve_if_quick(&target.host).await;
+    refuse_own_server(attempt, &found)?;
+    refuse_any(attempt, &found)?;
     attempt.record_allowed(&rule, Some(format!("through {}", proxy.address)));
     let connect = async {
         let addresses = gate.resolver.resolve(&proxy.address.host).await?;
@@ -131,6 +136,19 @@ async fn through(attempt: Attempt<'_>, proxy: &Proxy) -> Result<TcpStream, Failu
         Tunnelling::Open => Ok(stream),
         Tunnelling::Forbidden(cause) => Err(attempt.unreachable(cause)),
     }
+}
+
+/// No rule and no answer opens the way to `cordon agent --server`, where questions are answered.
+/// A name with no known address may lead there by way of a proxy.
+fn refuse_own_server(attempt: Attempt<'_>, addresses: &[IpAddr]) -> Result<(), Failure> {
+    let is_here = |address: IpAddr| address.is_loopback() || is_own(address);
+    let mut reached = addresses.iter().flat_map(|&address| forms(address));
+    if !is_marked(attempt.target.port) || !addresses.is_empty() && !reached.any(is_here) {
+        return Ok(());
+    }
+    let rule = Rule::built_in("protected", "Cordon's server");
+    let remedy = "nothing allows it: a command could answer its own questions there";
+    Err(attempt.refuse(&rule, None, remedy.to_owned()))
 }
 
 fn refusal<'a>(

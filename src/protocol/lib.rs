@@ -11,5 +11,6 @@ pub mod input;
 pub mod mcp;
 pub mod models;
 pub mod net;
+pub mod remote;
 
 pub use channel::{Channel, receive_descriptors};

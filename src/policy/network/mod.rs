@@ -22,7 +22,7 @@ use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub use address::Guarded;
+pub use address::{Guarded, forms};
 pub use asking::Asking;
 pub use host::{Host, HostError, Name};
 pub use options::{Credential, Extract, NoMatch, Options, Source, Termination, Upstreams};
