@@ -166,6 +166,19 @@ pub fn spawn_detached(command: &mut Command) -> std::io::Result<Child> {
     unsafe { command.pre_exec(detach) }.spawn()
 }
 
+/// Spawns `command` in a session of its own, with no signal blocked. It gets SIGTERM when the
+/// calling thread ends.
+pub fn spawn_dependent(command: &mut Command) -> std::io::Result<Child> {
+    let tie = || {
+        rustix::process::setsid()?;
+        super::signal::unblock_all();
+        rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        Ok(())
+    };
+    // SAFETY: `tie` only makes system calls, which take no lock and allocate nothing.
+    unsafe { command.pre_exec(tie) }.spawn()
+}
+
 pub enum Forked {
     Parent,
     Child,

@@ -29,6 +29,7 @@ pub const PRESETS_KEY: &str = "cordon.presets";
 pub const ADAPTERS: &str = "cordon.adapters";
 pub const ASK: &str = "cordon.ask";
 pub use extensions::{ENABLED_PLUGINS, PLUGIN_DIRS};
+pub const DISABLE_SERVER: &str = "cordon.disableServer";
 pub use network::{LOCAL_BINDING, LOCAL_PORTS, PUBLISH};
 
 const PATHS: Shape = Shape::TEXTS_OR_TABLES;
@@ -111,6 +112,7 @@ const KEYS: &[Key] = &[
     Key::new("sandbox.allowUnsandboxedCommands", Flag, Loosens, "A Bash tool call may ask a person to run it outside the sandbox."),
     Key::new(ASK, Flag, Loosens, "`cordon run` asks at the terminal about a host, a local port or a folder that no rule allows. If false, `cordon supervise` does not ask there either."),
     Key::new("cordon.approvalTimeoutSeconds", Integer(1, 86_400), Loosens, "How long a question waits for a person before the answer is no. 120 by default.").scope(Personal),
+    Key::new(DISABLE_SERVER, Flag, Tightens, "`cordon agent --server` does not start, and one that runs stops."),
     Key::new("sandbox.failIfUnavailable", Flag, Tightens, "If false, a command runs unconfined where no sandbox can be built.").scope(UserOrManaged),
     Key::new("sandbox.enabled", Flag, Tightens, "Cordon always confines, so false is ignored.").support(Support::Ignored("Cordon always confines")),
     Key::new("sandbox.ignoreViolations", Map(&Shape::TEXTS), Loosens, "Refusals that are left out of the summary, by command. The log keeps them."),

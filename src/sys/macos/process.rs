@@ -21,6 +21,12 @@ pub fn own_binary() -> std::io::Result<PathBuf> {
     std::env::current_exe()
 }
 
+/// Spawns `command` in a session of its own, with no signal blocked. macOS cannot tie it to the
+/// caller, so it learns of the caller's end from its input.
+pub fn spawn_dependent(command: &mut Command) -> std::io::Result<Child> {
+    spawn_detached(command)
+}
+
 /// Keeps debuggers from this process. macOS still shows its first environment to the same user.
 pub fn forbid_inspection() -> Result<()> {
     // SAFETY: this request uses none of the other arguments.
