@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use cordon_protocol::agent::{FILES_ARGUMENT, LIST_ARGUMENT, LOOP_ARGUMENT};
 use cordon_protocol::frontend::{ARGUMENT, VERSION_LINE};
 use cordon_protocol::mcp::{CHECK_ARGUMENT, SERVE_ARGUMENT};
+use cordon_protocol::remote;
 
 fn main() -> ExitCode {
     if let Some(status) = cordon_agent::serve_parsers() {
@@ -20,6 +21,8 @@ fn main() -> ExitCode {
         Some(CHECK_ARGUMENT) => cordon_agent::check_servers(),
         Some(LIST_ARGUMENT) => cordon_agent::list(),
         Some(FILES_ARGUMENT) => cordon_agent::files(),
+        Some(remote::ARGUMENT) => cordon_remote::main(),
+        Some(remote::ATTACH_ARGUMENT) => cordon_remote::attach::main(),
         Some("--version" | "-V") => {
             print!("{VERSION_LINE}");
             ExitCode::SUCCESS

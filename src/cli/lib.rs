@@ -9,6 +9,7 @@ macro_rules! say {
 
 mod agent;
 mod approve;
+mod attach;
 mod audit;
 mod auth;
 mod cache;
@@ -85,6 +86,8 @@ enum Command {
     /// Install and switch the built-in agent's plugins
     #[command(alias = "plugins")]
     Plugin(Box<plugin::Args>),
+    /// Join a session of `cordon agent --server`, here or on another machine
+    Attach(Box<attach::Args>),
     /// Find what this project needs, and write and trust its .cordon.toml
     Init(init::Args),
     /// Answer sessions' questions, and list or revoke approvals
@@ -170,6 +173,7 @@ pub fn main() -> ExitCode {
         Command::Auth(command) => auth::run(*command),
         Command::Mcp(command) => mcp::run(*command),
         Command::Plugin(args) => plugin::run(*args),
+        Command::Attach(args) => attach::run(*args),
         Command::Approve(args) => approve::run(args),
         Command::Publish(args) => publish::run(args),
         Command::Serve(args) => serve::run(*args),

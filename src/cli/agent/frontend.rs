@@ -42,12 +42,17 @@ pub struct Frontend {
 impl Frontend {
     /// It waits for its first message, and leaves the terminal alone until then.
     pub fn spawn() -> anyhow::Result<Self> {
+        Self::spawn_as(ARGUMENT)
+    }
+
+    /// `argument` says which part of `cordon-agent` it is.
+    pub fn spawn_as(argument: &str) -> anyhow::Result<Self> {
         let [_, named] = cordon_supervisor::binaries()?;
         let binary = cordon_files::resolve(&named);
         let (socket, theirs) = UnixStream::pair()?;
         let variables = VARIABLES.map(|name| Some((name, std::env::var_os(name)?)));
         let child = Command::new(&binary)
-            .arg(ARGUMENT)
+            .arg(argument)
             .current_dir("/")
             .env_clear()
             .envs(variables.into_iter().flatten())

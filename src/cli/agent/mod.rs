@@ -7,6 +7,7 @@ mod conversation;
 pub mod frontend;
 pub mod list;
 mod options;
+mod remote;
 pub mod servers;
 mod session;
 mod timeline;
@@ -26,6 +27,7 @@ use cordon_supervisor::builtin::transcripts::Choice;
 use client::add_rules;
 use cordon_supervisor::Context;
 use frontend::Frontend;
+pub use remote::usual_token_file;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use session::Start;
 
@@ -45,6 +47,8 @@ pub struct Args {
     servers: servers::ServerFlags,
     #[command(flatten)]
     options: options::LoopFlags,
+    #[command(flatten)]
+    remote: remote::RemoteFlags,
     /// The first thing to ask. With -p, piped input is added to it
     prompt: Option<String>,
     /// Answer, print the result and exit. This is so anyway without a terminal
@@ -120,6 +124,9 @@ enum Keys {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.remote.acp || args.remote.server {
+        return remote::run(args.remote, args.policy.into_flags());
+    }
     let has_host = args.input_format == "stream-json";
     ensure!(
         !has_host || args.output_format == Format::StreamJson,
