@@ -8,7 +8,7 @@ use anyhow::{bail, ensure};
 use bstr::ByteSlice;
 use serde_json::{Value, json};
 
-use super::{Call, Output, notebook};
+use super::{Call, Output};
 use crate::agent::Agent;
 use crate::files::{CHANGED, LARGEST, Operation, Outcome, digest};
 use crate::{clip, lock};
@@ -51,7 +51,7 @@ impl Change {
         let old = self.old.as_deref().map(ByteSlice::to_str_lossy);
         let (before, after) = (old.as_deref().unwrap_or_default(), self.new.to_str_lossy());
         match call.tool.name.as_str() {
-            "NotebookEdit" => notebook::response(call, &self.path, before, &after),
+            "NotebookEdit" => notebook_response(call, &self.path, before, &after),
             "Edit" => json!({
             "filePath": self.path, "oldString": call.input["old_string"], "newString": call.input["new_string"],
             "originalFile": old, "structuredPatch": hunks(before, &after),
@@ -64,6 +64,17 @@ impl Change {
             }),
         }
     }
+}
+
+fn notebook_response(call: &Call, path: &std::path::Path, old: &str, new: &str) -> Value {
+    let notebook: Value = serde_json::from_str(new).unwrap_or_default();
+    let given = |field: &str, usual| call.input[field].as_str().unwrap_or(usual);
+    json!({
+    "new_source": call.input["new_source"], "cell_id": call.input["cell_id"],
+    "cell_type": given("cell_type", "code"), "edit_mode": given("edit_mode", "replace"),
+    "language": notebook["metadata"]["language_info"]["name"].as_str().unwrap_or("python"),
+    "notebook_path": path, "original_file": old, "updated_file": new,
+    })
 }
 
 fn hunks(old: &str, new: &str) -> Vec<Value> {

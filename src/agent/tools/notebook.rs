@@ -96,18 +96,6 @@ pub fn cells(bytes: &[u8]) -> Vec<Value> {
         .collect()
 }
 
-/// `NotebookEdit`'s full result.
-pub fn response(call: &Call, path: &Path, old: &str, new: &str) -> Value {
-    let notebook = parse(new.as_bytes()).unwrap_or_default();
-    let given = |field: &str, usual| call.input[field].as_str().unwrap_or(usual);
-    json!({
-    "new_source": call.input["new_source"], "cell_id": call.input["cell_id"],
-    "cell_type": given("cell_type", "code"), "edit_mode": given("edit_mode", "replace"),
-    "language": notebook["metadata"]["language_info"]["name"].as_str().unwrap_or("python"),
-    "notebook_path": path, "original_file": old, "updated_file": new,
-    })
-}
-
 impl Agent<'_> {
     pub(super) fn plan_notebook_edit(&self, call: &Call) -> anyhow::Result<Change> {
         let change = self.begin_change(call, "notebook_path")?;
