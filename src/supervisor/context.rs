@@ -117,6 +117,16 @@ impl Context {
             files.deny_too(Effect::GitControl, &path, rule);
         }
 
+        // Sessions without this one's XDG_STATE_HOME keep their tokens and logs in the usual place.
+        let usual = places.home.join(".local/state/cordon");
+        if usual != places.state_dir
+            && let Ok(usual) = usual.canonicalize()
+            && !places.state_dir.starts_with(&usual)
+        {
+            let rule = Rule::built_in("protected", "Cordon's state");
+            files.deny_too(Effect::DenyRead, &usual, rule);
+        }
+
         // Whatever sockets a rule grants, since nothing confines a Windows program.
         if let Ok(sockets) = Path::new(WSL_INTEROP).canonicalize() {
             let why = "a Windows program would run outside the sandbox";

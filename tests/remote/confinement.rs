@@ -110,31 +110,76 @@ fn a_session_that_began_first_and_the_servers_own_are_kept_out_too() {
 }
 
 #[test]
-fn a_token_file_is_taken_in_as_people_save_it_and_a_planted_one_is_refused() {
+fn a_token_file_that_exists_is_never_changed_and_must_be_hidden_from_commands() {
     let (world, model) = (World::new(), Model::start([]));
     let token = "a-token-of-my-own-choice";
-    world.write("token", format!("\u{feff}{token}\r\n"));
-    world.confined("cat token").run().stdout_has(token);
-    for _ in 0..2 {
-        let server = Served::start(&world, &model, &["--token-file", "token"]);
-        assert_eq!(server.call_with(token, "GET /sessions", Value::Null).0, 200);
-        server.stop();
-    }
-    world.confined("cat token").run().fails();
-
-    let refused = |file: &str, why: &str| {
+    let saved = format!("\u{feff}{token}\r\n");
+    // As a mounted secret is: a link in a folder that cannot be written.
+    let real = world.write(world.home.join("mount/data/token"), &saved);
+    world.sh("cd ~/mount; ln -s data/token token; echo short >short
+        echo a-token-with-two-names >one; ln one two; ln -s ~/.gitconfig out; chmod a-w . data");
+    let place = |name: &str| format!("{}/mount/{name}", world.home.display());
+    let refused = |flags: &[&str], file: &str, why: &str| {
         let start = world.cordon(["agent", "--server", "--listen", "0", "--token-file", file]);
-        start.run().exits(125).stderr_has(why);
+        start.args(flags).run().exits(125).stderr_has(why);
     };
-    world
-        .confined("rm token; echo the-commands-own-choice >token")
+    let (named, readable) = (place("token"), "sandbox.filesystem.denyRead");
+    world.confined("cat ~/mount/token").run().stdout_has(token);
+    refused(&[], &place("data/token"), readable);
+    refused(&["--deny-read", &place("")], &named, readable);
+
+    world.user_settings(json!({"sandbox": {"filesystem": {"denyRead": ["~/mount"]}}}));
+    world.confined("cat ~/mount/token").run().fails();
+    let server = Served::start(&world, &model, &["--token-file", &named]);
+    assert_eq!(server.call_with(token, "GET /sessions", Value::Null).0, 200);
+    server.stop();
+    assert!(!real.is_symlink() && world.read(&real) == saved);
+
+    world.sh("ln -s ~/mount/token link");
+    refused(&[], "link", readable);
+    refused(&[], &place("out"), readable);
+    refused(&[], &place("short"), "16 to 256");
+    refused(&[], &place("one"), "it has another name");
+    world.sh("chmod -R u+w ~/mount");
+}
+
+#[test]
+fn a_token_file_that_was_made_lasts_and_a_command_cannot_plant_its_own() {
+    let (world, model) = (World::new(), Model::start([]));
+    let tokens = [(); 2].map(|()| {
+        let server = Served::start(&world, &model, &["--token-file", "token"]);
+        let token = server.token.clone();
+        server.stop();
+        token
+    });
+    assert_eq!(tokens[0], tokens[1]);
+    let plant = "rm token; echo the-commands-own-choice >token";
+    world.confined(plant).run().ok();
+    let start = world.cordon([
+        "agent",
+        "--server",
+        "--listen",
+        "0",
+        "--token-file",
+        "token",
+    ]);
+    start
         .run()
-        .ok();
-    refused("token", "a command may have put it there");
-    world.sh("echo short >short; ln -s token link; echo a-token-with-two-names >one; ln one two");
-    refused("short", "16 to 256");
-    refused("link", "a link that this server did not make");
-    refused("one", "it has another name");
+        .exits(125)
+        .stderr_has("confined commands can read it");
+}
+
+#[test]
+fn a_session_with_another_state_folder_hides_the_usual_one_too() {
+    let world = World::new();
+    world.write(
+        world.home.join(".local/state/cordon/server/token"),
+        "secret",
+    );
+    world.write(world.home.join(".local/state/other"), "control");
+    let script = "cat ~/.local/state/other ~/.local/state/cordon/server/token";
+    world.unconfined(script).run().prints("controlsecret");
+    world.confined(script).run().fails().prints("control");
 }
 
 #[test]

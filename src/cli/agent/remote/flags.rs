@@ -35,7 +35,7 @@ pub struct RemoteFlags {
     /// PORT or HOST:PORT. Any address but loopback needs TLS [default: 127.0.0.1:7433]
     #[arg(long, help_heading = HEADING, value_name = "ADDR", requires = "server")]
     pub listen: Option<String>,
-    /// The server's token. It is made if missing, and becomes a link into Cordon's state
+    /// The server's token. It is made if missing. One that exists must be hidden from commands
     #[arg(long, help_heading = HEADING, value_name = "FILE", requires = "server")]
     pub token_file: Option<PathBuf>,
     /// A folder in which sessions may run [default: this one]

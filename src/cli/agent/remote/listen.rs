@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, bail, ensure};
 use cordon_audit::{Event, Kind, Log};
 use cordon_files::{read_regular, resolve};
-use cordon_policy::{Decision, Rule};
+use cordon_policy::{Decision, Layer, Rule};
 use cordon_protocol::agent::Link;
 use cordon_protocol::remote::{Note, Server, Start, Tls, Workspace, mark_port};
 use cordon_settings::keys::DISABLE_SERVER;
@@ -50,7 +50,11 @@ impl Listening {
             let address = listener.local_addr()?;
             let mark = mark_port(address.port())
                 .with_context(|| format!("cannot close {address} to confined commands"))?;
-            let token = Kept::open(&state_dir, flags.token_file.as_deref())?;
+            let is_hidden = |path: &Path| {
+                path.starts_with(&state_dir)
+                    || loaded.iter().all(|(_, context)| hides(context, path))
+            };
+            let token = Kept::open(&state_dir, flags.token_file.as_deref(), is_hidden)?;
             anyhow::Ok((listener, address, mark, token))
         })();
         let (listener, address, mark, token) = bound.inspect_err(|_| drop(log.finish()))?;
@@ -127,6 +131,13 @@ impl Listening {
         self.log.finish()?;
         Ok(())
     }
+}
+
+/// A flag or a project's rule does not count, since it binds no session elsewhere.
+fn hides(context: &Context, path: &Path) -> bool {
+    let verdict = context.policy.files.read(path);
+    let layer = &verdict.rule.origin.layer;
+    !verdict.allowed && matches!(layer, Layer::Default | Layer::User | Layer::Managed)
 }
 
 fn address(text: &str) -> anyhow::Result<SocketAddr> {

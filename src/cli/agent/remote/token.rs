@@ -1,17 +1,15 @@
 //! Where a server's token is kept.
 //!
-//! Only Cordon's state is hidden from every sandbox, those that are running already included, and
-//! whatever their rules allow. So the token is always there, and a file that the user names
-//! elsewhere is a symbolic link to it.
+//! A token that Cordon makes is in its state, which no rule opens, and a file that the user names
+//! elsewhere is a symbolic link to it. A file that exists is never changed, and must be hidden.
 
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, anyhow, bail, ensure};
-use cordon_files::{TEMPORARY_PREFIX, read_regular, resolve};
-use cordon_protocol::agent::new_id;
+use anyhow::{Context as _, anyhow, ensure};
+use cordon_files::{read_regular, resolve};
 use cordon_protocol::remote::{Digest, Token};
 use cordon_text::printable;
 
@@ -29,16 +27,21 @@ pub fn usual_token_file(state_dir: &Path) -> PathBuf {
 }
 
 impl Kept {
-    pub fn open(state_dir: &Path, named: Option<&Path>) -> anyhow::Result<Self> {
+    /// `is_hidden` tells whether a path is closed to the commands of all the user's sessions.
+    pub fn open(
+        state_dir: &Path,
+        named: Option<&Path>,
+        is_hidden: impl Fn(&Path) -> bool,
+    ) -> anyhow::Result<Self> {
         let file = named.map_or(Ok(usual_token_file(state_dir)), std::path::absolute)?;
         let (folder, name) = file
             .parent()
             .zip(file.file_name())
             .context("--token-file names no file")?;
         let file = resolve(folder).join(name);
-        let kept = keep(state_dir, &file);
-        let (real, token) = kept.with_context(|| format!("the token file {}", printable(&file)))?;
-        let view_file = real.with_added_extension("view");
+        let kept = keep(state_dir, &file, is_hidden);
+        let (own, token) = kept.with_context(|| format!("the token file {}", printable(&file)))?;
+        let view_file = own.with_added_extension("view");
         write(&view_file, &token.for_viewing())?;
         Ok(Self {
             token,
@@ -48,73 +51,48 @@ impl Kept {
     }
 }
 
-/// Gives the token, and its real place.
-fn keep(state_dir: &Path, file: &Path) -> anyhow::Result<(PathBuf, Token)> {
-    let is_hidden = file.starts_with(state_dir);
-    let real = match is_hidden {
+/// Gives the token, and its name in Cordon's state.
+fn keep(
+    state_dir: &Path,
+    file: &Path,
+    is_hidden: impl Fn(&Path) -> bool,
+) -> anyhow::Result<(PathBuf, Token)> {
+    let is_in_state = file.starts_with(state_dir);
+    let own = match is_in_state {
         true => file.to_owned(),
         false => {
             let name = Digest::of(file.as_os_str().as_encoded_bytes()).hex();
             state_dir.join("server/tokens").join(&name[..16])
         }
     };
-    let found = match fs::symlink_metadata(file) {
+    match fs::symlink_metadata(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            let token = Token::random();
-            write(&real, &token)?;
-            if !is_hidden {
-                symlink(&real, file).context("cannot make it")?;
+            write(&own, &Token::random())?;
+            if !is_in_state {
+                symlink(&own, file).context("cannot make it")?;
             }
-            return Ok((real, token));
         }
-        found => found?,
-    };
-    if found.is_symlink() {
-        ensure!(
-            !is_hidden && fs::read_link(file)? == real,
-            "it is a link that this server did not make, and commands may be able to read what it \
-             leads to: name a file of its own"
-        );
-        if !real.exists() {
-            write(&real, &Token::random())?;
+        Err(error) => return Err(error.into()),
+        Ok(_) if fs::read_link(file).is_ok_and(|to| to == own) => {
+            if !own.exists() {
+                write(&own, &Token::random())?;
+            }
         }
-        return Ok((real.clone(), read(&real)?));
+        // A command could point a link that it can see at something else.
+        Ok(_) => ensure!(
+            is_hidden(file) && is_hidden(&resolve(file)),
+            "confined commands can read it, or what it leads to: add it to \
+             sandbox.filesystem.denyRead in your own or the managed settings, \
+             or name a file that does not exist yet"
+        ),
     }
-    let token = read(file)?;
+    let real = resolve(file);
+    let token = read(&real)?;
     ensure!(
-        found.nlink() == 1,
+        fs::metadata(&real)?.nlink() == 1,
         "it has another name, under which commands could read it: name a file of its own"
     );
-    if !is_hidden {
-        adopt(file, &real, &token)?;
-    }
-    Ok((real, token))
-}
-
-fn adopt(file: &Path, real: &Path, token: &Token) -> anyhow::Result<()> {
-    if read(real).is_ok_and(|earlier| earlier != *token) {
-        bail!(
-            "it has taken the place of this server's link, and a command may have put it there. \
-             Remove it to get a new token, or remove {} if it is yours",
-            printable(real)
-        );
-    }
-    write(real, token)?;
-    let link = file.with_file_name(TEMPORARY_PREFIX.to_owned() + &new_id());
-    let linked = symlink(real, &link).and_then(|()| fs::rename(&link, file));
-    if let Err(error) = linked {
-        let _ = (fs::remove_file(&link), fs::remove_file(real));
-        bail!(
-            "commands could read it, and it cannot be replaced by a link ({error}): \
-             leave out --token-file, or name a file in a folder that you can write"
-        );
-    }
-    say!(
-        "{} is now a link to {}, where no confined command can read the token",
-        printable(file),
-        printable(real)
-    );
-    Ok(())
+    Ok((own, token))
 }
 
 fn read(path: &Path) -> anyhow::Result<Token> {
