@@ -202,3 +202,23 @@ fn a_session_that_cannot_start_is_refused_with_the_reason_and_leaves_nothing() {
         json!([])
     );
 }
+
+#[test]
+fn a_prompt_that_no_person_typed_stays_plain_text_and_a_note_is_not_run_as_a_prompt() {
+    let (world, model) = (
+        World::new(),
+        Model::start(["One.", "Two."].map(Reply::text)),
+    );
+    world.write("note", "content-4711");
+    let server = Served::start(&world, &model, &[]);
+    let mut client = server.join(&server.begin(json!({})), 0);
+    let message = json!({"role": "user", "content": "see @note"});
+    client.send(json!({"type": "user", "message": message, "shouldQuery": false}));
+    client.until("refused");
+    for is_composed in [true, false] {
+        client.send(json!({"type": "user", "message": message, "client_composed": is_composed}));
+        client.finish_turn();
+        let sent = model.requests().pop().unwrap().body.to_string();
+        assert_eq!(sent.contains("content-4711"), !is_composed);
+    }
+}

@@ -39,8 +39,19 @@ pub struct Question {
 
 pub struct Prompt {
     pub uuid: String,
-    pub content: Value,
+    content: Value,
+    /// No person typed it, so `/name` and `@path` are plain text.
+    is_composed: bool,
     pub size: usize,
+}
+
+impl Prompt {
+    /// As the session's process gets it.
+    pub fn line(&self) -> Value {
+        let mut line = crate::lines::prompt(&self.uuid, &self.content);
+        line["client_composed"] = self.is_composed.into();
+        line
+    }
 }
 
 pub fn own_line(subtype: &str, members: Value) -> Value {
@@ -68,6 +79,7 @@ impl State {
                 self.queued.push_back(Prompt {
                     uuid,
                     content,
+                    is_composed: line["client_composed"] == true,
                     size,
                 });
             }

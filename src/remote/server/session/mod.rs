@@ -158,6 +158,9 @@ impl Session {
                 "message.content must be text, or a list of text, image and document blocks".into(),
             );
         }
+        if line["shouldQuery"] == false {
+            return Err("a server takes no shouldQuery: put the text into the next prompt".into());
+        }
         let state = self.state.borrow();
         if state.taken.contains(&uuid) {
             return Ok(());
@@ -169,7 +172,10 @@ impl Session {
             return Err("this session has reached its size limit: begin another".into());
         }
         drop(state);
-        let queued = json!({"uuid": uuid, "content": content, "by": who});
+        let mut queued = json!({"uuid": uuid, "content": content, "by": who});
+        if line["client_composed"] == true {
+            queued["client_composed"] = true.into();
+        }
         if !self.record(&own_line("queued", queued)) {
             return Err(self.failure.borrow().clone().unwrap_or_default());
         }
@@ -178,8 +184,9 @@ impl Session {
             .borrow()
             .as_ref()
             .filter(|it| it.takes_prompts())
+            && let Some(prompt) = self.state.borrow().queued.back()
         {
-            process.child.send(&lines::prompt(&uuid, content));
+            process.child.send(&prompt.line());
         }
         self.wake();
         Ok(())

@@ -248,7 +248,7 @@ impl Session {
             .iter()
             .filter(|_| !process.is_stopping)
         {
-            child.send(&lines::prompt(&prompt.uuid, &prompt.content));
+            child.send(&prompt.line());
         }
         process.is_ready = true;
     }
