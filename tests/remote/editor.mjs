@@ -4,6 +4,7 @@
 // Usage: editor.mjs PACKAGES STEPS REPORT
 // A step is {method, params, answers?, cancelAt?}. "$session" stands for the latest session's id. An
 // answer is an option's id, or "cancel". The turn is also cancelled when an update holds `cancelAt`.
+// A step {touch, until, answers?} makes a file, and waits until the agent has said `until`.
 
 import { writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -49,6 +50,8 @@ const stream = { readable: wire.readable.pipeThrough(checking("agent")), writabl
 let step;
 let sessionId;
 let cancel;
+let said = "";
+let arrived;
 await acp
   .client({ name: "test" })
   .onRequest(acp.methods.client.session.requestPermission, async () => {
@@ -59,12 +62,21 @@ await acp
   })
   .onNotification(acp.methods.client.session.update, async ({ params }) => {
     if (step.cancelAt && JSON.stringify(params).includes(step.cancelAt)) await cancel();
+    said += params.update.content?.text ?? "";
+    if (step.until && said.includes(step.until)) arrived();
   })
   .connectWith(stream, async (agent) => {
     cancel = () => agent.notify("session/cancel", { sessionId });
     for (step of JSON.parse(steps)) {
       const done = { messages: [] };
       seen.steps.push(done);
+      if (step.until) {
+        writeFileSync(step.touch, "");
+        await new Promise((resolve) => {
+          arrived = resolve;
+        });
+        continue;
+      }
       const params = JSON.parse(JSON.stringify(step.params).replaceAll("$session", sessionId));
       try {
         done.result = await agent.request(step.method, params);

@@ -305,3 +305,23 @@ for line in sys.stdin:
     let sent = model.requests()[0].body.to_string();
     assert!(sent.contains("plain-4711") && !sent.contains("hidden-4711"));
 }
+
+#[test]
+fn a_sub_agents_late_report_reaches_the_editor_between_prompts_with_its_question() {
+    let world = World::new();
+    let model = late_report(world.path("flag"));
+    model.then([Reply::text("Again.").when("You are Cordon's coding agent")]);
+    let wait = json!({"touch": world.path("flag"), "until": "report.", "answers": ["once"]});
+    let steps = [
+        new_session(&world),
+        prompt("go", &[]),
+        wait,
+        prompt("more", &[]),
+    ];
+    let steps = drive(&world, &model, steps);
+    model.finished();
+    assert_eq!(steps[1]["result"]["stopReason"], "end_turn");
+    assert_eq!(questions(&steps[2]).len(), 1);
+    assert_eq!(world.read("new"), "reported\n");
+    assert!(said(&steps[3], "agent_message_chunk").ends_with("Again."));
+}

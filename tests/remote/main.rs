@@ -9,7 +9,9 @@ mod client;
 mod confinement;
 mod drafts;
 mod editor;
+mod limits;
 mod page;
+mod screen;
 mod sessions;
 
 use client::Served;
@@ -22,6 +24,21 @@ fn bash(command: &str) -> Reply {
 
 fn write(path: &str, content: &str) -> Reply {
     Reply::tool("Write", json!({"file_path": path, "content": content}))
+}
+
+/// A turn that leaves a sub-agent at work. Once `flag` exists that one reports, which begins a turn
+/// with a question about the file `new`.
+fn late_report(flag: std::path::PathBuf) -> Model {
+    let lead = |reply: Reply| reply.when("You are Cordon's coding agent");
+    let start = json!({"name": "ann", "prompt": "Work.", "run_in_background": true});
+    let report = Reply::text("Found it.").when("You are ann, in a team");
+    Model::start([
+        lead(Reply::tool("Agent", start)),
+        report.held_until(move || flag.exists()),
+        lead(Reply::text("Waiting.")),
+        lead(write("new", "reported\n")),
+        lead(Reply::text("Noted the report.")),
+    ])
 }
 
 /// Whether the line has this type or subtype.
