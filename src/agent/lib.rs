@@ -38,6 +38,7 @@ mod session;
 mod situation;
 mod slash;
 mod start;
+mod state;
 mod structured;
 mod supervisor;
 mod team;

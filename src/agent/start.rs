@@ -11,7 +11,7 @@ use crate::context::subagents::Kind;
 use crate::lock;
 use crate::message::Block;
 use crate::session::Session;
-use crate::team::isolation::Isolation;
+use crate::team::record::Isolation;
 
 impl Session {
     /// The definition as which the main agent runs.

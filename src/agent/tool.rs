@@ -1,8 +1,9 @@
 //! A tool as the model is told of it.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::provider::ToolDefinition;
 
@@ -20,6 +21,18 @@ pub struct Tool {
     /// A rule denies every call, so the model is not told of it. A call is refused as any other.
     pub is_hidden: bool,
 }
+
+/// What a member in plan mode has in place of the lead's `ExitPlanMode`.
+pub static MEMBERS_PLAN: LazyLock<Arc<Tool>> = LazyLock::new(|| {
+    Arc::new(Tool {
+        name: "ExitPlanMode".to_owned(),
+        description:
+            "Gives the lead your plan. Stop after it: the lead's answer comes as a message."
+                .to_owned(),
+        schema: json!({"type": "object", "properties": {"plan": {"type": "string"}}, "required": ["plan"]}),
+        ..Tool::default()
+    })
+});
 
 impl Tool {
     pub fn definition(&self) -> ToolDefinition<'_> {

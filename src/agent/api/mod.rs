@@ -158,7 +158,8 @@ impl Client {
     }
 
     fn attempt(&self, model: &str, query: &Query, cancel: &Cancel) -> Result<Reply, Failure> {
-        let tuning = lock(&self.wishes).tuning(&self.catalog, model, query);
+        let thinks = query.is_conversation && !query.omits_thinking;
+        let tuning = lock(&self.wishes).tuning(&self.catalog, model, thinks);
         let shown = lock(&self.refused).without(model, query.messages);
         let mut query = query.clone();
         query.messages = shown.as_deref().unwrap_or(query.messages);

@@ -3,8 +3,6 @@
 use cordon_protocol::agent::Options;
 use cordon_protocol::models::{self, Catalog, EFFORTS, split_long};
 
-use super::provider::Query;
-
 /// The longest reply of a model whose limit is not known, where the API needs one.
 pub const USUAL_OUTPUT: u32 = 32_000;
 const USUAL_BUDGET: u32 = 16_000;
@@ -56,9 +54,9 @@ impl Wishes {
             .take_if(|mode| mode == "disabled" && tokens.is_some());
     }
 
-    pub fn tuning(&self, catalog: &Catalog, name: &str, query: &Query) -> Tuning {
+    /// `thinks` says whether this request is worth thinking about.
+    pub fn tuning(&self, catalog: &Catalog, name: &str, thinks: bool) -> Tuning {
         let model = catalog.find(name).cloned().unwrap_or_default();
-        let thinks = query.is_conversation && !query.omits_thinking;
         let thinking = self.thinking(&model).filter(|_| thinks);
         let mut effort = self.effort(catalog, &model);
         if thinking == Some(Thinking::Off) && model.thinking.is_some() {

@@ -6,32 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use serde_json::json;
 
-use super::member::Member;
+use super::record::{Isolation, Member};
 use crate::agent::Agent;
 use crate::lock;
 use crate::message::Block;
 use crate::supervisor::Supervisor;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Isolation {
-    Worktree,
-    Draft,
-}
-
 /// Where a member's changes are.
 pub enum Kept {
     Worktree { path: PathBuf, branch: String },
     Draft(String),
-}
-
-impl Isolation {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "worktree" => Some(Self::Worktree),
-            "draft" => Some(Self::Draft),
-            _ => None,
-        }
-    }
 }
 
 impl fmt::Display for Kept {

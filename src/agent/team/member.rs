@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Context as _;
+use cordon_protocol::agent::News;
 use serde_json::{Value, json};
 
-use super::isolation::{Isolation, Kept};
-use super::{Status, message};
-use crate::agent::{Agent, Detached, Role};
+use super::isolation::Kept;
+use super::record::{Member, Progress};
+use super::{Resting, Status, message};
+use crate::agent::{Agent, Loop, Role};
 use crate::api::provider::Reply;
 use crate::cancel::Cancel;
 use crate::conversation::Conversation;
@@ -22,39 +24,6 @@ const LONGEST: usize = 50_000;
 /// How often in a row a `TeammateIdle` hook may send a member back to work.
 const MOST_SENT_BACK: u32 = 8;
 
-/// What a sub-agent was started with.
-#[derive(Clone)]
-pub struct Member {
-    pub id: String,
-    pub name: Option<String>,
-    pub team_name: String,
-    pub kind: String,
-    pub description: String,
-    /// The call that started it.
-    pub call: String,
-    pub isolation: Option<Isolation>,
-}
-
-/// A member between two stints.
-pub struct Resting {
-    pub member: Member,
-    pub agent: Detached,
-    pub conversation: Conversation,
-}
-
-/// What an agent has done in this stint.
-#[derive(Default)]
-pub struct Progress {
-    start: Option<Instant>,
-    tool_uses: usize,
-    /// The size of its conversation, and the API's `usage`, at the last reply.
-    tokens: u64,
-    usage: Value,
-    text: String,
-    /// Where `text` can be read, for a member in the background.
-    pub file: Option<String>,
-}
-
 /// How a stint ended.
 pub struct Stint {
     /// The report, with where its work is kept.
@@ -63,31 +32,27 @@ pub struct Stint {
     pub totals: Value,
 }
 
-impl Member {
-    pub fn address(&self) -> &str {
-        self.name.as_ref().unwrap_or(&self.id)
-    }
-}
-
-impl Progress {
-    fn totals(&self) -> Value {
-        let time = self.start.map_or(0, |start| start.elapsed().as_millis());
-        json!({"total_tokens": self.tokens, "tool_uses": self.tool_uses, "duration_ms": time})
+impl Session {
+    /// Under the roster's lock, so that the last word which the front end hears is the true one.
+    pub fn tell_of_mail(&self) {
+        let roster = self.team.roster();
+        self.frontend
+            .tell(News::Mail(!roster.for_the_lead.is_empty()));
     }
 }
 
 impl Resting {
     /// Works one stint on this thread. The caller passes the report on.
-    pub fn work(self, session: &Arc<Session>, prompt: &str) -> Stint {
-        let (stint, again) = self.work_once(session, prompt, false);
-        if let Some(Err(error)) = again.map(|again| again.start(session, "")) {
+    pub fn work(self, session: &Arc<Session>, run: Loop, prompt: &str) -> Stint {
+        let (stint, again) = self.work_once(session, run, prompt, false);
+        if let Some(Err(error)) = again.map(|again| again.start(session, run, "")) {
             session.frontend.notice(format!("{error:#}"));
         }
         stint
     }
 
     /// Works in the background, and reports to the lead. Gives the file that shows its progress.
-    pub fn start(self, session: &Arc<Session>, prompt: &str) -> anyhow::Result<String> {
+    pub fn start(self, session: &Arc<Session>, run: Loop, prompt: &str) -> anyhow::Result<String> {
         let (id, theirs, mut prompt) = (
             self.member.id.clone(),
             Arc::clone(session),
@@ -106,7 +71,7 @@ impl Resting {
                 let mut next = Some(self);
                 while let Some(resting) = next {
                     next = resting
-                        .work_once(&theirs, &std::mem::take(&mut prompt), true)
+                        .work_once(&theirs, run, &std::mem::take(&mut prompt), true)
                         .1;
                     theirs.tell_of_mail();
                 }
@@ -122,6 +87,7 @@ impl Resting {
     fn work_once(
         self,
         session: &Arc<Session>,
+        run: Loop,
         prompt: &str,
         is_background: bool,
     ) -> (Stint, Option<Self>) {
@@ -130,7 +96,7 @@ impl Resting {
             agent,
             mut conversation,
         } = self;
-        let mut agent = agent.attach(session);
+        let mut agent = agent.attach(session, run);
         let mut state = lock(&agent.state);
         let file = state.progress.file.take();
         state.progress = Progress {

@@ -4,22 +4,23 @@
 //! have a worktree or a draft by `isolation`. The `board` holds the tasks that all of them share.
 
 pub mod board;
-pub mod isolation;
-pub mod member;
+mod isolation;
+mod member;
+pub mod record;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use cordon_protocol::agent::News;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cancel::Cancel;
+use crate::conversation::Conversation;
 use crate::lock;
 use crate::message::Block;
-use crate::session::Session;
-use member::Resting;
+use crate::state::Detached;
+use record::Member;
 
 /// The main agent's address. Claude Code's names for it are understood too.
 pub const LEAD: &str = "lead";
@@ -40,6 +41,13 @@ pub struct Team {
     pub board: Mutex<board::Board>,
     /// Git takes locks of its own, and fails where it would have to wait.
     pub making_worktrees: Mutex<()>,
+}
+
+/// A member between two stints.
+pub struct Resting {
+    pub member: Member,
+    pub agent: Detached,
+    pub conversation: Conversation,
 }
 
 /// Wakes whoever waits for a change in the roster.
@@ -328,15 +336,6 @@ impl Team {
             !cancel.is_set() && waits(&mut self.roster())
         });
         drop(waited.unwrap_or_else(PoisonError::into_inner));
-    }
-}
-
-impl Session {
-    /// Under the roster's lock, so that the last word which the front end hears is the true one.
-    pub fn tell_of_mail(&self) {
-        let roster = self.team.roster();
-        self.frontend
-            .tell(News::Mail(!roster.for_the_lead.is_empty()));
     }
 }
 

@@ -70,7 +70,7 @@ impl Agent<'_> {
             team.post_to_lead(message)?;
             self.session.tell_of_mail();
         } else if let Some(resting) = team.post(to, message, approves_plan)? {
-            resting.start(self.session, "")?;
+            resting.start(self.session, self.run, "")?;
             return Ok(format!(
                 "{to} had finished, and goes on in the background with this message."
             ));

@@ -1,7 +1,5 @@
 //! `EnterPlanMode`, `ExitPlanMode` and the plan file. The supervisor changes the mode, and writes the file.
 
-use std::sync::{Arc, LazyLock};
-
 use anyhow::{bail, ensure};
 use cordon_policy::tools::Mode;
 use cordon_protocol::agent::Objection;
@@ -13,23 +11,10 @@ use crate::files::digest;
 use crate::halt::Refused;
 use crate::message::Block;
 use crate::team::LEAD;
-use crate::tool::Tool;
 use crate::{items, lock, text};
 
 /// How often the user may edit a plan while it waits for their yes.
 const MOST_EDITS: usize = 10;
-
-/// What a member in plan mode has in place of the lead's tool.
-pub static FOR_MEMBERS: LazyLock<Arc<Tool>> = LazyLock::new(|| {
-    Arc::new(Tool {
-        name: "ExitPlanMode".to_owned(),
-        description:
-            "Gives the lead your plan. Stop after it: the lead's answer comes as a message."
-                .to_owned(),
-        schema: json!({"type": "object", "properties": {"plan": {"type": "string"}}, "required": ["plan"]}),
-        ..Tool::default()
-    })
-});
 
 impl Agent<'_> {
     /// Tells the lead of plan mode, and of its end, whoever has switched it.

@@ -10,8 +10,8 @@ use super::{Call, Output, contained};
 use crate::agent::{Agent, Role};
 use crate::context::subagents::Kind;
 use crate::conversation::Conversation;
-use crate::team::isolation::Isolation;
-use crate::team::member::{Member, Resting};
+use crate::team::Resting;
+use crate::team::record::{Isolation, Member};
 use crate::{clip, lock};
 
 pub const USUAL: &str = "general-purpose";
@@ -64,7 +64,7 @@ impl Agent<'_> {
         let resting = self.recruit(call, kind, member.clone())?;
         let mut response = json!({"agentId": member.id, "agentType": kind_name, "prompt": prompt});
         if kind.is_background || call.input["run_in_background"] == true {
-            let file = resting.start(self.session, prompt)?;
+            let file = resting.start(self.session, self.run, prompt)?;
             let said = format!(
                 "It is running in the background as {}. Its report will come as a message, so do not wait for it. Its progress is in {file}",
                 member.address()
@@ -76,7 +76,7 @@ impl Agent<'_> {
         }
         let theirs = resting.agent.cancel.clone();
         let _together = self.cancel.on(move || theirs.set());
-        let stint = resting.work(self.session, prompt);
+        let stint = resting.work(self.session, self.run, prompt);
         let report = stint.outcome.map_err(contained)?;
         (response["status"], response["content"]) = (
             json!("completed"),

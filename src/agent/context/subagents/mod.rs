@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::front_matter::{self, Entry, Role, plain};
 use crate::frontend::Frontend;
-use crate::team::isolation::Isolation;
+use crate::team::record::Isolation;
 use crate::tool::Tool;
 pub use load::load;
 
