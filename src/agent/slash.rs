@@ -1,6 +1,6 @@
 //! A prompt that starts with `/name`.
 
-use cordon_protocol::agent::{News, new_id};
+use cordon_protocol::agent::new_id;
 use serde_json::{Value, json};
 
 use crate::agent::Agent;
@@ -118,7 +118,6 @@ impl Agent<'_> {
 
     /// Shows `words` in the place of the model's answer.
     fn answer(&self, words: String) -> Option<String> {
-        self.session.frontend.tell(News::Text(words.clone()));
         let (id, content) = (new_id(), [Block::text(&words)]);
         self.emit(
             "assistant",

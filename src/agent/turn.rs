@@ -1,6 +1,5 @@
 //! The loop: ask the model, run its calls, and ask again, until it has nothing more to call.
 
-use cordon_protocol::agent::News;
 use serde_json::json;
 
 use crate::agent::Agent;
@@ -134,8 +133,6 @@ impl Agent<'_> {
     }
 
     fn ask(&self, conversation: &Conversation) -> Result<Reply, Halt> {
-        let on_text = |text: &str| self.session.frontend.tell(News::Text(text.to_owned()));
-        let is_shown = self.role.is_main() && !lock(&self.state).holds_text;
         let tools = self.tools();
         let offered = tools.iter().filter(|tool| !tool.is_hidden);
         let on_event = |event: &serde_json::Value| self.emit_event(event);
@@ -144,7 +141,6 @@ impl Agent<'_> {
             messages: conversation.messages(),
             tools: offered.map(|tool| tool.definition()).collect(),
             is_conversation: true,
-            on_text: is_shown.then_some(&on_text),
             on_event: Some(&on_event),
             ..Query::default()
         };

@@ -31,7 +31,6 @@ pub struct Query<'a> {
     pub is_conversation: bool,
     /// Earlier thoughts are left out, and no new ones are asked for.
     pub omits_thinking: bool,
-    pub on_text: Option<&'a dyn Fn(&str)>,
     /// Hears the reply as the Messages API's stream events, whatever the provider. Each attempt
     /// begins with a `message_start`.
     pub on_event: Option<&'a dyn Fn(&Value)>,
@@ -42,9 +41,6 @@ impl Query<'_> {
     pub fn tell(&self, event: &Value) {
         if let Some(on_event) = self.on_event {
             on_event(event);
-        }
-        if let (Some(on_text), Some(text)) = (self.on_text, event["delta"]["text"].as_str()) {
-            on_text(text);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The events that belong to no tool call and no prompt.
 
-use cordon_protocol::agent::{News, new_id};
+use cordon_protocol::agent::new_id;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -91,7 +91,6 @@ impl Agent<'_> {
         let first = shown.iter().position(is_text).unwrap_or_default();
         shown.retain(|block| !is_text(block));
         shown.insert(first, Block::text(words));
-        self.session.frontend.tell(News::Text(words.to_owned()));
         Ok(shown)
     }
 
