@@ -25,6 +25,8 @@ use crate::{in_parallel, lock, structured};
 const MOST_AT_ONCE: usize = 10;
 /// How often one call's input may be replaced while it waits for approval.
 const MOST_REWRITES: usize = 3;
+const UNSEEN: &str =
+    "This call has run. Its result is left out, since the turn ended before the hooks had seen it.";
 
 /// What one call adds to the conversation.
 struct Finished {
@@ -239,7 +241,12 @@ impl Agent<'_> {
         more: Value,
         output: &mut Output,
     ) -> Result<Vec<Block>, Halt> {
-        let hooked = self.hear(event, call.describe(more))?;
+        // One that was cut short may have been about to take a secret out.
+        let hooked = self.hear(event, call.describe(more)).inspect_err(|_| {
+            if event != "PermissionDenied" {
+                (output.content, output.response) = (vec![Block::text(UNSEEN)], UNSEEN.into());
+            }
+        })?;
         let for_servers = hooked
             .specific
             .get("updatedMCPToolOutput")

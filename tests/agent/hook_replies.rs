@@ -313,3 +313,20 @@ fn an_empty_mode_and_a_table_of_allowed_sources_are_understood() {
         .exits(125)
         .stderr_has("userSetings");
 }
+
+#[test]
+fn an_interrupt_lets_no_result_past_the_hook_that_would_replace_it() {
+    let (world, model) = (World::new(), script([read("secret")]));
+    world.write("secret", "hunter2");
+    let slow = format!("touch waiting; {}", long_sleep(&world));
+    world.user_settings(json!({"hooks": {"PostToolUse": hook("Read", &slow)}}));
+    let mut client = super::client::Client::start(&world, &model, &[]);
+    client.say("first");
+    super::support::wait_until("the hook runs", || world.exists("waiting"));
+    client.request("interrupt", json!({}));
+    client.next("result");
+    client.turn("second");
+    let output = client.finish(&model).stdout;
+    assert!(sent(&model, 1).contains("Its result is left out"));
+    assert!(!sent(&model, 1).contains("hunter2") && !output.contains("hunter2"));
+}
