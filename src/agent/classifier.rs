@@ -93,10 +93,9 @@ impl Agent<'_> {
             messages: &[Message::user(request)],
             ..Query::default()
         };
-        // Not this agent's own model: a repository's definition may have chosen that.
         let reply = self.cancel.within(TIME, |cancel| {
             self.session
-                .query(&mut self.session.model(), &query, cancel)
+                .query(&mut self.session.users_model(), &query, cancel)
         })?;
         last_judgement(&text_of(&reply.content, "\n")).context("the model gave no verdict")
     }

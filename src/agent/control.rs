@@ -39,7 +39,7 @@ pub fn handler(request: &Value) -> Handler {
         "cordon_history" => Handler::Waiting(history::lines),
         "cordon_rewind" => Handler::Idle(history::rewind),
         "set_max_thinking_tokens" => Handler::Quick(set_thinking_tokens),
-        "set_model" => Handler::Quick(set_model),
+        "set_model" => Handler::Quick(set_users_model),
         "mcp_message" => Handler::Quick(server_message),
         "mcp_reconnect" | "mcp_set_servers" | "mcp_status" | "mcp_toggle" => {
             Handler::Waiting(servers)
@@ -125,6 +125,13 @@ fn cost(session: &Session, _: &Value) -> Answer {
 fn refresh_mode(session: &Session, _: &Value) -> Answer {
     let mode = session.refresh_mode().map_err(|error| error.to_string())?;
     Ok(json!({"mode": mode}))
+}
+
+fn set_users_model(session: &Session, request: &Value) -> Answer {
+    let answer = set_model(session, request)?;
+    let mut current = lock(&session.current);
+    current.users_model = current.model.clone();
+    Ok(answer)
 }
 
 pub fn set_model(session: &Session, request: &Value) -> Answer {

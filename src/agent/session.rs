@@ -51,8 +51,10 @@ pub struct Current {
     pub is_verbatim: bool,
     pub answer: StructuredAnswer,
     pub mode: String,
-    /// What the user has chosen since the start.
+    /// What has been chosen since the start: by the user, a definition or `Config`.
     pub model: Option<String>,
+    /// What the user has chosen since the start.
+    pub users_model: Option<String>,
     /// The calls that were refused since the prompt.
     pub denials: Vec<Value>,
     /// For the auto mode's model.
@@ -111,7 +113,16 @@ impl Session {
         self.api.catalog.resolve(&self.chosen_model())
     }
 
-    /// As the user has named it.
+    /// Neither a repository's definition nor the agent itself has a say in this one.
+    pub fn users_model(&self) -> String {
+        let chosen = lock(&self.current).users_model.clone();
+        let chosen = chosen.or_else(|| self.setup.options.model.clone());
+        self.api
+            .catalog
+            .resolve(chosen.as_deref().unwrap_or("default"))
+    }
+
+    /// As it was named.
     fn chosen_model(&self) -> String {
         let chosen = lock(&self.current).model.clone();
         let chosen = chosen.or_else(|| self.setup.options.model.clone());

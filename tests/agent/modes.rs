@@ -147,6 +147,30 @@ fn in_auto_mode_a_model_decides_what_no_rule_does_and_sees_no_result() {
 }
 
 #[test]
+fn neither_a_definition_nor_the_agent_chooses_the_model_that_judges() {
+    let world = asking_world(json!({"permissions": {"allow": ["Config"]}}));
+    let definition = "---\nname: x\ndescription: x\nmodel: the-projects\n---\nGo.";
+    world.write(".claude/agents/x.md", definition);
+    let model = script([
+        bash("sh -c '> a'"),
+        verdict(true),
+        config("model", json!("the-agents")),
+        bash("sh -c '> b'"),
+        verdict(true),
+    ]);
+    agent(&world, &model, &[AUTO, &["--agent", "x"]].concat())
+        .env("ANTHROPIC_MODEL", "the-users")
+        .run()
+        .ok();
+    model.finished();
+    let asked = [0, 1, 3, 4].map(|index| model.requests()[index].body["model"].clone());
+    assert_eq!(
+        asked,
+        ["the-projects", "the-users", "the-agents", "the-users"]
+    );
+}
+
+#[test]
 fn the_auto_mode_lifts_no_deny_no_ask_rule_and_no_safeguard() {
     let world = asking_world(json!({
         "permissions": {"deny": ["Bash(sudo *)"], "ask": ["Bash(git push *)"]},
