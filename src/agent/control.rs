@@ -2,6 +2,7 @@
 //!
 //! Each subtype has one line in [`handler`], which also says when it is served.
 
+use std::os::fd::OwnedFd;
 use std::sync::mpsc::Receiver;
 use std::thread::Scope;
 
@@ -22,6 +23,8 @@ pub enum Handler {
     Waiting(fn(&Session, &Value) -> Answer),
     /// Between turns.
     Idle(fn(&Agent<'_>, &mut Conversation, &Value) -> Answer),
+    /// Between turns, with the file that has come with the request.
+    WithFile(fn(Option<OwnedFd>, &Value) -> Answer),
 }
 
 pub fn handler(request: &Value) -> Handler {
@@ -38,6 +41,7 @@ pub fn handler(request: &Value) -> Handler {
         "cordon_turns" => Handler::Waiting(history::turns),
         "cordon_history" => Handler::Waiting(history::lines),
         "cordon_rewind" => Handler::Idle(history::rewind),
+        "check_transcript" => Handler::WithFile(history::check),
         "set_max_thinking_tokens" => Handler::Quick(set_thinking_tokens),
         "set_model" => Handler::Quick(set_users_model),
         "mcp_message" => Handler::Quick(server_message),
@@ -49,7 +53,7 @@ pub fn handler(request: &Value) -> Handler {
 }
 
 pub fn waits_for_idle(request: &Value) -> bool {
-    matches!(handler(request), Handler::Idle(_))
+    matches!(handler(request), Handler::Idle(_) | Handler::WithFile(_))
 }
 
 /// Serves the requests that do not wait for a turn's end, until the front end has gone.
@@ -62,7 +66,7 @@ pub fn serve<'s>(scope: &'s Scope<'s, '_>, session: &'s Session, requests: Recei
                 Handler::Waiting(answer) => {
                     scope.spawn(move || reply(id, answer(session, &request)));
                 }
-                Handler::Idle(_) => {}
+                Handler::Idle(_) | Handler::WithFile(_) => {}
             }
         }
     });

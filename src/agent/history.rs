@@ -1,6 +1,8 @@
 //! A conversation's turns: where each begins, what they look like to a client, and going back.
 
 use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use cordon_protocol::agent::Prompt;
 use serde_json::{Value, json};
@@ -36,6 +38,14 @@ impl Session {
         read.map(|(entries, _)| entries)
             .map_err(|error| format!("{error:#}"))
     }
+}
+
+/// `check_transcript`, which the front end sends with the file before it leaves a conversation for that.
+pub fn check(file: Option<OwnedFd>, request: &Value) -> Answer {
+    let file = File::from(file.ok_or("no transcript came")?);
+    let read = transcript::read(&file, Path::new(text(&request["path"])));
+    read.map(|_| json!({}))
+        .map_err(|error| format!("{error:#}"))
 }
 
 /// `cordon_turns`

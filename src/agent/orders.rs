@@ -87,10 +87,12 @@ fn take_orders(session: &Arc<Session>, orders: impl Iterator<Item = Work>) -> an
             Order::Note(note) => notes.push(Block::note(note)),
             Order::End(reason) => agent.end(&reason),
             Order::Control { id, request } => {
-                if let Handler::Idle(answer) = control::handler(&request) {
-                    let result = answer(&agent, &mut conversation, &request);
-                    frontend.tell(News::Controlled { id, result });
-                }
+                let result = match control::handler(&request) {
+                    Handler::Idle(answer) => answer(&agent, &mut conversation, &request),
+                    Handler::WithFile(answer) => answer(files.pop(), &request),
+                    Handler::Quick(_) | Handler::Waiting(_) => continue,
+                };
+                frontend.tell(News::Controlled { id, result });
                 continue;
             }
             Order::Begin(_) | Order::Interrupt | Order::Answers(_) | Order::Response { .. } => {

@@ -1,5 +1,6 @@
 //! The lines to the loop and to the supervisor. All that happens comes as one queue of events.
 
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -113,6 +114,10 @@ impl Session {
 
     /// If the loop has gone, an event says so.
     pub fn order(&mut self, order: &Order) {
+        self.order_with(order, &[]);
+    }
+
+    pub fn order_with(&mut self, order: &Order, files: &[BorrowedFd<'_>]) {
         self.unfinished += usize::from(!matches!(
             order,
             Order::Interrupt
@@ -122,7 +127,7 @@ impl Session {
                 | Order::Response { .. }
         ));
         self.note("to the loop", order);
-        let _ = self.agent.send(order, &[]);
+        let _ = self.agent.send(order, files);
     }
 
     /// Lets the loop start, with what `request` says. Only the first call counts.

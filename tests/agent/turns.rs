@@ -165,6 +165,26 @@ fn conversations_are_listed_begun_and_taken_up_and_a_wrong_id_loses_nothing() {
 }
 
 #[test]
+fn a_damaged_transcript_is_refused_and_the_conversation_in_hand_goes_on() {
+    let world = World::new();
+    results(&world, &["--session-id", ID], []);
+    world.sh(format!(
+        "for file in ../state/cordon/workspaces/*/transcripts/{ID}.jsonl; do echo damaged >> $file; done"
+    ));
+    let model = Model::start(["one", "two"].map(Reply::text));
+    let mut client = Client::start(&world, &model, &[]);
+    let own = client.turn("about dogs")["session_id"].take();
+    client.is_refused(
+        "cordon_resume",
+        json!({"id": ID}),
+        "cannot read this transcript",
+    );
+    assert_eq!(client.turn("more")["session_id"], own);
+    client.finish(&model);
+    assert!(sent(&model, 1).contains("dogs"));
+}
+
+#[test]
 fn compact_and_init_are_turns_of_their_own() {
     let world = World::new();
     let model = Model::start([

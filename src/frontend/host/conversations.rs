@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context as _, ensure};
+use cordon_protocol::agent::Order;
 use cordon_protocol::frontend::{Request, Rewound, Saved};
 use serde_json::{Value, json};
 
@@ -21,7 +23,7 @@ impl Host<'_> {
     pub(super) fn serve_when_idle(&mut self, id: Value, request: &Value) -> anyhow::Result<()> {
         let served = match text(request, "subtype") {
             "cordon_new" => self.open(&id, None),
-            "cordon_resume" => self.open(&id, Some(text(request, "id").to_owned())),
+            "cordon_resume" => self.start_resume(&id, text(request, "id")),
             "cordon_rewind" => self.start_rewind(&id, request),
             _ => {
                 let body = self.rewind_files(request);
@@ -33,6 +35,29 @@ impl Host<'_> {
         };
         if let Err(why) = served {
             self.respond(&id, Err(format!("{why:#}")));
+        }
+        self.refresh_description()
+    }
+
+    /// The loop reads the transcript first, so that a damaged one does not cost the conversation in hand.
+    fn start_resume(&mut self, id: &Value, conversation: &str) -> anyhow::Result<()> {
+        let saved: Vec<Saved> = self.session.ask(&Request::Conversations)?;
+        let is_it = |saved: &&Saved| saved.id.eq_ignore_ascii_case(conversation);
+        let Some(Saved { path, .. }) = saved.iter().find(is_it) else {
+            return self.open(id, Some(conversation.to_owned()));
+        };
+        let file = File::open(path).context("cannot open that conversation")?;
+        let order = Order::Control {
+            id: self.await_answer(id, Then::Resume(conversation.to_owned()))?,
+            request: json!({"subtype": "check_transcript", "path": path.to_string_lossy()}),
+        };
+        self.session.order_with(&order, &[file.as_fd()]);
+        Ok(())
+    }
+
+    pub(super) fn finish_resume(&mut self, id: &Value, conversation: String) -> anyhow::Result<()> {
+        if let Err(why) = self.open(id, Some(conversation)) {
+            self.respond(id, Err(format!("{why:#}")));
         }
         self.refresh_description()
     }

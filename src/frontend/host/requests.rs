@@ -32,6 +32,8 @@ pub enum Then {
         via: String,
     },
     Turns,
+    /// With the conversation's id.
+    Resume(String),
     Rewind {
         turn: String,
         files: bool,
@@ -274,6 +276,7 @@ impl Host<'_> {
                 answer
             }
             (Then::Initialize(applied), Ok(body)) => Ok(self.introduce(body, applied)),
+            (Then::Resume(conversation), Ok(_)) => return self.finish_resume(&id, conversation),
             (Then::Turns, Ok(body)) => self.add_files(body).map_err(|why| format!("{why:#}")),
             (
                 Then::Rewind {
