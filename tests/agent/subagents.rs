@@ -179,6 +179,20 @@ fn the_main_agent_can_run_as_a_definition_whose_limits_its_sub_agents_keep() {
 }
 
 #[test]
+fn the_list_of_agents_has_no_file_that_the_policy_hides() {
+    let world = World::new();
+    let text = |name| format!("---\nname: {name}\ndescription: the-{name}-one\n---\nGo.");
+    world.write(".claude/agents/a.md", text("open"));
+    let hidden = world.write(world.home.join(".ssh/b.md"), text("secret"));
+    std::os::unix::fs::symlink(hidden, world.path(".claude/agents/b.md")).unwrap();
+    let listed = world.cordon(["agents"]).run().ok();
+    let listed = listed
+        .stdout_has("the-open-one")
+        .stderr_has("b.md is left out");
+    assert!(!listed.stdout.contains("secret"));
+}
+
+#[test]
 fn the_list_of_agents_gives_each_origin_and_what_is_not_followed() {
     let world = World::new();
     let text = |name, more| {

@@ -1,11 +1,15 @@
 //! `cordon agents`. The definitions are a repository's text, so `cordon-agent` reads them, with no
 //! environment.
 
+use std::fs;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context as _, ensure};
+use cordon_policy::Access;
 use cordon_protocol::agent::{LIST_ARGUMENT, Listing, Options};
+use cordon_protocol::extensions::{Content, Folder, Owner};
 use cordon_settings::Flags;
 use cordon_supervisor::{Context, binaries, builtin};
 use cordon_text::{json_line, printable};
@@ -41,7 +45,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         setting_sources,
         ..Options::default()
     };
-    let setup = serde_json::to_vec(&builtin::setup_for_listing(options, &context, &places))?;
+    let mut setup = builtin::setup_for_listing(options, &context, &places);
+    let folders = std::mem::take(&mut setup.extensions.folders).into_iter();
+    setup.extensions.folders = folders
+        .flat_map(|folder| without_hidden(folder, &context))
+        .collect();
+    let setup = serde_json::to_vec(&setup)?;
 
     let [_, program] = binaries()?;
     let mut command = Command::new(&program);
@@ -93,4 +102,35 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A project's definitions one by one, without those that a session could not read: a link there may
+/// lead anywhere.
+fn without_hidden(folder: Folder, context: &Context) -> Vec<Folder> {
+    if folder.owner != Owner::Project || folder.content != Content::Agents {
+        return vec![folder];
+    }
+    let view = context.view();
+    let entries = fs::read_dir(&folder.path).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    let is_readable = |path: &PathBuf| context.decide_path(&view, Access::Read, path).1.allowed;
+    if !is_readable(&folder.path) {
+        say!(
+            "{} is left out: the policy hides it",
+            printable(&folder.path)
+        );
+        return Vec::new();
+    }
+    let (readable, hidden): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_readable);
+    for path in hidden {
+        say!("{} is left out: the policy hides it", printable(&path));
+    }
+    let files = readable.into_iter().filter(|path| !path.is_dir());
+    files
+        .map(|path| Folder {
+            path,
+            ..folder.clone()
+        })
+        .collect()
 }
