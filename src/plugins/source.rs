@@ -74,9 +74,15 @@ impl Source {
                 .context("its source needs a \"path\"")
         };
         Ok(match written["source"].as_str() {
-            Some("url") => Self::Url {
-                url: word(written, "url")?.context("its source needs a \"url\"")?,
-            },
+            Some("url") => {
+                let url = word(written, "url")?.context("its source needs a \"url\"")?;
+                let is_web = |url: Url| ["https", "http"].contains(&url.scheme());
+                ensure!(
+                    parse(&url).is_some_and(is_web),
+                    "\"{url}\" is no file, and no http(s):// URL"
+                );
+                Self::Url { url }
+            }
             Some("file") => Self::File {
                 path: path()?.into(),
             },
@@ -113,7 +119,7 @@ impl Source {
         let is_known = |url: Url| ["https", "http", "ssh", "file"].contains(&url.scheme());
         ensure!(
             parse(&url).is_some_and(is_known),
-            "\"{url}\" is no owner/repo, and no https, ssh or file URL"
+            "\"{url}\" is no owner/repo, and no https://, ssh:// or file:/// URL"
         );
         Ok(Self::Git {
             url,
@@ -230,10 +236,13 @@ fn word(written: &Value, name: &str) -> anyhow::Result<Option<String>> {
     Ok(text.map(str::to_owned))
 }
 
-/// Also in git's short form, `user@host:path`.
+/// Also in git's short form, `user@host:path`. Nothing if git or curl would go to another place than
+/// the lists are held against: they pass over a `file` URL's host, and take no backslash for a slash.
 fn parse(url: &str) -> Option<Url> {
+    let is_honest = |url: &Url| url.scheme() != "file" || url.host().is_none();
     match url.contains("://") {
-        true => Url::parse(url).ok(),
+        _ if url.contains('\\') => None,
+        true => Url::parse(url).ok().filter(is_honest),
         false => {
             let (host, path) = url.split_once(':').filter(|(host, _)| host.contains('@'))?;
             Url::parse(&format!("ssh://{host}/{}", path.trim_start_matches('/'))).ok()

@@ -283,6 +283,30 @@ fn managed_locks_bind_plugins() {
 }
 
 #[test]
+fn a_source_cannot_borrow_the_name_of_an_allowed_host() {
+    let world = World::new();
+    let dir = write_marketplace(&world, "1.0", &[]);
+    let listing = json!({"name": "web", "plugins": []}).to_string();
+    let server = Server::start(move |_, out| respond(out, 200, &[], &listing));
+    let own = format!("127.0.0.1:{}", server.port);
+    let hosts = json!([{"source": "hostPattern", "hostPattern": "^127\\.0\\.0\\.1$"}]);
+    world.managed(MANAGED, json!({"strictKnownMarketplaces": hosts}));
+    for source in [
+        format!("file://127.0.0.1{}", dir.display()),
+        format!("http://{own}\\@{own}/marketplace.json"),
+    ] {
+        plugin(&world, &format!("marketplace add {source}"))
+            .exits(125)
+            .stderr_has(", and no http");
+    }
+    plugin(
+        &world,
+        &format!("marketplace add http://{own}/marketplace.json"),
+    )
+    .ok();
+}
+
+#[test]
 fn a_bad_plugin_is_left_out_and_validate_says_why() {
     let world = World::new();
     write_plugin(&world, &world.outside.join("good"), "1.0");
