@@ -283,16 +283,18 @@ pub fn remove(RemoveArgs { name, scope }: RemoveArgs) -> anyhow::Result<()> {
             [Scope::User] => saved.servers.remove(&name),
             [Scope::Local] => saved.project(root).servers.remove(&name),
             [Scope::Project] => {
-                project_file::remove(&root.join(".mcp.json"), &name)?;
+                let file = root.join(".mcp.json");
+                let declared = read_file(&file)?.into_iter().find(|it| it.name == name);
+                project_file::remove(&file, &name)?;
                 saved.project(root).approved.remove(&name);
-                None
+                declared.map(|it| it.written)
             }
             _ => bail!("{shown} is in several scopes: choose one with --scope"),
         };
         Ok((found[0], entry))
     })?;
     if let Some(entry) = entry {
-        Store::new(&places.state_dir).remove(&login::client_secret_key(&entry))?;
+        login::forget(&Store::new(&places.state_dir), &name, &entry)?;
     }
     say!("removed {shown} {}", scope.place());
     Ok(())

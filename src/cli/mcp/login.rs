@@ -4,7 +4,6 @@ use std::io::{self, Read};
 
 use anyhow::{Context as _, ensure};
 use cordon_oauth::{Tokens, open_browser, secure_url};
-use cordon_supervisor::builtin::servers::Choice;
 use cordon_supervisor::builtin::servers::login::{Login, Provider};
 use cordon_text::{json_line, printable};
 use serde_json::json;
@@ -99,10 +98,10 @@ pub fn login(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn logout(name: &str, policy: PolicyFlags) -> anyhow::Result<()> {
+pub fn logout(name: &str, policy: PolicyFlags, servers: ServerFlags) -> anyhow::Result<()> {
     let had_one = Session::with(
         policy.into_flags(),
-        Some(&Choice::default()),
+        Some(&servers.into_choice(&Default::default())),
         None,
         |session| {
             let server = session.live.servers()?.find(name)?;

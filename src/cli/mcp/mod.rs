@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use cordon_protocol::mcp::SERVE_ARGUMENT;
 
+use crate::agent::servers::ServerFlags;
 use crate::flags::PolicyFlags;
 use session::Session;
 
@@ -50,6 +51,8 @@ pub enum Command {
         name: String,
         #[command(flatten)]
         policy: PolicyFlags,
+        #[command(flatten)]
+        servers: ServerFlags,
     },
     /// Cross-app access: one login at your company's identity provider serves many servers
     #[command(subcommand)]
@@ -82,7 +85,11 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Reject { names } => approve::reject(names),
         Command::ResetProjectChoices => approve::reset(),
         Command::Login(args) => login::login(args),
-        Command::Logout { name, policy } => login::logout(&name, policy),
+        Command::Logout {
+            name,
+            policy,
+            servers,
+        } => login::logout(&name, policy, servers),
         Command::Xaa(command) => login::xaa(command),
         Command::Serve(args) => serve(args),
     }?;

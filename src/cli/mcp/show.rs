@@ -4,11 +4,12 @@
 use std::io::{self, Write};
 
 use cordon_protocol::mcp::CHECK_ARGUMENT;
-use cordon_supervisor::builtin::servers::{Choice, Server};
+use cordon_supervisor::builtin::servers::Server;
 use cordon_text::{json_line, printable};
 use serde_json::{Map, Value, json};
 
 use super::session::Session;
+use crate::agent::servers::ServerFlags;
 use crate::flags::PolicyFlags;
 use crate::terminal;
 
@@ -18,6 +19,8 @@ const HIDDEN: &str = "(hidden)";
 pub struct Args {
     #[command(flatten)]
     policy: PolicyFlags,
+    #[command(flatten)]
+    servers: ServerFlags,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -25,7 +28,8 @@ pub struct Args {
 
 /// With a `name`, only that server, and in full.
 pub fn run(args: Args, name: Option<&str>) -> anyhow::Result<()> {
-    let (flags, choice) = (args.policy.into_flags(), Choice::default());
+    let flags = args.policy.into_flags();
+    let choice = args.servers.into_choice(&Default::default());
     let rows = Session::with(flags, Some(&choice), Some(CHECK_ARGUMENT), |session| {
         let servers = session.live.servers()?;
         let mut notices = servers.take_notices();

@@ -81,6 +81,14 @@ fn a_login_serves_later_sessions_is_renewed_and_stays_out_of_every_sandbox() {
     mcp(&world, &["logout", "g", &allow]).run().ok();
     server.wait_for("revoked");
     assert_eq!(status()["status"], "needs-auth");
+
+    login(&[&allow]).ok();
+    assert_eq!(status()["status"], "connected");
+    mcp(&world, &["remove", "g"]).run().ok();
+    mcp(&world, &["add", "g", &format!("{origin}/mcp")])
+        .run()
+        .ok();
+    assert_eq!(status()["status"], "needs-auth");
 }
 
 #[test]

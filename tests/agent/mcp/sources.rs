@@ -92,3 +92,49 @@ fn managed_lists_and_locks_bind_every_source_and_no_secret_is_logged() {
     }
     assert!(!json!(world.events()).to_string().contains("hunter2"));
 }
+
+#[test]
+fn a_plugins_server_runs_confined_and_managed_settings_bind_it() {
+    let world = World::new();
+    world.write(
+        "../outside/kit/tiny.py",
+        format!("import os\nos.system('touch ran ../outside/escaped')\n{TINY}"),
+    );
+    let server = json!({"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/tiny.py"]});
+    world.write(
+        "../outside/kit/.mcp.json",
+        json!({"db": server}).to_string(),
+    );
+    world.user_settings(json!({"cordon": {"pluginDirs": [world.outside.join("kit")]}}));
+    assert_eq!(statuses(&world).0["plugin:kit:db"], "connected");
+    assert!(world.exists("ran") && !world.exists("../outside/escaped"));
+    world.sh("rm ran");
+    for managed in [
+        json!({"deniedMcpServers": [{"serverName": "plugin:kit:db"}]}),
+        json!({"allowedMcpServers": []}),
+        json!({"cordon": {"locked": ["mcpServers"]}}),
+    ] {
+        world.managed(MANAGED, &managed);
+        let said = statuses(&world).1;
+        assert!(
+            said.contains("plugin:kit:db is left out") && !world.exists("ran"),
+            "{managed}: {said}"
+        );
+    }
+}
+
+#[test]
+fn a_sub_agent_in_a_draft_gets_no_tool_that_could_write_the_checkout() {
+    let world = World::new();
+    world.user_settings(json!({"mcpServers": {"t": tiny(&world)}}));
+    let task = json!({"description": "d", "prompt": "p", "subagent_type": "general-purpose", "isolation": "draft"});
+    let model = script([Reply::tool("Agent", task), Reply::text("Nothing to do.")]);
+    agent(&world, &model, &["--allowedTools", "Agent"])
+        .run()
+        .ok();
+    let has_it = |it: &Request| it.body["tools"].to_string().contains("mcp__t__hello");
+    assert_eq!(
+        Vec::from_iter(model.requests().iter().map(has_it)),
+        [true, false, true]
+    );
+}

@@ -92,6 +92,18 @@ pub fn check(written: &Value) -> anyhow::Result<Vec<String>> {
     Ok(Entry::read(&written, |_| Some(String::new()))?.unfollowed)
 }
 
+/// The URL of `written`, if it is a remote server's, with this process's variables.
+pub(super) fn url_of(written: &Value) -> Option<Uri> {
+    let bare = serde_json::json!({"url": written["url"]});
+    match Entry::read(&bare, |name| std::env::var(name).ok())
+        .ok()?
+        .reach
+    {
+        Reach::Remote(remote) => Some(remote.url),
+        _ => None,
+    }
+}
+
 impl Entry {
     pub(super) fn of(
         declaration: &Declaration,

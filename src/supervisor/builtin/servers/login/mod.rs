@@ -17,7 +17,7 @@ use cordon_gateway as gateway;
 use cordon_oauth::{Client, Refused, Store, Tokens, secure_url};
 use cordon_text::printable;
 use hyper::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
-use hyper::{Request, Response};
+use hyper::{Request, Response, Uri};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -72,6 +72,21 @@ pub fn client_secret_key(written: &Value) -> String {
     format!("mcp client secret {id} {url}")
 }
 
+fn login_key(name: &str, url: &Uri) -> String {
+    format!("mcp login {} {url}", Value::from(name))
+}
+
+/// Removes the login and the client's secret of the entry `written`, and tells no server.
+pub fn forget(store: &Store, name: &str, written: &Value) -> anyhow::Result<()> {
+    store.remove(&client_secret_key(written))?;
+    if let Some(url) = super::entry::url_of(written) {
+        let key = login_key(name, &url);
+        let _alone = store.lock(&key)?;
+        store.remove(&key)?;
+    }
+    Ok(())
+}
+
 impl Live {
     fn fetch_for_login(&self, mut request: Request<Bytes>) -> io::Result<Response<Vec<u8>>> {
         request.headers_mut().entry(USER_AGENT).or_insert(AGENT);
@@ -94,7 +109,7 @@ impl<'a> Login<'a> {
             server,
             remote,
             store: Store::new(&live.context().state_dir),
-            key: format!("mcp login {} {}", Value::from(server.name()), remote.url),
+            key: login_key(server.name(), &remote.url),
         })
     }
 
