@@ -23,7 +23,7 @@ use tokio::time::timeout;
 use super::dial;
 use super::gate::{Attempt, Failure, Gate, Via};
 use super::pool::Connection;
-use super::rules::{Passage, Rules};
+use super::rules::{Passage, ROOTS_VARIABLE, Rules};
 use super::stream::Activity;
 use super::target::target_of;
 use super::tls::Tls;
@@ -59,7 +59,8 @@ pub fn fetch(
 }
 
 /// As [`fetch`], but `take` gets the response as it comes, and says whether it wants more. It ends
-/// with `TimedOut` when `give_up` does, and with `PermissionDenied` if the policy refuses it.
+/// with `TimedOut` when `give_up` does, with `PermissionDenied` if the policy refuses it, and with
+/// `InvalidData` if the server's certificate is not trusted.
 pub fn stream(
     rules: Arc<Rules>,
     log: &Log,
@@ -92,13 +93,13 @@ fn run(
     take: impl FnMut(Arrival) -> bool,
 ) -> io::Result<()> {
     let (target, secure) = target_of(request.uri(), false).map_err(io::Error::other)?;
-    let routes = rules.routes();
+    let (routes, roots) = (rules.routes(), rules.own_roots.clone());
     let gate = Gate::new(
         rules,
         log.clone(),
         routes,
         Default::default(),
-        Tls::new(None, Vec::new(), None),
+        Tls::new(None, roots, None),
         1,
     );
     let activity = Activity::default();
@@ -127,8 +128,17 @@ fn run(
             io::ErrorKind::PermissionDenied,
             format!("{failure}. To allow it: {remedy}"),
         ),
+        Failure::Unreachable { cause, .. } if is_untrusted(cause) => io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("{failure}. For an authority of your own, export {ROOTS_VARIABLE}=PEM_FILE"),
+        ),
         Failure::Unreachable { .. } => io::Error::other(failure),
     })
+}
+
+fn is_untrusted(cause: &io::Error) -> bool {
+    let cause = cause.get_ref().and_then(|it| it.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
 }
 
 async fn exchange(

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use cordon_audit::{Event, Kind, Log};
+use cordon_http::tls::{Certificate, read_roots};
 use cordon_policy::network::NetworkPolicy;
 use cordon_policy::{Decision, Environment, Rule};
 use cordon_protocol::approval::Answer;
@@ -23,11 +24,16 @@ use super::upstream::Routes;
 
 /// How soon a connection ends after its approval is revoked.
 const REVOCATION_TIME: Duration = Duration::from_millis(500);
+/// Where users of other agents have named their company's certificate authority.
+pub(super) const ROOTS_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 
 pub struct Rules {
     policy: Mutex<Arc<NetworkPolicy>>,
     /// The session's variables that name the operator's proxies.
     proxies: Environment,
+    /// What the supervisor's own requests trust beside the system's roots. They are read at the
+    /// start, so that no command can add to them.
+    pub(super) own_roots: Vec<Certificate>,
     pub(super) approver: OnceLock<Arc<dyn Approver>>,
     pub(super) pool: Pool,
     /// By address.
@@ -60,8 +66,11 @@ impl Rules {
                 .as_encoded_bytes()
                 .ends_with(b"_proxy")
         });
+        let file = env.get(std::ffi::OsStr::new(ROOTS_VARIABLE));
+        let own_roots = file.and_then(|file| read_roots(file.as_ref()).ok());
         Arc::new(Self {
             proxies,
+            own_roots: own_roots.unwrap_or_default(),
             policy: Mutex::new(Arc::new(policy.clone())),
             approver: OnceLock::new(),
             pool: Pool::default(),

@@ -72,7 +72,12 @@ pub fn serve(live: &Live, built_in: &BuiltIn, channel: &Channel) -> io::Result<(
     let last = match sent {
         Ok(()) => Piece::End,
         Err(error) => Piece::Failed {
-            may_pass: error.kind() != ErrorKind::PermissionDenied,
+            may_pass: match error.kind() {
+                ErrorKind::PermissionDenied => false,
+                // Waiting mends no certificate.
+                ErrorKind::InvalidData => !is_for_model,
+                _ => true,
+            },
             why: error.to_string(),
         },
     };

@@ -7,6 +7,7 @@ mod offers;
 mod official;
 mod serve;
 mod sources;
+mod tls;
 mod transports;
 
 use std::sync::{Arc, Mutex};

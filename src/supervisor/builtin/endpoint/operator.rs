@@ -8,13 +8,17 @@ use crate::Context;
 use crate::agent::operators;
 
 /// Claude Code's variables that Cordon does not follow, by how they start, and what to do instead.
-const UNFOLLOWED: [(&str, &str); 2] = [
+const UNFOLLOWED: [(&str, &str); 3] = [
+    ("CLAUDE_CODE_CLIENT_CERT", "no client certificate is sent"),
     ("VERTEX_REGION_", "every model is asked in CLOUD_ML_REGION"),
     (
         "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",
         "every model is asked in AWS_REGION",
     ),
 ];
+
+/// The gateway takes these from the shell alone.
+const ROOTS: [&str; 2] = ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"];
 
 /// A value that was read from a file often ends in a line break, which is left out.
 pub fn variable(context: &Context, name: &str) -> Option<String> {
@@ -79,7 +83,13 @@ pub fn remarks(context: &Context) -> Vec<String> {
         let (_, instead) = UNFOLLOWED.iter().find(|it| name.starts_with(it.0))?;
         Some(format!("{name} is ignored: {instead}"))
     });
-    ignored.chain(unfollowed).map(printable).collect()
+    let is_unseen =
+        |name: &&str| operators(context, name).is_some() && context.variable(name).is_none();
+    let unseen = ROOTS.into_iter().filter(is_unseen).map(|name| {
+        format!("{name} in the settings does not reach Cordon's own requests: export it")
+    });
+    let all = ignored.chain(unfollowed).chain(unseen);
+    all.map(printable).collect()
 }
 
 fn is_projects(setting: &Setting) -> bool {
