@@ -35,7 +35,8 @@ impl Live {
         }
         self.session.say(&format!(
             "the {} backend cannot split the agent from a command that it starts with the system's \
-             own shell: such a command is confined with the agent, and can reach the model's endpoint",
+             own shell: such a command is confined with the agent, can reach the model's endpoint, and \
+             is not judged by permission rules",
             self.commands.backend
         ));
         Vec::new()
