@@ -122,7 +122,7 @@ pub struct Agent {
     /// For the user, at the start.
     pub(super) notices: Vec<String>,
     pub(super) built_in: Option<BuiltIn>,
-    /// Files that it cannot write. `choices` gets what it would save as one of them.
+    /// Files that it cannot write. `choices` or `additions` gets what it would save as one of them.
     pub(super) offered: Vec<PathBuf>,
     pub(super) choices: Option<super::claude::Choices>,
     /// No command gets a variable or an argument that holds one of these.

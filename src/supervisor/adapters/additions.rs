@@ -1,12 +1,16 @@
 //! What an adapter leaves with the agent for the length of the session.
 
+use std::fs::File;
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use cordon_audit::Log;
 use cordon_policy::network::{Host, NetworkPolicy};
 use cordon_policy::{Decision, Rule};
 use cordon_sandbox::StandIn;
 
 use super::login::Login;
+use super::saved::Saved;
 use crate::noise::CHORE;
 
 #[derive(Default)]
@@ -15,6 +19,8 @@ pub struct Additions {
     pub(super) covers: Vec<StandIn>,
     /// Hosts that the agent calls on each start, and does without.
     pub(super) chores: Vec<Host>,
+    /// The copies of its settings in which it may save choices.
+    pub(super) saved: Vec<Saved>,
     logins: Mutex<Vec<Login>>,
 }
 
@@ -42,6 +48,12 @@ impl Additions {
             .iter_mut()
             .map(Login::exchange)
             .fold(Ok(()), Result::and)
+    }
+
+    /// The agent would save `text` as `path`. False if it should tell its user that it could not.
+    pub(crate) fn take_offer(&self, path: &Path, text: File, log: &Log) -> bool {
+        let saved = self.saved.iter().find(|it| it.path == path);
+        saved.is_some_and(|it| it.take(text, log).is_ok())
     }
 
     pub(crate) fn covers(&self) -> &[StandIn] {

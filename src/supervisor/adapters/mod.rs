@@ -14,6 +14,7 @@ mod login;
 mod models;
 mod program;
 mod project;
+mod saved;
 mod shells;
 mod state;
 

@@ -34,6 +34,13 @@ pub fn screen(
         let short = |name| folder.strip_prefix(root).unwrap_or(folder).join(name);
         for (name, harmless) in &description.project.files {
             let path = resolve(&folder.join(name));
+            if !path.exists() {
+                let why = "the agent is shown a project's new settings at its next start";
+                let rules = [Effect::DenyRead, Effect::DenyWrite];
+                agent
+                    .own_rules
+                    .extend(rules.map(|it| fixed(it, &path, why)));
+            }
             if !path.is_file() || !context.policy.files.read(&path).allowed {
                 continue;
             }

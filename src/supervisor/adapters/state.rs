@@ -21,6 +21,7 @@ use super::config::{Config, LARGEST, overlay, retain, select};
 use super::description::{self, Description, File, Kind};
 use super::folder::Folder;
 use super::login::Login;
+use super::saved::Saved;
 use super::shells::redirect_servers;
 use crate::agent::{Agent, fixed, operators};
 use crate::context::{Context, make_folder};
@@ -142,18 +143,16 @@ pub fn furnish(
                 .iter()
                 .any(|it| link == Path::new(it))
             {
-                let why = "the user's configuration is made outside Cordon";
-                let rule = Rule::built_in(CHORE, why);
-                agent.own_rules.push(FileRule {
-                    rule,
-                    ..fixed(Effect::DenyWrite, &state.join(link), why)
-                });
+                keep_from_writing(agent, &state.join(link));
             }
         }
     }
     for file in files {
         copy(agent, description, file, top.enter(file.at)?)?;
         protect(agent, file, context);
+        if description.commands.shell {
+            seal(agent, file, top.enter(file.at)?, state);
+        }
     }
     for path in &description.commands.read {
         if !top.is_link(path.as_ref()) {
@@ -166,6 +165,35 @@ pub fn furnish(
     let rules = [Effect::AllowRead, Effect::AllowWrite].map(|effect| fixed(effect, state, WHY));
     agent.own_rules.extend(rules);
     Ok(())
+}
+
+fn keep_from_writing(agent: &mut Agent, path: &Path) {
+    let why = "the user's configuration is made outside Cordon";
+    agent.own_rules.push(FileRule {
+        rule: Rule::built_in(CHORE, why),
+        ..fixed(Effect::DenyWrite, path, why)
+    });
+}
+
+/// Keeps the agent from changing its copy of settings or variables, but for its harmless choices.
+fn seal(agent: &mut Agent, users: &UserFile, own: Folder, state: &Path) {
+    let file = users.file;
+    // Saving needs a broker, and without it Codex never gets past its question about trust.
+    if !matches!(file.kind, Kind::Config | Kind::Variables) || cfg!(not(target_os = "linux")) {
+        return;
+    }
+    let path = state.join(users.at).join(&file.name);
+    keep_from_writing(agent, &path);
+    if file.kind == Kind::Config && !file.saved.is_empty() {
+        agent.offered.push(path.clone());
+        agent.additions.saved.push(Saved {
+            path,
+            folder: own,
+            name: file.name.clone(),
+            members: file.saved.clone(),
+            set: file.set.clone(),
+        });
+    }
 }
 
 /// A name with `*` stands for the user's entries that fit it, and that the adapter does not mention.

@@ -257,12 +257,13 @@ impl Live {
 
     /// The agent would save `text` as `path`. Says whether all of it has been taken.
     pub(crate) fn take_offer(&self, path: &Path, text: File) -> bool {
-        self.choices().is_some_and(|choices| {
-            let taken = choices.take(self, path, text);
-            taken.unwrap_or_else(|error| {
-                choices.say(format!("{error:#}"));
-                false
-            })
+        let Some(choices) = self.choices() else {
+            let agent = self.agent.as_ref();
+            return agent.is_some_and(|it| it.additions.take_offer(path, text, &self.log));
+        };
+        choices.take(self, path, text).unwrap_or_else(|error| {
+            choices.say(format!("{error:#}"));
+            false
         })
     }
 
