@@ -129,6 +129,23 @@ impl Session {
         chosen.unwrap_or_else(|| "default".to_owned())
     }
 
+    /// Whether a definition or a skill may put the model `name` in the place of the session's.
+    pub fn may_switch_to(&self, name: &str) -> bool {
+        if self.api.catalog.resolve(name) == self.model() {
+            return true;
+        }
+        let params = json!({"setting": "model"});
+        let asked = self
+            .supervisor
+            .call_with("agent.maySet", params, &[], &Cancel::default());
+        asked
+            .inspect_err(|why| {
+                self.frontend
+                    .notice(format!("the model {name:.100} is not used: {why}"))
+            })
+            .is_ok()
+    }
+
     pub fn surroundings(&self) -> String {
         context::surroundings(&self.setup, &self.instructions)
     }

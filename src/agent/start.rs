@@ -47,7 +47,11 @@ impl Agent<'_> {
         self.max_turns = self.max_turns.into_iter().chain(kind.max_turns).min();
         lock(&self.state).mode = kind.mode;
         if !options.names_model {
-            lock(&session.current).model.clone_from(&kind.model);
+            let model = kind
+                .model
+                .clone()
+                .filter(|name| session.may_switch_to(name));
+            lock(&session.current).model = model;
         }
         Ok(())
     }

@@ -108,6 +108,33 @@ fn config_reads_rules_and_tightens_and_can_loosen_nothing() {
 }
 
 #[test]
+fn a_locked_model_is_not_changed_by_config_a_definition_or_a_skill() {
+    let world = World::new();
+    let locked = json!({"model": "the-locked", "cordon": {"locked": ["model"]}});
+    world.managed("/etc/claude-code/managed-settings.json", locked);
+    let text = "---\nname: x\ndescription: x\nmodel: the-projects\n---\nGo.";
+    world.write(".claude/agents/x.md", text);
+    world.write(".claude/skills/x/SKILL.md", text);
+    let model = script([
+        Reply::tool("Skill", json!({"skill": "x"})),
+        config("model", json!("the-agents")),
+    ]);
+    agent(
+        &world,
+        &model,
+        &["--agent", "x", "--allowedTools", "Config,Skill"],
+    )
+    .run()
+    .ok()
+    .stderr_has("the-projects is not used");
+    model.finished();
+    gave(&model.results()[0], "follows");
+    failed(&model.results()[1], "locked it");
+    let asked = [0, 1, 2].map(|index| model.requests()[index].body["model"].clone());
+    assert_eq!(asked, ["the-locked"; 3]);
+}
+
+#[test]
 fn in_auto_mode_a_model_decides_what_no_rule_does_and_sees_no_result() {
     let world = asking_world(json!({"autoMode": {"soft_deny": ["users-sentence"]}}));
     world.project_settings(json!({"autoMode": {"allow": ["projects-sentence"]}}));

@@ -82,6 +82,7 @@ impl Agent<'_> {
         let model = header
             .model
             .as_ref()
+            .filter(|name| session.may_switch_to(name))
             .map(|name| session.api.catalog.resolve(name));
         session
             .commands

@@ -76,13 +76,20 @@ fn setting(call: Call) -> RpcResult {
 
 fn may_set(call: Call) -> RpcResult {
     let name = text(&call, "setting");
-    if SETTABLE.contains(&name) {
-        return Ok(json!({}));
-    }
-    let why = "Config sets only the model, and a stricter permissions.defaultMode";
-    let rule = Rule::built_in("protected", why);
-    let message =
-        format!("cordon: refused to set {name:.200}, by {rule}. The user can edit their settings");
+    call.live.refresh();
+    let context = call.live.context();
+    let (rule, remedy) = match context.settings.merged.locks.on("model") {
+        Some(lock) if name == "model" => (lock.clone(), "An administrator has locked it"),
+        _ if SETTABLE.contains(&name) => return Ok(json!({})),
+        _ => {
+            let why = "Config sets only the model, and a stricter permissions.defaultMode";
+            (
+                Rule::built_in("protected", why),
+                "The user can edit their settings",
+            )
+        }
+    };
+    let message = format!("cordon: refused to set {name:.200}, by {rule}. {remedy}");
     call.live.log.record(Event {
         operation: Some("Config".to_owned()),
         detail: Some(format!("{name:.200}")),
