@@ -34,13 +34,13 @@ fn run() -> anyhow::Result<()> {
     let (start, mut files): (Start, _) =
         supervisor.receive()?.context("the supervisor has gone")?;
     let errands = (files.len() > 3).then(|| files.remove(3).into());
-    let [agent, stdin, stdout] = <[_; 3]>::try_from(files)
+    let [handover, stdin, stdout] = <[_; 3]>::try_from(files)
         .ok()
         .context("a file is missing")?;
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
 
-    let mut session = Session::new(supervisor, Link(agent.into()));
+    let mut session = Session::new(supervisor, handover.into());
     let status = converse(&mut session, start, errands);
     Ok(session.exit(status)?)
 }

@@ -2,12 +2,13 @@
 
 use std::os::fd::BorrowedFd;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context as _, bail};
+use cordon_protocol::Channel;
 use cordon_protocol::agent::{Initialization, Link, News, Objection, Order};
 use cordon_protocol::approval::{Answer, Question, QuestionUpdate};
 use cordon_protocol::control::Client;
@@ -45,11 +46,12 @@ pub struct Session {
     events: Receiver<Event>,
     replies: Receiver<Result<String, String>>,
     supervisor: Arc<Link>,
-    agent: Arc<Link>,
+    agent: Arc<OnceLock<Option<Link>>>,
 }
 
 impl Session {
-    pub fn new(supervisor: Link, agent: Link) -> Self {
+    /// The line to the loop comes on `handover`, before the supervisor replies to anything.
+    pub fn new(supervisor: Link, handover: Channel) -> Self {
         let ((sender, events), (replier, replies)) = (mpsc::channel(), mpsc::channel());
         let session = Self {
             // The supervisor has sent the first.
@@ -60,10 +62,17 @@ impl Session {
             events,
             replies,
             supervisor: Arc::new(supervisor),
-            agent: Arc::new(agent),
+            agent: Arc::default(),
         };
         let agent = Arc::clone(&session.agent);
         session.feed(move |events| {
+            let Some(agent) = agent.get_or_init(|| {
+                let ((), mut files) = handover.receive().ok()??;
+                Some(Link(files.pop()?.into()))
+            }) else {
+                let _ = events.send(Event::Failed("the loop has not started".to_owned()));
+                return;
+            };
             while let Ok(Some((news, _))) = agent.receive() {
                 if !is_forged(&news) {
                     let _ = events.send(Event::News(news));
@@ -127,7 +136,9 @@ impl Session {
                 | Order::Response { .. }
         ));
         self.note("to the loop", order);
-        let _ = self.agent.send(order, files);
+        if let Some(agent) = self.agent.wait() {
+            let _ = agent.send(order, files);
+        }
     }
 
     /// Lets the loop start, with what `request` says. Only the first call counts.

@@ -34,8 +34,9 @@ pub const START_MEMBERS: [(&str, &str); 3] = [
 pub const RESTORE_TERMINAL: &str =
     "\x1b[?2026l\x1b[?1047l\x1b[0m\x1b[?7h\x1b[?25h\x1b[?2004l\x1b[<u\x1b[>4m";
 
-/// Comes with the line to the loop, standard input, standard output, and for a terminal the line of
-/// [`super::input`]. The loop has been told to open the conversation.
+/// Comes with a channel, standard input, standard output, and for a terminal the line of
+/// [`super::input`]. The channel brings the line to the loop, once that has been told to open the
+/// conversation.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {
     pub interface: Interface,

@@ -4,6 +4,7 @@
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 
 use anyhow::Context as _;
 use cordon_audit::{Kind, Record};
@@ -54,6 +55,18 @@ impl Activity {
 
     pub fn start(&mut self) {
         self.is_watched = true;
+        self.divert();
+    }
+
+    /// From here on Cordon's own lines go to the front end, and so do those that have waited.
+    pub fn take_notices(&self, waiting: &Receiver<String>) {
+        self.divert();
+        for line in waiting.try_iter() {
+            self.report(Report::Notice(line));
+        }
+    }
+
+    fn divert(&self) {
         let frontend = Arc::clone(&self.frontend);
         let tell = move |line| drop(frontend.send(&Update::Report(Report::Notice(line)), &[]));
         crate::saying::divert(Some(Box::new(tell)));

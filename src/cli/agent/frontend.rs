@@ -80,6 +80,13 @@ impl Frontend {
         self.terminal = tcgetattr(io::stdin()).ok();
     }
 
+    /// Tells it that no session will come, and waits until it has taken its frame off the screen.
+    pub fn see_out(&self) {
+        let _ = self.socket.shutdown(Shutdown::Write);
+        let _ = self.socket.set_read_timeout(Some(PATIENCE));
+        let _ = io::copy(&mut &self.socket, &mut io::sink());
+    }
+
     /// The messages between the two programs have no version of their own.
     pub fn check_version(&self) -> anyhow::Result<()> {
         let mut said = String::new();

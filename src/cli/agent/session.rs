@@ -107,8 +107,8 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
     let servers = checked.and_then(|()| live.load_servers(&start.servers));
     let servers = servers.and_then(|()| live.start_extensions());
     let joined = servers.and_then(|()| session.join(&frontend.link));
-    let launched = joined.and_then(|()| session.launch(start.sandbox));
-    let status = launched.and_then(|()| {
+    let (said, unsaid) = mpsc::channel();
+    let status = joined.and_then(|()| {
         let is_terminal = matches!(start.interface, Interface::Terminal(_));
         let errands = is_terminal.then(|| serve_input(&live)).transpose()?;
         let greeting = frontend::Start {
@@ -118,21 +118,37 @@ pub fn run(start: Start, frontend: Frontend) -> anyhow::Result<ExitCode> {
             trace: start.trace,
             operator_socket: start.options.is_attended.then(|| live.operator_socket()),
         };
+        let ((handover, theirs), stdin, stdout) = (Channel::pair()?, io::stdin(), io::stdout());
+        let mut files = vec![theirs.as_fd(), stdin.as_fd(), stdout.as_fd()];
+        files.extend(errands.as_ref().map(Channel::as_fd));
+        let greet = || frontend.link.send(&greeting, &files);
+        if is_terminal {
+            // The first frame does not wait for the sandbox, so nothing else may draw meanwhile.
+            crate::saying::divert(Some(Box::new(move |line| drop(said.send(line)))));
+            greet()?;
+            session
+                .launch(start.sandbox)
+                .inspect_err(|_| frontend.see_out())?;
+            session.activity.take_notices(&unsaid);
+        } else {
+            session.launch(start.sandbox)?;
+        }
         let setup = session.built_in().setup(start.options, &places);
         session.link()?.send(&setup, &[])?;
         session.open(match start.choice {
             Choice::New(_) => "startup",
             _ => "resume",
         })?;
-        let (stdin, stdout) = (io::stdin(), io::stdout());
-        let mut files = vec![session.link()?.0.as_fd(), stdin.as_fd(), stdout.as_fd()];
-        files.extend(errands.as_ref().map(Channel::as_fd));
-        frontend.link.send(&greeting, &files)?;
+        handover.send(&(), &[session.link()?.0.as_fd()])?;
+        if !is_terminal {
+            greet()?;
+        }
         pass_on(signals, Arc::clone(&frontend.link));
         session.serve(&frontend.link)
     });
     crate::saying::divert(None);
     drop(frontend);
+    unsaid.try_iter().for_each(|line| say!("{line}"));
     session.dismiss();
     let closed = live.close();
     let has_failed = !matches!(status, Ok(0));
