@@ -63,11 +63,9 @@ fn request(label: &str, detail: &str, request: Value) -> Item {
 pub fn models(models: &[Value], current: &str) -> Menu {
     let choice = |model: &Value| {
         let set = json!({"subtype": "set_model", "model": model["value"]});
-        request(
-            text(&model["displayName"]),
-            text(&model["description"]),
-            set,
-        )
+        let (name, about) = (text(&model["displayName"]), text(&model["description"]));
+        let about = about.strip_prefix(&format!("{name}: ")).unwrap_or(about);
+        request(name, about, set)
     };
     let is_current = |model: &Value| model["value"] == current || model["resolvedModel"] == current;
     Menu {

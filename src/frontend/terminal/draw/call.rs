@@ -18,6 +18,8 @@ const FOLDED_NEW_FILE: usize = 10;
 const LONGEST_OUTPUT: usize = 64 << 10;
 /// How the lines start that tell the model of a refusal. The user is shown the refusal itself.
 const ADVICE: [&str; 2] = ["cordon: refused ", "cordon: This is the sandbox's policy"];
+/// How the advice starts that ends a refused call's result.
+const FINAL: &str = " This is the sandbox's policy";
 
 pub struct Call {
     pub id: String,
@@ -114,9 +116,14 @@ impl Call {
                 } else {
                     Style::new().dim()
                 };
+                let advice = self
+                    .output
+                    .rfind(FINAL)
+                    .filter(|_| self.is_error && self.output.starts_with(ADVICE[0]));
+                let output = &self.output[..advice.unwrap_or(self.output.len())];
                 (
                     Vec::new(),
-                    beneath(folded(&self.output, style, width - 4, FOLDED_LINES)),
+                    beneath(folded(output, style, width - 4, FOLDED_LINES)),
                 )
             }
         };
