@@ -173,6 +173,24 @@ fn nobody_elses_text_controls_the_terminal_or_looks_like_a_question() {
 }
 
 #[test]
+fn a_command_can_neither_write_to_the_terminal_nor_read_it() {
+    let (world, model) = (World::new(), Model::start([]));
+    let tmux = Tmux::open(&world, &model, LARGE, "");
+    let tty = tmux.variable("#{pane_tty}");
+    let probe = format!(
+        "for t in /dev/tty {tty}; do true < $t && echo read-$((1+1)); echo wrote-$((1+1)) > $t; done; echo end-$((1+1))"
+    );
+    tmux.enter(&format!("!({probe}) 2>/dev/null"));
+    let screen = tmux.settle("end-2");
+    assert!(
+        !screen.contains("read-2") && !screen.contains("wrote-2"),
+        "{screen}"
+    );
+    world.unconfined(format!("echo wrote-2 > {tty}")).run().ok();
+    tmux.expect("wrote-2");
+}
+
+#[test]
 fn the_terminal_is_restored_after_any_exit() {
     let endings = [
         ("TERM", false, "<143>"),
