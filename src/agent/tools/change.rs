@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Call, Output};
 use crate::agent::Agent;
 use crate::files::{CHANGED, LARGEST, Operation, Outcome, digest};
-use crate::{clip, lock};
+use crate::lock;
 
 /// After this long a diff is still right, but may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(500);
@@ -31,19 +31,30 @@ impl Change {
             self.old.as_deref().unwrap_or_default().to_str_lossy(),
             self.new.to_str_lossy(),
         );
+        // A diff is read by its newlines, so neither a carriage return nor the name may end a line.
+        let [old, new] = [old, new].map(|text| match text.strip_suffix('\r') {
+            Some(start) => format!("{start}\\r"),
+            None => text.to_string(),
+        });
+        let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
         let diff = similar::TextDiff::configure()
             .timeout(DIFF_TIME)
-            .diff_lines(&*old, &*new);
-        let name = self.path.display().to_string();
+            .newline_terminated(true)
+            .diff_slices(&old, &new);
+        let name = cordon_text::printable(&self.path);
         let before = if self.old.is_some() {
             &name
         } else {
             "/dev/null"
         };
-        clip(
-            &diff.unified_diff().header(before, &name).to_string(),
-            LONGEST_DIFF,
-        )
+        let mut text = diff.unified_diff().header(before, &name).to_string();
+        let rest = text.split_off(text.floor_char_boundary(LONGEST_DIFF)).len();
+        if rest > 0 {
+            text += &format!(
+                "\n\\ Not shown: the last {rest} bytes of this diff, which a yes allows too.\n"
+            );
+        }
+        text
     }
 
     /// The full result of the call that makes this change.

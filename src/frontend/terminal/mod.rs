@@ -18,6 +18,7 @@ use std::io;
 use std::path::PathBuf;
 
 use cordon_protocol::Channel;
+pub use draw::diff::split_warning;
 pub use link::{Feed, Link};
 use serde_json::Value;
 

@@ -51,6 +51,9 @@ async fn permit(session: &Asker<'_>, request: &Value) -> Option<Value> {
         let lines: Vec<_> = whole.lines().map(cordon_text::printable).collect();
         content.push(markdown(&fenced(&lines.join("\n"))));
     }
+    if let (_, Some(warning)) = cordon_frontend::terminal::split_warning(text(&own["diff"])) {
+        content.push(markdown(&code(warning)));
+    }
     if input["dangerouslyDisableSandbox"] == true {
         call["title"] = format!("OUTSIDE the sandbox: {}", text(&call["title"])).into();
     }

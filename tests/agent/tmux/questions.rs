@@ -68,9 +68,55 @@ fn a_question_that_is_longer_than_the_screen_is_shown_whole() {
         &["which are all above", "Run this in the sandbox?"],
     );
     has_all(&tmux.all(), &["┃ │ echo first", "┃ │ touch last"]);
-    tmux.press("Escape");
+    tmux.run(&["clear-history"]);
+    tmux.press("C-l");
+    wait_until("it is all drawn again", || {
+        tmux.all().contains("┃ │ echo first")
+    });
+    tmux.answer("┃ │ touch last", "Escape");
     tmux.leave(&model);
     assert!(!world.exists("last"));
+}
+
+#[test]
+fn a_question_shows_all_of_an_edit_or_says_what_is_missing() {
+    let world = World::new();
+    world.write("mac", "one\rtwo\r");
+    let model = script([
+        write("x\n@@ -0,0 +1,2 @@", "ok\n++ hidden\n"),
+        Reply::tool("Read", json!({"file_path": "mac"})),
+        write("mac", "one\rnew\r"),
+        write("big", &format!("{}\n", "x".repeat(149)).repeat(4000)),
+    ]);
+    let tmux = Tmux::open(&world, &model, LARGE, "");
+    tmux.enter("go");
+    let screen = tmux.answer("Use Write on x", "3");
+    has_all(&screen, &["2 + ++ hidden"]);
+    assert!(!screen.contains("Not shown"));
+    has_all(&tmux.answer("Use Write on mac?", "3"), &[r"1 + one\rnew"]);
+    has_all(
+        &tmux.answer("Use Write on big?", "3"),
+        &["┃ Not shown: the last 79"],
+    );
+    let screen = tmux.settle("Done.");
+    assert!(screen.contains("a person said no") && !screen.contains("tell the user"));
+    tmux.leave(&model);
+}
+
+#[test]
+fn after_ctrl_z_a_question_waits_to_be_read_again() {
+    let (world, model) = (World::new(), script([write("made", "x")]));
+    let tmux = Tmux { world: &world };
+    let start = tmux.command(&["new-session", "-d", "bash --norc -i"]);
+    model.point(start).run().ok();
+    tmux.enter("cordon agent go");
+    tmux.answer("Use Write on made?", "C-z");
+    tmux.expect("Stopped");
+    // The second Enter waits in the terminal until Cordon reads again.
+    tmux.write("fg\r\r1");
+    tmux.answer("Use Write on made?", "3");
+    tmux.expect("Done.");
+    assert!(!world.exists("made"));
 }
 
 #[test]

@@ -124,6 +124,16 @@ impl Diff {
     }
 }
 
+/// The diff of a question, and the last line that says so if it has been cut.
+pub fn split_warning(diff: &str) -> (&str, Option<&str>) {
+    match diff.trim_end().rsplit_once("\n\\ ") {
+        Some((shown, last)) if last.starts_with("Not shown: ") && !last.contains('\n') => {
+            (shown, Some(last))
+        }
+        _ => (diff, None),
+    }
+}
+
 fn tally(parts: &[Part]) -> Vec<Piece> {
     let count = |sign| {
         let of_part = |part: &Part| match part {

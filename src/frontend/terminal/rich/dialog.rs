@@ -168,6 +168,14 @@ impl Dialog {
         }
     }
 
+    /// The screen has been cleared, or has been somebody else's.
+    pub fn show_anew(&mut self) {
+        self.is_spilled = false;
+        if self.is_cordons() {
+            self.guard = Guard::Unseen;
+        }
+    }
+
     /// Takes the selected option. Gives what stands afterwards.
     pub fn accept(mut self, chat: &mut Chat) -> Option<Self> {
         let Some(index) = self.picker.selected() else {

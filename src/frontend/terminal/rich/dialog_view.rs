@@ -1,5 +1,5 @@
 //! How a dialog looks. One of Cordon's has a banner in reverse video and a bar in the first column,
-//! which nothing else can draw. What it asks about is never shown in part.
+//! which nothing else can draw. If it shows only a part of what it asks about, it says so.
 
 use cordon_protocol::approval::{self, Subject};
 use ratatui::style::{Style, Stylize};
@@ -7,7 +7,7 @@ use ratatui::style::{Style, Stylize};
 use super::dialog::{Dialog, Guard, Topic};
 use crate::terminal::chat::Question;
 use crate::terminal::device::painter::Cursor;
-use crate::terminal::draw::diff::Diff;
+use crate::terminal::draw::diff::{Diff, split_warning};
 use crate::terminal::draw::markdown;
 use crate::terminal::draw::text::{ACCENT, Row, chop, counted, gutter, marked, paragraphs, wrap};
 use crate::terminal::json::{items, text};
@@ -216,11 +216,13 @@ fn particulars(
         (Subject::Tool { tool, target }, Some(call), _) => {
             let target = target.as_deref().map(relative);
             let rows = match &call.diff {
-                Some(diff) => Diff::parse(diff).draw(
-                    Some(target.as_deref().unwrap_or_default()),
-                    room,
-                    usize::MAX,
-                ),
+                Some(diff) => {
+                    let (diff, warning) = split_warning(diff);
+                    let path = Some(target.as_deref().unwrap_or_default());
+                    let warning =
+                        paragraphs(warning.unwrap_or_default(), Style::new().red().bold(), room);
+                    [Diff::parse(diff).draw(path, room, usize::MAX), warning].concat()
+                }
                 None => quoted(&serde_json::to_string_pretty(&call.input).unwrap_or_default()),
             };
             let target = target

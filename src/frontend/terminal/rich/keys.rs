@@ -6,6 +6,7 @@ use anyhow::{Context as _, ensure};
 use cordon_protocol::Channel;
 use terminput::{KeyCode, KeyModifiers};
 
+use super::dialog::Dialog;
 use super::voice::Dictation;
 use super::{App, programs};
 use crate::terminal::device::keyboard::{Input, Key, LONGEST_PASTE};
@@ -86,12 +87,14 @@ impl App<'_> {
                 self.close_pager();
                 self.painter.erase();
                 let _ = self.tty.lend(|| cordon_sys::signal::send(0, libc::SIGTSTP));
+                self.dialog.iter_mut().for_each(Dialog::show_anew);
             }
             Some(Bound::Action(action)) if self.pager.is_some() => self.page(action),
             _ if self.pager.is_some() => {}
             Some(Bound::Action(Action::Redraw)) => {
                 self.painter.clear();
                 self.conversation.settle_again(tty::size().1);
+                self.dialog.iter_mut().for_each(Dialog::show_anew);
             }
             Some(Bound::Action(Action::ToggleTodos)) => self.shows_tasks = !self.shows_tasks,
             bound if self.dialog.is_some() => self.press_in_dialog(key, bound),
