@@ -102,7 +102,9 @@ impl Reader<'_> {
                     return Err(self.mistyped(&subject, shape, misfit));
                 }
                 self.count(node.at)?;
-                for entry in std::iter::once(&node).chain(node.items()) {
+                let entries = std::iter::once(&node).chain(node.items());
+                // The auto mode has a `deny` of its own.
+                for entry in entries.filter(|_| key.name != "autoMode") {
                     self.strays(
                         entry.members(),
                         matches!(key.name, "mcpServers" | "managedMcpServers"),
