@@ -125,9 +125,7 @@ fn lines_of<'a>(lines: &'a [Value], kind: &str) -> Vec<&'a Value> {
 
 /// Whether a command of the world's is running with this word on its command line.
 fn is_running(world: &World, word: &str) -> bool {
-    let listed = world
-        .command("ps")
-        .args(["-ww", "-o", "args", "-u", &world.uid().to_string()]);
+    let listed = world.command("ps").args(["-Aww", "-o", "args"]);
     listed.run().ok().stdout.contains(word)
 }
 
