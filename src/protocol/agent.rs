@@ -247,8 +247,6 @@ pub enum Objection {
 pub enum News {
     /// A line of `stream-json` output.
     Line(Value),
-    /// The next piece of the answer.
-    Text(String),
     /// For the user.
     Notice(String),
     /// A call of `AskUserQuestion`: its id and input.
