@@ -50,8 +50,12 @@ fn check_examples(world: &World, plain: Cmd, terminal: Cmd) {
 }
 
 const PYTHON: &str = r#"
-import hashlib, os, subprocess, threading
+import faulthandler, os, signal, subprocess
 from cordon_client import Cordon, CordonError, Refused
+
+faulthandler.dump_traceback_later(200)
+# As in a background job.
+signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 def until(command, text):
     seen = b""
@@ -104,7 +108,11 @@ fn the_python_client_streams_output_input_and_a_terminal() {
         python(&["../outside/python/example.py"]),
         python(&["../outside/python/example_terminal.py"]),
     );
-    python(&["-c", PYTHON]).run().ok().stdout_has("status 125");
+    python(&["-c", PYTHON])
+        .deadline(std::time::Duration::from_secs(240))
+        .run()
+        .ok()
+        .stdout_has("status 125");
 }
 
 const JAVASCRIPT: &str = r#"

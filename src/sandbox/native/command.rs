@@ -113,6 +113,9 @@ impl Command {
         let leads_terminal = task.leads_terminal;
         let mut confine = move || {
             if leads_terminal {
+                // A supervisor that was started in the background ignores the terminal's keys.
+                let keys = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP];
+                keys.into_iter().for_each(sys::signal::restore_default);
                 rustix::process::setsid()
                     .and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))
                     .step("taking the terminal")?;
