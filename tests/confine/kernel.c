@@ -2,6 +2,7 @@
 // kernel without WHAT ARGV…   runs ARGV on what seems a kernel that lacks WHAT
 // kernel abi N ARGV…          runs ARGV on what seems a kernel with Landlock ABI N
 #define _GNU_SOURCE
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -15,6 +16,7 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -95,7 +97,13 @@ static int with_abi(long abi, char **argv) {
             ptrace(PTRACE_POKEUSER, pid, offsetof(struct user_regs_struct, orig_rax), -1L);
             ptrace(PTRACE_POKEUSER, pid, offsetof(struct user_regs_struct, rax), abi);
 #else
-            return 2;
+            int none = -1;
+            struct user_regs_struct registers;
+            struct iovec number = {&none, sizeof none}, all = {&registers, sizeof registers};
+            ptrace(PTRACE_SETREGSET, pid, NT_ARM_SYSTEM_CALL, &number);
+            ptrace(PTRACE_GETREGSET, pid, NT_PRSTATUS, &all);
+            registers.regs[0] = abi;
+            ptrace(PTRACE_SETREGSET, pid, NT_PRSTATUS, &all);
 #endif
         }
         int is_ours = status >> 16 || WSTOPSIG(status) == SIGSTOP;
