@@ -138,7 +138,7 @@ fn the_sdk_for_python_works() {
     let wrapper = world.write_executable(world.bin.join("cordon-sdk"), wrapper);
     let python = world
         .command("/usr/bin/python3")
-        .args(["-c", include_str!("sdk/client.py")])
+        .args(["-c", include_str!("sdk/drive.py")])
         .arg(wrapper);
     let python = python
         .env("PYTHONPATH", world.add_agent_sdk("python"))

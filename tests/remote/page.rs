@@ -1,4 +1,4 @@
-//! The web page, in Chromium. `browser.py` has the steps.
+//! The web page, in Chromium. `page.py` has the steps.
 
 use std::process::Command;
 
@@ -57,7 +57,7 @@ fn browse(device: &str) {
     let browser = Command::new(installed("checkers/bin/python"))
         .args([
             "-I",
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/remote/browser.py"),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/remote/page.py"),
             device,
             &server.url(),
         ])
