@@ -294,7 +294,12 @@ pub fn remove(RemoveArgs { name, scope }: RemoveArgs) -> anyhow::Result<()> {
         Ok((found[0], entry))
     })?;
     if let Some(entry) = entry {
-        login::forget(&Store::new(&places.state_dir), &name, &entry)?;
+        login::forget(
+            &Store::new(&places.state_dir),
+            &name,
+            &entry,
+            &crate::environment(),
+        )?;
     }
     say!("removed {shown} {}", scope.place());
     Ok(())

@@ -16,7 +16,11 @@ const ROOTS: &str = "NODE_EXTRA_CA_CERTS";
 fn front(world: &World, plain: String) -> (String, PathBuf) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-    let config = ServerConfig::builder().with_no_client_auth();
+    #[allow(deprecated, reason = "the provider that Cordon itself builds with")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_no_client_auth();
     let config = config.with_single_cert(vec![made.cert.der().clone()], key.into());
     let config = Arc::new(config.unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

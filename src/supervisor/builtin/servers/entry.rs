@@ -92,12 +92,14 @@ pub fn check(written: &Value) -> anyhow::Result<Vec<String>> {
     Ok(Entry::read(&written, |_| Some(String::new()))?.unfollowed)
 }
 
-/// The URL of `written`, if it is a remote server's, with this process's variables.
-pub(super) fn url_of(written: &Value) -> Option<Uri> {
+/// The URL of `written`, if it is a remote server's, with the variables of `env`.
+pub(super) fn url_of(written: &Value, env: &cordon_policy::Environment) -> Option<Uri> {
     let bare = serde_json::json!({"url": written["url"]});
-    match Entry::read(&bare, |name| std::env::var(name).ok())
-        .ok()?
-        .reach
+    match Entry::read(&bare, |name| {
+        Some(env.get(OsStr::new(name))?.to_str()?.to_owned())
+    })
+    .ok()?
+    .reach
     {
         Reach::Remote(remote) => Some(remote.url),
         _ => None,

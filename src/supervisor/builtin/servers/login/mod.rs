@@ -77,9 +77,14 @@ fn login_key(name: &str, url: &Uri) -> String {
 }
 
 /// Removes the login and the client's secret of the entry `written`, and tells no server.
-pub fn forget(store: &Store, name: &str, written: &Value) -> anyhow::Result<()> {
+pub fn forget(
+    store: &Store,
+    name: &str,
+    written: &Value,
+    env: &cordon_policy::Environment,
+) -> anyhow::Result<()> {
     store.remove(&client_secret_key(written))?;
-    if let Some(url) = super::entry::url_of(written) {
+    if let Some(url) = super::entry::url_of(written, env) {
         let key = login_key(name, &url);
         let _alone = store.lock(&key)?;
         store.remove(&key)?;
