@@ -78,7 +78,7 @@ fn no_network_option_opens_a_way_out_but_its_own() {
         json!({"allowedDomains": ["example.com", "localhost:9000"]}),
         json!({"allowLocalBinding": true}),
         json!({"allowLocalPorts": [5432, 6379], "deniedDomains": ["localhost:6379"]}),
-        json!({"allowUnixSockets": ["/srv/db.sock"], "allowMachLookup": ["com.example.*"]}),
+        json!({"allowMachLookup": ["com.example.*"], "allowUnixSockets": ["/srv/db.sock"]}),
     ] {
         let section = network_section(network.clone());
         for line in section
