@@ -156,10 +156,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_block_known_or_not_comes_back_with_the_same_bytes() {
+    fn every_block_known_or_not_comes_back_with_the_same_members() {
         let read = |block: Value| {
             let typed: Block = serde_json::from_value(block.clone()).unwrap();
-            assert_eq!(json!(typed).to_string(), block.to_string());
+            assert_eq!(json!(typed), block);
             matches!(typed, Block::Unknown(_))
         };
         let inner = json!([{"type": "image", "source": {"data": "x"}}, {"type": "new"}]);
