@@ -84,15 +84,13 @@ fn a_killed_server_resumes_its_sessions_with_their_lines_prompts_and_stricter_mo
 
     let server = Served::start(&world, &model, &flags);
     let mut after = server.join(&id, before.last());
-    assert_eq!(
-        after.until("control_cancel_request")["request_id"],
-        question["request_id"]
-    );
-    assert_eq!(
-        after.until("result")["errors"],
-        json!(["the server stopped during this turn"])
-    );
+    // The session may end the turn itself while the old server dies. Otherwise the new one does.
+    assert_eq!(after.until("result")["subtype"], "error_during_execution");
     assert_eq!(after.finish_turn()["result"], "Three.");
+    let lines = after.lines.iter();
+    let withdrawn = lines.filter(|line| line["type"] == "control_cancel_request");
+    let withdrawn: Vec<_> = withdrawn.map(|line| &line["request_id"]).collect();
+    assert_eq!(withdrawn, [&question["request_id"]]);
     model.finished();
     assert!(
         model.requests()[2]
